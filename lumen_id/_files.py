@@ -1,0 +1,96 @@
+"""Atomic writes, and the versioned netCDF container that every stored object uses."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that replaces ``path`` only once the block has finished."""
+    target = Path(path)
+    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.part{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise LumenError(
+            f"Cannot write {target}: {reason}. Free some space or choose another path."
+        ) from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def stamp(kind: str, version: int) -> dict[str, Any]:
+    """The global attributes that mark a netCDF file as ours."""
+    return {"lumen_id_kind": kind, "lumen_id_format": version}
+
+
+def check_stamp(path: PathLike, attributes: Mapping[str, Any], kind: str, version: int) -> None:
+    """Refuse a file of another kind, or one from a later release."""
+    found = attributes.get("lumen_id_kind")
+    if found != kind:
+        holds = f"holds a lumen_id {found} file" if found else "was not written by lumen_id"
+        raise LumenError(
+            f"{path} {holds}, but a {kind} file is needed here. Check the order of the arguments."
+        )
+    if int(attributes["lumen_id_format"]) > version:
+        raise LumenError(
+            f"{path} has {kind} format {attributes['lumen_id_format']}, and this release reads up to "
+            f"format {version}. Upgrade lumen_id."
+        )
+
+
+def save_arrays(
+    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
+    """Store a JSON header and named numeric arrays, with checksums, as one netCDF file."""
+    import h5netcdf
+
+    with atomic(path) as scratch, h5netcdf.File(scratch, "w") as file:
+        file.attrs.update(stamp(kind, version))
+        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        for name, array in {"header": text, **arrays}.items():
+            axes = {f"{name}_{axis}": size for axis, size in enumerate(array.shape)}
+            file.dimensions.update(axes)
+            file.create_variable(name, tuple(axes), data=array, fletcher32=bool(array.ndim and array.size))
+
+
+def load_arrays(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Read what `save_arrays` stored."""
+    import h5netcdf
+
+    if not Path(path).is_file():
+        raise LumenError(f"There is no {kind} file at {path}. Check the path.")
+    with reading(path, kind), h5netcdf.File(path, "r") as file:
+        check_stamp(path, file.attrs, kind, version)
+        arrays = {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
+        return json.loads(arrays.pop("header").tobytes()), arrays
+
+
+@contextmanager
+def reading(path: PathLike, kind: str) -> Iterator[None]:
+    """Turn whatever a damaged file raises into one clear error."""
+    try:
+        yield
+    except LumenError:
+        raise
+    except (OSError, KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+        raise LumenError(
+            f"{path} is damaged or is not a {kind} file ({error}). Restore it from a copy, or make it again."
+        ) from error

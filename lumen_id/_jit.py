@@ -1,0 +1,35 @@
+"""The one way in which this package compiles code.
+
+numba's cache notices edits only in the file of the function that it caches. So compiled functions that
+call each other share a file, and models are called through `lumen_id.models.evaluate`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Every fast-math flag except those that would make NaN and infinity undetectable.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+
+
+def cached(
+    compiler: Callable[..., Any], function: Callable[..., Any], *signature: Any, **options: Any
+) -> Any:
+    """Compile with a cache on disk, or without one where nothing is writable."""
+    try:
+        return compiler(*signature, cache=True, **OPTIONS, **options)(function)
+    except RuntimeError:
+        return compiler(*signature, **OPTIONS, **options)(function)
+
+
+def jit(function: Function) -> Function:
+    """Compile ``function`` at its first call. It runs without the GIL."""
+    return cached(numba.njit, function, nogil=True)
+
+
+def inline(function: Function) -> Function:
+    """Like `jit`, for a small helper of a hot loop: its body is copied into each caller."""
+    return cached(numba.njit, function, nogil=True, forceinline=True)

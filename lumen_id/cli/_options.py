@@ -1,0 +1,66 @@
+"""Options and output formats that several commands share."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from lumen_id._workers import Workers
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], int | None]
+) -> argparse.ArgumentParser:
+    """Add a command. The docstring of ``run`` is its help, and ``run`` may return an exit status."""
+    text = run.__doc__ or ""
+    parser = commands.add_parser(name, help=text.splitlines()[0] if text else None, description=text)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def names(text: str) -> list[str]:
+    """A comma-separated list."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def assignment(text: str) -> tuple[str, float]:
+    """``NAME=VALUE``."""
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise ValueError(text)
+    return name.strip(), float(value)
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, metavar="N", help="local cores to use (default: all)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+
+
+def workers(arguments: argparse.Namespace) -> Workers:
+    return Workers(arguments.workers, scheduler=arguments.scheduler)
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON: a missing or infinite number becomes null."""
+    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print aligned columns, with numbers to four significant digits."""
+    cells = [[f"{c:.4g}" if isinstance(c, float) else str(c) for c in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,5 @@
+"""Runs as xarray datasets: log readers, storage and excitation signals."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+"""A LUMEN-like engine: physics, valves, sensors, faults, the seven cases and campaigns."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

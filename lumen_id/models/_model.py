@@ -1,0 +1,206 @@
+"""The interface that every model offers, learned or physical."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike, save_arrays
+from lumen_id.models._kernel import Kernel, advance, differentiate, rollout, settle
+from lumen_id.models._ports import Ports
+
+MODEL_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Equilibrium:
+    """A model at rest: its delay-augmented ``state``, its ``inputs`` and its ``outputs``."""
+
+    state: np.ndarray
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+
+@dataclass(frozen=True)
+class Linearization:
+    """Deviations obey ``s' = a s + b u`` and ``y = c s + d u``, with ``s`` the delay-augmented state."""
+
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+    d: np.ndarray
+
+    def static_gain(self) -> np.ndarray:
+        """The settled change of each output (row) per unit of each input (column)."""
+        return self.c @ np.linalg.solve(np.eye(len(self.a)) - self.a, self.b) + self.d
+
+
+class Model(ABC):
+    """A discrete-time state-space system with named signals and a dead time per channel::
+
+        x[k+1]      = f(x[k], u[k - input delay])
+        y[k + delay] = h(x[k], u[k - input delay])
+
+    Methods take and return the *delay-augmented* state: ``x``, then each input's past values, then each
+    output's, newest first. ``inputs`` are the commands followed by the health inputs; given the commands
+    alone, health is nominal.
+
+    A family defines `family`, `make_kernel`, `to_stored` and `from_stored`.
+
+    Attributes:
+        ports: Names, units, dead times, ranges and noise levels.
+        state_nominal, state_scale: A typical ``x``, and a typical deviation from it.
+        summary: What the fit found, as JSON values.
+        extras: Arrays that the fit leaves for later use, stored with the model.
+    """
+
+    family: str
+
+    def __init__(self, ports: Ports, state_nominal: ArrayLike, state_scale: ArrayLike) -> None:
+        self.ports = ports
+        self.state_nominal = np.array(state_nominal, np.float64)
+        self.state_scale = np.array(state_scale, np.float64)
+        self.summary: dict[str, Any] = {}
+        self.extras: dict[str, np.ndarray] = {}
+
+    @abstractmethod
+    def make_kernel(self) -> Kernel:
+        """The compiled form of ``f`` and ``h``."""
+
+    @abstractmethod
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The family's own settings, as JSON values, and its arrays."""
+
+    @classmethod
+    @abstractmethod
+    def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """Undo `to_stored`."""
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.make_kernel()
+
+    @property
+    def order(self) -> int:
+        """The length of ``x``."""
+        return len(self.state_nominal)
+
+    @cached_property
+    def delay_lines(self) -> np.ndarray:
+        """Where each delay line starts in the augmented state, and last, that state's length."""
+        return self.order + np.concatenate([[0], np.cumsum(self.ports.delays)])
+
+    def complete_inputs(self, inputs: ArrayLike | None) -> np.ndarray:
+        """``inputs`` as a new array, with nominal values for whatever was left out."""
+        nominal = self.ports.inputs.array("nominal")
+        given = nominal if inputs is None else np.atleast_1d(np.asarray(inputs, np.float64))
+        if given.shape[-1] not in (len(self.ports.commands), len(nominal)):
+            raise LumenError(
+                f"The model takes {', '.join(self.ports.inputs.names)} along the last axis, "
+                f"but the inputs have shape {given.shape}."
+            )
+        complete = np.empty((*given.shape[:-1], len(nominal)))
+        complete[...] = nominal
+        complete[..., : given.shape[-1]] = given
+        return complete
+
+    def augment(self, x: ArrayLike, inputs: ArrayLike | None = None) -> np.ndarray:
+        """The augmented state at ``x``, as if inputs and outputs had been constant until now."""
+        held = self.complete_inputs(inputs)
+        outputs = np.empty((1, len(self.ports.outputs)))
+        rollout(self.kernel, np.array(x, np.float64), held[None], outputs)
+        return np.concatenate([np.asarray(x), np.repeat(np.r_[held, outputs[0]], self.ports.delays)])
+
+    def rest_state(self, inputs: ArrayLike | None = None) -> np.ndarray:
+        """The augmented state to start from: the equilibrium, or the nominal ``x`` if there is none."""
+        x = self.state_nominal.copy()
+        found = settle(self.kernel, x, self.state_scale, self.complete_inputs(inputs))
+        return self.augment(x if found else self.state_nominal, inputs)
+
+    def equilibrium(self, inputs: ArrayLike | None = None) -> Equilibrium:
+        """Where the model comes to rest under constant ``inputs``."""
+        held, x = self.complete_inputs(inputs), self.state_nominal.copy()
+        if not settle(self.kernel, x, self.state_scale, held):
+            values = ", ".join(f"{n}={v:g}" for n, v in zip(self.ports.inputs.names, held, strict=True))
+            raise LumenError(
+                f"The model has no equilibrium at {values}. Try inputs nearer its training data."
+            )
+        state = self.augment(x, held)
+        return Equilibrium(state, held, self.step(state, held)[1])
+
+    def step(self, state: ArrayLike, inputs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The next state, and the outputs that are measured now."""
+        following, outputs = self._own_state(state), np.empty((1, len(self.ports.outputs)))
+        advance(self.kernel, self.ports.delays, following, self.complete_inputs(inputs)[None], outputs)
+        return following, outputs[0]
+
+    def simulate(self, inputs: ArrayLike, state: ArrayLike | None = None) -> np.ndarray:
+        """The free run over ``inputs`` (samples by channels), from rest unless ``state`` is given."""
+        series = self.complete_inputs(np.reshape(inputs, (len(np.asarray(inputs)), -1)))
+        start = self.rest_state(series[0]) if state is None else self._own_state(state)
+        outputs = np.empty((len(series), len(self.ports.outputs)))
+        advance(self.kernel, self.ports.delays, start, series, outputs)
+        return outputs
+
+    def linearize(self, state: ArrayLike | None = None, inputs: ArrayLike | None = None) -> Linearization:
+        """The Jacobians of `step`, at rest unless ``state`` is given."""
+        held = self.complete_inputs(inputs)
+        point = np.r_[self.rest_state(held) if state is None else self._own_state(state), held]
+        taken, kept = self.wiring
+        _, jacobians = differentiate(self.kernel, point[taken][None])
+        identity = np.eye(len(point))
+        whole = np.vstack([identity, jacobians[0] @ identity[taken]])[kept]
+        n = self.delay_lines[-1]
+        return Linearization(whole[:n, :n], whole[:n, n:], whole[n:, :n], whole[n:, n:])
+
+    @cached_property
+    def wiring(self) -> tuple[np.ndarray, np.ndarray]:
+        """The dead times as two index lists, ``taken`` and ``kept``, for use in any array library::
+
+        point = concatenate([state, inputs])
+        out = core(point[taken])                    # the next x, then the undelayed outputs
+        following = concatenate([point, out])[kept]  # the next state, then the measured outputs
+        """
+        n, n_inputs, lines = self.order, len(self.ports.inputs), self.delay_lines
+        out = lines[-1] + n_inputs
+        sources = [*range(lines[-1], out), *range(out + n, out + n + len(self.ports.outputs))]
+        chains = [[source, *range(lines[i], lines[i + 1])] for i, source in enumerate(sources)]
+        taken = [*range(n), *(chain[-1] for chain in chains[:n_inputs])]
+        shifted = [index for chain in chains for index in chain[:-1]]
+        kept = [*range(out, out + n), *shifted, *(chain[-1] for chain in chains[n_inputs:])]
+        return np.array(taken, np.int64), np.array(kept, np.int64)
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Everything that a file needs to hold this model; `unpack_model` undoes it."""
+        settings, arrays = self.to_stored()
+        header = {
+            "family": self.family,
+            "ports": self.ports.to_json(),
+            "settings": settings,
+            "summary": self.summary,
+        }
+        return header, arrays | {f"extra_{name}": array for name, array in self.extras.items()}
+
+    def save(self, path: PathLike) -> None:
+        """Write a self-contained model file, atomically."""
+        save_arrays(path, "model", MODEL_FORMAT, *self.pack())
+
+    def _own_state(self, state: ArrayLike) -> np.ndarray:
+        copy = np.array(state, np.float64)
+        if copy.shape != (self.delay_lines[-1],):
+            raise LumenError(
+                f"The state has shape {copy.shape}, but this model's has {self.delay_lines[-1]} entries. "
+                "Start from model.rest_state()."
+            )
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "kernel"}
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(group.names) for group in (self.ports.inputs, self.ports.outputs))
+        return f"<{self.family} model: {inputs} -> {outputs}; order {self.order}, dt {self.ports.dt:g} s>"

@@ -1,0 +1,95 @@
+"""What a model knows about its signals: names, units, dead times, ranges and noise."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+
+MAX_DELAY = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Channel:
+    """One input or output. Values are in ``unit``.
+
+    Attributes:
+        delay: Dead time, in whole samples.
+        nominal: A typical value. For a health input, that of the healthy plant.
+        scale: A typical deviation from it: the standard deviation of the training data.
+        low, high: The range that the training data covered.
+        noise: For an output, the standard deviation of the sensor's white noise.
+        error: For an output, the standard deviation of the model's own, slowly varying error.
+        error_time: The correlation time of that error, in seconds.
+    """
+
+    name: str
+    unit: str = ""
+    delay: int = 0
+    nominal: float = 0.0
+    scale: float = 1.0
+    low: float = -np.inf
+    high: float = np.inf
+    noise: float = 0.0
+    error: float = 0.0
+    error_time: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.delay <= MAX_DELAY:
+            raise LumenError(
+                f"The dead time of '{self.name}' must be 0 to {MAX_DELAY} samples, not {self.delay}."
+            )
+
+
+class Channels(tuple[Channel, ...]):
+    """A tuple of channels, with their fields as lists and arrays."""
+
+    @property
+    def names(self) -> list[str]:
+        return [channel.name for channel in self]
+
+    @property
+    def units(self) -> list[str]:
+        return [channel.unit for channel in self]
+
+    @property
+    def delays(self) -> np.ndarray:
+        return np.array([channel.delay for channel in self], np.int64)
+
+    def array(self, field: str) -> np.ndarray:
+        """One numeric field of every channel, such as ``"nominal"``."""
+        return np.array([getattr(channel, field) for channel in self], np.float64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ports:
+    """A model's signals and sample time ``dt``, in seconds.
+
+    Health inputs are known in simulation and estimated in service. They have no dead time.
+    """
+
+    dt: float
+    commands: Channels
+    outputs: Channels
+    health: Channels = Channels()  # noqa: RUF009
+
+    @cached_property
+    def inputs(self) -> Channels:
+        """The commands, then the health inputs."""
+        return Channels((*self.commands, *self.health))
+
+    @cached_property
+    def delays(self) -> np.ndarray:
+        """The dead times of the inputs, then of the outputs."""
+        return np.concatenate([self.inputs.delays, self.outputs.delays])
+
+    def to_json(self) -> dict[str, Any]:
+        groups = {"commands": self.commands, "outputs": self.outputs, "health": self.health}
+        return {"dt": self.dt} | {name: [asdict(c) for c in group] for name, group in groups.items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        groups = {n: Channels(Channel(**c) for c in stored[n]) for n in ("commands", "outputs", "health")}
+        return cls(dt=stored["dt"], **groups)

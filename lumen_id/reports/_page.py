@@ -1,0 +1,94 @@
+"""A self-contained HTML page. Everything that it is given is shown as text, never as markup."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from lumen_id._files import PathLike, atomic
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dbe1 }
+table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums; display: block;
+        overflow-x: auto }
+th, td { padding: .25rem .8rem; border-bottom: 1px solid #e3e7eb; text-align: left }
+figure { margin: 1rem 0 } img { max-width: 100% } figcaption { color: #55616e; font-size: .9rem }
+.verdict { padding: .8rem 1rem; font-size: 1.1rem; border-left: 5px solid #2a7f4f; background: #eef7f1 }
+.verdict.bad { border-color: #b3362c; background: #fbefee }
+"""
+_PLOTS: Any = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "lines.linewidth": 1.2,
+    "legend.framealpha": 0.85,
+}
+
+
+class Page:
+    """A report, built from top to bottom."""
+
+    def __init__(self, title: str) -> None:
+        self._title = escape(title)
+        self._parts = [f"<h1>{self._title}</h1>"]
+
+    def heading(self, text: str) -> None:
+        self._parts.append(f"<h2>{escape(text)}</h2>")
+
+    def text(self, text: str) -> None:
+        self._parts.append(f"<p>{escape(text)}</p>")
+
+    def verdict(self, text: str, *, good: bool) -> None:
+        self._parts.append(f'<p class="verdict{"" if good else " bad"}">{escape(text)}</p>')
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        lines = [_row("th", header), *(_row("td", row) for row in rows)]
+        self._parts.append(f"<table>{''.join(lines)}</table>")
+
+    @contextmanager
+    def figure(
+        self, caption: str, rows: int = 1, columns: int = 1, *, row_height: float = 2.0, share_x: bool = True
+    ) -> Iterator[np.ndarray]:
+        """Yield a grid of axes to draw on, then add the picture to the page."""
+        picture = io.BytesIO()
+        with plot(picture, rows, columns, row_height=row_height, share_x=share_x) as axes:
+            yield axes
+        source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+        caption = escape(caption)
+        self._parts.append(
+            f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
+        )
+
+    def save(self, path: PathLike) -> None:
+        head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self._title}</title>'
+        with atomic(path) as scratch:
+            scratch.write_text(
+                "\n".join([head, f"<style>{_STYLE}</style>", *self._parts, "</html>"]), "utf-8"
+            )
+
+
+@contextmanager
+def plot(
+    target: Any, rows: int = 1, columns: int = 1, *, row_height: float = 2.0, share_x: bool = True
+) -> Iterator[np.ndarray]:
+    """Yield a grid of axes in the house style, then write the picture to ``target`` as PNG."""
+    with mpl.rc_context(_PLOTS):
+        figure = Figure(figsize=(10, rows * row_height + 0.4), dpi=100, layout="constrained")
+        yield figure.subplots(rows, columns, sharex=share_x, squeeze=False)
+        figure.savefig(target, format="png")
+
+
+def _row(tag: str, cells: Sequence[object]) -> str:
+    texts = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    return f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in texts)}</tr>"
