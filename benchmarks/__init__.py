@@ -1,0 +1,1 @@
+"""Comparisons with peers and published results. Run ``python -m benchmarks --help``."""

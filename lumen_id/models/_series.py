@@ -1,0 +1,39 @@
+"""A run's channels as the arrays that a model takes, in the model's units."""
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets import channel_matrix, check_sample_time, describe, has_channel
+from lumen_id.models._ports import Ports
+
+
+def hold_gaps(values: np.ndarray, names: list[str], run: xr.Dataset) -> np.ndarray:
+    """Fill each missing input with its last value, or at the start with its first."""
+    for column in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+        known = np.isfinite(values[:, column])
+        if not known.any():
+            raise LumenError(f"Input '{names[column]}' has no values in {describe(run)}. Leave that run out.")
+        last = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
+        values[:, column] = values[last, column]
+    return values
+
+
+def input_matrix(ports: Ports, run: xr.Dataset, *, health: bool = True) -> np.ndarray:
+    """Commands and health inputs, samples by channels.
+
+    Health is nominal where the run lacks it, and everywhere with ``health=False``.
+    """
+    check_sample_time(run, ports.dt)
+    logged = [c in ports.commands or (health and has_channel(run, c.name)) for c in ports.inputs]
+    names, units = (np.array(field)[logged].tolist() for field in (ports.inputs.names, ports.inputs.units))
+    values = np.tile(ports.inputs.array("nominal"), (run.sizes["time"], 1))
+    if names:
+        values[:, logged] = hold_gaps(np.array(channel_matrix(run, names, units)), names, run)
+    return values
+
+
+def output_matrix(ports: Ports, run: xr.Dataset) -> np.ndarray:
+    """The measured outputs, samples by channels, with NaN where missing."""
+    check_sample_time(run, ports.dt)
+    return channel_matrix(run, ports.outputs.names, ports.outputs.units)
