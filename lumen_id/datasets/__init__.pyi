@@ -1,0 +1,14 @@
+from ._read import Data as Data
+from ._read import read as read
+from ._run import channel_matrix as channel_matrix
+from ._run import channel_name as channel_name
+from ._run import channels_with_role as channels_with_role
+from ._run import check_sample_time as check_sample_time
+from ._run import describe as describe
+from ._run import has_channel as has_channel
+from ._run import make_run as make_run
+from ._run import sample_time as sample_time
+from ._runs import Runs as Runs
+from ._storage import save_parts as save_parts
+from ._storage import save_runs as save_runs
+from ._tables import write_table as write_table

@@ -1,0 +1,58 @@
+"""A collection of runs of any lengths."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
+
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
+from lumen_id.datasets._storage import StoredRun, save_parts, save_runs
+
+
+class Runs(Sequence[xr.Dataset]):
+    """Runs in order. Index by position, slice or name. A stored run is built only when it is asked for."""
+
+    def __init__(self, runs: Iterable[xr.Dataset | StoredRun] = ()) -> None:
+        self._entries: list[xr.Dataset | StoredRun] = list(runs._entries if isinstance(runs, Runs) else runs)
+
+    @property
+    def names(self) -> list[str]:
+        return [e.name if isinstance(e, StoredRun) else e.attrs.get("name", "run") for e in self._entries]
+
+    def save(self, path: PathLike) -> None:
+        """Store all runs as one netCDF file, which `read` and plain xarray open."""
+        save_runs(self, path)
+
+    def save_parts(self, folder: PathLike) -> None:
+        """Store the runs as a new folder of files, which `read` opens lazily."""
+        save_parts(self, folder)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[xr.Dataset]:
+        return (self[index] for index in range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int | str) -> xr.Dataset: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Runs": ...
+    def __getitem__(self, index: int | str | slice) -> "xr.Dataset | Runs":
+        if isinstance(index, slice):
+            return Runs(self._entries[index])
+        if isinstance(index, str):
+            if index not in (names := self.names):
+                raise LumenError(f"There is no run '{index}'. The first names are: {', '.join(names[:10])}.")
+            index = names.index(index)
+        entry = self._entries[index]
+        return entry.load() if isinstance(entry, StoredRun) else entry
+
+    def __add__(self, other: Iterable[xr.Dataset]) -> "Runs":
+        return Runs([*self._entries, *Runs(other)._entries])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runs, (list(self),)
+
+    def __repr__(self) -> str:
+        return f"<Runs: {len(self)} ({', '.join(self.names[:5])}{', ...' if len(self) > 5 else ''})>"
