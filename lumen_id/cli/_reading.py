@@ -13,7 +13,11 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
     )
 
 
-def read_data(arguments: argparse.Namespace) -> "Runs":
+def read_data(arguments: argparse.Namespace, *, skip_bad: bool = False) -> "Runs":
     from lumen_id.datasets import read
 
     return read(arguments.data)
+
+
+def exit_status(runs: "Runs") -> int:
+    return 0

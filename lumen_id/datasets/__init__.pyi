@@ -1,3 +1,4 @@
+from ._excitation import excite as excite
 from ._read import Data as Data
 from ._read import read as read
 from ._run import channel_matrix as channel_matrix

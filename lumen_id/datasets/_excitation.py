@@ -1,0 +1,164 @@
+"""Test sequences for identification, within amplitude and rate limits."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError, check_choice
+from lumen_id.datasets._run import make_run
+
+_MAX_VALUES = 20_000_000
+
+
+@dataclass(frozen=True)
+class _Request:
+    """One input's signal, in samples, on a scale where its limits are -1 and 1."""
+
+    samples: int
+    band: tuple[float, float]  # cycles per sample
+    step: float  # the largest change from one sample to the next
+    index: int
+    inputs: int
+    random: np.random.Generator
+
+
+def _aprbs(request: _Request) -> np.ndarray:
+    """Steps to random levels. Levels and hold times are stratified, so that a short test covers both."""
+    shortest, longest = (max(1.0, 0.5 / frequency) for frequency in request.band[::-1])
+    ramp = 1 / request.step  # half the range at the rate limit, so that most levels are reached
+    batch = int(np.clip(request.samples / (np.sqrt(shortest * longest) * 1.5 + ramp), 4, 64))
+    pieces: list[np.ndarray] = []
+    total = 0
+    while total < request.samples:
+        levels, holds = (
+            (request.random.permutation(batch) + request.random.random(batch)) / batch for _ in range(2)
+        )
+        lengths = np.ceil(shortest * (longest / shortest) ** holds + min(ramp, request.samples)).astype(int)
+        pieces.append(np.repeat(2 * levels - 1, lengths))
+        total += len(pieces[-1])
+    return np.concatenate(pieces)[: request.samples]
+
+
+def _multisine(request: _Request) -> np.ndarray:
+    """One period. Inputs take turns on the frequency lines, which makes them exactly uncorrelated."""
+    count = request.samples
+    first, last = max(1, round(request.band[0] * count)), min(int(request.band[1] * count), (count - 1) // 2)
+    lines = np.arange(first, last + 1)[request.index :: request.inputs]
+    if len(lines) < 2:
+        raise LumenError(
+            "The band holds too few frequencies for a multisine. Widen it, or lengthen the test."
+        )
+    phases = np.exp(2j * np.pi * request.random.random(len(lines)))
+    # Under a rate limit, roll off the high frequencies before giving up amplitude.
+    for corner in np.geomspace(10 * lines[-1], lines[0], 12):
+        signal = _low_crest(count, lines, 1 / np.hypot(1, lines / corner), phases)
+        steepest = np.abs(np.diff(signal)).max()
+        if steepest <= request.step:
+            return signal
+    return signal * request.step / steepest
+
+
+def _low_crest(count: int, lines: np.ndarray, amplitudes: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """Lower the peaks by clipping and restoring the spectrum in turn, and scale them to one."""
+    spectrum = np.zeros(count // 2 + 1, complex)
+    for _ in range(40):
+        spectrum[lines] = amplitudes * phases
+        signal = np.fft.irfft(spectrum, count)
+        signal /= np.abs(signal).max()
+        phases = np.exp(1j * np.angle(np.fft.rfft(signal.clip(-0.8, 0.8))[lines]))
+    return signal
+
+
+def _chirp(request: _Request) -> np.ndarray:
+    """A logarithmic sweep. Each input starts at another point of it, so no two share a frequency at a time."""
+    frequency = np.geomspace(*request.band, request.samples)
+    frequency = np.roll(frequency, request.samples * request.index // request.inputs)
+    amplitude = np.minimum(1, request.step / (2 * np.pi * frequency))
+    return amplitude * np.sin(2 * np.pi * np.cumsum(frequency))
+
+
+SIGNALS: dict[str, Callable[[_Request], np.ndarray]] = {
+    "aprbs": _aprbs,
+    "multisine": _multisine,
+    "chirp": _chirp,
+}
+
+
+def _follow(target: np.ndarray, rest: float, step: float) -> np.ndarray:
+    """Follow ``target`` from ``rest`` and back to it, changing by at most ``step`` a sample."""
+    if np.isfinite(step):
+        reach = step * np.arange(len(target))[::-1]
+        target = target.clip(rest - reach, rest + reach)
+    values, value = target.tolist(), rest
+    values[-1] = rest
+    for index, wanted in enumerate(values):
+        values[index] = value = min(max(wanted, value - step), value + step)
+    return np.array(values)
+
+
+def excite(
+    inputs: Mapping[str, tuple[float, float]],
+    *,
+    signal: str = "aprbs",
+    duration: float = 60.0,
+    rate: float = 20.0,
+    max_rate: float | Mapping[str, float] | None = None,
+    band: tuple[float, float] | None = None,
+    start: Mapping[str, float] | None = None,
+    rest: float | None = None,
+    seed: int = 0,
+) -> xr.Dataset:
+    """Design a test sequence that starts and ends at rest, and never leaves the given limits.
+
+    Args:
+        inputs: The lowest and highest value of each command.
+        signal: ``aprbs`` (steps to random levels) shows static nonlinearity best. ``multisine`` puts the most
+            power into a band. ``chirp`` sweeps through the band, and makes a resonance easy to see.
+        duration: Seconds in all.
+        rate: Samples per second.
+        max_rate: The fastest change allowed per second, for all commands or by name.
+        band: The frequencies to excite, in Hz. Steps are held for half a period of these. By default from six
+            periods in the test (a multisine: one) up to a tenth of the sample rate.
+        start: The value of each command at rest. The default is the middle of its range.
+        rest: Seconds at rest before and after the signal. The default is 3 % of the duration.
+        seed: Another seed gives another sequence of steps, or other phases of a multisine.
+    """
+    check_choice("signal", signal, SIGNALS)
+    if not inputs or not (rate > 0 and duration > 0 and duration * rate * len(inputs) <= _MAX_VALUES):
+        raise LumenError(
+            f"Give at least one input, and a positive duration and rate that make at most {_MAX_VALUES:,} values."
+        )
+    samples = round(duration * rate)
+    rest = 0.03 * duration if rest is None else rest
+    if not 0 <= rest * rate <= (samples - 16) / 2:
+        raise LumenError("The test needs 16 samples between its rests. Lengthen it, or shorten the rests.")
+    margin = round(rest * rate)
+    active = samples - 2 * margin
+    low, high = band or (min((1 if signal == "multisine" else 6) / active, 0.05) * rate, rate / 10)
+    if not 0 < low < high <= rate / 2:
+        raise LumenError(
+            f"The band must rise, from above 0 to at most {rate / 2:g} Hz, half the sample rate."
+        )
+    speeds = max_rate if isinstance(max_rate, Mapping) else dict.fromkeys(inputs, max_rate)
+    for name in (*speeds, *(start or {})):
+        check_choice("input", name, inputs)
+    channels = {}
+    for index, (name, (lowest, highest)) in enumerate(inputs.items()):
+        middle, half = (highest + lowest) / 2, (highest - lowest) / 2
+        resting, speed = (start or {}).get(name, middle), speeds.get(name)
+        step = np.inf if speed is None else speed / rate
+        if not (0 < half < np.inf and lowest <= resting <= highest and step > 0):
+            raise LumenError(
+                f"The limits of '{name}' cannot be met. Give its lowest value before its highest, "
+                "a start between them, and a positive rate limit."
+            )
+        random = np.random.default_rng([seed % 2**63, index])
+        request = _Request(active, (low / rate, high / rate), step / half, index, len(inputs), random)
+        target = (middle + half * SIGNALS[signal](request)).clip(lowest, highest)
+        target = np.r_[np.full(margin, resting), target, np.full(margin, resting)]
+        target[0] = resting
+        channels[name] = _follow(target, resting, step)
+    roles = dict.fromkeys(inputs, "command")
+    return make_run(np.arange(samples) / rate, channels, name=signal, roles=roles, metadata={"seed": seed})
