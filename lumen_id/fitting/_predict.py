@@ -1,0 +1,106 @@
+"""Free runs of a model over logged inputs."""
+
+from statistics import NormalDist
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import DivergenceError, LumenError
+from lumen_id.datasets import Data, Runs, describe, make_run, read
+from lumen_id.fitting._warmup import WINDOW, estimate_state
+from lumen_id.models import Model
+from lumen_id.models._kernel import advance
+from lumen_id.models._series import input_matrix, output_matrix
+
+
+def free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """The outputs over ``inputs``, with the state set by ``measured``, which covers the warm-up only.
+
+    A long warm-up is fitted at both ends, so that drift within it does not carry over.
+    """
+    outputs, warmup = np.empty((len(inputs), len(model.ports.outputs))), len(measured)
+    split = warmup - WINDOW if warmup > 2 * WINDOW else 0
+    state = estimate_state(model, inputs, measured[:WINDOW] if split else measured)
+    if split:
+        advance(model.kernel, model.ports.delays, state, inputs[:split], outputs[:split])
+        if np.isfinite(state).all():
+            state = estimate_state(model, inputs[split:], measured[split:], state)
+    advance(model.kernel, model.ports.delays, state, inputs[split:], outputs[split:])
+    return outputs
+
+
+def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None:
+    """Refuse outputs that lie a thousand training ranges from nominal, or that are not numbers."""
+    channels = model.ports.outputs
+    span = np.maximum(channels.array("high") - channels.array("low"), channels.array("scale"))
+    reach = np.where(np.isfinite(span), 1e3 * span, 1e12 * channels.array("scale"))
+    lost = ~(np.abs(outputs - channels.array("nominal")) < reach)
+    if lost.any():
+        sample, column = np.unravel_index(lost.argmax(), lost.shape)
+        raise DivergenceError(
+            f"The model diverges in {describe(run)} at {run['time'].values[sample]:g} s, first in "
+            f"'{channels[column].name}'. Fit it on data that covers these inputs, or try another family."
+        )
+
+
+def check_warmup(run: xr.Dataset, warmup: int) -> None:
+    """Refuse a warm-up that does not fit into ``run``."""
+    if not 0 <= warmup <= run.sizes["time"]:
+        raise LumenError(
+            f"The warm-up must be 0 to {run.sizes['time']} samples for {describe(run)}, not {warmup}."
+        )
+
+
+def half_width(model: Model, level: float) -> np.ndarray:
+    """How far a measurement of each output may lie from the free run, with probability ``level``."""
+    if not 0 < level < 1:
+        raise LumenError(f"An interval's level lies between 0 and 1, such as 0.95, not {level}.")
+    outputs = model.ports.outputs
+    return NormalDist().inv_cdf(0.5 + level / 2) * np.hypot(outputs.array("noise"), outputs.array("error"))
+
+
+def predict(model: Model, data: Data, *, warmup: int = 0, interval: float | None = None) -> xr.Dataset | Runs:
+    """Run ``model`` freely over the inputs in ``data``.
+
+    Health inputs come from the log where it has them, and are nominal otherwise.
+
+    Args:
+        warmup: How many of the first measured samples set the state. With 0 the model starts at rest.
+            Later measurements may be missing, and are never read.
+        interval: A probability, such as 0.95. It adds ``NAME_low`` and ``NAME_high``, between which a
+            measurement should lie.
+
+    Returns:
+        A Dataset with each output on the run's ``time``, or `Runs` of them if ``data`` holds several.
+
+    Raises:
+        DivergenceError: The message names the run, time and channel.
+    """
+    results = [predict_run(model, run, warmup=warmup, interval=interval) for run in read(data)]
+    return results[0] if len(results) == 1 else Runs(results)
+
+
+def predict_run(
+    model: Model, run: xr.Dataset, *, warmup: int = 0, interval: float | None = None
+) -> xr.Dataset:
+    """`predict`, for exactly one run."""
+    check_warmup(run, warmup)
+    ports = model.ports
+    inputs = input_matrix(ports, run)
+    measured = output_matrix(ports, run)[:warmup] if warmup else np.empty((0, len(ports.outputs)))
+    if warmup and not np.isfinite(measured).any():
+        raise LumenError(
+            f"The first {warmup} samples of {describe(run)} hold no value of "
+            f"{', '.join(ports.outputs.names)}. Lengthen the warm-up, or set it to 0 to start at rest."
+        )
+    outputs = free_run(model, inputs, measured)
+    check_divergence(model, run, outputs)
+    series = {"": outputs}
+    if interval is not None:
+        width = half_width(model, interval)
+        series |= {"_low": outputs - width, "_high": outputs + width}
+    channels = {
+        c.name + end: values[:, j] for end, values in series.items() for j, c in enumerate(ports.outputs)
+    }
+    units = {c.name + end: c.unit for end in series for c in ports.outputs}
+    return make_run(run["time"].values, channels, name=run.attrs["name"], units=units)
