@@ -7,26 +7,39 @@ import xarray as xr
 
 from lumen_id._errors import DivergenceError, LumenError
 from lumen_id.datasets import Data, Runs, describe, make_run, read
+from lumen_id.fitting._region import Region
 from lumen_id.fitting._warmup import WINDOW, estimate_state
-from lumen_id.models import Model
+from lumen_id.models import Ensemble, Model
+from lumen_id.models._ensemble import Forecast
 from lumen_id.models._kernel import advance
 from lumen_id.models._series import input_matrix, output_matrix
 
 
-def free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    """The outputs over ``inputs``, with the state set by ``measured``, which covers the warm-up only.
+def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
+    """The free run over ``inputs``, with the state set by ``measured``, which covers the warm-up only.
 
     A long warm-up is fitted at both ends, so that drift within it does not carry over.
     """
-    outputs, warmup = np.empty((len(inputs), len(model.ports.outputs))), len(measured)
-    split = warmup - WINDOW if warmup > 2 * WINDOW else 0
-    state = estimate_state(model, inputs, measured[:WINDOW] if split else measured)
-    if split:
-        advance(model.kernel, model.ports.delays, state, inputs[:split], outputs[:split])
-        if np.isfinite(state).all():
-            state = estimate_state(model, inputs[split:], measured[split:], state)
-    advance(model.kernel, model.ports.delays, state, inputs[split:], outputs[split:])
-    return outputs
+    if len(measured) <= 2 * WINDOW:
+        return _run_from(model, inputs, estimate_state(model, inputs, measured))
+    split, state = len(measured) - WINDOW, estimate_state(model, inputs, measured[:WINDOW])
+    early = _run_from(model, inputs[:split], state)
+    advance(model.kernel, model.ports.delays, state, inputs[:split], np.empty_like(early.mean))
+    late = _run_from(model, inputs[split:], estimate_state(model, inputs[split:], measured[split:], state))
+    return Forecast(*map(np.vstack, zip(vars(early).values(), vars(late).values(), strict=True)))
+
+
+def _run_from(model: Model, inputs: np.ndarray, state: np.ndarray) -> Forecast:
+    if isinstance(model, Ensemble):
+        return model.forecast(inputs, state)
+    mean, outputs = model.simulate(inputs, state), model.ports.outputs
+    noise = np.hypot(outputs.array("noise"), outputs.array("error"))
+    return Forecast(mean, np.broadcast_to(noise, mean.shape), np.broadcast_to(0.0, mean.shape))
+
+
+def free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """The outputs of `forecast`."""
+    return forecast(model, inputs, measured).mean
 
 
 def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None:
@@ -51,12 +64,11 @@ def check_warmup(run: xr.Dataset, warmup: int) -> None:
         )
 
 
-def half_width(model: Model, level: float) -> np.ndarray:
-    """How far a measurement of each output may lie from the free run, with probability ``level``."""
+def half_width(run: Forecast, level: float) -> np.ndarray:
+    """How far each measurement may lie from the free run, with probability ``level``."""
     if not 0 < level < 1:
         raise LumenError(f"An interval's level lies between 0 and 1, such as 0.95, not {level}.")
-    outputs = model.ports.outputs
-    return NormalDist().inv_cdf(0.5 + level / 2) * np.hypot(outputs.array("noise"), outputs.array("error"))
+    return NormalDist().inv_cdf(0.5 + level / 2) * np.hypot(run.noise, run.disagreement)
 
 
 def predict(model: Model, data: Data, *, warmup: int = 0, interval: float | None = None) -> xr.Dataset | Runs:
@@ -68,7 +80,8 @@ def predict(model: Model, data: Data, *, warmup: int = 0, interval: float | None
         warmup: How many of the first measured samples set the state. With 0 the model starts at rest.
             Later measurements may be missing, and are never read.
         interval: A probability, such as 0.95. It adds ``NAME_low`` and ``NAME_high``, between which a
-            measurement should lie.
+            measurement should lie, and ``outside``, which marks where the run leaves the training region and
+            the interval cannot be trusted. An ensemble also gives ``NAME_noise`` and ``NAME_disagreement``.
 
     Returns:
         A Dataset with each output on the run's ``time``, or `Runs` of them if ``data`` holds several.
@@ -93,14 +106,17 @@ def predict_run(
             f"The first {warmup} samples of {describe(run)} hold no value of "
             f"{', '.join(ports.outputs.names)}. Lengthen the warm-up, or set it to 0 to start at rest."
         )
-    outputs = free_run(model, inputs, measured)
-    check_divergence(model, run, outputs)
-    series = {"": outputs}
+    result = forecast(model, inputs, measured)
+    check_divergence(model, run, result.mean)
+    series, flags = {"": result.mean}, {}
     if interval is not None:
-        width = half_width(model, interval)
-        series |= {"_low": outputs - width, "_high": outputs + width}
+        width = half_width(result, interval)
+        series |= {"_low": result.mean - width, "_high": result.mean + width}
+        if isinstance(model, Ensemble):
+            series |= {"_noise": result.noise, "_disagreement": result.disagreement}
+        flags["outside"] = Region(model).outside(inputs, result.mean) != ""
     channels = {
         c.name + end: values[:, j] for end, values in series.items() for j, c in enumerate(ports.outputs)
     }
     units = {c.name + end: c.unit for end in series for c in ports.outputs}
-    return make_run(run["time"].values, channels, name=run.attrs["name"], units=units)
+    return make_run(run["time"].values, channels | flags, name=run.attrs["name"], units=units)

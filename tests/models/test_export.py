@@ -132,7 +132,8 @@ results = [[*map(float, casadi.vertcat(*casadi.Function.load("m.casadi")(state, 
 for module in (torch.jit.load("m.pt"), torch.export.load("m.pt2").module()):
     assert module.rest_state.tolist() == card["rest_state"]
     for batch in (1, 5):
-        arguments = [torch.tensor([row] * batch, dtype=torch.float64, requires_grad=True) for row in (state, inputs)]
+        rows = ([state] * batch, [inputs] * batch)
+        arguments = [torch.tensor(row, dtype=torch.float64, requires_grad=True) for row in rows]
         result = torch.cat(module(*arguments), dim=1)
         result.sum().backward()
         assert arguments[1].grad.abs().sum() > 0

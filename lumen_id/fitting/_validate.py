@@ -1,0 +1,242 @@
+"""How well a model does on runs that it has not seen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id.datasets import Data, describe, read
+from lumen_id.fitting._horizon import HorizonErrors
+from lumen_id.fitting._predict import check_divergence, check_warmup, forecast, half_width
+from lumen_id.fitting._region import Region
+from lumen_id.fitting._residuals import ResidualTests
+from lumen_id.fitting._responses import step_responses
+from lumen_id.models import Model
+from lumen_id.models._series import input_matrix, output_matrix
+
+LEVEL = 0.95
+SIGNIFICANCE = 0.01
+MAX_HORIZON = 10_000
+
+
+@dataclass(frozen=True)
+class Validation:
+    """What `validate` found. Errors are measurement minus model, in each output's unit.
+
+    Attributes:
+        errors: Of the free run, by ``output``: ``rmse``; ``nrmse``, its share of the measurements' standard
+            deviation; ``mape``, in percent; ``bias``; ``largest``; and ``coverage``, the share of
+            measurements inside the 95 % prediction interval.
+        runs: By ``run``: ``rmse``, the ``warmup`` used, the share of samples ``outside`` the training
+            region, the time of the first (``outside_from``), and the ``outside_channel`` most to blame.
+        horizon: The RMS error of predictions made ``horizon`` samples ahead, by output.
+        residuals: Of the one-step errors: ``autocorrelation`` and ``input_correlation`` by ``lag``, each
+            with its 95 % ``_band``, and the p-values ``whiteness_p`` and ``independence_p``.
+        responses: ``response`` to steps up and down, and ``static_gain``, at the nominal inputs.
+        worst: The worst run: ``measured``, ``predicted``, the interval's ``half_width`` and ``outside``.
+        failures: A message for each run that diverged or could not be used. The figures leave these out.
+    """
+
+    model: Model
+    errors: xr.Dataset
+    runs: xr.Dataset
+    horizon: xr.DataArray
+    residuals: xr.Dataset
+    responses: xr.Dataset
+    worst: xr.Dataset
+    failures: tuple[str, ...]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons not to rely on the model for runs like these."""
+        found = list(self.failures)
+        for name, nrmse, coverage in zip(*_columns(self.errors, "output", "nrmse", "coverage"), strict=True):
+            if np.isnan(coverage):
+                found.append(
+                    f"'{name}' was not measured after the warm-up, so nothing is known of its error."
+                )
+            elif coverage < 0.85:
+                found.append(f"Only {coverage:.0%} of '{name}' lies inside the 95 % prediction interval.")
+            elif 1.1 < nrmse < np.inf:
+                found.append(f"The free run of '{name}' is further from the measurements than their mean is.")
+        columns = _columns(self.runs, "run", "outside", "outside_from", "outside_channel")
+        for name, share, time, channel in zip(*columns, strict=True):
+            if share > 0.05:
+                found.append(
+                    f"Run '{name}' is outside the training region for {share:.0%} of its samples, "
+                    f"from {time:g} s on, mostly in '{channel}'."
+                )
+        return found
+
+    @property
+    def notes(self) -> list[str]:
+        """What the residual tests say could still be improved. On long records they see very small flaws."""
+        found, tests = [], self.residuals
+        for name in self.model.ports.outputs.names:
+            own = tests.sel(output=name)
+            if own["whiteness_p"] < SIGNIFICANCE:
+                found.append(
+                    f"The one-step errors of '{name}' are not white "
+                    f"(correlation up to {float(abs(own['autocorrelation']).max()):.2f})."
+                )
+            found += [
+                f"The one-step errors of '{name}' still depend on '{source}' "
+                f"(correlation up to {float(abs(own['input_correlation'].sel(input=source)).max()):.2f})."
+                for source in own["input"].values[own["independence_p"].values < SIGNIFICANCE]
+            ]
+        return found
+
+    def table(self) -> tuple[list[str], list[list[object]]]:
+        """A header, and a row of the main figures for each output."""
+        header = [
+            "output",
+            "unit",
+            "RMS error",
+            "of std",
+            "bias",
+            "largest",
+            "one step ahead",
+            "in 95 % interval",
+        ]
+        figures = _columns(self.errors, "rmse", "nrmse", "bias", "largest", "coverage")
+        return header, [
+            [channel.name, channel.unit, rmse, f"{nrmse:.2%}", bias, largest, one_step, f"{coverage:.1%}"]
+            for channel, one_step, rmse, nrmse, bias, largest, coverage in zip(
+                self.model.ports.outputs, self.horizon.values[0], *figures, strict=True
+            )
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        """The figures as nested dictionaries, without the curves."""
+        ports, outputs = self.model.ports, {}
+        for channel in ports.outputs:
+            tests, gains = self.residuals.sel(output=channel.name), self.responses["static_gain"]
+            outputs[channel.name] = {
+                "unit": channel.unit,
+                **{name: float(figure.sel(output=channel.name)) for name, figure in self.errors.items()},
+                "rmse_by_horizon": self.horizon.sel(output=channel.name).to_series().to_dict(),
+                "whiteness_p": float(tests["whiteness_p"]),
+                "independence_p": tests["independence_p"].to_series().to_dict(),
+                "static_gain": gains.sel(output=channel.name).to_series().to_dict(),
+            }
+        fields = ("run", "warmup", "outside", "outside_from", "outside_channel", "rmse")
+        runs = [
+            {"name": name, **dict(zip(fields[1:-1], rest, strict=True))}
+            | {"rmse": dict(zip(ports.outputs.names, rmse, strict=True))}
+            for name, *rest, rmse in zip(*_columns(self.runs, *fields), strict=True)
+        ]
+        remarks = {"failures": list(self.failures), "warnings": self.warnings, "notes": self.notes}
+        return {"family": self.model.family, "dt": ports.dt, "outputs": outputs, "runs": runs} | remarks
+
+
+def _columns(table: xr.Dataset, *names: str) -> list[list[Any]]:
+    return [table[name].values.tolist() for name in names]
+
+
+def _sums(measured: np.ndarray, error: np.ndarray, width: np.ndarray, nominal: np.ndarray) -> np.ndarray:
+    """What `_errors` needs from one run, by output."""
+    size, centred = np.abs(error), measured - nominal
+    with np.errstate(all="ignore"):
+        terms = (
+            np.isfinite(error),
+            error,
+            error**2,
+            size / np.abs(measured),
+            size <= width,
+            centred,
+            centred**2,
+        )
+    return np.array([np.nansum(term, axis=0) for term in terms])
+
+
+def _errors(sums: np.ndarray, largest: np.ndarray, names: list[str]) -> xr.Dataset:
+    with np.errstate(all="ignore"):
+        _, bias, square, relative, coverage, mean, moment = sums / sums[0]
+        figures = {
+            "rmse": np.sqrt(square),
+            "nrmse": np.sqrt(square / np.maximum(moment - mean**2, 0.0)),
+            "mape": 100 * relative,
+            "bias": bias,
+            "largest": largest,
+            "coverage": coverage,
+        }
+    return xr.Dataset({name: (("output",), values) for name, values in figures.items()}, {"output": names})
+
+
+def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: int = 100) -> Validation:
+    """Measure the errors of ``model`` on ``data``, and test what is left of them.
+
+    A run that diverges or cannot be used is reported in ``failures``, and the rest go on.
+
+    Args:
+        warmup: How many of each run's first samples set the state; they are not scored. The default is a
+            tenth of the run, up to 50 plus the dead times. With 0 the model starts at rest.
+        horizon: The longest prediction horizon, in samples.
+
+    Raises:
+        DivergenceError: If the model diverges in every run.
+    """
+    if not 1 <= horizon <= MAX_HORIZON:
+        raise LumenError(f"The horizon must be 1 to {MAX_HORIZON} samples, not {horizon}.")
+    runs, ports, region = read(data), model.ports, Region(model)
+    names, dead_time = ports.outputs.names, int(ports.inputs.delays.max() + ports.outputs.delays.max())
+    lengths = [run.sizes["time"] for run in runs]
+    ahead = HorizonErrors(model, min(horizon, max(lengths) // 2), sum(lengths))
+    tests = ResidualTests(ports.commands.names, names, max(1, min(25 + dead_time, max(lengths) // 4)))
+    sums, largest = np.zeros((7, len(names))), np.full(len(names), np.nan)
+    rows: list[tuple[Any, ...]] = []
+    failures: list[LumenError] = []
+    worst, worst_score = xr.Dataset(), -1.0
+    for run, name, length in zip(runs, runs.names, lengths, strict=True):
+        skip = min(length // 10, 50 + dead_time) if warmup is None else warmup
+        try:
+            check_warmup(run, skip)
+            inputs, measured = input_matrix(ports, run), output_matrix(ports, run)
+            measured[np.isinf(measured)] = np.nan
+            if np.isnan(measured[skip:]).all():
+                raise LumenError(
+                    f"There are no measurements in {describe(run)} after its first {skip} samples. "
+                    "Shorten the warm-up, or leave that run out."
+                )
+            free = forecast(model, inputs, measured[:skip])
+            check_divergence(model, run, free.mean)
+        except LumenError as failure:
+            failures.append(failure)
+            continue
+        error, width = (measured - free.mean)[skip:], half_width(free, LEVEL)
+        own = _sums(measured[skip:], error, width[skip:], ports.outputs.array("nominal"))
+        sums, largest = sums + own, np.fmax(largest, np.fmax.reduce(np.abs(error)))
+        tests.add(inputs[skip:, : len(ports.commands)], ahead.add(inputs, measured, skip)[skip:])
+
+        blamed, time = region.outside(inputs, free.mean), run["time"].values
+        outside = blamed != ""
+        culprits, counts = np.unique(blamed[outside], return_counts=True)
+        rmse = np.sqrt(own[2] / np.where(own[0], own[0], np.nan))
+        left = (time[outside.argmax()], culprits[counts.argmax()]) if outside.any() else (np.nan, "")
+        rows.append((name, rmse, skip, outside.mean(), *left))
+        if (score := np.nanmean(rmse / ports.outputs.array("scale"))) > worst_score:
+            curves = {"measured": measured, "predicted": free.mean, "half_width": width}
+            variables: dict[str, Any] = {key: (("time", "output"), curve) for key, curve in curves.items()}
+            variables["outside"] = ("time", outside)
+            worst, worst_score = xr.Dataset(variables, {"time": time, "output": names}, {"name": name}), score
+    for problem in failures[not rows :]:
+        log.warning("%s", problem)
+    if not rows:
+        raise failures[0]
+
+    run_names, run_errors, *rest = map(np.array, zip(*rows, strict=True))
+    fields = zip(("warmup", "outside", "outside_from", "outside_channel"), rest, strict=True)
+    by_run = {"rmse": (("run", "output"), run_errors), **{key: (("run",), values) for key, values in fields}}
+    return Validation(
+        model,
+        _errors(sums, largest, names),
+        xr.Dataset(by_run, {"run": run_names, "output": names}),
+        ahead.result(),
+        tests.result(),
+        step_responses(model),
+        worst,
+        tuple(map(str, failures)),
+    )

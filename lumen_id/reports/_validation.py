@@ -1,0 +1,174 @@
+"""Reports on a validation, and on a comparison of families."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._files import PathLike
+from lumen_id.fitting._validate import Validation
+from lumen_id.models import Channel
+from lumen_id.reports._page import Page
+
+if TYPE_CHECKING:
+    from lumen_id.fitting._compare import Comparison
+
+_POINTS = 4000
+_LISTED = 30
+
+
+def validation_report(validation: Validation, path: PathLike) -> None:
+    """Write errors, residual tests, step responses and gains as one HTML page."""
+    page = Page(f"Validation of the {validation.model.family} model")
+    add_validation(page, validation)
+    page.save(path)
+
+
+def comparison_report(comparison: "Comparison", path: PathLike) -> None:
+    """Write the ranking, then the winner's validation, as one HTML page."""
+    page = Page("Model families compared")
+    page.text(
+        "The score is the free-run RMS error on held-out data, as a share of each output's standard deviation "
+        "(geometric mean over the outputs). Lower is better. Each output's column is its RMS error."
+    )
+    page.table(*comparison.table())
+    for family, reason in comparison.failures.items():
+        page.text(f"Not ranked: {family}. {reason}")
+    page.heading(f"The best: {comparison.best.family}")
+    add_validation(page, next(iter(comparison.validations.values())))
+    page.save(path)
+
+
+def add_validation(page: Page, validation: Validation) -> None:
+    """Add all that ``validation`` found to ``page``."""
+    warnings = validation.warnings
+    for warning in warnings[:_LISTED]:
+        page.verdict(warning, good=False)
+    if len(warnings) > _LISTED:
+        page.text(f"There are {len(warnings) - _LISTED} more warnings.")
+    if not warnings:
+        page.verdict(
+            "No run diverges or strays far from the training region, and the intervals hold.", good=True
+        )
+    page.heading("Free run")
+    page.table(*validation.table())
+    _free_run(page, validation)
+    _runs(page, validation)
+    page.heading("Error against horizon")
+    _horizon(page, validation)
+    page.heading("Residual tests")
+    for note in validation.notes or ["The one-step errors are white, and unrelated to the inputs."]:
+        page.text(note)
+    _residuals(page, validation)
+    page.heading("Step responses and static gains")
+    _responses(page, validation)
+
+
+def _label(channel: Channel) -> str:
+    return f"{channel.name} [{channel.unit}]" if channel.unit else channel.name
+
+
+def _free_run(page: Page, validation: Validation) -> None:
+    worst, outputs = validation.worst, validation.model.ports.outputs
+    shown = worst.isel(time=slice(None, None, -(-worst.sizes["time"] // _POINTS)))
+    caption = (
+        f"The run with the largest error, '{worst.attrs['name']}', and that error, with the 95 % prediction "
+        "interval. Red marks where the run leaves the training region."
+    )
+    with page.figure(caption, len(outputs), 2, row_height=1.9) as axes:
+        for (left, right), channel in zip(axes, outputs, strict=True):
+            time, own = shown["time"].values, shown.sel(output=channel.name)
+            measured, predicted, width = (own[key].values for key in ("measured", "predicted", "half_width"))
+            left.plot(time, measured, ".", color="0.55", markersize=2, label="measured")
+            left.plot(time, predicted, label="free run")
+            right.fill_between(time, -width, width, alpha=0.25, linewidth=0)
+            right.plot(time, measured - predicted, ".", color="0.3", markersize=2)
+            left.set_ylabel(_label(channel))
+            right.set_ylabel("error")
+            for plot in (left, right):
+                plot.fill_between(
+                    time, 0, 1, where=shown["outside"].values, transform=plot.get_xaxis_transform(),
+                    color="tab:red", alpha=0.15, linewidth=0,
+                )  # fmt: skip
+        axes[0, 0].legend(markerscale=4)
+        for plot in axes[-1]:
+            plot.set_xlabel("time [s]")
+
+
+def _runs(page: Page, validation: Validation) -> None:
+    runs, outputs = validation.runs, validation.model.ports.outputs
+    order = np.argsort(-np.nanmean(runs["rmse"].values / outputs.array("scale"), axis=1))[:_LISTED]
+    page.text(f"RMS error by run, largest first ({len(order)} of {runs.sizes['run']}):")
+    page.table(
+        ["run", *map(_label, outputs), "outside the training region"],
+        [[runs["run"].values[i], *runs["rmse"].values[i], f"{runs['outside'].values[i]:.1%}"] for i in order],
+    )
+
+
+def _horizon(page: Page, validation: Validation) -> None:
+    ports = validation.model.ports
+    columns = min(3, len(ports.outputs))
+    caption = (
+        "RMS error of predictions from a filtered state. The free run uses no measurements after its start."
+    )
+    with page.figure(caption, -(-len(ports.outputs) // columns), columns, row_height=2.2) as axes:
+        for plot, channel in zip(axes.flat, ports.outputs, strict=False):
+            curve = validation.horizon.sel(output=channel.name)
+            plot.semilogx(ports.dt * curve["horizon"], curve, "o-", markersize=3, label="prediction")
+            plot.axhline(
+                float(validation.errors["rmse"].sel(output=channel.name)), color="C1", label="free run"
+            )
+            plot.axhline(channel.noise, color="0.4", linestyle=":", label="sensor noise")
+            plot.set(xlabel="horizon [s]", ylabel=_label(channel), ylim=(0, 1.08 * plot.get_ylim()[1]))
+            plot.xaxis.set_major_formatter("{x:g}")
+            plot.xaxis.set_minor_formatter("")
+        for plot in axes.flat[len(ports.outputs) :]:
+            plot.set_visible(False)
+        axes[0, 0].legend()
+
+
+def _correlation(plot: Any, tests: xr.Dataset, name: str) -> None:
+    lags, band = tests["lag"].values, tests[f"{name}_band"].values
+    plot.fill_between(lags, -band, band, alpha=0.25, linewidth=0)
+    plot.plot(lags, tests[name].values, ".-", color="0.2", markersize=3, linewidth=0.7)
+
+
+def _residuals(page: Page, validation: Validation) -> None:
+    ports = validation.model.ports
+    caption = "Correlation of the one-step errors with their own past and each command's. One lag in 20 may leave its band."
+    with page.figure(caption, len(ports.outputs), 1 + len(ports.commands), row_height=1.6) as axes:
+        for row, name in zip(axes, ports.outputs.names, strict=True):
+            tests = validation.residuals.sel(output=name)
+            _correlation(row[0], tests, "autocorrelation")
+            row[0].set_ylabel(name)
+            for plot, source in zip(row[1:], ports.commands.names, strict=True):
+                _correlation(plot, tests.sel(input=source), "input_correlation")
+        for top, bottom, title in zip(axes[0], axes[-1], ["own past", *ports.commands.names], strict=True):
+            top.set_title(title)
+            bottom.set_xlabel("lag [samples]")
+
+
+def _responses(page: Page, validation: Validation) -> None:
+    ports, responses = validation.model.ports, validation.responses
+    caption = (
+        "Change of each output per unit of input, after a step of half a standard deviation from the nominal "
+        "point. The two directions of a linear model coincide. The dotted line is the static gain."
+    )
+    with page.figure(caption, len(ports.outputs), len(ports.inputs), row_height=1.6) as axes:
+        for row, channel in zip(axes, ports.outputs, strict=True):
+            row[0].set_ylabel(_label(channel))
+            for plot, source in zip(row, ports.inputs.names, strict=True):
+                own = responses.sel(output=channel.name, input=source)
+                for direction, style in (("up", "-"), ("down", "--")):
+                    plot.plot(own["time"], own["response"].sel(direction=direction), style, label=direction)
+                plot.axhline(float(own["static_gain"]), color="0.4", linestyle=":")
+        for top, bottom, title in zip(axes[0], axes[-1], ports.inputs.names, strict=True):
+            top.set_title(title)
+            bottom.set_xlabel("time [s]")
+        axes[0, 0].legend()
+    gains = responses["static_gain"].values
+    if np.isnan(gains).all():
+        page.text("The model does not settle at the nominal inputs, so it has no static gains.")
+    else:
+        rows = [[_label(channel), *row] for channel, row in zip(ports.outputs, gains, strict=True)]
+        page.table(["static gain", *(f"per {_label(channel)}" for channel in ports.inputs)], rows)
