@@ -1,0 +1,216 @@
+"""An extended Kalman filter over a model's state, its health factors and an offset per output."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._errors import DivergenceError, LumenError, check_choice
+from lumen_id.estimators import _kernels
+from lumen_id.estimators._bank import Bank, health_hypotheses
+from lumen_id.estimators._core import Core
+from lumen_id.estimators._generic import GenericFactors, position_sensors
+from lumen_id.estimators._noise import Noise, default_noise
+from lumen_id.estimators._record import entry_point
+from lumen_id.models import Model
+
+FACTORS = ("auto", "health", "effectiveness", "generic", "none")
+_PATIENCE = 12
+
+
+@dataclass(frozen=True)
+class Jump:
+    """A sudden change of health that began at sample ``onset`` and was confirmed at sample ``found``.
+
+    ``sizes`` holds the change of each factor by then, and ``shares`` the belief that it was that factor.
+    """
+
+    onset: int
+    found: int
+    sizes: np.ndarray
+    shares: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a `Filter` held after each sample of a run. Arrays are samples by channels."""
+
+    state: np.ndarray
+    offsets: np.ndarray
+    outputs: np.ndarray
+    innovations: np.ndarray
+    whitened: np.ndarray
+    health: np.ndarray
+    health_std: np.ndarray
+    jumps: tuple[Jump, ...]
+
+
+def with_factors(model: Model, factors: str, positions: Sequence[str] | None = None) -> Model:
+    """The model whose health inputs are the ``factors`` to track."""
+    check_choice("choice of factors", factors, FACTORS)
+    if factors == "health" and not model.ports.health:
+        raise LumenError("This model has no health inputs. Fit it with --health, or track generic factors.")
+    if factors in ("health", "none") or (factors == "auto" and model.ports.health):
+        return model
+    if positions is None:
+        positions = list(position_sensors(model.ports).values())
+    return GenericFactors(model, gains=factors != "effectiveness", positions=positions)
+
+
+def _part(name: str, text: str) -> Any:
+    return property(lambda self: self.core.report[self.core.parts[name]].copy(), doc=text)
+
+
+class Filter:
+    """Estimates a plant's state and health, one sample at a time.
+
+    Slow ageing is followed as a trend in each factor. A jump is recognised by its trace in the innovations,
+    and corrects the estimate at once. Arrays are in the order and units of the model's channels.
+
+    Args:
+        factors: What to track. ``"health"`` is the model's health inputs, ``"effectiveness"`` a factor on
+            each command, ``"generic"`` those and each sensor's gain, and ``"none"`` the offsets alone.
+            ``"auto"`` is health if the model has any, and otherwise generic.
+        noise: Noise levels for `model`. The default follows from the fit.
+        jumps: Whether to look for jumps and to skip lone spikes. Without, this is a plain extended filter.
+        feedback: Whether `step` is given the previous commands, as in a control loop, and not those that a
+            log holds in the same row as the measurements.
+        initial: The mean and standard deviation of any factors at the start, by name.
+
+    Attributes:
+        model: The model that `state` and `health` belong to. With generic factors it wraps the one given.
+        jumps: The last jumps found.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        factors: str = "auto",
+        noise: Noise | None = None,
+        jumps: bool = True,
+        feedback: bool = False,
+        initial: Mapping[str, tuple[float, float]] | None = None,
+    ) -> None:
+        self.model = with_factors(model, factors)
+        self.noise = noise or default_noise(self.model)
+        self.noise.check(self.model)
+        self.core = Core(self.model, self.noise, estimate_health=factors != "none", feedback=feedback)
+        ports = self.model.ports
+        watched = health_hypotheses(ports, self.core.n_rates) if jumps and self.core.n_factors else []
+        self.bank = Bank(self.core, watched, patience=_PATIENCE)
+        self.jumps: list[Jump] = []
+        names, self._initial = ports.health.names[: self.core.n_factors], {}
+        for name, (mean, deviation) in (initial or {}).items():
+            check_choice("health factor", name, names)
+            if not (np.isfinite(mean) and 0 <= deviation < np.inf):
+                raise LumenError(f"The initial value of '{name}' needs a finite mean and standard deviation.")
+            self._initial[names.index(name)] = (mean, deviation)
+
+    state = _part("state", "The model's delay-augmented state at the time of the last measurements.")
+    offsets = _part("offsets", "What each sensor reads beyond the model's output.")
+    outputs = _part("outputs", "Each reading without its noise.")
+    innovations = _part("innovations", "Each reading less its prediction.")
+    whitened = _part("whitened", "The innovations, made independent and of unit variance. NaN if unused.")
+    health = _part("health", "The model's health inputs.")
+    health_std = _part("health_std", "Their standard deviations.")
+
+    @property
+    def health_covariance(self) -> np.ndarray:
+        core = self.core
+        return core.report[core.parts["health_covariance"]].reshape(core.n_health, core.n_health).copy()
+
+    @property
+    def health_rate(self) -> np.ndarray:
+        """The trend of each factor, per second."""
+        core, rates = self.core, np.zeros(self.core.n_health)
+        rates[: core.n_rates] = (core.mean + core.shift)[core.rates : core.lines[0]]
+        return rates / self.model.ports.dt
+
+    def reset(self) -> None:
+        """Start a new run."""
+        self.core.reset()
+        self.jumps = []
+
+    def step(self, commands: ArrayLike, measurements: ArrayLike) -> None:
+        """Take in one sample. A NaN measurement is left out, and a NaN command keeps its last value."""
+        core = self.core
+        try:
+            fits = len(commands) == len(core.commands) and len(measurements) == len(core.readings)  # type: ignore[arg-type]
+            if fits:
+                core.commands[:], core.readings[:] = commands, measurements
+        except (TypeError, ValueError):
+            fits = False
+        if not fits:
+            given, measured = self._checked(np.atleast_1d(commands)[None], np.atleast_1d(measurements)[None])
+            core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
+        if not core.flags[0]:
+            self._start()
+        if request := self._step(core.handle, self.bank.handle):
+            self._attend(request)
+
+    def run(self, commands: ArrayLike, measurements: ArrayLike) -> Trace:
+        """Start a new run and `step` through it. With no factors, health may follow the commands."""
+        given, measured = self._checked(commands, measurements)
+        core, self.jumps = self.core, []
+        core.reset()
+        reports, jumps = np.empty((len(given), core.parts["health_std"].stop)), []
+        if len(given):
+            core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
+            self._start()
+        sample = 0
+        while sample < len(given):
+            sample, request = _kernels.run(core.handle, self.bank.handle, given, measured, reports, sample)
+            if request:
+                self._attend(request)
+                jumps.append(self.jumps[-1])
+            sample += 1
+        parts = {name: reports[:, part] for name, part in core.parts.items() if name != "health_covariance"}
+        return Trace(**parts, jumps=tuple(jumps))
+
+    def _start(self) -> None:
+        self.core.start(self._initial)
+        self.bank.clear(self.core)
+
+    @cached_property
+    def _step(self) -> Callable[..., int]:
+        return entry_point(_kernels.step, self.core.handle, self.bank.handle)
+
+    def _attend(self, request: int) -> None:
+        core, bank, sample = self.core, self.bank, int(self.core.flags[0]) - 1
+        if request < 0:
+            raise DivergenceError(
+                f"The filter diverged {sample * self.model.ports.dt:g} s after its start. Check that the "
+                "commands are in the model's units and near its training range."
+            )
+        onset = sample - int(bank.age[bank.best[bank.shares.argmax()]])
+        levels = np.where(bank.kinds == _kernels.RAMP, bank.age[bank.best], 1) * bank.sizes
+        shares = np.bincount(bank.indices, bank.shares, core.n_factors)
+        sizes = np.bincount(bank.indices, bank.shares * levels, core.n_factors)
+        self.jumps = [*self.jumps[-99:], Jump(onset, sample, sizes, shares)]
+        bank.adopt(core, bank.shares)
+
+    def _checked(self, commands: ArrayLike, measurements: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        ports = self.model.ports
+        wanted = (
+            f"The filter takes the commands {', '.join(ports.commands.names) or '(none)'} and the "
+            f"measurements {', '.join(ports.outputs.names)}, as numbers in that order"
+        )
+        try:
+            given, measured = (np.array(values, np.float64, order="C") for values in (commands, measurements))
+        except (TypeError, ValueError) as error:
+            raise LumenError(f"{wanted}: {error}.") from error
+        given, measured = (values[:, None] if values.ndim == 1 else values for values in (given, measured))
+        if (
+            given.ndim != 2
+            or given.shape[1] not in (len(ports.commands), len(self.core.commands))
+            or measured.shape != (len(given), len(ports.outputs))
+        ):
+            raise LumenError(f"{wanted}, but was given shapes {given.shape} and {measured.shape}.")
+        return given, measured
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_step"}

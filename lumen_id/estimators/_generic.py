@@ -1,0 +1,115 @@
+"""Generic health factors for a model that has none: each command's effectiveness and each sensor's gain."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numba
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id.models import Channel, Channels, Kernel, Model, Ports, StepFunction
+from lumen_id.models._kernel import call_step
+
+_HEADER = 8
+
+
+def position_sensors(ports: Ports) -> dict[str, str]:
+    """The outputs ``x_NAME`` that measure the valve commanded by ``u_NAME``, by command."""
+    outputs = {name.lower(): name for name in ports.outputs.names}
+    pairs = {name: f"x_{name[2:].lower()}" for name in ports.commands.names if name.lower().startswith("u_")}
+    return {command: outputs[position] for command, position in pairs.items() if position in outputs}
+
+
+@StepFunction
+def _step(
+    parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
+) -> None:
+    address, n, n_commands, n_health = layout[0], layout[1], layout[2], layout[3]
+    n_outputs, copies, n_gains = layout[4], layout[5], layout[6]
+    # layout continues with the copy that gives each output, then the inner model's own layout.
+    inner_layout = numba.carray(layout, layout[7])[_HEADER + n_outputs :]
+    columns, rows, states = n + n_commands + n_health, n + n_outputs, copies * n
+    width, factors = states + 2 * n_commands + n_gains, states + n_commands
+    space = numba.carray(work, columns + rows + rows * columns + 1)
+    point, value, slopes = space[:columns], space[columns:], space[columns + rows :]
+    stored = numba.carray(parameters, n_health + 1)
+    for i in range((states + n_outputs) * width if differentiate else 0):
+        jacobian[i] = 0.0
+    for copy in range(copies):
+        for i in range(n):
+            point[i] = z[copy * n + i]
+        for i in range(n_commands):
+            point[n + i] = z[states + i] * (1.0 if copy else z[factors + i])
+        for i in range(n_health):
+            point[n + n_commands + i] = stored[i]
+        call_step(
+            address,
+            stored[n_health:],
+            inner_layout,
+            point,
+            value,
+            slopes,
+            slopes[rows * columns :],
+            differentiate,
+        )
+        for r in range(rows):
+            if r >= n and layout[_HEADER + r - n] != copy:
+                continue
+            target = copy * n + r if r < n else states + r - n
+            gain = z[factors + n_commands + r - n] if r >= n and n_gains else 1.0
+            out[target] = gain * value[r]
+            if differentiate:
+                row = target * width
+                for i in range(n):
+                    jacobian[row + copy * n + i] = gain * slopes[r * columns + i]
+                for i in range(n_commands):
+                    slope = gain * slopes[r * columns + n + i]
+                    jacobian[row + states + i] = slope * (1.0 if copy else z[factors + i])
+                    jacobian[row + factors + i] = 0.0 if copy else slope * z[states + i]
+                if r >= n and n_gains:
+                    jacobian[row + factors + n_commands + r - n] = value[r]
+
+
+class GenericFactors(Model):
+    """A model whose health inputs are ``effectiveness_COMMAND`` and, with ``gains``, ``gain_OUTPUT``.
+
+    Each multiplies its signal, so 1 is nominal. A valve whose effect weakens still moves as commanded. So
+    the outputs named in ``positions`` come from a second copy of the state, fed by the plain commands.
+    """
+
+    family = "generic"
+
+    def __init__(self, model: Model, *, gains: bool, positions: Sequence[str]) -> None:
+        ports = model.ports
+        factors = [_factor(f"effectiveness_{name}", 0.06) for name in ports.commands.names]
+        factors += [_factor(f"gain_{name}", 0.01) for name in ports.outputs.names if gains]
+        self.copies = 2 if positions else 1
+        super().__init__(
+            replace(ports, health=Channels(factors)),
+            np.tile(model.state_nominal, self.copies),
+            np.tile(model.state_scale, self.copies),
+        )
+        self.inner, self.gains, self.positions = model, gains, tuple(positions)
+        self.summary, self.extras = model.summary, model.extras
+
+    def make_kernel(self) -> Kernel:
+        inner, ports = self.inner.kernel, self.inner.ports
+        n, m = inner.n_states, inner.n_outputs
+        header = [inner.address, n, len(ports.commands), len(ports.health), m, self.copies, m * self.gains]
+        sources = [name in self.positions for name in ports.outputs.names]
+        layout = np.array([*header, _HEADER + m + len(inner.layout), *sources, *inner.layout], np.int64)
+        parameters = np.concatenate([ports.health.array("nominal"), inner.parameters, [0.0]])
+        work_size = (n + inner.n_inputs + 1) * (n + m + 1) + inner.work_size
+        return Kernel(_step.address, parameters, layout, self.order, len(self.ports.inputs), m, work_size)
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        raise LumenError("Generic factors are added when a filter is made. Save the model that they wrap.")
+
+    @classmethod
+    def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        raise LumenError("Generic factors are added when a filter is made. Load the model that they wrap.")
+
+
+def _factor(name: str, scale: float) -> Channel:
+    return Channel(name=name, nominal=1.0, scale=scale, low=0.5, high=1.5)
