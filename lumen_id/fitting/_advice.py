@@ -26,7 +26,8 @@ class Finding:
     """One piece of advice.
 
     Attributes:
-        kind: ``constant``, ``weak``, ``collinear``, ``unexplained``, ``two-level``, ``feedback`` or ``missing``.
+        kind: ``constant``, ``weak``, ``collinear``, ``unexplained``, ``two-level``, ``feedback``
+            or ``missing``.
         serious: Whether a model fitted to this data is likely to be wrong.
     """
 
@@ -113,8 +114,9 @@ def advise(
     for i in np.flatnonzero(tied):
         if not (partners[i] < i and tied[partners[i]] and partners[partners[i]] == i):
             message = (
-                f"{shares[i]:.1%} of '{names[i]}' follows from the other inputs, chiefly '{names[partners[i]]}', "
-                "so their effects cannot be told apart. Move them independently, or leave one out."
+                f"{shares[i]:.1%} of '{names[i]}' follows from the other inputs, chiefly "
+                f"'{names[partners[i]]}', so their effects cannot be told apart. "
+                "Move them independently, or leave one out."
             )
             findings.append(Finding("collinear", names[i], True, message))
     findings += _about_influence(training, onsets, tied)
@@ -135,7 +137,10 @@ def _about_commands(table: xr.Dataset) -> Iterator[Finding]:
             times = {0: "never moves within a run", 1: "moves only once"}.get(
                 row["moves"], f"moves only {row['moves']} times"
             )
-            message = f"'{name}' {times}, which shows little of the dynamics. Record a sequence from `lumen-id excite`."
+            message = (
+                f"'{name}' {times}, which shows little of the dynamics. "
+                "Record a sequence from `lumen-id excite`."
+            )
             yield Finding("weak", name, True, message)
         elif row["order"] <= 4:
             message = (
@@ -144,12 +149,16 @@ def _about_commands(table: xr.Dataset) -> Iterator[Finding]:
             )
             yield Finding("weak", name, True, message)
         elif row["levels"] <= 2:
-            message = f"'{name}' takes only two levels, so a nonlinear model must guess what lies between. Vary the amplitude."
+            message = (
+                f"'{name}' takes only two levels, so a nonlinear model must guess what lies between. "
+                "Vary the amplitude."
+            )
             yield Finding("two-level", name, False, message)
         if row["feedback"] > THRESHOLD:
             message = (
-                f"'{name}' reacts to the outputs, so a controller was running. `fit` then uses the prediction "
-                "error, which stays unbiased. Set points must move, or the data shows only the controller."
+                f"'{name}' reacts to the outputs, so a controller was running. `fit` then uses the "
+                "prediction error, which stays unbiased. Set points must move, "
+                "or the data shows only the controller."
             )
             yield Finding("feedback", name, False, message)
 

@@ -38,7 +38,7 @@ def excitation_order(training: Training, column: int, bandwidth: float) -> int:
 
 
 def moves_and_levels(training: Training, column: int) -> tuple[int, int]:
-    """How often an input sets off by a tenth of its range, and how many twentieths of that range it dwells in."""
+    """How often an input moves by a tenth of its range, and how many twentieths of it it dwells in."""
     channel, moves, dwell = training.ports.inputs[column], 0, np.zeros(20)
     for record in training.records:
         share = (record.inputs[:, column] * channel.scale + channel.nominal - channel.low) / (
@@ -56,7 +56,7 @@ def moves_and_levels(training: Training, column: int) -> tuple[int, int]:
 
 
 def redundancy(training: Training) -> tuple[np.ndarray, np.ndarray]:
-    """For each input, the share of its variance that the others explain, shifted or not, and which does most."""
+    """The share of each input's variance that the others explain, shifted or not, and which does most."""
     count = len(training.ports.inputs)
     reach = min(10, 100 // count, typical_length(training) // 10, training.samples // (40 * count))
     inputs = windows(training, 2 * reach + 1, 10_000)[0]

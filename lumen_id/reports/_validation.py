@@ -28,8 +28,8 @@ def comparison_report(comparison: "Comparison", path: PathLike) -> None:
     """Write the ranking, then the winner's validation, as one HTML page."""
     page = Page("Model families compared")
     page.text(
-        "The score is the free-run RMS error on held-out data, as a share of each output's standard deviation "
-        "(geometric mean over the outputs). Lower is better. Each output's column is its RMS error."
+        "The score is the free-run RMS error on held-out data, as a share of each output's standard "
+        "deviation (geometric mean over the outputs). Lower is better. Each output's column is its RMS error."
     )
     page.table(*comparison.table())
     for family, reason in comparison.failures.items():
@@ -135,7 +135,10 @@ def _correlation(plot: Any, tests: xr.Dataset, name: str) -> None:
 
 def _residuals(page: Page, validation: Validation) -> None:
     ports = validation.model.ports
-    caption = "Correlation of the one-step errors with their own past and each command's. One lag in 20 may leave its band."
+    caption = (
+        "Correlation of the one-step errors with their own past and each command's. "
+        "By chance, one lag in 20 leaves its band."
+    )
     with page.figure(caption, len(ports.outputs), 1 + len(ports.commands), row_height=1.6) as axes:
         for row, name in zip(axes, ports.outputs.names, strict=True):
             tests = validation.residuals.sel(output=name)
