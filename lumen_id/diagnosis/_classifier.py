@@ -168,7 +168,7 @@ def _assign_folds(codes: np.ndarray, runs: np.ndarray, folds: int) -> np.ndarray
 def _fit_and_predict(
     template: Any, table: np.ndarray, codes: np.ndarray, split: tuple[np.ndarray, np.ndarray]
 ) -> tuple[Any, np.ndarray]:
-    """Fit on the first mask. Return the estimator if the second is empty, and else its probabilities there."""
+    """Fit on the first mask. Return the probabilities on the second, or if that is empty the fit."""
     train, test = split
     seen, probabilities = np.unique(codes[train]), np.zeros((test.sum(), codes.max() + 1))
     if len(seen) < 2:

@@ -92,7 +92,7 @@ def test_confidence_matches_accuracy_on_new_runs(estimator):
 
 
 def test_held_out_probabilities_come_from_other_runs():
-    features, labels, groups = campaign(90)
+    features, _, groups = campaign(90)
     shuffled = np.random.default_rng(2).choice(LABELS, 90)[groups]
     fitted = FaultClassifier(workers=ALONE).fit(features, shuffled, groups)
     assert (fitted.estimator_.predict(features) == np.searchsorted(LABELS, shuffled)).mean() > 0.99

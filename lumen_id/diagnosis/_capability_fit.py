@@ -1,0 +1,211 @@
+"""Fitting the capability monitor. Every stage is judged on data that its own fit did not see."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from lumen_id.diagnosis import _capability_kernel as kernel
+from lumen_id.diagnosis._capability_kernel import FIXED, MEMORY, RESPONSE, SMOOTHED_STAGE, TESTS, Parameters
+
+_FOLDS = 5
+_ROWS = 30_000
+_HIDDEN = 48
+_PROTOTYPES = 128
+_RIDGES = 10.0 ** np.arange(-8, 2)
+# Leaving a range by this share of its width is never an alarm.
+_RANGE_MARGIN = 0.02
+
+
+class _Piece(NamedTuple):
+    """Consecutive samples of one run that share a fold."""
+
+    fold: int
+    starts_run: bool
+    groups: list[np.ndarray]
+
+
+def fit_parameters(
+    runs: Sequence[np.ndarray], sizes: tuple[int, int], limits: np.ndarray, false_alarm_rate: float, seed: int
+) -> Parameters:
+    """``runs`` hold the signals, ``sizes`` count the commands and measurements, ``limits`` are the model's."""
+    (m, p), n = sizes, runs[0].shape[1]
+    pieces, stride = _pieces(runs, m, p), -(-sum(map(len, runs)) // _ROWS)
+    folds = np.concatenate([np.full(len(piece.groups[0][::stride]), piece.fold) for piece in pieces])
+    # One set of parameters for each fold, fitted without it, and last the final set, fitted on everything.
+    training = [folds != fold for fold in range(_FOLDS + 1)]
+    blank = _blank(runs, m, p, limits, np.random.default_rng(seed))
+
+    features = _trace(pieces, [blank] * _FOLDS, kernel.FEATURES, stride)
+    measured = np.concatenate([piece.groups[1][::stride] for piece in pieces])
+    targets = (measured - blank.channels[0, m : m + p]) / blank.channels[1, m : m + p]
+    signal = np.r_[np.tile(np.arange(n), len(MEMORY)), -1, np.repeat([m - 1, m + p - 1], _HIDDEN)]
+    weights = [_regress(features, targets, folds, signal < known) for known in (m + p, m)]
+    points = features[:, SMOOTHED_STAGE * n : (SMOOTHED_STAGE + 1) * n]
+    fits = [
+        blank._replace(
+            weights=np.vstack([weights[0][fold], weights[1][fold]]),
+            channels=_with_ranges(blank.channels, pieces, fold, points[rows]),
+            prototypes=_prototypes(points[rows]),
+        )
+        for fold, rows in enumerate(training)
+    ]
+
+    residuals = _trace(pieces, fits, kernel.RESIDUALS, stride).reshape(len(folds), 2 * p, -1)
+    variance = np.array([_variance_terms(residuals[:, row]) for row in range(2 * p)])
+    fits = [fit._replace(variance=variance) for fit in fits]
+
+    smoothed = _trace(pieces, fits, kernel.SMOOTHED, stride).reshape(len(folds), -1, p)
+    jitter = np.maximum(np.minimum(smoothed[:, -1], 24).mean(axis=0), 0.1)
+    fits = [
+        fit._replace(precision=_precisions(smoothed[rows], stride), jitter=jitter)
+        for fit, rows in zip(fits, training, strict=True)
+    ]
+    statistics = _trace(pieces, fits, kernel.STATISTICS, -(-stride // 16))
+    return fits[-1]._replace(levels=_levels(statistics[:, FIXED : len(TESTS)], false_alarm_rate))
+
+
+def _pieces(runs: Sequence[np.ndarray], m: int, p: int) -> list[_Piece]:
+    """Whole runs are held out where there are enough of them, and otherwise stretches."""
+    total, pieces = sum(map(len, runs)), list[_Piece]()
+    for run in runs:
+        count = 1 if len(runs) >= _FOLDS else int(np.ceil(_FOLDS * len(run) / total))
+        for place, rows in enumerate(np.array_split(run, count)):
+            groups = [np.ascontiguousarray(group) for group in np.split(rows, [m, m + p], axis=1)]
+            pieces.append(_Piece(len(pieces) % _FOLDS, place == 0, groups))
+    return pieces
+
+
+def _trace(pieces: list[_Piece], fits: list[Parameters], depth: int, stride: int) -> np.ndarray:
+    """What the stage ``depth`` leaves, each piece being seen by the fit that held it out."""
+    traces = []
+    for piece in pieces:
+        if piece.starts_run:
+            state = kernel.new_state(fits[0])
+        watched = (state.features, state.residuals, state.smoothed, state.statistics)[depth].reshape(-1)
+        scores = np.empty(len(piece.groups[0]))
+        traces.append(np.empty((len(scores[::stride]), len(watched))))
+        commands, measurements, references = piece.groups
+        arguments = (False, depth, *fits[piece.fold], *state)
+        kernel.sweep(commands, measurements, references, scores, watched, stride, traces[-1], *arguments)
+    return np.concatenate(traces)
+
+
+def _blank(
+    runs: Sequence[np.ndarray], m: int, p: int, limits: np.ndarray, random: np.random.Generator
+) -> Parameters:
+    """The scaling and the random hidden units, with nothing learned yet."""
+    rows = np.concatenate(runs)
+    n, centre = rows.shape[1], np.nanmean(rows, axis=0)
+    scale = np.maximum(np.nanstd(rows, axis=0), 1e-6 * np.abs(centre) + 1e-100)
+    gaps = np.zeros(n)
+    for run in runs:
+        for i in np.flatnonzero(np.isnan(run).any(axis=0)):
+            # A channel that a run lacks throughout sets no precedent.
+            if len(known := np.flatnonzero(~np.isnan(run[:, i]))):
+                gaps[i] = max(gaps[i], np.diff(np.r_[-1, known, len(run)]).max() - 1)
+    channels = np.vstack([centre, scale, gaps, (limits - centre) / scale, np.zeros((2, n))])
+
+    hidden = np.zeros((2, _HIDDEN, len(MEMORY), n))
+    for units, known in zip(hidden, (m, m + p), strict=True):
+        # Each unit looks at two stages of the memory, so that it can mix a fast change with a slow level.
+        for stages in random.integers(len(MEMORY), size=(2, _HIDDEN)):
+            draws = random.standard_normal((_HIDDEN, known))
+            units[np.arange(_HIDDEN), stages, :known] += 0.45 * draws / np.sqrt(max(known, 1))
+    biases = random.uniform(-1.2, 1.2, 2 * _HIDDEN)
+    return Parameters(
+        channels=channels,
+        hidden=np.column_stack([hidden.reshape(2 * _HIDDEN, -1), biases]),
+        weights=np.zeros((2 * p, len(MEMORY) * n + 1 + 2 * _HIDDEN)),
+        variance=np.ones((2 * p, kernel.VARIANCE_TERMS)),
+        precision=np.zeros((len(RESPONSE), p, p)),
+        jitter=np.ones(p),
+        prototypes=np.zeros((n, 1)),
+        levels=np.ones((2, len(TESTS))),
+    )
+
+
+def _regress(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Ridge weights by fit, target and feature. Each target takes the penalty that predicts best."""
+    weights = np.zeros((_FOLDS + 1, targets.shape[1], len(used)))
+    known, design = np.isfinite(targets), features[:, used]
+    alike: dict[bytes, list[int]] = {}
+    for column in range(targets.shape[1]):
+        alike.setdefault(known[:, column].tobytes(), []).append(column)
+    for columns in alike.values():
+        parts = [known[:, columns[0]] & (folds == fold) for fold in range(_FOLDS + 1)]
+        grams = np.array([(block := design[rows]).T @ block for rows in parts])
+        moments = np.array([design[rows].T @ targets[rows][:, columns] for rows in parts])
+        solutions, errors = [], np.zeros((len(_RIDGES), len(columns)))
+        for gram, moment in zip(grams, moments, strict=True):
+            values, vectors = np.linalg.eigh(grams.sum(axis=0) - gram)
+            shrunk = np.maximum(values, 0) + _RIDGES[:, None] * len(design)
+            solutions.append(vectors @ (vectors.T @ (moments.sum(axis=0) - moment) / shrunk[..., None]))
+            errors += (solutions[-1] * (gram @ solutions[-1] - 2 * moment)).sum(axis=1)
+        for place, column in enumerate(columns):
+            weights[:, column, used] = np.array(solutions)[:, errors[:, place].argmin(), :, place]
+    return weights
+
+
+def _with_ranges(channels: np.ndarray, pieces: list[_Piece], fold: int, points: np.ndarray) -> np.ndarray:
+    """Measurements count smoothed, so that their noise widens no range. The other signals count as they are."""
+    m, p = (group.shape[1] for group in pieces[0].groups[:2])
+    rows = np.concatenate([np.hstack(piece.groups) for piece in pieces if piece.fold != fold])
+    ranges = (np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) - channels[0]) / channels[1]
+    ranges[:, m : m + p] = points[:, m : m + p].min(axis=0), points[:, m : m + p].max(axis=0)
+    return np.vstack([channels[:5], ranges])
+
+
+def _prototypes(points: np.ndarray) -> np.ndarray:
+    """Points chosen one by one, each as far as possible from the earlier ones."""
+    points = points[:: -(-len(points) // 6000)]
+    squares, chosen, distances = (points**2).sum(axis=1), [0], np.full(len(points), np.inf)
+    for _ in range(_PROTOTYPES - 1):
+        distances = np.minimum(distances, squares - 2 * points @ points[chosen[-1]] + squares[chosen[-1]])
+        chosen.append(int(distances.argmax()))
+    return np.ascontiguousarray(points[chosen].T)
+
+
+def _variance_terms(residuals: np.ndarray) -> np.ndarray:
+    """Weights, none negative, under which the terms predict the squared error with the highest likelihood."""
+    known = residuals[np.isfinite(residuals[:, 0])]
+    squares, terms = known[:, 0] ** 2 + 1e-10, known[:, 1:]
+    spread = np.full(len(squares), squares.mean())
+    floor = max(0.05 * np.median(squares), 1e-8)
+    for _ in range(4):
+        weights = nnls(terms / spread[:, None], squares / spread)[0]
+        weights[0] = max(weights[0], floor)
+        spread = terms @ weights
+    return weights
+
+
+def _precisions(smoothed: np.ndarray, stride: int) -> np.ndarray:
+    """Inverse covariances, shrunk towards the diagonal where there are few independent samples."""
+    count, _, p = smoothed.shape
+    result = []
+    for row, gain in enumerate(RESPONSE):
+        covariance = smoothed[:, row].T @ smoothed[:, row] / count
+        shrink = p / (p + count * min(1.0, gain * stride))
+        result.append(np.linalg.inv(covariance + np.diag(shrink * np.diag(covariance) + 1e-3 * gain)))
+    return np.array(result)
+
+
+def _levels(statistics: np.ndarray, false_alarm_rate: float) -> np.ndarray:
+    """Give each test a like share of the false alarms, then scale them together to the stated rate."""
+    usual = np.median(statistics, axis=0)
+    spans = np.array([_upper(column, false_alarm_rate / 4) for column in statistics.T]) - usual
+    spans = np.maximum(spans, np.maximum(0.25 * usual, _RANGE_MARGIN))
+    spans *= max(_upper(((statistics - usual) / spans).max(axis=1), false_alarm_rate), 0.5)
+    return np.array([np.r_[0, 0, usual], np.r_[1, _RANGE_MARGIN, spans]])
+
+
+def _upper(values: np.ndarray, share: float) -> float:
+    """The level that this share of new values will exceed.
+
+    Smoothed statistics exceed a level in long bursts, so the data shows only shares of many samples. Beyond
+    those the tail is taken to be exponential.
+    """
+    shown = min(max(share, 200 / len(values)), max(share, 0.1))
+    near, far = np.quantile(values, [1 - min(5 * shown, 0.5), 1 - shown])
+    return float(max(far + (far - near) * np.log(shown / share) / np.log(5), np.quantile(values, 1 - share)))

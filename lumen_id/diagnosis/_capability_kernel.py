@@ -1,0 +1,257 @@
+"""The capability monitor's compiled step. Fitting runs the same code, and reads what each stage leaves.
+
+Signals are the commands, the measurements and the references, in that order, standardised. A cascade of
+filters remembers their past. Two regressions on that memory predict each measurement: one from all signals,
+which is quick to show a change, and one from the commands alone, which does not adapt to it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumen_id._jit import inline, jit
+
+# The gain of each stage of the cascade: three pure delays, then ever slower smoothing.
+MEMORY = (1.0, 1.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
+SMOOTHED_STAGE = 4
+# The smoothing of the residuals: two of the one-step kind, then two of the free-run kind.
+RESPONSE = (0.4, 0.06, 0.3, 0.05)
+NOISE = (0.08, 0.015)
+VARIANCE_TERMS = 5
+# Tests in the order in which they are blamed. The first two have fixed thresholds, the rest are calibrated.
+TESTS = ("missing", "range", "range", "noise", "noise", "noise", *["response"] * len(RESPONSE), "region")
+FIXED = 2
+_NOISE, _RESPONSE, _REGION = 3, 6, 10
+FEATURES, RESIDUALS, SMOOTHED, STATISTICS = range(4)
+
+
+class Parameters(NamedTuple):
+    """What the fit finds.
+
+    Attributes:
+        channels: A column per signal. The rows are its centre, scale, longest gap, the lowest and highest
+            values of the model's training data, and the lowest and highest smoothed values of our own.
+        hidden: Random projections of the memory, with a last column of biases.
+        weights: From features to the one-step, then the free-run, predictions.
+        variance: The weight of each variance term, for each prediction.
+        precision: The inverse covariance of each smoothed residual.
+        jitter: The usual squared change of each one-step residual.
+        prototypes: Smoothed signals that cover the training data, a column each.
+        levels: The usual value of each test's statistic, and its distance from there to the threshold.
+    """
+
+    channels: np.ndarray
+    hidden: np.ndarray
+    weights: np.ndarray
+    variance: np.ndarray
+    precision: np.ndarray
+    jitter: np.ndarray
+    prototypes: np.ndarray
+    levels: np.ndarray
+
+
+class State(NamedTuple):
+    """What a monitor carries from sample to sample, and what the last sample left.
+
+    Attributes:
+        features: The memory by stage and signal, a constant 1, and the hidden units.
+        signals: Rows of the last known value, the length of the present gap, and the number of known values.
+        residuals: A row per prediction: its error, then its variance terms.
+        smoothed: The rows of `RESPONSE`, of `NOISE`, and then the last one-step residual and its change.
+        statistics: Rows of each test's statistic, and of the signal that it blames.
+    """
+
+    features: np.ndarray
+    signals: np.ndarray
+    residuals: np.ndarray
+    smoothed: np.ndarray
+    statistics: np.ndarray
+
+
+def new_state(parameters: Parameters) -> State:
+    predictions, features = parameters.weights.shape
+    smoothed = np.zeros((len(RESPONSE) + len(NOISE) + 2, predictions // 2))
+    smoothed[len(RESPONSE) : -2] = 1.0
+    return State(
+        np.zeros(features),
+        np.zeros((3, parameters.channels.shape[1])),
+        np.zeros((predictions, 1 + VARIANCE_TERMS)),
+        smoothed,
+        np.zeros((2, len(TESTS))),
+    )
+
+
+def consistent(parameters: Parameters, n: int, p: int) -> bool:
+    """Whether the arrays fit ``n`` signals and ``p`` measurements. The compiled code checks no index."""
+    units, memory = len(parameters.hidden), len(MEMORY) * n + 1
+    expected = (
+        (7, n),
+        (units, memory),
+        (2 * p, memory + units),
+        (2 * p, VARIANCE_TERMS),
+        (len(RESPONSE), p, p),
+        (p,),
+        (n, max(parameters.prototypes.shape[-1], 1)),
+        (2, len(TESTS)),
+    )
+    return tuple(array.shape for array in parameters) == expected
+
+
+@inline
+def _dot(matrix: np.ndarray, row: int, vector: np.ndarray) -> float:
+    total = 0.0
+    for i in range(matrix.shape[1]):
+        total += matrix[row, i] * vector[i]
+    return total
+
+
+@inline
+def _remember(features: np.ndarray, signals: np.ndarray, first: int, last: int) -> None:
+    n = signals.shape[1]
+    for stage in range(len(MEMORY) - 1, -1, -1):
+        for i in range(first, last):
+            source = features[(stage - 1) * n + i] if stage else signals[0, i]
+            features[stage * n + i] += MEMORY[stage] * (source - features[stage * n + i])
+
+
+@inline
+def _raise(statistics: np.ndarray, test: int, value: float, signal: int) -> None:
+    if value > statistics[0, test]:
+        statistics[0, test], statistics[1, test] = value, signal
+
+
+@jit
+def step(
+    commands: np.ndarray,
+    measurements: np.ndarray,
+    references: np.ndarray,
+    feedback: bool,
+    depth: int,
+    channels: np.ndarray,
+    hidden: np.ndarray,
+    weights: np.ndarray,
+    variance: np.ndarray,
+    precision: np.ndarray,
+    jitter: np.ndarray,
+    prototypes: np.ndarray,
+    levels: np.ndarray,
+    features: np.ndarray,
+    signals: np.ndarray,
+    residuals: np.ndarray,
+    smoothed: np.ndarray,
+    statistics: np.ndarray,
+) -> float:
+    """Take one sample as far as the stage ``depth``, and return its score.
+
+    The memory is brought up to date at the start of the next call, so `State.features` is what predicted
+    this sample. With ``feedback`` the commands are those of the last sample, and enter the memory at once.
+    """
+    m, p, n = len(commands), len(measurements), channels.shape[1]
+    _remember(features, signals, m if feedback else 0, n)
+    for i in range(n):
+        value = commands[i] if i < m else measurements[i - m] if i < m + p else references[i - m - p]
+        signals[1, i] += 1
+        if np.isfinite(value):
+            signals[0, i] = min(max((value - channels[0, i]) / channels[1, i], -1e6), 1e6)
+            signals[1, i] = 0
+            signals[2, i] += 1
+            if signals[2, i] == 1:
+                for stage in range(len(MEMORY)):
+                    features[stage * n + i] = signals[0, i]
+    if feedback:
+        _remember(features, signals, 0, m)
+    features[len(MEMORY) * n] = 1.0
+    for unit in range(len(hidden)):
+        total = _dot(hidden, unit, features)
+        features[len(MEMORY) * n + 1 + unit] = total / np.sqrt(1.0 + total * total)
+    if depth == FEATURES:
+        return 0.0
+
+    activity = 0.0
+    for i in range(m):
+        activity += (features[n + i] - features[SMOOTHED_STAGE * n + i]) ** 2
+    for row in range(2 * p):
+        i, predicted = m + row % p, _dot(weights, row, features)
+        level = predicted + channels[0, i] / channels[1, i]
+        residuals[row, 0] = np.nan if signals[1, i] else signals[0, i] - predicted
+        residuals[row, 1] = 1.0
+        residuals[row, 2] = level * level
+        residuals[row, 3] = (features[n + i] - features[SMOOTHED_STAGE * n + i]) ** 2
+        residuals[row, 4] = activity
+        residuals[row, 5] = 1.0 / max(signals[2, i], 1.0)
+    if depth == RESIDUALS:
+        return 0.0
+
+    for row in range(2 * p):
+        j, spread = row % p, 0.0
+        if signals[1, m + j]:
+            continue
+        for term in range(VARIANCE_TERMS):
+            spread += variance[row, term] * residuals[row, 1 + term]
+        residual = residuals[row, 0] / np.sqrt(spread)
+        for r in range(2 * (row // p), 2 * (row // p) + 2):
+            smoothed[r, j] += RESPONSE[r] * (min(max(residual, -50.0), 50.0) - smoothed[r, j])
+        if row < p:
+            # Changes of the residual measure noise whatever its mean does. The cap discounts single spikes.
+            smoothed[-1, j], smoothed[-2, j] = (residual - smoothed[-2, j]) ** 2, residual
+            for r in range(len(NOISE)):
+                power = min(smoothed[-1, j] / jitter[j], 12.0)
+                smoothed[len(RESPONSE) + r, j] += NOISE[r] * (power - smoothed[len(RESPONSE) + r, j])
+    if depth == SMOOTHED:
+        return 0.0
+
+    for test in range(statistics.shape[1]):
+        statistics[0, test] = 0.0
+    for i in range(n):
+        value = features[SMOOTHED_STAGE * n + i] if m <= i < m + p else signals[0, i]
+        _raise(statistics, 0, signals[1, i] / (channels[2, i] + 0.5), i)
+        for test in range(1, 3):
+            low, high = channels[1 + 2 * test, i], channels[2 + 2 * test, i]
+            if np.isfinite(high - low):
+                _raise(statistics, test, max(low - value, value - high) / max(high - low, 1.0), i)
+    for j in range(p):
+        for r in range(len(NOISE)):
+            _raise(statistics, _NOISE + r, smoothed[len(RESPONSE) + r, j], m + j)
+        statistics[0, _NOISE + 2] += smoothed[len(RESPONSE), j] / p
+    statistics[1, _NOISE + 2] = statistics[1, _NOISE]
+    for r in range(len(RESPONSE)):
+        total = 0.0
+        for j in range(p):
+            pull = _dot(precision[r], j, smoothed[r])
+            total += pull * smoothed[r, j]
+            _raise(statistics, _RESPONSE + r, pull * pull / precision[r, j, j], m + j)
+        statistics[0, _RESPONSE + r] = np.sqrt(max(total, 0.0))
+    distances, nearest = np.zeros(prototypes.shape[1]), 0
+    for i in range(n):
+        value = features[SMOOTHED_STAGE * n + i]
+        for k in range(len(distances)):
+            distances[k] += (value - prototypes[i, k]) ** 2
+    for k in range(len(distances)):
+        if distances[k] < distances[nearest]:
+            nearest = k
+    for i in range(n):
+        _raise(statistics, _REGION, abs(features[SMOOTHED_STAGE * n + i] - prototypes[i, nearest]), i)
+    statistics[0, _REGION] = np.sqrt(distances[nearest])
+    score = 0.0
+    for test in range(statistics.shape[1]):
+        score = max(score, (statistics[0, test] - levels[0, test]) / levels[1, test])
+    return score
+
+
+@jit
+def sweep(
+    commands: np.ndarray,
+    measurements: np.ndarray,
+    references: np.ndarray,
+    scores: np.ndarray,
+    watched: np.ndarray,
+    stride: int,
+    trace: np.ndarray,
+    *arguments: Any,
+) -> None:
+    """`step` through many samples. ``watched``, a view of the state, is traced at every ``stride``-th."""
+    for k in range(len(scores)):
+        scores[k] = step(commands[k], measurements[k], references[k], *arguments)
+        if k % stride == 0:
+            for i in range(len(watched)):
+                trace[k // stride, i] = watched[i]
