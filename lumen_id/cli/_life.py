@@ -1,5 +1,130 @@
-from lumen_id.cli._options import Commands
+"""The commands that judge a series of runs: ``life`` and ``score``."""
+
+import argparse
+import math
+
+from lumen_id.cli import _options
+from lumen_id.cli._options import Commands, add_command, assignment, names, print_json, print_table
+from lumen_id.cli._reading import add_data, exit_status, read_data
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "life", _life)
+    parser.add_argument("model", metavar="MODEL", help="a model file")
+    add_data(parser)
+    parser.add_argument(
+        "--limit",
+        type=_limits,
+        action="extend",
+        required=True,
+        metavar="FACTOR=VALUE",
+        help="the health at which life ends; repeat it, or list several with commas",
+    )
+    parser.add_argument(
+        "--clock",
+        choices=("seconds", "firings"),
+        default="seconds",
+        help="what wears the unit (default: seconds)",
+    )
+    parser.add_argument("--history", metavar="OUT", help="write the health history, as .csv or .nc")
+    parser.add_argument(
+        "--fleet",
+        action="append",
+        metavar="PATH",
+        help="other units' histories: a folder or file; may repeat",
+    )
+    _add_outputs(parser)
+
+    parser = add_command(commands, "score", _score)
+    parser.add_argument("diagnoser", metavar="DIAGNOSER", help="a diagnoser file")
+    add_data(parser)
+    parser.add_argument("--label", required=True, metavar="COLUMN", help="each sample's fault, or 'healthy'")
+    parser.add_argument(
+        "--size", metavar="COLUMN", help="each fault's true size (default: the run's metadata)"
+    )
+    parser.add_argument(
+        "--same", type=names, action="append", metavar="A,B", help="fault names that count as one; may repeat"
+    )
+    parser.add_argument(
+        "--within",
+        type=float,
+        default=math.inf,
+        metavar="SECONDS",
+        help="the delay that a detectable size must meet",
+    )
+    _options.add_workers(parser)
+    _add_outputs(parser)
+
+
+def _add_outputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--report", metavar="FILE.html", help="write a report")
+
+
+def _limits(text: str) -> list[tuple[str, float]]:
+    try:
+        return [assignment(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"write it as FACTOR=VALUE, such as eta_ft=0.85, not {text!r}"
+        ) from None
+
+
+def _life(arguments: argparse.Namespace) -> int:
+    """Health over a series of firings, and the life that remains.
+
+    DATA holds one unit's firings, oldest first.
+    """
+    from lumen_id.datasets import write_table
+    from lumen_id.estimators import fit_fleet, life
+    from lumen_id.models import load_model
+
+    model, limits = load_model(arguments.model), dict(arguments.limit)
+    fleet = fit_fleet(arguments.fleet, limits=limits) if arguments.fleet else None
+    runs = read_data(arguments, skip_bad=True)
+    result = life(model, runs, limits=limits, fleet=fleet, clock=arguments.clock)
+    if arguments.history:
+        write_table(result.history, arguments.history)
+    if arguments.report:
+        from lumen_id.reports._life import life_report
+
+        life_report(result, arguments.report)
+    if arguments.json:
+        print_json(result.to_json())
+    else:
+        from lumen_id.reports._life_text import life_summary, life_table
+
+        print(life_summary(result), end="\n\n")
+        print_table(*life_table(result))
+    return exit_status(runs) or int(bool(result.skipped))
+
+
+def _score(arguments: argparse.Namespace) -> int:
+    """Detection and isolation figures over labelled runs."""
+    from lumen_id.diagnosis import load_diagnoser, score
+
+    diagnoser, runs = load_diagnoser(arguments.diagnoser), read_data(arguments, skip_bad=True)
+    with _options.workers(arguments) as workers:
+        scores = score(
+            diagnoser,
+            runs,
+            label=arguments.label,
+            size=arguments.size,
+            same=arguments.same or (),
+            within=arguments.within,
+            workers=workers,
+        )
+    if arguments.report:
+        from lumen_id.reports._score import score_report
+
+        score_report(scores, arguments.report)
+    if arguments.json:
+        print_json(scores.to_json())
+    else:
+        from lumen_id.reports._score_text import score_summary, score_tables
+
+        print(score_summary(scores))
+        for table in score_tables(scores):
+            print()
+            print_table(*table)
+    return exit_status(runs) or int(bool(scores.skipped))

@@ -29,7 +29,7 @@ class _Piece(NamedTuple):
 def fit_parameters(
     runs: Sequence[np.ndarray], sizes: tuple[int, int], limits: np.ndarray, false_alarm_rate: float, seed: int
 ) -> Parameters:
-    """``runs`` hold the signals, ``sizes`` count the commands and measurements, ``limits`` are the model's."""
+    """``runs`` hold the signals, ``sizes`` count commands and measurements, ``limits`` are the model's."""
     (m, p), n = sizes, runs[0].shape[1]
     pieces, stride = _pieces(runs, m, p), -(-sum(map(len, runs)) // _ROWS)
     folds = np.concatenate([np.full(len(piece.groups[0][::stride]), piece.fold) for piece in pieces])
@@ -149,7 +149,7 @@ def _regress(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, used:
 
 
 def _with_ranges(channels: np.ndarray, pieces: list[_Piece], fold: int, points: np.ndarray) -> np.ndarray:
-    """Measurements count smoothed, so that their noise widens no range. The other signals count as they are."""
+    """Measurements count smoothed, so that their noise widens no range. Other signals count as they are."""
     m, p = (group.shape[1] for group in pieces[0].groups[:2])
     rows = np.concatenate([np.hstack(piece.groups) for piece in pieces if piece.fold != fold])
     ranges = (np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) - channels[0]) / channels[1]

@@ -4,3 +4,12 @@ from ._filter import Trace as Trace
 from ._noise import Noise as Noise
 from ._noise import default_noise as default_noise
 from ._track import track as track
+from ._tuning import tune_noise as tune_noise
+from ._life import Life as Life
+from ._life import health_history as health_history
+from ._life import life as life
+from ._life_fleet import Fleet as Fleet
+from ._life_fleet import fit_fleet as fit_fleet
+from ._life_fleet import load_fleet as load_fleet
+from ._life_remaining import RemainingLife as RemainingLife
+from ._life_trend import remaining_life as remaining_life

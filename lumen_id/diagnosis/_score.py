@@ -1,0 +1,196 @@
+"""Scoring diagnoses against the labels of a campaign."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
+from lumen_id.datasets._run import encode_labels, is_text
+from lumen_id.diagnosis._score_result import HEALTHY, FaultEvent, Scores
+
+if TYPE_CHECKING:
+    from lumen_id.diagnosis._diagnoser import Diagnoser
+
+
+@dataclass(frozen=True)
+class _Rules:
+    label: str
+    size: str | None
+    same: Sequence[Collection[str]]
+
+    def accepted(self, truth: str) -> set[str]:
+        """The names that are right under this label, which joins simultaneous faults with ``+``."""
+        parts = {truth, *truth.split("+")}
+        return parts.union(*(group for group in self.same if parts.intersection(group)))
+
+
+def score(
+    diagnoser: "Diagnoser",
+    data: Data,
+    *,
+    label: str,
+    size: str | None = None,
+    same: Sequence[Collection[str]] = (),
+    within: float = np.inf,
+    workers: Workers | None = None,
+) -> Scores:
+    """Diagnose labelled runs, and compare the result with their labels.
+
+    A run that cannot be diagnosed is reported in ``skipped``, and the rest go on.
+
+    Args:
+        label: The channel with each sample's true fault, or ``healthy``. Empty labels are not scored.
+        size: A channel with each fault's true size. By default sizes come from the ``faults`` metadata that
+            simulated runs carry.
+        same: Sets of fault names that count as one, such as those that no sensor tells apart.
+        within: Seconds in which a fault must be detected to count towards the smallest detectable size.
+    """
+    task = partial(_diagnose_and_tally, diagnoser, _Rules(label, size, same))
+    return _join((workers or Workers()).map(task, read(data), compiled=True), label, within)
+
+
+def score_diagnoses(
+    diagnoses: Iterable[xr.Dataset],
+    data: Data,
+    *,
+    label: str,
+    size: str | None = None,
+    same: Sequence[Collection[str]] = (),
+    within: float = np.inf,
+) -> Scores:
+    """Like `score`, for diagnoses that any method made: one Dataset for each run, in order.
+
+    Each needs ``alarm`` and ``fault`` for every sample, and may have ``p_LABEL`` and ``group``.
+    """
+    runs, results = read(data), [diagnoses] if isinstance(diagnoses, xr.Dataset) else list(diagnoses)
+    if len(results) != len(runs):
+        raise LumenError(f"There are {len(results)} diagnoses for {len(runs)} runs. Give one for each run.")
+    return _join(map(partial(_tally, _Rules(label, size, same)), results, runs), label, within)
+
+
+def _diagnose_and_tally(diagnoser: "Diagnoser", rules: _Rules, run: xr.Dataset) -> Scores | str:
+    from lumen_id.diagnosis import diagnose
+
+    try:
+        channel_name(run, rules.label)
+        return _tally(rules, diagnose(diagnoser, run), run)
+    except LumenError as error:
+        return str(error)
+
+
+def _join(parts: Iterable[Scores | str], label: str, within: float) -> Scores:
+    whole = Scores(Counter(), Counter(), [], within)
+    for part in parts:
+        if isinstance(part, str):
+            whole.skipped.append(part)
+        else:
+            whole.counts.update(part.counts)
+            whole.pairs.update(part.pairs)
+            whole.events.extend(part.events)
+    if not whole.pairs:
+        empty = f"No sample has a label in '{label}'. Label each with its fault, or '{HEALTHY}'."
+        raise LumenError(whole.skipped[0] if whole.skipped else empty)
+    for message in whole.skipped:
+        log.warning(f"Not scored: {message}")
+    return whole
+
+
+def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
+    codes, labels = _labels(run, rules.label)
+    if "alarm" not in diagnosis or "fault" not in diagnosis or diagnosis["alarm"].shape != codes.shape:
+        raise LumenError(f"The diagnosis of {describe(run)} needs 'alarm' and 'fault' for every sample.")
+    dt, time, alarm = sample_time(run), run["time"].values, diagnosis["alarm"].values > 0
+    named, names = encode_labels(np.where(alarm, diagnosis["fault"].values, HEALTHY))
+    rising = alarm & ~np.r_[False, alarm[:-1]]
+    result = Scores(Counter(runs=1), Counter(), [])
+    for truth, part in _stretches(codes, labels):
+        said = np.bincount(named[part], minlength=len(names))
+        result.pairs.update({(truth, name): int(n) for name, n in zip(names, said, strict=True) if n})
+        length, up = part.stop - part.start, alarm[part]
+        if truth == HEALTHY:
+            result.counts.update(
+                healthy_samples=length,
+                healthy_seconds=length * dt,
+                false_samples=int(up.sum()),
+                false_alarms=int(rising[part].sum()),
+            )
+            continue
+        accepted = rules.accepted(truth)
+        right = np.array([name in accepted for name in names])[named[part]] & up
+        result.counts.update(
+            faulty_samples=length,
+            detected_samples=int(up.sum()),
+            named_samples=int(right.sum()),
+            grouped_samples=int((right | up & _in_group(diagnosis, part, accepted)).sum()),
+            probability=float(_probability(diagnosis, part, accepted, right)[up].sum()),
+        )
+        verdict = names[np.bincount(named[part][up]).argmax()] if up.any() else HEALTHY
+        early = up[0] and not rising[part.start]
+        event = FaultEvent(
+            run=run.attrs.get("name", "run"),
+            fault=truth,
+            onset=float(time[part.start]),
+            size=_true_size(run, rules.size, truth, part),
+            delay=np.nan if early else _first(up, dt),
+            naming_delay=_first(right, dt),
+            verdict=verdict,
+            right=verdict in accepted,
+        )
+        result.events.append(event)
+    return result
+
+
+def _labels(run: xr.Dataset, label: str) -> tuple[np.ndarray, list[str]]:
+    values = run[channel_name(run, label)].values
+    if not is_text(values):
+        raise LumenError(
+            f"The label '{label}' of {describe(run)} holds numbers. Use the faults' names, and '{HEALTHY}'."
+        )
+    return encode_labels(values)
+
+
+def _stretches(codes: np.ndarray, labels: list[str]) -> Iterator[tuple[str, slice]]:
+    """Each labelled stretch of samples."""
+    starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]]).tolist()
+    for start, stop in zip(starts, [*starts[1:], len(codes)], strict=True):
+        if truth := labels[codes[start]].strip():
+            yield HEALTHY if truth.casefold() == HEALTHY else truth, slice(start, stop)
+
+
+def _first(flags: np.ndarray, dt: float) -> float:
+    return round(float(flags.argmax() * dt), 12) if flags.any() else np.inf
+
+
+def _in_group(diagnosis: xr.Dataset, part: slice, accepted: set[str]) -> np.ndarray:
+    if "group" not in diagnosis:
+        return np.zeros(part.stop - part.start, bool)
+    codes, groups = encode_labels(diagnosis["group"].values[part])
+    return np.array([not accepted.isdisjoint(group.split("|")) for group in groups])[codes]
+
+
+def _probability(diagnosis: xr.Dataset, part: slice, accepted: set[str], right: np.ndarray) -> np.ndarray:
+    """The probability of the true fault, given that there is one. Without any, the named fault has it all."""
+    columns = {
+        str(name)[2:]: diagnosis.variables[name].values[part]
+        for name in diagnosis.data_vars
+        if str(name).startswith("p_") and name != f"p_{HEALTHY}"
+    }
+    total = sum(columns.values(), np.zeros(len(right)))
+    true = sum((values for name, values in columns.items() if name in accepted), np.zeros(len(right)))
+    return np.divide(true, total, out=right.astype(float), where=total > 0)
+
+
+def _true_size(run: xr.Dataset, channel: str | None, truth: str, part: slice) -> float:
+    if channel:
+        return float(np.fmax.reduce(np.abs(channel_matrix(run, [channel])[part, 0])))
+    faults = run.attrs.get("faults")
+    stated = [f for f in faults if isinstance(f, dict)] if isinstance(faults, list) else []
+    return next((abs(float(f.get("size", np.nan))) for f in stated if f.get("name") == truth), np.nan)

@@ -1,0 +1,103 @@
+"""Remaining life as a distribution, and the limits that end a life."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read
+
+DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class RemainingLife:
+    """How much longer one unit lasts, on the clock of its history's ``time``.
+
+    Attributes:
+        age: The time at the end of the history.
+        samples: Equally likely remaining lives, sorted. Infinity means that the limit is not in sight.
+        by_limit: The distribution for each limit taken alone. Empty for a fleet's prediction.
+        forecast: Each limited factor's ``quantile`` by future ``time``. None for a fleet's.
+    """
+
+    age: float
+    samples: np.ndarray = field(repr=False)
+    by_limit: Mapping[str, "RemainingLife"] = field(default_factory=dict, repr=False)
+    forecast: xr.Dataset | None = field(default=None, repr=False)
+
+    @property
+    def median(self) -> float:
+        return self.quantile(0.5)
+
+    def quantile(self, share: float) -> float:
+        """The remaining life that this share of the outcomes falls short of."""
+        if not 0 <= share <= 1:
+            raise LumenError(f"A quantile lies between 0 and 1, not at {share}.")
+        return float(np.quantile(self.samples, share, method="inverted_cdf"))
+
+    def interval(self, level: float = 0.9) -> tuple[float, float]:
+        """The central interval that holds the remaining life with probability ``level``."""
+        if not 0 < level < 1:
+            raise LumenError(f"The level of an interval lies between 0 and 1, such as 0.9, not at {level}.")
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def mean(self, *, cap: float = np.inf) -> float:
+        """The expected remaining life, counting any longer life as ``cap``."""
+        return float(np.minimum(self.samples, cap).mean())
+
+    def probability_within(self, time: float) -> float:
+        """The probability that life ends within this much further ``time``."""
+        return float((self.samples <= time).mean())
+
+    def to_json(self) -> dict[str, Any]:
+        low, high = self.interval()
+        return {
+            "median": self.median,
+            "low": low,
+            "high": high,
+            "probability_reached": self.probability_within(0),
+            "probability_not_in_sight": float(np.isinf(self.samples).mean()),
+        }
+
+
+class Margin(NamedTuple):
+    """One factor's distance from its limit, positive on the healthy side: ``sign * (factor - limit)``."""
+
+    ages: np.ndarray
+    values: np.ndarray
+    deviations: np.ndarray | None
+    sign: float
+
+
+def margin(history: xr.Dataset, factor: str, limit: float) -> Margin:
+    """The healthy side is that of the factor's ``nominal`` attribute, or else that of its first value."""
+    name = channel_name(history, factor)
+    values = channel_matrix(history, [name])[:, 0]
+    known = np.isfinite(values)
+    if not known.any():
+        raise LumenError(f"'{name}' has no values in {describe(history)}. Use a history that records it.")
+    healthy = history[name].attrs.get("nominal", values[known][0])
+    if not np.isfinite(limit) or limit == healthy:
+        raise LumenError(
+            f"The limit of '{name}' is {limit:g}, and its healthy value {healthy:g}. "
+            "Give the value at which the part is worn out."
+        )
+    deviations = channel_matrix(history, [f"{name}_std"])[known, 0] if f"{name}_std" in history else None
+    if deviations is not None and not (deviations > 0).all():
+        deviations = None
+    sign = float(np.sign(healthy - limit))
+    return Margin(history["time"].values[known], sign * (values[known] - limit), deviations, sign)
+
+
+def one_history(data: Data) -> xr.Dataset:
+    runs = read(data)
+    if len(runs) != 1:
+        raise LumenError(
+            f"Remaining life takes one unit's history, not {len(runs)} runs. Call it once for each unit, "
+            "or join a unit's firings with health_history."
+        )
+    return runs[0]
