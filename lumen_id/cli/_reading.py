@@ -3,21 +3,81 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from lumen_id._progress import log
+from lumen_id.cli._options import assignment
+
 if TYPE_CHECKING:
-    from lumen_id.datasets import Runs
+    from lumen_id.datasets import Imported, Runs, Summary
+    from lumen_id.datasets._settings import Settings
+
+_KEYS = "rate time time_unit time_format layout decimal encoding sheet max_gap causal burn merge align"
 
 
 def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
+    """Add DATA, and the options that say how to read it."""
     parser.add_argument(
-        "data", metavar="DATA", nargs="+" if many else None, help="a log, folder or runs file"
+        "data", metavar="DATA", nargs="+" if many else None, help="a log, a folder of logs, or stored runs"
     )
+    add = parser.add_argument_group("reading logs").add_argument
+    add("--map", metavar="FILE.toml", help="a channel map; `info --draft-map` writes a first one")
+    add(
+        "--rate",
+        type=float,
+        metavar="HZ",
+        help="resample to this rate; without a time column, the log's rate",
+    )
+    add("--time", metavar="COLUMN", help="the time column")
+    add("--time-unit", metavar="UNIT", help="its unit: s, ms, us, ns, min, h or d")
+    add("--time-format", metavar="FORMAT", help="its form, such as '%%d/%%m/%%Y %%H:%%M:%%S'")
+    add("--layout", choices=("columns", "rows"), help="whether channels are in columns or in rows")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark")
+    add("--encoding", metavar="NAME", help="of text that is neither Unicode nor Western European")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--max-gap", type=float, metavar="SECONDS", help="the longest gap that resampling fills")
+    add(
+        "--centred",
+        dest="causal",
+        action="store_const",
+        const=False,
+        help="resample without delay; not causal",
+    )
+    add("--burn", action="store_const", const=True, help="cut each log to its burns")
+    add("--burn-channel", dest="burn", metavar="CHANNEL", help="cut to the burns that this channel shows")
+    add(
+        "--merge",
+        action="store_const",
+        const=True,
+        help="join the logs into one run, as from several loggers",
+    )
+    add(
+        "--clock-offset",
+        type=assignment,
+        action="append",
+        metavar="LOG=SECONDS",
+        help="add this to a log's clock",
+    )
+    add("--align", metavar="CHANNEL", help="with --merge, find the clock offsets from this shared channel")
+
+
+def read_settings(arguments: argparse.Namespace) -> "Settings":
+    """The channel map, with the options applied over it."""
+    from lumen_id.datasets._settings import load_settings
+
+    settings = load_settings(arguments.map, {key: getattr(arguments, key) for key in _KEYS.split()})
+    for name, seconds in arguments.clock_offset or ():
+        settings.files.setdefault(name, {})["clock_offset"] = seconds
+    return settings
 
 
 def read_data(arguments: argparse.Namespace, *, skip_bad: bool = False) -> "Runs":
+    """The runs of DATA. A command that passes ``skip_bad`` returns `exit_status` of them."""
     from lumen_id.datasets import read
 
-    return read(arguments.data)
+    return read(arguments.data, channel_map=read_settings(arguments), skip_bad=skip_bad)
 
 
-def exit_status(runs: "Runs") -> int:
-    return 0
+def exit_status(result: "Runs | Summary | Imported") -> int:
+    """1, with a last word on it, if any log was skipped."""
+    if result.skipped:
+        log.warning("The result leaves out %d of the logs, which could not be read.", len(result.skipped))
+    return int(bool(result.skipped))

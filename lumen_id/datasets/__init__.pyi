@@ -1,5 +1,7 @@
+from ._burn import cut_idle as cut_idle
 from ._excitation import excite as excite
-from ._read import Data as Data
+from ._import import Imported as Imported
+from ._import import import_logs as import_logs
 from ._read import read as read
 from ._run import channel_matrix as channel_matrix
 from ._run import channel_name as channel_name
@@ -10,6 +12,11 @@ from ._run import has_channel as has_channel
 from ._run import make_run as make_run
 from ._run import sample_time as sample_time
 from ._runs import Runs as Runs
+from ._sources import Data as Data
 from ._storage import save_parts as save_parts
 from ._storage import save_runs as save_runs
+from ._summary import ChannelSummary as ChannelSummary
+from ._summary import RunSummary as RunSummary
+from ._summary import Summary as Summary
+from ._summary import summarize as summarize
 from ._tables import write_table as write_table

@@ -52,8 +52,8 @@ def _multisine(request: _Request) -> np.ndarray:
         )
     phases = np.exp(2j * np.pi * request.random.random(len(lines)))
     # Under a rate limit, roll off the high frequencies before giving up amplitude.
-    for corner in np.geomspace(10 * lines[-1], lines[0], 12):
-        signal = _low_crest(count, lines, 1 / np.hypot(1, lines / corner), phases)
+    for corner in np.geomspace(10 * lines[-1], lines[0], 16):
+        signal = _low_crest(count, lines, 1 / (1 + (lines / corner) ** 2), phases)
         steepest = np.abs(np.diff(signal)).max()
         if steepest <= request.step:
             return signal

@@ -1,46 +1,194 @@
-"""The front door: anything that holds test data, as runs."""
+"""The front door: anything that holds test data, as runs on a uniform grid."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeVar
 
-import pandas as pd
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike
-from lumen_id.datasets._run import make_run
+from lumen_id._progress import log
+from lumen_id.datasets._burn import cut_to_burns
+from lumen_id.datasets._checks import mask_no_reading
+from lumen_id.datasets._limits import STORED_IN_MEMORY, check_size
+from lumen_id.datasets._mapping import derive, is_kept
+from lumen_id.datasets._recording import Recording, counted
+from lumen_id.datasets._resample import is_uniform, resample
+from lumen_id.datasets._run import default_role, is_text, make_run
 from lumen_id.datasets._runs import Runs
-from lumen_id.datasets._storage import open_runs
+from lumen_id.datasets._settings import ChannelMap, Settings, load_settings
+from lumen_id.datasets._sources import Data, Source, as_stored, group_title, groups, naming, recordings
 
-Data: TypeAlias = PathLike | xr.Dataset | pd.DataFrame | Runs | Iterable[Any]
-
-
-def read(data: Data) -> Runs:
-    """Read logs, folders of logs, stored runs, Datasets or DataFrames."""
-    if isinstance(data, Runs):
-        return data
-    if isinstance(data, xr.Dataset):
-        return Runs([data])
-    if isinstance(data, pd.DataFrame):
-        return Runs([_from_frame(data, "run", "")])
-    if not isinstance(data, str | os.PathLike):
-        return Runs(entry for item in data for entry in read(item)._entries)
-    path = Path(data)
-    if path.is_dir():
-        return read(sorted(path.iterdir()))
-    if not path.exists():
-        raise LumenError(f"There is no file at {path}. Check the path.")
-    if path.suffix == ".nc":
-        return Runs(open_runs(path, memory=2**29))
-    return Runs([_from_frame(pd.read_csv(path), path.name.split(".")[0], str(path))])
+Result = TypeVar("Result")
 
 
-def _from_frame(frame: pd.DataFrame, name: str, source: str) -> xr.Dataset:
-    channels = {
-        str(c): frame[c].to_numpy(float if frame[c].dtype.kind in "fiub" else str)
-        for c in frame
-        if c != "time"
+def read(
+    data: Data,
+    *,
+    channel_map: ChannelMap | None = None,
+    rate: float | None = None,
+    time: str | None = None,
+    time_unit: str | None = None,
+    causal: bool | None = None,
+    burn: bool | str | None = None,
+    merge: bool | None = None,
+    skip_bad: bool = False,
+) -> Runs:
+    """Read test data as runs on a uniform grid. A clean, uniform log comes back exactly as it was saved.
+
+    Each run's ``processing`` attribute lists what was dropped, repaired or assumed.
+
+    Args:
+        data: A log, a folder of logs, stored runs, a Dataset, a DataFrame, arrays by name, or a list of these.
+        channel_map: A TOML file, or a dictionary with the same keys. It can hold every option below, and more.
+        rate: Samples per second to resample to. For a log without a time column, the rate it was recorded at.
+        time: The time column, where it cannot be told.
+        time_unit: Its unit, where the log does not say: ``s``, ``ms``, ``us``, ``ns``, ``min``, ``h`` or ``d``.
+        causal: By default no resampled value depends on a later sample. ``False`` interpolates and filters
+            without delay, which is for offline study only.
+        burn: Cut each run to its burns: ``True``, or the name of the channel that shows them.
+        merge: Join all the logs into one run, as the files of several loggers.
+        skip_bad: Go on without logs that cannot be read, and list them in the result's ``skipped``.
+            By default every such log is named in one error.
+    """
+    options = {
+        "rate": rate,
+        "time": time,
+        "time_unit": time_unit,
+        "causal": causal,
+        "burn": burn,
+        "merge": merge,
     }
-    return make_run(frame["time"], channels, name=name, metadata={"source": source})
+    settings = load_settings(channel_map, options)
+    if isinstance(data, Runs) and not _changes_runs(settings):
+        return data
+    skipped: list[str] = []
+    parts, values = [], 0
+    for part in stream(data, settings, skipped):
+        values += part.values_in_memory
+        check_size(
+            values, "Store the logs with `lumen-id import` first: stored runs are read as they are needed."
+        )
+        parts.append(part)
+    report_skipped(skipped, bool(parts), skip_bad)
+    runs = Runs.join(parts)
+    runs.skipped = tuple(skipped)
+    return runs
+
+
+def report_skipped(skipped: list[str], any_read: bool, skip_bad: bool) -> None:
+    """Raise one error for the logs that could not be read, or with ``skip_bad`` only report them."""
+    if not any_read and not skipped:
+        raise LumenError("No data was given. Pass at least one log or run.")
+    if len(skipped) == 1 and not any_read:
+        raise LumenError(skipped[0])
+    if skipped and not (skip_bad and any_read):
+        raise LumenError(
+            "\n".join([*skipped, f"Mend or leave out {counted(len(skipped), 'log')}, named above."])
+        )
+    for message in skipped:
+        log.warning("Skipped: %s", message)
+
+
+def each_source(
+    data: Data, settings: Settings, skipped: list[str], work: Callable[[list[Source]], Result]
+) -> Iterator[Result]:
+    """Do ``work`` on each source. One that fails adds its message to ``skipped``, and the rest go on."""
+    for group in groups(data, settings):
+        try:
+            with naming(group_title(group)):
+                result = work(group)
+        except LumenError as error:
+            skipped.append(str(error))
+        else:
+            yield result
+            del result
+
+
+def stream(data: Data, settings: Settings, skipped: list[str]) -> Iterator[Runs]:
+    """The runs of each source in turn, so that only one log is in memory at a time."""
+    memory = STORED_IN_MEMORY
+
+    def work(group: list[Source]) -> Runs:
+        nonlocal memory
+        source = group[0]
+        if not _changes_runs(settings):
+            if (stored := as_stored(source, memory)) is not None:
+                memory -= source.stat().st_size if isinstance(source, Path) else 0
+                return stored
+            if isinstance(source, xr.Dataset) and (ready := _ready(source)) is not None:
+                return Runs([ready])
+        runs, values = [], 0
+        for recording in recordings(group, settings):
+            runs += (new := _finish(recording, settings))
+            check_size(values := values + Runs(new).values_in_memory)
+        return Runs(runs)
+
+    return each_source(data, settings, skipped, work)
+
+
+def _changes_runs(settings: Settings) -> bool:
+    """Whether the settings would change a run that is already on a grid."""
+    return bool(
+        settings.rate or settings.channels or settings.burn or settings.merge or settings.clock_offset
+    )
+
+
+def _ready(dataset: xr.Dataset) -> xr.Dataset | None:
+    """The Dataset with any missing attributes added, if it is a run already."""
+    time = dataset.variables.get("time")
+    if time is None or time.dims != ("time",) or time.dtype != "f8" or time.attrs.get("units", "s") != "s":
+        return None
+    channels = [dataset.variables[name] for name in dataset.data_vars]
+    if not time.size or any(channel.dims != ("time",) for channel in channels) or not is_uniform(time.values):
+        return None
+    if {"name", "source"} <= dataset.attrs.keys() and all(
+        {"units", "role"} <= c.attrs.keys() for c in channels
+    ):
+        return dataset
+    run = dataset.copy()
+    run.attrs = {"name": "run", "source": "", **dataset.attrs}
+    for name in run.data_vars:
+        channel = run.variables[name]
+        defaults = {
+            "units": channel.attrs.get("unit", ""),
+            "role": default_role(str(name), text=is_text(channel.values)),
+        }
+        channel.attrs = {**defaults, **channel.attrs}
+    return run
+
+
+def _finish(recording: Recording, settings: Settings) -> list[xr.Dataset]:
+    notes = recording.notes
+    recording.tables = [
+        replace(table, columns=[mask_no_reading(column, notes) for column in table.columns])
+        for table in recording.tables
+    ]
+    time, columns = resample(recording, settings)
+    columns = [column for column in derive(columns, settings, notes) if is_kept(column, settings)]
+    earlier = list(recording.metadata.get("processing", ()))
+    metadata = {**recording.metadata, **clock_start(recording), "processing": earlier + notes}
+    run = make_run(
+        time,
+        {column.name: column.values for column in columns},
+        name=recording.name,
+        units={column.name: column.unit for column in columns},
+        roles={column.name: column.role for column in columns},
+        metadata=metadata,
+    )
+    runs = cut_to_burns(run, settings) if settings.burn else [run]
+    for piece in runs:
+        if done := piece.attrs["processing"][len(earlier) :]:
+            log.info("%s: %s", piece.attrs["name"], "; ".join(done))
+    return runs
+
+
+def clock_start(recording: Recording) -> dict[str, str]:
+    """The wall-clock time of second zero, where the log tells it."""
+    origin = next((table.origin for table in recording.tables if table.origin is not None), None)
+    if origin is None or not 0 <= origin < 1e11:
+        return {}
+    start = datetime.fromtimestamp(origin, UTC).replace(tzinfo=None)
+    return {"start": (start if origin > 2 * 86400 else start.time()).isoformat()}

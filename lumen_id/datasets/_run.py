@@ -104,7 +104,7 @@ def channel_name(run: xr.Dataset, name: str) -> str:
     return name if name in run.data_vars else pick(name, list(map(str, run.data_vars)), describe(run))
 
 
-def pick(name: str, known: Sequence[str], where: str) -> str:
+def pick(name: str, known: Sequence[str], where: str, kind: str = "channel") -> str:
     """The one known name that ``name`` means, or an error that lists the choices."""
     found = matching(name, known)
     if len(found) > 1:
@@ -115,7 +115,7 @@ def pick(name: str, known: Sequence[str], where: str) -> str:
         close = get_close_matches(name, known, 1)
         listed = ", ".join(known[:40]) + (", ..." if len(known) > 40 else "")
         hint = f"Did you mean '{close[0]}'?" if close else "Check the name, or rename it in a channel map."
-        raise LumenError(f"There is no channel '{name}' in {where}. It has: {listed}. {hint}")
+        raise LumenError(f"There is no {kind} '{name}' in {where}. It has: {listed}. {hint}")
     return found[0]
 
 

@@ -1,5 +1,6 @@
 """A collection of runs of any lengths."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
@@ -7,14 +8,41 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
+from lumen_id.datasets._recording import unused
 from lumen_id.datasets._storage import StoredRun, save_parts, save_runs
 
 
 class Runs(Sequence[xr.Dataset]):
-    """Runs in order. Index by position, slice or name. A stored run is built only when it is asked for."""
+    """Runs in order. Index by position, slice or name. A stored run is built only when it is asked for.
+
+    Attributes:
+        skipped: The messages of the logs that ``read(..., skip_bad=True)`` left out.
+    """
+
+    skipped: tuple[str, ...] = ()
 
     def __init__(self, runs: Iterable[xr.Dataset | StoredRun] = ()) -> None:
         self._entries: list[xr.Dataset | StoredRun] = list(runs._entries if isinstance(runs, Runs) else runs)
+
+    @classmethod
+    def join(cls, parts: Iterable["Runs"]) -> "Runs":
+        """All the runs of ``parts``. A name that returns gets a number: ``run``, ``run_2``, ``run_3``."""
+        joined = cls(entry for part in parts for entry in part._entries)
+        names = joined.names
+        taken, uses = set(names), Counter[str]()
+        for index, (name, entry) in enumerate(zip(names, joined._entries, strict=True)):
+            uses[name] += 1
+            if uses[name] > 1:
+                taken.add(new := unused(f"{name}_{uses[name]}", taken))
+                joined._entries[index] = (
+                    entry.renamed(new) if isinstance(entry, StoredRun) else entry.assign_attrs(name=new)
+                )
+        return joined
+
+    @property
+    def values_in_memory(self) -> int:
+        """Samples times channels, over the runs that are not in a stored file."""
+        return sum(e.sizes["time"] * len(e.variables) for e in self._entries if isinstance(e, xr.Dataset))
 
     @property
     def names(self) -> list[str]:
@@ -49,7 +77,7 @@ class Runs(Sequence[xr.Dataset]):
         return entry.load() if isinstance(entry, StoredRun) else entry
 
     def __add__(self, other: Iterable[xr.Dataset]) -> "Runs":
-        return Runs([*self._entries, *Runs(other)._entries])
+        return Runs.join([self, Runs(other)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runs, (list(self),)

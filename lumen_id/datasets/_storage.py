@@ -1,11 +1,11 @@
 """Stored runs: one netCDF file that holds a contiguous ragged array. docs/logs.md describes the format."""
 
 import json
-import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -155,9 +155,10 @@ def save_parts(runs: Iterable[xr.Dataset], folder: PathLike, *, part_bytes: int 
     target = Path(folder)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise LumenError(f"{target} exists already. Choose a new or empty folder.")
+    stream = iter(runs)
+    stream = chain(list(islice(stream, 1)), stream)  # fail before making the folder if nothing can be read
     with atomic(target / UNFINISHED) as scratch:
         scratch.write_text("This folder is being written, or writing it was interrupted.\n")
-    stream = iter(runs)
 
     def part(run: xr.Dataset | None) -> Iterator[xr.Dataset]:
         size = 0
@@ -230,6 +231,11 @@ class StoredRun:
         self._file, self._index = file, index
         self._run: xr.Dataset | None = None
 
+    def renamed(self, name: str) -> "StoredRun":
+        other = StoredRun(self._file, self._index)
+        other.name = name
+        return other
+
     def load(self) -> xr.Dataset:
         if self._run is not None:
             return self._run
@@ -250,7 +256,7 @@ class StoredRun:
                 name=self.name,
                 units={name: stored.get("units", "") for name, stored in details.items()},
                 roles={name: stored.get("role", "") for name, stored in details.items()},
-                metadata=json.loads(file.metadata[self._index]),
+                metadata=json.loads(file.metadata[self._index]) | {"name": self.name},
             )
             for name, stored in details.items():
                 if "metadata" in stored:
@@ -260,14 +266,15 @@ class StoredRun:
         return run
 
 
-def is_ours(path: PathLike) -> bool:
-    """Whether lumen_id wrote this file. A damaged netCDF file is an error."""
+def stored_kind(path: Path) -> str | None:
+    """What lumen_id stored in this file, if it wrote it. A damaged netCDF file is an error."""
+    with path.open("rb") as raw:
+        if raw.read(4) != b"\x89HDF":
+            return None
     import h5py
 
-    if not h5py.is_hdf5(os.fspath(path)):
-        return False
     with reading(path, "runs"), h5py.File(path, "r") as file:
-        return "lumen_id_kind" in file.attrs
+        return _attributes(file).get("lumen_id_kind")
 
 
 def open_runs(path: Path, *, memory: int) -> list[StoredRun]:

@@ -23,12 +23,12 @@ def _as_text(text: str) -> str:
 
 def write_table(data: xr.Dataset | Iterable[xr.Dataset], path: PathLike) -> None:
     """Write a row per sample to a ``.csv`` file, with a ``run`` column if there are several, or to ``.nc``."""
-    runs = Runs([data] if isinstance(data, xr.Dataset) else data)
+    runs = [data] if isinstance(data, xr.Dataset) else data
     suffix = Path(path).suffix.lower()
     if suffix == ".nc":
         save_runs(runs, path)
     elif suffix == ".csv":
-        _write_csv(runs, path)
+        _write_csv(Runs.join([Runs(runs)]), path)
     else:
         raise LumenError(f"Cannot tell which format to write to {path}. End its name in .csv or .nc.")
 

@@ -1,0 +1,132 @@
+"""Finding the burns in a long recording, and cutting to them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id.datasets._run import channel_matrix, channel_name, channels_with_role, describe
+from lumen_id.datasets._runs import Runs
+from lumen_id.datasets._settings import Settings
+
+# Chamber pressure, then thrust. Only these are sure enough to cut on without being asked.
+_SURE = (r"p_?cc?\d*|ptc\d*|.*chamber.?press.*|.*p(ressure)?.?chamber.*|.*kammerdruck.*", r".*thrust.*|schub")
+_LIKELY = (r".*pressure.*|.*druck.*", r"load.*|force.*")
+
+
+def _by_name(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+    names = list(names)
+    return [name for pattern in patterns for name in names if re.fullmatch(pattern, name.casefold())]
+
+
+def burn_channels(names: Iterable[str]) -> list[str]:
+    """The channels that a burn may show in, best first. A lone channel is taken whatever its name."""
+    names = list(names)
+    return names if len(names) == 1 else _by_name(names, _SURE + _LIKELY)
+
+
+def find_burns(
+    time: np.ndarray, values: np.ndarray, threshold: float | None = None
+) -> list[tuple[float, float]]:
+    """The start and end of each stretch in which a signal stands well above an idle level near zero."""
+    known = np.isfinite(values)
+    time, values = time[known], values[known]
+    if len(values) < 20:
+        return []
+    if threshold is None:
+        # Without spikes, the signal must idle at one end, and rise far above both that level and the noise.
+        idle = min(np.median(values[:10]), np.median(values[-10:]))
+        if abs(idle) > 0.2 * values.max():
+            return []
+    smooth = pd.Series(values).rolling(5, center=True, min_periods=1).median().to_numpy()
+    if threshold is None:
+        rise = smooth.max() - idle
+        if (
+            abs(idle) > 0.2 * smooth.max()
+            or rise <= 15 * np.median(abs(np.diff(values)))
+            or idle - smooth.min() > rise / 2
+        ):
+            return []
+        threshold = idle + 0.1 * rise
+    edges = np.flatnonzero(np.diff(np.r_[False, smooth > threshold, False]))
+    starts, ends = time[edges[::2]], time[edges[1::2] - 1]
+    if not len(starts):
+        return []
+    apart = starts[1:] - ends[:-1] > min(1.0, (ends - starts).max())
+    starts, ends = starts[np.r_[True, apart]], ends[np.r_[apart, True]]
+    long = ends - starts >= 0.05 * (ends - starts).max()
+    return list(zip(starts[long].tolist(), ends[long].tolist(), strict=True))
+
+
+def _ramp(values: np.ndarray) -> int:
+    """How many samples a signal keeps rising for at its start, if that is a small part of it."""
+    head = values[: len(values) // 10]
+    width = max(1, len(head) // 20)
+    rise = head[width:] - head[:-width]
+    level = np.flatnonzero(rise <= 0.02 * np.nanmax(rise)) if np.isfinite(rise).any() else []
+    return int(level[0]) if len(level) else 0
+
+
+def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Dataset]:
+    time = run.variables["time"].values
+    for name in names:
+        values = channel_matrix(run, [name])[:, 0]
+        if burns := find_burns(time, values, settings.burn_threshold):
+            break
+    else:
+        return []
+    pieces = []
+    for number, (start, end) in enumerate(burns, 1):
+        margin = settings.burn_margin or 0
+        first, last = np.searchsorted(time, start - margin), np.searchsorted(time, end + margin, "right")
+        if settings.burn_margin is None:
+            burn = values[first:last]
+            first, last = first + _ramp(burn) * (first > 0), last - _ramp(burn[::-1]) * (last < len(time))
+        if last - first < 2:
+            continue
+        note = f"cut to the burn in '{name}', {time[first]:.6g} to {time[last - 1]:.6g} s: {last - first:,} of {len(time):,} samples"
+        piece = run.isel(time=slice(first, last)).copy(deep=True)
+        piece.attrs.update(
+            burn=[time[first], time[last - 1]], processing=[*run.attrs.get("processing", ()), note]
+        )
+        if len(burns) > 1:
+            piece.attrs["name"] = f"{run.attrs.get('name', 'run')}_burn_{number}"
+        pieces.append(piece)
+    return pieces
+
+
+def cut_to_burns(run: xr.Dataset, settings: Settings) -> list[xr.Dataset]:
+    """A run for each burn."""
+    named = isinstance(settings.burn, str)
+    names = (
+        [channel_name(run, str(settings.burn))] if named else burn_channels(channels_with_role(run, "sensor"))
+    )
+    if pieces := _cut(run, names, settings):
+        return pieces
+    where = f"in {', '.join(map(repr, names))}" if names else "without a chamber pressure or thrust"
+    raise LumenError(
+        f"No burn stands out {where}. Name a channel with --burn-channel, set burn_threshold in a channel map, "
+        "or leave out --burn."
+    )
+
+
+def cut_idle(runs: Runs) -> Runs:
+    """Cut each run to its burns if its chamber pressure or thrust idles for over a tenth of the time.
+
+    Other runs, and those already cut by ``read(..., burn=...)``, stay whole.
+    """
+    result = []
+    for index, run in enumerate(runs):
+        names = [] if "burn" in run.attrs else _by_name(channels_with_role(run, "sensor"), _SURE)
+        pieces = _cut(run, names[:1], Settings())
+        if pieces and sum(piece.sizes["time"] for piece in pieces) < 0.9 * run.sizes["time"]:
+            for piece in pieces:
+                log.info("In %s: %s", describe(run), piece.attrs["processing"][-1])
+            result.append(Runs(pieces))
+        else:
+            result.append(runs[index : index + 1])
+    return Runs.join(result)

@@ -1,0 +1,230 @@
+"""Delimited text, plain or compressed, read in blocks so that memory holds little beyond the numbers."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain, pairwise, zip_longest
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets._formats._cells import TableBuilder
+from lumen_id.datasets._formats._header import HEAD_ROWS, Rows, find_header, is_value
+from lumen_id.datasets._limits import MAX_CELL_BYTES, check_size
+from lumen_id.datasets._recording import Recording
+from lumen_id.datasets._settings import Settings
+
+OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BLOCK = 2**21
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_PREFERENCE = {"\t": 0.3, ";": 0.3, "|": 0.2, ",": 0.1, " ": 0.0}
+
+
+def read_text(path: Path, settings: Settings) -> Recording:
+    opener = OPENERS.get(path.suffix.lower(), open)
+    with opener(path, "rb") as raw:
+        encoding = settings.encoding or _encoding(raw.read(_BLOCK))
+    try:
+        with opener(path, "rt", encoding=encoding) as file:
+            recording = _read_blocks(_blocks(file), path.stat().st_size, settings)
+    except UnicodeError as error:
+        raise LumenError(
+            f"It is not {encoding} text throughout. Name its encoding with --encoding."
+        ) from error
+    recording.metadata["encoding"] = encoding
+    return recording
+
+
+def _encoding(head: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    while len(head) > _BLOCK // 2 and len(head) % 4 == 0 and head[-1] > 127:  # end on a whole character
+        head = head[:-4]
+    match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    if match is None:
+        raise LumenError(
+            "It is not text, or its encoding is unusual. Check its extension, or pass --encoding."
+        )
+    return match.encoding
+
+
+def _blocks(file: IO[str]) -> Iterator[str]:
+    """Whole lines, and whole quoted cells, a few megabytes at a time."""
+    while block := file.read(_BLOCK):
+        rest = file.readline(MAX_CELL_BYTES // 8)
+        if len(rest) == MAX_CELL_BYTES // 8:
+            raise LumenError(
+                f"It has a line of over {len(rest):,} characters. Export it with a row per sample."
+            )
+        block += rest
+        if '"' in block and block.count('"') % 2:
+            for _ in range(100):
+                block += (line := file.readline(_BLOCK))
+                if line.count('"') % 2:
+                    break
+        yield block.replace("\0", "").removeprefix("\ufeff")
+
+
+def _squeeze(text: str) -> str:
+    """Text whose cells are set apart by any white space, with one space between them."""
+    return "\n".join(" ".join(line.split()) for line in text.split("\n"))
+
+
+def _split(text: str, delimiter: str) -> Rows:
+    return list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
+
+
+def _split_lines(lines: list[str], delimiter: str) -> Rows:
+    """A row for each line, even where a quote is left open."""
+    if delimiter == " ":
+        return [
+            [c.strip('"') for c in re.findall(r'"[^"]*"|\S+(?: [\[(][^\])]*[\])](?<=\w.))?', line)]
+            for line in lines
+        ]
+    return [_split(line, delimiter)[0] if '"' in line else line.split(delimiter) for line in lines]
+
+
+def _find_delimiter(lines: list[str]) -> str:
+    """The separator that turns the most cells into numbers, in rows of one length."""
+    sample = [line[:2000] for line in lines if line.strip()][-12:]
+
+    def merit(delimiter: str) -> float:
+        rows = [row for row in _split_lines(sample, delimiter) if len(row) > 1]
+        cells = [cell for row in rows for cell in row[:50] if cell.strip()]
+        values = sum(map(is_value, cells))
+        return values / len(cells) + _PREFERENCE[delimiter] if values and 3 * len(rows) > len(sample) else 0
+
+    best = max(_PREFERENCE, key=merit)
+    return best if merit(best) else ";"
+
+
+def _read_blocks(blocks: Iterator[str], size: int, settings: Settings) -> Recording:
+    first = next(blocks, "")
+    while first.count("\n") < 3 and (more := next(blocks, "")):
+        first += more
+    lines = first.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    delimiter = _find_delimiter(lines)
+    head = _split_lines(lines, delimiter)
+    if settings.layout == "rows" or (settings.layout is None and is_sideways(head)):
+        rows: Rows = []
+        for count, block in enumerate(chain([first], blocks)):
+            if max(size, count * _BLOCK) > MAX_CELL_BYTES // 2:
+                raise LumenError("It is too large for a line per channel. Export it with a row per sample.")
+            rows += _split_lines(block.split("\n"), delimiter)
+        return read_sideways(rows, settings)
+    header = find_header(head)
+    builder = TableBuilder(header, head, settings)
+    check_size(size / len(first) * first.count("\n") * len(header.names) / 1.2)
+    body = first.split("\n", header.start)[-1]
+    for block, following in pairwise(chain([body], blocks, [""])):
+        if not following and not block.endswith("\n"):
+            whole, _, _ = block.rpartition("\n")
+            if _is_cut_off(_split_lines(block.rsplit("\n", 60)[-60:], delimiter)):
+                block, builder.malformed = whole, builder.malformed + 1
+        _add_block(builder, _squeeze(block) if delimiter == " " else block, delimiter)
+    return builder.finish()
+
+
+def _add_block(builder: TableBuilder, block: str, delimiter: str) -> None:
+    names = [str(index) for index in range(len(builder.columns))]
+    quoted = '"' in block
+    if quoted and _has_open_quote(block, delimiter):
+        builder.add_rows(_split_lines(block.split("\n"), delimiter))
+        return
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:  # rows of different lengths
+        builder.add_rows(_split(block, delimiter))
+    else:
+        builder.add_columns(
+            [
+                column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                for column in table.columns
+            ]
+        )
+
+
+def _has_open_quote(block: str, delimiter: str) -> bool:
+    """Whether a stray quote would swallow rows of data as if they were one cell."""
+    quoted = block.split('"')[1::2]
+    return any("\n" in cell and cell.count(delimiter) > cell.count("\n") for cell in quoted) or bool(
+        block.count('"') % 2
+    )
+
+
+def _is_cut_off(rows: Rows) -> bool:
+    """Whether a last line without a line end stops short of what the lines before it hold."""
+    *before, last = rows
+    before = [row for row in before[1:] if any(map(is_value, row))]
+    if len(before) < 3 or not any(map(str.strip, last)):
+        return False
+    if len(last) < min(map(len, before)):
+        return True
+    cell, cells = last[-1].strip(), [row[len(last) - 1].strip() for row in before if len(row) >= len(last)]
+    if cell in cells or not cells or len(cell) >= len(cells[-1]):
+        return False
+    try:
+        *values, value = (float(text.replace(",", ".")) for text in (*cells, cell))
+    except ValueError:
+        return cells[-1].startswith(cell) or all(map(is_value, cells))
+    decimals = {len(re.split("[.,]", text + ".")[1]) for text in cells}
+    fixed = len(decimals) == 1 and len(re.split("[.,]", cell + ".")[1]) < min(decimals)
+    jump = abs(value - values[-1]) > 3 * max((abs(b - a) for a, b in pairwise(values)), default=0)
+    return (
+        fixed
+        or (len(cell) < min(map(len, cells)) and jump and len(set(values)) > 1)
+        or (jump and cells[-1].startswith(cell))
+    )
+
+
+def is_sideways(head: Rows) -> bool:
+    """Whether a table has a row per channel. It has if it is wide, and has no row of names."""
+    rows = [row for row in head if any(map(str.strip, row))]
+    if not rows or len(head) >= HEAD_ROWS:
+        return False
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    wide = [row for row in rows if 2 * len(row) > width]
+    return width > max(64, len(rows)) and all(2 * sum(map(is_value, row[:60])) > 60 for row in wide)
+
+
+def read_sideways(rows: Rows, settings: Settings) -> Recording:
+    """Read a row per channel. Unless that layout was asked for, the first row must be a clock."""
+    rows = [row for row in rows if any(map(is_value, row[:10]))]
+    turned = [list(cells) for cells in zip_longest(*rows, fillvalue="")]
+    header = find_header(turned[:HEAD_ROWS])
+    builder = TableBuilder(header, turned[:HEAD_ROWS], settings)
+    builder.add_rows(turned[header.start :])
+    recording = builder.finish()
+    first = recording.tables[0].columns[0]
+    rises = (
+        not first.text
+        and first.values[0] < first.values[-1]
+        and (first.values[1:] >= first.values[:-1]).all()
+    )
+    if not rises and not header.cells and settings.layout is None:
+        raise LumenError(
+            f"It could hold {len(rows)} channels of {len(turned)} samples, or {len(turned)} channels of "
+            f"{len(rows)} samples. Pass --layout rows for the first, or --layout columns."
+        )
+    if rises and not header.cells and settings.time is None:
+        first.name = "time"
+    recording.notes.append("read a channel from each row")
+    return recording

@@ -1,0 +1,95 @@
+"""Data as recorded: what a format's reader returns, and what is made of it before resampling."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lumen_id.datasets._run import default_role, is_text
+
+
+@dataclass
+class Column:
+    """Numbers (float64, NaN where missing), datetime64, or text.
+
+    A reader may give text as an Arrow array. Once the clock is found, all text is in NumPy arrays.
+    """
+
+    name: str
+    values: Any
+    unit: str = ""
+    declared_role: str = ""
+
+    @property
+    def text(self) -> bool:
+        return not isinstance(self.values, np.ndarray) or is_text(self.values)
+
+    @property
+    def role(self) -> str:
+        return self.declared_role or default_role(self.name, text=self.text)
+
+
+@dataclass
+class Table:
+    """Columns of one length.
+
+    Attributes:
+        time: Seconds, where the format says what they are. Otherwise a column is sought.
+        origin: The Unix time of second zero, if the clock is absolute.
+        run: Tables with different values here belong to different runs.
+        breaks: Rows at which the header returned.
+        dropped: How many more rows the log has, whose stamps are corrupt.
+    """
+
+    columns: list[Column]
+    time: Any = None
+    origin: float | None = None
+    run: str = ""
+    breaks: list[int] = field(default_factory=list)
+    dropped: int = 0
+
+    def __len__(self) -> int:
+        return len(self.time) if self.time is not None else len(self.columns[0].values)
+
+    def take(self, rows: slice | np.ndarray) -> "Table":
+        columns = [replace(column, values=column.values[rows]) for column in self.columns]
+        return replace(self, columns=columns, time=self.time[rows], breaks=[])
+
+
+@dataclass
+class Recording:
+    """A log, or one run of it. ``notes`` says what was dropped, repaired or assumed."""
+
+    tables: list[Table]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    name: str = "run"
+
+    def columns(self) -> Iterator[tuple[Table, Column]]:
+        return ((table, column) for table in self.tables for column in table.columns)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for _, column in self.columns()]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tidy(text: str) -> str:
+    """A name or label without control characters, outer spaces or the mark that keeps it from being a formula."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", text))
+    return re.sub(r"^'(?=[=+@-])", "", re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text).strip())
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """``name``, or ``name_2``, ``name_3`` and so on if it is taken."""
+    number, candidate = 1, name
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate

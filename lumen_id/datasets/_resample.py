@@ -1,0 +1,232 @@
+"""Bringing channels with any clocks onto one uniform grid."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from lumen_id.datasets._limits import check_size
+from lumen_id.datasets._recording import Column, Recording, Table, counted
+from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._stamps import typical_step
+
+_EXACT = 2e-3  # of a step: stamps this close to a grid are on it
+_CUTOFF = 0.35  # of the new rate, for the fourth-order Butterworth filter against aliasing
+_DELAY = 2.613 / (2 * np.pi * _CUTOFF)  # of that filter when it is causal, in new samples
+
+
+def is_uniform(time: np.ndarray) -> bool:
+    """Whether stamps lie on one grid with none missing."""
+    if len(time) < 2:
+        return bool(np.isfinite(time).all())
+    error = np.linspace(time[0], time[-1], len(time))
+    error -= time
+    return bool(
+        time[-1] > time[0]
+        and max(error.max(), -error.min()) <= _EXACT * (time[-1] - time[0]) / (len(time) - 1)
+    )
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a clock runs.
+
+    Attributes:
+        time: Its stamps, with repeated ones spread out.
+        step: The usual seconds between samples.
+        anchor: A point of the grid that takes each sample at or just after its stamp.
+        regular: Whether the samples keep to that grid, but for jitter and missing rows.
+    """
+
+    time: np.ndarray
+    step: float
+    anchor: float
+    regular: bool
+
+
+def pace(time: np.ndarray) -> Pace:
+    if time[-1] == time[0]:
+        return Pace(time, np.inf, time[0], False)
+    if is_uniform(time):
+        return Pace(time, (time[-1] - time[0]) / (len(time) - 1), time[0], True)
+    spread = _spread(time)
+    # A few repeated rows do not change the rate. Many mean that the stamps are coarser than the samples.
+    stamps = np.unique(time)
+    stamps = stamps if len(stamps) > 0.8 * len(time) else spread
+    steps = np.diff(stamps)
+    usual = steps[steps < 5 * np.median(steps)]
+    for step in _step_candidates(stamps, steps):
+        turns = (stamps - stamps[0]) / step
+        phase = np.angle(np.exp(2j * np.pi * turns).mean()) / (2 * np.pi)
+        late = (turns - phase + 0.5) % 1 - 0.5
+        if np.mean(abs(late) < 0.4) > 0.99 and np.mean(np.diff(np.round(turns - phase)) == 0) < 0.01:
+            shift = phase + late[late < 0.45].max()
+            return Pace(spread, step, stamps[0] + (shift * step if abs(shift) > _EXACT else 0), True)
+    return Pace(spread, _rounded(usual.mean(), 0.01), time[0], False)
+
+
+def _step_candidates(stamps: np.ndarray, steps: np.ndarray) -> list[float]:
+    """Steps that a regular clock with these stamps may have, round ones first."""
+    rough = np.median(steps)
+    rough = steps[steps < 1.7 * rough].mean()
+    fitted = (stamps[-1] - stamps[0]) / max(1, np.round(steps / rough).sum())
+    return list(
+        dict.fromkeys([_rounded(rough, 0.02), _rounded(rough, 0.002), _rounded(fitted, 1e-4), fitted])
+    )
+
+
+def _rounded(step: float, tolerance: float) -> float:
+    """The nearby step, or step of a nearby rate, with the fewest digits."""
+    for digits in range(1, 7):
+        near = min(
+            1 / float(f"{1 / step:.{digits}g}"), float(f"{step:.{digits}g}"), key=lambda s: abs(s - step)
+        )
+        if abs(near / step - 1) <= tolerance:
+            return near
+    return step
+
+
+def _spread(time: np.ndarray) -> np.ndarray:
+    """Move samples that share a stamp apart, towards the next stamp and never earlier."""
+    starts = np.flatnonzero(np.r_[True, np.diff(time) > 0])
+    if len(starts) == len(time):
+        return time
+    counts = np.diff(np.r_[starts, len(time)])
+    room = np.minimum(np.r_[np.diff(time[starts]), np.inf], typical_step(time))
+    return time + (np.arange(len(time)) - np.repeat(starts, counts)) * np.repeat(room / counts, counts)
+
+
+def gap_limit(time: np.ndarray) -> float:
+    """The longest step between these stamps that is not a gap."""
+    steps = np.diff(time[: 2**20])
+    return 2.5 * float(np.percentile(steps[steps > 0], 90, method="lower")) if steps.any() else 0.0
+
+
+def resample(recording: Recording, settings: Settings) -> tuple[np.ndarray, list[Column]]:
+    """One grid, and every column on it. A uniform table at the right rate is returned as it is."""
+    paces = [pace(table.time) for table in recording.tables]
+    main = max(paces, key=lambda found: len(found.time))
+    step = 1 / settings.rate if settings.rate and abs(settings.rate * main.step - 1) > 1e-5 else main.step
+    same = all(np.array_equal(table.time, main.time) for table in recording.tables)
+    if same and (len(main.time) == 1 or (step == main.step and is_uniform(main.time))):
+        return main.time, [column for _, column in recording.columns()]
+
+    first = np.ceil((min(found.time[0] for found in paces) - main.anchor) / step - _EXACT)
+    end = max(found.time[-1] for found in paces)
+    if main.regular:  # the last sample belongs to the grid point at or after it
+        end = max(end, main.anchor + main.step * np.ceil((main.time[-1] - main.anchor) / main.step - _EXACT))
+    last = max(first, np.floor((end - main.anchor) / step + _EXACT))
+    check_size(
+        (last - first + 1) * (len(recording.names) + 1), "Choose a lower --rate, or check the time column."
+    )
+    grid = _Grid(main.anchor + np.arange(first, last + 1) / (1 / step), step, settings)
+
+    alive = np.zeros(len(grid.time), bool)
+    for found in paces:
+        alive |= grid.latest(found.time, max(settings.max_gap or 0, gap_limit(found.time), step))[1]
+    columns = []
+    for table, found in zip(recording.tables, paces, strict=True):
+        columns += grid.place(
+            table, found, alive, direct=found is main and main.regular and step == main.step
+        )
+    recording.notes += _report(recording.tables, grid)
+    return grid.time, columns
+
+
+def _report(tables: list[Table], grid: "_Grid") -> list[str]:
+    manner = "causally" if grid.settings.causal else "without delay, so not causally"
+    notes = [
+        f"resampled {counted(max(map(len, tables)), 'row')} to {len(grid.time):,} at {1 / grid.step:.6g} Hz, {manner}"
+    ]
+    if repeated := sum(int((np.diff(table.time) == 0).sum()) for table in tables):
+        notes.append(f"spread out {counted(repeated, 'repeated time stamp')}")
+    if gaps := sum(
+        int((np.diff(t.time) > (grid.settings.max_gap or gap_limit(t.time))).sum()) for t in tables
+    ):
+        notes.append(f"left {counted(gaps, 'gap')} unfilled")
+    if grid.filtered:
+        delay = f", which delays them by {_DELAY * grid.step:.3g} s" if grid.settings.causal else ""
+        notes.append(f"filtered {counted(grid.filtered, 'sensor')} against aliasing{delay}")
+    return notes
+
+
+def _is_held(column: Column) -> bool:
+    """Commands, references and labels are held, and so are switches: whole numbers with a few levels."""
+    if column.text or column.role in ("command", "reference", "label"):
+        return True
+    known = column.values[np.isfinite(column.values)]
+    return bool(
+        len(known) and np.ptp(known) <= 20 and np.all(known % 1 == 0) and np.mean(np.diff(known) != 0) < 0.02
+    )
+
+
+@dataclass
+class _Grid:
+    time: np.ndarray
+    step: float
+    settings: Settings
+    filtered: int = 0
+
+    def latest(self, stamps: np.ndarray, age: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each grid point, the last sample at or before it, and whether that is at most ``age`` old."""
+        slack = _EXACT * min(self.step, age or self.step) / 2.5
+        rows = np.searchsorted(stamps, self.time + slack, "right") - 1
+        return rows, (rows >= 0) & (self.time - stamps[rows] <= age + slack)
+
+    def place(self, table: Table, found: Pace, alive: np.ndarray, *, direct: bool) -> list[Column]:
+        """The table's columns on the grid. With ``direct``, each row has a grid point of its own."""
+        rows, fresh = self.latest(found.time, max(self.settings.max_gap or 0, 0.95 * self.step))
+        columns = []
+        for column in table.columns:
+            values = column.values
+            if column.text:
+                placed = np.where((rows >= 0) & alive, values[rows], "")
+            elif not (known := np.isfinite(values)).any():
+                placed = np.full(len(self.time), np.nan)
+            elif direct and column.role not in ("command", "reference", "label"):
+                placed = np.where(fresh, values[rows], np.nan)
+            elif _is_held(column):
+                last, begun = self.latest(found.time[known], np.inf)
+                limit = (
+                    np.inf
+                    if column.role != "sensor"
+                    else self.settings.max_gap or gap_limit(found.time[known])
+                )
+                placed = np.where(
+                    begun & alive & self.latest(found.time[known], limit)[1], values[known][last], np.nan
+                )
+            else:
+                placed = self._sensor(found.time[known], values[known])
+            columns.append(Column(column.name, placed, column.unit, column.role))
+        return columns
+
+    def _sensor(self, stamps: np.ndarray, values: np.ndarray) -> np.ndarray:
+        limit = self.settings.max_gap or gap_limit(stamps)
+        steps = np.diff(stamps)
+        own = steps[steps <= gap_limit(stamps)].mean() if limit and steps.any() else np.inf
+        if own < 0.75 * self.step:
+            limit = max(limit, 0.999 * self.step)
+            values = self._low_pass(values, own, np.flatnonzero(steps > limit) + 1)
+        rows, fresh = self.latest(stamps, limit)
+        if self.settings.causal:
+            return np.where(fresh, values[rows], np.nan)
+        bridged = (rows >= 0) & (np.r_[steps, np.inf][rows] <= limit)
+        bridged |= self.latest(stamps, min(own, self.step) / 2)[1]
+        return np.where(bridged, np.interp(self.time, stamps, values), np.nan)
+
+    def _low_pass(self, values: np.ndarray, own_step: float, gaps: np.ndarray) -> np.ndarray:
+        """Filter each stretch between gaps by itself, starting as if at rest."""
+        from scipy.signal import butter, sosfilt, sosfiltfilt
+
+        self.filtered += 1
+        sections = butter(4, _CUTOFF / self.step, fs=1 / own_step, output="sos")
+        result = np.empty(len(values))
+        for start, end in pairwise([0, *gaps, len(values)]):
+            change = values[start:end] - values[start]
+            if self.settings.causal:
+                result[start:end] = sosfilt(sections, change)
+            else:
+                padding = min(end - start - 1, round(6 * self.step / own_step))
+                result[start:end] = sosfiltfilt(sections, change, padtype="even", padlen=padding)
+            result[start:end] += values[start]
+        return result

@@ -1,0 +1,203 @@
+"""Time stamps of any kind, as seconds."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets._recording import Column
+from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._units import SECONDS, normalise
+
+_STAMP = (
+    r"^(?:(?P<date>.*?[^:\d].*?\d),?[ T_]+)?(?P<first>\d+):(?P<second>\d\d)(?::(?P<third>\d\d))?"
+    r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT)?"
+    r"(?:(?P<zone>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?$"
+)
+_EPOCH = (6e8, 4e9)  # Unix time from 1989 to 2096
+
+
+def typical_step(time: np.ndarray) -> float:
+    """The median step forward, or NaN if there is none."""
+    steps = np.diff(time[np.isfinite(time)] if len(time) < 2**20 else time[: 2**20])
+    steps = steps[steps > 0]
+    return float(np.median(steps)) if len(steps) else np.nan
+
+
+def to_seconds(
+    column: Column, settings: Settings, dates: Column | None = None
+) -> tuple[np.ndarray, float | None]:
+    """Seconds, NaN where unreadable, and the Unix time of second zero if the stamps are absolute."""
+    if column.text:
+        return _from_text(column, settings, dates)
+    if column.values.dtype.kind == "M":
+        return _from_dates(column.values)
+    unit, _, since = column.unit.partition(" since ")
+    suffix = re.split(r"[\s_]|(?<=[a-z])(?=[A-Z])", column.name)[-1]
+    stated = [normalise(text) for text in (settings.time_unit or "", unit, suffix)]
+    if unit not in ("", "1") and not {*stated[:2]} & {*SECONDS}:
+        raise LumenError(
+            f"The time column '{column.name}' is in {unit}. Name its true unit with --time-unit."
+        )
+    scale = next((SECONDS[name] for name in stated if name in SECONDS), None) or _guess_scale(column)
+    values = column.values
+    known = values[np.isfinite(values[:1000]).nonzero()]
+    if len(known) and _EPOCH[0] < (middle := np.median(known)) * scale < _EPOCH[1]:
+        first = known[np.abs(known - middle) * scale < 3e7][0]
+        return np.round((values - first) * scale, 6 if scale > 1e-7 else 9), float(first * scale)
+    origin = pd.to_datetime(since, errors="coerce", utc=True) if since else pd.NaT
+    seconds = values if scale == 1 else values / round(1 / scale) if scale < 1 else values * scale
+    if scale == SECONDS["d"] and len(known):
+        seconds = np.round(seconds - known[0] * scale, 3)
+    return seconds, None if pd.isna(origin) or scale == SECONDS["d"] else origin.timestamp()
+
+
+def _is_round(value: float) -> bool:
+    return abs(float(f"{value:.2g}") / value - 1) < 2e-4
+
+
+def _guess_scale(column: Column) -> float:
+    """The unit of bare numbers: from their size if they are Unix time, otherwise seconds if that is plausible."""
+    values = column.values[: 2**16]
+    step = typical_step(values)
+    if np.isnan(step):
+        return 1.0
+    middle = np.nanmedian(values)
+    for scale in (1e-3, 1e-6, 1e-9):
+        if _EPOCH[0] < middle * scale < _EPOCH[1]:
+            return scale
+    steps = np.diff(values)
+    uneven_counts = step >= 4 and np.all(steps[steps > 0] % 1 == 0) and np.mean(steps == step) < 0.9
+    usual = (step < 20 and not uneven_counts) or step in (30, 3600, 86400) or (step % 60 == 0 and step < 2000)
+    days = (
+        20_000 < middle < 80_000
+        and step < 0.05
+        and not _is_round(step)
+        and _is_round(round(step * 86400, 3) or np.pi)
+    )
+    if (usual or (_EPOCH[0] < middle < _EPOCH[1] and step < 100)) and not days:
+        return 1.0
+    other = "d" if days else "ms" if step < 2000 else "us"
+    raise LumenError(
+        f"The time column '{column.name}' has no unit, and steps by {step:.6g}. That could be seconds "
+        f"({1 / step:.4g} Hz) or {other} ({1 / step / SECONDS[other]:.4g} Hz). "
+        f"Pass --time-unit s or --time-unit {other}."
+    )
+
+
+def _from_dates(dates: np.ndarray) -> tuple[np.ndarray, float | None]:
+    first = dates[np.argmin(np.isnat(dates))]
+    if np.isnat(first):
+        return np.full(len(dates), np.nan), None
+    second = np.timedelta64(1, "s")
+    return (dates - first) / second, float((first - np.datetime64("1970-01-01")) / second)
+
+
+def _arrow(values: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.chunked_array([pa.array(values, pa.string())]) if isinstance(values, np.ndarray) else values
+
+
+def _from_text(column: Column, settings: Settings, dates: Column | None) -> tuple[np.ndarray, float | None]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    text = _arrow(column.values)
+    if dates is not None:
+        text = pc.binary_join_element_wise(_arrow(dates.values), text, " ")
+    if settings.time_format:
+        parsed = pd.to_datetime(text.to_pandas(), format=settings.time_format, errors="coerce", utc=True)
+        return _from_dates(parsed.dt.tz_convert(None).to_numpy())
+    for zone in (None, "UTC"):
+        try:
+            text[:10].cast(pa.timestamp("ns", zone))
+            return _from_dates(text.cast(pa.timestamp("ns", zone)).to_numpy())
+        except pa.ArrowInvalid:
+            continue
+    # A spreadsheet leaves the time of day out at midnight.
+    text = pc.replace_substring_regex(text, r"^(\d{1,4}[-/. ]\w+[-/. ]\d{2,4})$", r"\1 0:00:00")
+    parts = pc.extract_regex(text, _STAMP)
+
+    def part(name: str) -> Any:
+        cells = pc.struct_field(parts, name)
+        return pc.if_else(pc.equal(cells, ""), None, cells)
+
+    seconds, period = _time_of_day(part, column.name, settings)
+    if part("date").null_count == len(text):
+        known = np.flatnonzero(np.isfinite(seconds))
+        steps = np.diff(seconds[known])
+        seconds[known[1:]] += period * np.cumsum((steps < -0.9 * period) * 1.0 - (steps > 0.9 * period))
+        return np.round(seconds - seconds[known[:1]].sum(), 9), float(seconds[known[:1]].sum())
+    return _with_dates(seconds, part("date").combine_chunks().dictionary_encode(), column.name)
+
+
+def _time_of_day(part: Any, name: str, settings: Settings) -> tuple[np.ndarray, float]:
+    """Seconds since midnight, and after how many this clock turns over."""
+    import pyarrow.compute as pc
+
+    first, second, third, zone, zone_minutes = (
+        part(key).cast("float64").to_numpy() for key in ("first", "second", "third", "zone", "zone_minutes")
+    )
+    fraction = np.nan_to_num(part("fraction").cast("float64").to_numpy())
+    digits = np.nan_to_num(pc.utf8_length(part("fraction")).to_numpy())
+    whole_seconds = len(np.unique(np.nan_to_num(third)))
+    if np.all(digits[digits > 0] == 4) and 500 < fraction.max() < 1000 and whole_seconds > 2:
+        digits = np.minimum(digits, 3)  # milliseconds, padded to four digits
+    fraction = fraction / 10.0**digits
+    if np.isfinite(first).any() and np.isnan(third).all() and part("date").null_count == len(first):
+        unit = "s" if digits.any() else normalise(settings.time_unit or "")
+        if unit not in ("s", "min"):
+            raise LumenError(
+                f"'{name}' could hold minutes and seconds, or hours and minutes. "
+                "Pass --time-unit s for the first, or --time-unit min."
+            )
+        if unit == "s":
+            return 60 * first + second + fraction, 3600.0
+    half = pc.utf8_lower(part("half")).fill_null("").to_numpy()
+    hours = np.where(half == "", first, first % 12 + 12 * (half == "pm"))
+    shift = np.nan_to_num(3600 * zone + np.copysign(60 * np.nan_to_num(zone_minutes), zone))
+    return 3600 * hours + 60 * second + np.nan_to_num(third) + fraction - shift, 86400.0
+
+
+def _with_dates(seconds: np.ndarray, coded: Any, name: str) -> tuple[np.ndarray, float | None]:
+    """Add the dates, read with the day or the month first: whichever makes one unbroken log."""
+    texts = coded.dictionary.to_pylist()
+    codes = coded.indices.fill_null(-1).to_numpy()
+    readings = []
+    for day_first in (True, False):
+        days = np.array([*(_date(text, day_first) for text in texts), np.nan])[codes]
+        known = np.flatnonzero(np.isfinite(days + seconds))
+        if len(known):
+            time = np.round((days - days[known[0]]) + (seconds - seconds[known[0]]), 9)
+            readings.append((len(known), time, float(days[known[0]] + seconds[known[0]])))
+    if not readings:
+        return np.full(len(seconds), np.nan), None
+    readings = [reading for reading in readings if reading[0] == max(other[0] for other in readings)]
+    if not np.array_equal(readings[0][1], readings[-1][1], equal_nan=True):
+        readings = [
+            r for r in readings if np.nanmax(np.abs(np.diff(r[1]))) < max(86400, 2 * typical_step(r[1]))
+        ]
+        if len(readings) != 1:
+            raise LumenError(
+                f"Dates in '{name}' such as {texts[0]} could have the day or the month first. Say which, "
+                "as in --time-format '%d/%m/%Y %H:%M:%S' or --time-format '%m/%d/%Y %H:%M:%S'."
+            )
+    _, time, origin = readings[0]
+    # Where the date is open but elapsed time is not, keep only the time of day.
+    dotted = "." in texts[0]
+    return time, origin if dotted or origin == readings[-1][2] else origin % 86400
+
+
+def _date(text: str, day_first: bool) -> float:
+    """Midnight as Unix time, or NaN."""
+    if match := re.fullmatch(r"(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})", text):
+        day, month = (match[1], match[2]) if day_first else (match[2], match[1])
+        date = pd.to_datetime(
+            f"{match[3].rjust(4, '#').replace('##', '20')}-{month}-{day}", format="%Y-%m-%d", errors="coerce"
+        )
+    else:
+        date = pd.to_datetime(text, format="mixed", errors="coerce")
+    return np.nan if pd.isna(date) else date.timestamp()
