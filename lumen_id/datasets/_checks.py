@@ -45,7 +45,11 @@ def problems(time: np.ndarray, column: Column) -> list[str]:
     if len(np.unique(levels[:100_000])) < 8:  # a switch, or a signal within a few steps of its converter
         return []
     found = []
-    stuck = lengths >= max(20, 10 * np.percentile(lengths, 90))
+    # A quiet sensor rests on one step of its converter. A frozen one was changing all the time until then.
+    lively = np.convolve(lengths == 1, np.ones(20), "full")[: len(lengths)] >= np.minimum(
+        17, len(lengths) // 2
+    )
+    stuck = (lengths >= max(20, 10 * np.percentile(lengths, 90))) & lively
     for side, limit in (("top", levels.max()), ("bottom", levels.min())):
         there = levels == limit
         nearest = levels[~there][abs(levels[~there] - limit).argmin()]

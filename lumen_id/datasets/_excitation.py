@@ -67,7 +67,9 @@ def _low_crest(count: int, lines: np.ndarray, amplitudes: np.ndarray, phases: np
         spectrum[lines] = amplitudes * phases
         signal = np.fft.irfft(spectrum, count)
         signal /= np.abs(signal).max()
-        phases = np.exp(1j * np.angle(np.fft.rfft(signal.clip(-0.8, 0.8))[lines]))
+        phases = np.exp(
+            1j * np.angle(np.fft.rfft(signal.clip(-1.2 * signal.std(), 1.2 * signal.std()))[lines])
+        )
     return signal
 
 

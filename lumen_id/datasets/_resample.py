@@ -54,7 +54,7 @@ def pace(time: np.ndarray) -> Pace:
     stamps = np.unique(time)
     stamps = stamps if len(stamps) > 0.8 * len(time) else spread
     steps = np.diff(stamps)
-    usual = steps[steps < 5 * np.median(steps)]
+    usual = steps[steps < 50 * np.median(steps)]
     for step in _step_candidates(stamps, steps):
         turns = (stamps - stamps[0]) / step
         phase = np.angle(np.exp(2j * np.pi * turns).mean()) / (2 * np.pi)
@@ -99,7 +99,7 @@ def _spread(time: np.ndarray) -> np.ndarray:
 def gap_limit(time: np.ndarray) -> float:
     """The longest step between these stamps that is not a gap."""
     steps = np.diff(time[: 2**20])
-    return 2.5 * float(np.percentile(steps[steps > 0], 90, method="lower")) if steps.any() else 0.0
+    return 3.5 * float(np.percentile(steps[steps > 0], 90, method="lower")) if steps.any() else 0.0
 
 
 def resample(recording: Recording, settings: Settings) -> tuple[np.ndarray, list[Column]]:
@@ -169,7 +169,7 @@ class _Grid:
 
     def latest(self, stamps: np.ndarray, age: float) -> tuple[np.ndarray, np.ndarray]:
         """For each grid point, the last sample at or before it, and whether that is at most ``age`` old."""
-        slack = _EXACT * min(self.step, age or self.step) / 2.5
+        slack = _EXACT * min(self.step, age or self.step) / 2
         rows = np.searchsorted(stamps, self.time + slack, "right") - 1
         return rows, (rows >= 0) & (self.time - stamps[rows] <= age + slack)
 

@@ -16,9 +16,13 @@ ROLES = ("command", "sensor", "reference", "truth", "label")
 _RATE_TOLERANCE = 1e-3
 
 
+def _folded(name: str) -> str:
+    return name.casefold().replace(" ", "_")
+
+
 def default_role(name: str, *, text: bool = False) -> str:
     """The role that a channel's name implies."""
-    name = name.casefold()
+    name = _folded(name)
     if text:
         return "label"
     if name.endswith(("_clean", "_true")):
@@ -90,8 +94,8 @@ def describe(run: xr.Dataset) -> str:
 
 
 def matching(name: str, known: Sequence[str]) -> list[str]:
-    """The known names that ``name`` may mean: itself, or else those that differ only in letter case."""
-    return [name] if name in known else [other for other in known if other.casefold() == name.casefold()]
+    """The known names that ``name`` may mean: itself, or else any in another case or with spaces."""
+    return [name] if name in known else [other for other in known if _folded(other) == _folded(name)]
 
 
 def has_channel(run: xr.Dataset, name: str) -> bool:

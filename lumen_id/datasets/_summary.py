@@ -164,7 +164,8 @@ def _summarize_channel(time: np.ndarray, column: Column) -> ChannelSummary:
     stamps = time if known.all() else time[known]
     steps = np.diff(stamps)
     gaps = steps[steps > gap_limit(stamps)]
-    span = steps.sum() - gaps.sum()
+    pauses = gaps[gaps > 10 * gap_limit(stamps)]
+    span = steps.sum() - pauses.sum()
     codes, labels = encode_labels(column.values) if column.text else (None, [])
     numeric = not column.text and known.any()
     values = column.values if codes is None else codes.astype(float)
@@ -174,7 +175,7 @@ def _summarize_channel(time: np.ndarray, column: Column) -> ChannelSummary:
         role=column.role,
         samples=len(time),
         missing=int((~known).sum()),
-        rate_hz=float(f"{(len(steps) - len(gaps)) / span:.9g}") if span > 0 else np.nan,
+        rate_hz=float(f"{(len(steps) - len(pauses)) / span:.9g}") if span > 0 else np.nan,
         min=float(np.nanmin(values)) if numeric else np.nan,
         max=float(values[peak]) if numeric else np.nan,
         max_at_s=round(float(time[peak]), 9) if numeric else np.nan,

@@ -43,7 +43,8 @@ def normalise(text: str) -> str:
     text = text.strip()
     if text[:1] + text[-1:] in ("[]", "()"):
         text = text[1:-1].strip()
-    return _common(text) or text
+    unit, since, origin = text.partition(" since ")
+    return (_common(unit) or unit) + since + origin
 
 
 def looks_like_unit(text: str) -> bool:

@@ -217,13 +217,21 @@ def _structs(path: tuple[str, ...], content: Mapping[str, Any], notes: list[str]
 def read_tdms(path: Path, settings: Settings) -> Recording:
     from nptdms import TdmsFile
 
+    notes = []
     with TdmsFile.open(path) as file:
         check_size(sum(len(channel) for group in file.groups() for channel in group.channels()))
         groups = [Group((), {}, dict(file.properties))]
         for group in file.groups():
-            arrays = {channel.name: (channel[:], channel.properties) for channel in group.channels()}
+            arrays = {channel.name: (channel[:], dict(channel.properties)) for channel in group.channels()}
+            for name, (_, properties) in arrays.items():
+                if "Slope" in properties:  # a stand's own calibration: its unit is not that of the raw values
+                    unit = properties.pop("Unit", "")
+                    notes.append(
+                        f"'{name}' is left raw; the file states slope {properties['Slope']}, offset "
+                        f"{properties.get('Offset', 0)} and unit '{unit}', which a channel map can apply"
+                    )
             groups.append(Group((group.name,), arrays, dict(group.properties)))
         cut_off = file.file_status.incomplete_final_segment
     recording = from_groups(groups)
-    recording.notes += ["its last segment is cut off"] * cut_off
+    recording.notes += notes + ["its last segment is cut off"] * cut_off
     return recording

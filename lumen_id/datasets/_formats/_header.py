@@ -74,7 +74,8 @@ def find_header(rows: Rows) -> Header:
     above = filled[:first]
     wide = [i for i in above if 2 * sum(bool(cell.strip()) for cell in rows[i]) > len(numeric)]
     named = [i for i in wide if balance(rows[i]) < 0 or _has_time(rows[i])][-6:]
-    unit_rows = [i for i in above[-6:] if _is_units(rows[i]) and not (named == [i])]
+    named = named or [i for i in above[-1:] if _has_time(rows[i]) and not any(map(is_value, rows[i]))]
+    unit_rows = [i for i in above[-6:] if _is_units(rows[i]) and named != [i]]
     named = [i for i in named if i not in unit_rows]
     if not named:
         notes = [f"skipped {counted(len(above), 'row')} above the data"] * bool(above)
@@ -95,6 +96,11 @@ def find_header(rows: Rows) -> Header:
     cells = [cell.strip() for cell in rows[top]]
     while len(cells) > width and not cells[-1]:
         cells.pop()
+    if len(cells) < width and any(cell.strip() for column in columns[len(cells) :] for cell in column):
+        raise LumenError(
+            f"Its rows have more cells ({width}) than its header has names ({len(cells)}). Name every "
+            "column. If commas separate both cells and decimals, export it again with semicolons."
+        )
     cells += [""] * (width - len(cells))
     names, units = _names(cells, rows[unit_rows[0]] if unit_rows else [])
     skipped = sum(index < start for index in above) - 1 - len(unit_rows)

@@ -16,15 +16,20 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lumen_id._errors import LumenError
+from lumen_id.datasets._clock import is_time_name
 from lumen_id.datasets._formats._cells import TableBuilder
 from lumen_id.datasets._formats._header import HEAD_ROWS, Rows, find_header, is_value
 from lumen_id.datasets._limits import MAX_CELL_BYTES, check_size
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._units import split_header
 
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BLOCK = 2**21
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_WORD = re.compile(
+    r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?'
+)  # with its unit, if one follows in brackets
 _PREFERENCE = {"\t": 0.3, ";": 0.3, "|": 0.2, ",": 0.1, " ": 0.0}
 
 
@@ -85,10 +90,7 @@ def _split(text: str, delimiter: str) -> Rows:
 def _split_lines(lines: list[str], delimiter: str) -> Rows:
     """A row for each line, even where a quote is left open."""
     if delimiter == " ":
-        return [
-            [c.strip('"') for c in re.findall(r'"[^"]*"|\S+(?: [\[(][^\])]*[\])](?<=\w.))?', line)]
-            for line in lines
-        ]
+        return [[cell.strip('"') for cell in _WORD.findall(line.lstrip("#% "))] for line in lines]
     return [_split(line, delimiter)[0] if '"' in line else line.split(delimiter) for line in lines]
 
 
@@ -185,23 +187,23 @@ def _is_cut_off(rows: Rows) -> bool:
         *values, value = (float(text.replace(",", ".")) for text in (*cells, cell))
     except ValueError:
         return cells[-1].startswith(cell) or all(map(is_value, cells))
-    decimals = {len(re.split("[.,]", text + ".")[1]) for text in cells}
-    fixed = len(decimals) == 1 and len(re.split("[.,]", cell + ".")[1]) < min(decimals)
     jump = abs(value - values[-1]) > 3 * max((abs(b - a) for a, b in pairwise(values)), default=0)
-    return (
-        fixed
-        or (len(cell) < min(map(len, cells)) and jump and len(set(values)) > 1)
-        or (jump and cells[-1].startswith(cell))
-    )
+    digits = [len(text.lstrip("+-")) for text in (*cells, cell)]
+    if len(set(values)) < 5:  # a switch may change in the last row
+        return cell.endswith((".", ",")) or cells[-1].startswith(cell)
+    return jump or digits[-1] < min(digits[:-1])
 
 
 def is_sideways(head: Rows) -> bool:
-    """Whether a table has a row per channel. It has if it is wide, and has no row of names."""
+    """Whether a table has a row per channel. Such a table has time in a row, or is wide and lacks names."""
     rows = [row for row in head if any(map(str.strip, row))]
     if not rows or len(head) >= HEAD_ROWS:
         return False
     width = Counter(map(len, rows)).most_common(1)[0][0]
     wide = [row for row in rows if 2 * len(row) > width]
+    if width > 5 and all(not is_value(row[0]) and all(map(is_value, row[2:6])) for row in wide):
+        if any(is_time_name(split_header(row[0])[0]) for row in wide):
+            return True
     return width > max(64, len(rows)) and all(2 * sum(map(is_value, row[:60])) > 60 for row in wide)
 
 

@@ -31,7 +31,9 @@ def read_workbook(path: Path, settings: Settings) -> Recording:
         )
         for name in names:
             try:
-                sheets[name] = _read_sheet(book.get_sheet_by_name(name).to_python(), settings)
+                sheets[name] = _read_sheet(
+                    book.get_sheet_by_name(name, load_merged_cells=False).to_python(), settings
+                )
             except LumenError as error:
                 errors[name] = error
     if not sheets:
