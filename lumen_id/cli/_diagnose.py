@@ -1,5 +1,154 @@
-from lumen_id.cli._options import Commands
+"""The commands ``track``, ``fit-diagnoser`` and ``diagnose``."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id.cli._options import Commands, add_command, add_workers, names, workers
+from lumen_id.cli._reading import add_data, exit_status, read_data
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "track", _track)
+    parser.add_argument("model", metavar="MODEL")
+    add_data(parser)
+    parser.add_argument("--out", required=True, help="a .csv or .nc file")
+    parser.add_argument(
+        "--smooth", action="store_true", help="use the whole run for every sample (not causal)"
+    )
+    parser.add_argument(
+        "--factors",
+        choices=("auto", "health", "effectiveness", "generic"),
+        default="auto",
+        help="what to track (default: the model's health inputs, or else generic factors)",
+    )
+    parser.add_argument("--report", metavar="FILE.html")
+    add_workers(parser)
+
+    parser = add_command(commands, "fit-diagnoser", _fit_diagnoser)
+    add_data(parser)
+    parser.add_argument(
+        "--inputs", type=names, metavar="A,B", help="commands (default: u_*; there may be none)"
+    )
+    parser.add_argument("--outputs", type=names, metavar="C,D", help="sensors (default: the other channels)")
+    parser.add_argument("--label", metavar="COLUMN", help="names each sample's fault, or says healthy")
+    parser.add_argument("--model", metavar="MODEL", help="a fitted model (default: fit one)")
+    parser.add_argument("--valve", type=_valve, action="append", default=[], metavar="NAME=COMMAND:POSITION")
+    parser.add_argument(
+        "--false-alarm-rate",
+        type=float,
+        default=1e-4,
+        metavar="SHARE",
+        help="of healthy samples that may raise an alarm (default: 0.0001)",
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", required=True, metavar="diagnoser.nc")
+    add_workers(parser)
+
+    parser = add_command(commands, "diagnose", _diagnose)
+    parser.add_argument("diagnoser", metavar="DIAGNOSER")
+    add_data(parser)
+    parser.add_argument("--out", required=True, help="a .csv or .nc file")
+    parser.add_argument("--flag", metavar="COLUMN", help="not zero while something outside reports a fault")
+    parser.add_argument("--report", metavar="FILE.html")
+    add_workers(parser)
+
+
+def _valve(text: str) -> tuple[str, tuple[str, str]]:
+    name, _, channels = text.partition("=")
+    command, _, position = channels.partition(":")
+    if not name.strip() or not command.strip():
+        raise argparse.ArgumentTypeError(f"'{text}' is not NAME=COMMAND:POSITION or NAME=COMMAND")
+    return name.strip(), (command.strip(), position.strip())
+
+
+def _track(arguments: argparse.Namespace) -> int:
+    """Estimate health factors, sample by sample."""
+    from lumen_id.datasets import write_table
+    from lumen_id.estimators import track
+    from lumen_id.models import load_model
+
+    task = partial(track, load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
+    runs = read_data(arguments, skip_bad=True)
+    with workers(arguments) as chosen:
+        results = _succeeded(chosen.map(partial(_attempt, task), runs, compiled=True))
+    write_table(results, arguments.out)
+    for result in results:
+        for group in json.loads(result.attrs["inseparable"]):
+            log.info(
+                f"{result.attrs['name']}: these sensors and commands cannot separate {', '.join(group)}."
+            )
+    if arguments.report:
+        from lumen_id.reports._health import health_report
+
+        health_report(results, arguments.report)
+    return exit_status(runs) or int(len(results) < len(runs))
+
+
+def _fit_diagnoser(arguments: argparse.Namespace) -> None:
+    """Learn healthy behaviour and any labelled faults, and calibrate the alarm."""
+    from lumen_id.diagnosis import fit_diagnoser
+    from lumen_id.models import load_model
+
+    model = load_model(arguments.model) if arguments.model else None
+    with workers(arguments) as chosen:
+        diagnoser = fit_diagnoser(
+            read_data(arguments),
+            inputs=arguments.inputs,
+            outputs=arguments.outputs,
+            label=arguments.label,
+            model=model,
+            valves=dict(arguments.valve),
+            false_alarm_rate=arguments.false_alarm_rate,
+            seed=arguments.seed,
+            workers=chosen,
+        )
+    diagnoser.save(arguments.out)
+    ports = diagnoser.model.ports
+    print(f"Inputs: {', '.join(ports.commands.names) or 'none'}")
+    print(f"Outputs: {', '.join(ports.outputs.names)}")
+    print(f"Faults: {', '.join(diagnoser.labels[1:])}")
+
+
+def _diagnose(arguments: argparse.Namespace) -> int:
+    """Flag and name faults, sample by sample."""
+    from lumen_id.datasets import write_table
+    from lumen_id.diagnosis import diagnose, load_diagnoser
+    from lumen_id.diagnosis._diagnose import workers_for
+    from lumen_id.diagnosis._verdict import verdict
+
+    diagnoser = load_diagnoser(arguments.diagnoser)
+    runs = read_data(arguments, skip_bad=True)
+    task = partial(_attempt, partial(diagnose, diagnoser, flag=arguments.flag))
+    with workers(arguments) as chosen:
+        results = _succeeded(workers_for(chosen, sum(run.sizes["time"] for run in runs)).map(task, runs))
+    write_table(results, arguments.out)
+    for result in results:
+        print(f"{result.attrs['name']}: {verdict(result)}")
+    if arguments.report:
+        from lumen_id.reports._diagnosis import diagnosis_report
+
+        diagnosis_report(diagnoser, results, arguments.report)
+    return exit_status(runs) or int(len(results) < len(runs))
+
+
+def _attempt(task: Callable[[Any], Any], run: Any) -> Any:
+    try:
+        return task(run)
+    except LumenError as error:
+        return error
+
+
+def _succeeded(outcomes: Iterable[Any]) -> list[Any]:
+    """The results of a batch. A run that failed is reported, unless all did."""
+    listed = list(outcomes)
+    errors = [outcome for outcome in listed if isinstance(outcome, LumenError)]
+    if errors and len(errors) == len(listed):
+        raise errors[0]
+    for error in errors:
+        log.warning(f"Skipped: {error}")
+    return [outcome for outcome in listed if not isinstance(outcome, LumenError)]

@@ -1,10 +1,6 @@
 from ._filter import Filter as Filter
 from ._filter import Jump as Jump
 from ._filter import Trace as Trace
-from ._noise import Noise as Noise
-from ._noise import default_noise as default_noise
-from ._track import track as track
-from ._tuning import tune_noise as tune_noise
 from ._life import Life as Life
 from ._life import health_history as health_history
 from ._life import life as life
@@ -13,3 +9,7 @@ from ._life_fleet import fit_fleet as fit_fleet
 from ._life_fleet import load_fleet as load_fleet
 from ._life_remaining import RemainingLife as RemainingLife
 from ._life_trend import remaining_life as remaining_life
+from ._noise import Noise as Noise
+from ._noise import default_noise as default_noise
+from ._track import track as track
+from ._tuning import tune_noise as tune_noise

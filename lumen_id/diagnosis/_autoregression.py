@@ -1,0 +1,69 @@
+"""A model for a plant without known inputs: a vector autoregression, in state-space form."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lumen_id.estimators import Noise, default_noise
+from lumen_id.models import Channel, Channels, Network, Ports
+from lumen_id.models._network import Weights
+
+_MAX_STATES, _MAX_ORDER = 110, 6
+_RIDGE = 0.01
+
+
+def fit_autoregression(
+    series: Sequence[np.ndarray], names: list[str], units: list[str], dt: float
+) -> tuple[Network, Noise]:
+    """The model whose state is the last few readings, and the noise that drives it."""
+    pooled, m = np.concatenate(series), len(names)
+    mean, scale = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
+    standard = [(values - mean) / scale for values in series]
+    longest = int(np.clip(min(_MAX_STATES // m, len(pooled) // (3 * m)), 1, _MAX_ORDER))
+    fits = [_regress(standard, order, longest) for order in range(1, longest + 1)]
+    coefficients, covariance, _ = min(fits, key=lambda fit: fit[2])
+    n = coefficients.shape[1]
+    companion = np.r_[coefficients, np.eye(n - m, n)]
+    companion *= min(1.0, 0.999 / max(np.abs(np.linalg.eigvals(companion)).max(), 1e-9))
+    channels = Channels(
+        Channel(name=name, unit=unit, nominal=centre, scale=spread, low=low, high=high)
+        for name, unit, centre, spread, low, high in zip(
+            names,
+            units,
+            *(v.tolist() for v in (mean, scale, np.nanmin(pooled, axis=0), np.nanmax(pooled, axis=0))),
+            strict=True,
+        )
+    )
+    none = np.zeros((0, n + 1))
+    weights = Weights(
+        np.c_[companion, np.zeros(n)], np.zeros((n, 0)), none, np.eye(m, n + 1), np.zeros((m, 0)), none
+    )
+    model = Network(Ports(dt=dt, commands=Channels(), outputs=channels), weights)
+    noise = default_noise(model)
+    process = noise.process.copy()
+    process[:m, :m] += covariance
+    return model, replace(noise, process=process, sensor_motion=np.zeros(m))
+
+
+def _regress(series: Sequence[np.ndarray], order: int, skipped: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The coefficients, the covariance of their errors on unseen samples, and Akaike's criterion."""
+    m = series[0].shape[1]
+    past = np.concatenate(
+        [np.hstack([_held(y)[skipped - lag : len(y) - lag] for lag in range(1, order + 1)]) for y in series]
+    )
+    present = np.concatenate([_held(y)[skipped:] for y in series])
+    inverse = np.linalg.inv(past.T @ past + _RIDGE * np.eye(order * m))
+    coefficients = inverse @ past.T @ present
+    errors = present - past @ coefficients
+    criterion = np.linalg.slogdet(errors.T @ errors / len(errors) + 1e-8 * np.eye(m))[
+        1
+    ] + 2 * order * m * m / len(errors)
+    errors /= np.maximum(1 - np.sum(past @ inverse * past, axis=1), 0.05)[:, None]
+    return coefficients.T, errors.T @ errors / len(errors) + 1e-8 * np.eye(m), float(criterion)
+
+
+def _held(values: np.ndarray) -> np.ndarray:
+    """Missing values take the last reading, or before the first one the mean."""
+    last = np.maximum.accumulate(np.where(np.isfinite(values), np.arange(len(values))[:, None], 0), axis=0)
+    return np.nan_to_num(np.take_along_axis(values, last, axis=0), posinf=0.0, neginf=0.0)

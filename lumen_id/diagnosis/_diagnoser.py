@@ -1,0 +1,147 @@
+"""Everything that a monitor needs, and its file."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lumen_id._files import PathLike, load_arrays, reading, save_arrays
+from lumen_id.diagnosis._capability import Capability
+from lumen_id.diagnosis._examples import Examples
+from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN, Valve, fault_name, list_hypotheses, position_maps
+from lumen_id.diagnosis._watch import TESTS
+from lumen_id.estimators import Noise
+from lumen_id.estimators._bank import Hypothesis
+from lumen_id.estimators._filter import with_factors
+from lumen_id.models import Model
+from lumen_id.models._storage import unpack_model
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from lumen_id.datasets import Data
+
+DIAGNOSER_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What healthy data reach.
+
+    Attributes:
+        tests, hypotheses: The value of each test, and the evidence for each hypothesis, that is an alarm.
+        streaks: For each sensor, how many samples it may repeat itself (first row) or be missing (second).
+        residual_covariance: Of the shadow's residuals.
+        distance: The distance test's level on healthy data.
+    """
+
+    tests: np.ndarray
+    hypotheses: np.ndarray
+    streaks: np.ndarray
+    residual_covariance: np.ndarray
+    distance: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Diagnoser:
+    """A model of the healthy plant with calibrated alarm limits. `fit_diagnoser` makes one.
+
+    Attributes:
+        examples: What was learned from labelled faults, if there were any.
+        summary: How it was fitted and calibrated, as JSON values.
+    """
+
+    model: Model
+    valves: tuple[Valve, ...]
+    noise: Noise
+    limits: Limits
+    examples: Examples | None = None
+    capability: Capability | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def tracked(self) -> Model:
+        """The model with the health inputs that the monitor tracks."""
+        return tracked_model(self.model, self.valves)
+
+    @cached_property
+    def hypotheses(self) -> list[Hypothesis]:
+        return list_hypotheses(self.tracked.ports, self.valves, len(self.tracked.ports.health))
+
+    @cached_property
+    def hypothesis_names(self) -> list[str]:
+        return [fault_name(hypothesis, self.tracked.ports, self.valves) for hypothesis in self.hypotheses]
+
+    @cached_property
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        return position_maps(self.model, self.valves)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Every possible diagnosis: ``healthy``, the hypotheses, other labels, and last ``unknown``."""
+        return label_order(self.hypothesis_names, self.examples.labels if self.examples else [])
+
+    def features(self, data: "Data") -> "xr.DataArray":
+        """The classifier's inputs over one run, by time and feature."""
+        from lumen_id.diagnosis._diagnose import run_features
+
+        return run_features(self, data)
+
+    def save(self, path: PathLike) -> None:
+        """Write a self-contained diagnoser file, atomically."""
+        header: dict[str, Any] = {"valves": [asdict(valve) for valve in self.valves], "summary": self.summary}
+        arrays = self.noise.pack("noise_") | {
+            f"limit_{name}": array for name, array in vars(self.limits).items()
+        }
+        for name in ("model", "examples", "capability"):
+            if (part := getattr(self, name)) is not None:
+                header[name], own = part.pack()
+                arrays |= {f"{name}_{key}": array for key, array in own.items()}
+        save_arrays(path, "diagnoser", DIAGNOSER_FORMAT, header, arrays)
+
+    def __repr__(self) -> str:
+        return f"<diagnoser on {self.model!r}: {len(self.labels) - 2} named faults>"
+
+
+def tracked_model(model: Model, valves: tuple[Valve, ...]) -> Model:
+    """``model`` if it has health inputs or no commands, and otherwise with each command's effectiveness."""
+    if model.ports.health or not valves:
+        return model
+    return with_factors(model, "effectiveness", [valve.position for valve in valves if valve.position])
+
+
+def label_order(hypotheses: list[str], learned: list[str]) -> list[str]:
+    named = dict.fromkeys(name for name in (*hypotheses, *learned) if name not in (HEALTHY, UNKNOWN))
+    return [HEALTHY, *named, UNKNOWN]
+
+
+def load_diagnoser(path: PathLike) -> Diagnoser:
+    """Open a diagnoser file."""
+    header, arrays = load_arrays(path, "diagnoser", DIAGNOSER_FORMAT)
+
+    def own(name: str) -> dict[str, np.ndarray]:
+        return {
+            key.removeprefix(f"{name}_"): array for key, array in arrays.items() if key.startswith(f"{name}_")
+        }
+
+    with reading(path, "diagnoser"):
+        diagnoser = Diagnoser(
+            model=unpack_model(header["model"], own("model")),
+            valves=tuple(Valve(**valve) for valve in header["valves"]),
+            noise=Noise.unpack(arrays, "noise_"),
+            limits=Limits(**own("limit")),
+            examples=Examples.unpack(header["examples"], own("examples")) if "examples" in header else None,
+            capability=Capability.unpack(header["capability"], own("capability"))
+            if "capability" in header
+            else None,
+            summary=header["summary"],
+        )
+        ports = diagnoser.model.ports
+        m = len(ports.outputs)
+        shapes = [(len(TESTS),), (len(diagnoser.hypotheses),), (2, m), (m, m), (1,)]
+        if [array.shape for array in vars(diagnoser.limits).values()] != shapes or [
+            valve.command for valve in diagnoser.valves
+        ] != ports.commands.names:
+            raise ValueError("its limits do not match its model")
+        return diagnoser

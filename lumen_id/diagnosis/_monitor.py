@@ -1,0 +1,179 @@
+"""The online monitor. Offline diagnosis steps the same object through a log."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id.diagnosis._casebook import Case, Casebook
+from lumen_id.diagnosis._context import Context, Finding
+from lumen_id.diagnosis._diagnoser import Diagnoser
+from lumen_id.diagnosis._examples import Namer
+from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN
+from lumen_id.diagnosis._watch import Watch, observe
+from lumen_id.estimators import Filter
+from lumen_id.estimators._bank import Bank
+from lumen_id.estimators._record import entry_point
+
+_RAISED = 1.01  # the least score under an alarm, whatever raised it
+_PLAUSIBLE = 0.05  # the probability at which a fault joins the group
+
+
+class Monitor:
+    """Tracks a plant and diagnoses its faults, one sample at a time.
+
+    Args:
+        feedback: Whether `step` is given the previous commands, as in a control loop, and not those that a
+            log holds in the same row as the measurements.
+
+    Attributes:
+        model: The model that a context's state and health belong to.
+        labels: The diagnoses that a context's probabilities refer to.
+    """
+
+    def __init__(self, diagnoser: Diagnoser, *, feedback: bool = False) -> None:
+        self.diagnoser, self.model, self.labels = diagnoser, diagnoser.tracked, diagnoser.labels
+        factors, limits = "health" if self.model.ports.health else "none", diagnoser.limits
+        # The first filter works around confirmed faults. The witness goes on assuming a healthy plant.
+        self.filter, self._witness = (
+            Filter(self.model, factors=factors, noise=diagnoser.noise, jumps=False, feedback=feedback)
+            for _ in range(2)
+        )
+        bank = self.filter.bank = Bank(self.filter.core, diagnoser.hypotheses, patience=np.inf)
+        bank.position_sensor[:], bank.to_command[:] = diagnoser.positions
+        self.watch = Watch(self.filter.core, limits.tests, limits.streaks, limits.residual_covariance)
+        self.casebook = Casebook(diagnoser, self.filter, self.watch)
+        self._namer = Namer(diagnoser.examples, self.labels) if diagnoser.examples else None
+        self._capability = diagnoser.capability.monitor(feedback=feedback) if diagnoser.capability else None
+        count = len(diagnoser.valves)
+        shared = np.eye(len(self.labels))[0], np.ones(count, bool), np.full(count, np.nan)
+        for array in shared:
+            array.flags.writeable = False
+        self._healthy = (False, HEALTHY, shared[0], "", np.nan, np.nan, (), (), *shared[1:])
+        parts = self.filter.core.parts
+        self._parts = tuple(
+            parts[name]
+            for name in ("state", "offsets", "outputs", "health", "health_std", "health_covariance")
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new run."""
+        for part in (self.filter, self.watch, self.casebook, self._namer, self._capability):
+            if part is not None:
+                part.reset()
+        self._alert = self._witnessing = False
+        self._cases: deque[Case] = deque(maxlen=100)
+
+    @property
+    def findings(self) -> list[tuple[Finding, dict[str, float]]]:
+        """The faults confirmed in this run, each with the log Bayes factors of its leading hypotheses."""
+        return [(self._finding(case), case.evidence) for case in self._cases]
+
+    @property
+    def capability_reason(self) -> str:
+        """Why the last context was not ``capable``."""
+        return self._capability.reason if self._capability else ""
+
+    def step(self, commands: ArrayLike, measurements: ArrayLike, *, flag: bool = False) -> Context:
+        """Take in one sample. NaN means missing. ``flag`` says that something outside has seen a fault."""
+        core, watch = self.filter.core, self.watch
+        self.filter.step(commands, measurements)
+        tested = core
+        if self._witnessing:
+            self._witness.step(core.commands, core.readings)
+            tested = self._witness.core
+        notable = self._observe(watch.handle, core.handle, tested.handle, self.filter.bank.handle)
+        capable = self._capability is None or self._capability.update(core.commands, core.readings) <= 1
+        report, (state, offsets, outputs, health, deviations, covariance) = core.report.copy(), self._parts
+        measured, usable = watch.cleaned.copy(), core.used.copy()
+        if notable or flag or self._alert:
+            score, verdict = self._judge(bool(flag), report[outputs], measured, usable)
+        else:
+            score, verdict = max(watch.score.item(0), self.filter.bank.status.item(0)), self._healthy
+        return Context(
+            report[state],
+            report[offsets],
+            report[outputs],
+            report[health],
+            report[deviations],
+            report[covariance].reshape(core.n_health, core.n_health),
+            measured,
+            capable,
+            score,
+            usable,
+            *verdict,
+        )
+
+    @cached_property
+    def _observe(self) -> Callable[..., int]:
+        core = self.filter.core
+        return entry_point(observe, self.watch.handle, core.handle, core.handle, self.filter.bank.handle)
+
+    def _judge(
+        self, flag: bool, outputs: np.ndarray, measured: np.ndarray, usable: np.ndarray
+    ) -> tuple[float, Any]:
+        core, book, watch = self.filter.core, self.casebook, self.watch
+        if not self._witnessing:
+            self._witness.core.copy_from(core)
+        book.review(flag)
+        self._witnessing = bool(book.confirmed)
+        self._cases.extend(case for case in book.confirmed if not any(case is old for old in self._cases))
+        cases = [*book.confirmed, book.suspect] if book.suspect else book.confirmed
+        if not cases and watch.streaks[1].all():  # with no reading at all, nothing says that it is healthy
+            cases = [
+                Case(
+                    np.eye(len(self.labels))[-1], int(core.flags[0] - watch.streaks[1].min()), mode="missing"
+                )
+            ]
+        self._alert = watch.alarmed[0] = bool(cases)
+        if not cases:
+            if self._namer:
+                self._namer.reset()
+            return book.strength, self._healthy
+        # The residuals show all faults at once, so the examples can name only the first.
+        if self._namer and len(cases) == 1 and cases[0].mode not in ("frozen", "missing"):
+            cases[0].named = self._namer.name(watch.features, cases[0].explanation)
+        stuck_at = core.held.copy()
+        for case in cases:
+            if case is not book.suspect or case.explanation.max() > 0.5:
+                if case.sensor >= 0:
+                    usable[case.sensor], measured[case.sensor] = False, outputs[case.sensor]
+                elif case.mode == "stuck":
+                    stuck_at[case.valve] = case.size
+        names = [self.labels[_probabilities(case).argmax()] for case in cases]
+        # A later disturbance without a name does not displace a fault that has one.
+        shown = next(
+            (case for case, name in zip(cases[::-1], names[::-1], strict=True) if name != UNKNOWN), cases[0]
+        )
+        finding = self._finding(shown)
+        described = (
+            finding.name,
+            _probabilities(shown).copy(),
+            finding.mode,
+            finding.size,
+            finding.onset,
+            finding.group,
+        )
+        verdict = (True, *described, tuple(dict.fromkeys(names)), np.isnan(stuck_at), stuck_at)
+        return max(watch.score.item(0), book.strength, _RAISED), verdict
+
+    def _finding(self, case: Case) -> Finding:
+        probabilities = _probabilities(case).tolist()
+        best = max(probabilities)
+        ranked = sorted((-p, index) for index, p in enumerate(probabilities) if p >= min(_PLAUSIBLE, best))
+        group = tuple(self.labels[index] for _, index in ranked)
+        onset = max(case.onset, 0) * self.model.ports.dt
+        return Finding(
+            name=group[0], probability=best, mode=case.mode, size=case.size, onset=onset, group=group
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_observe"}
+
+
+def _probabilities(case: Case) -> np.ndarray:
+    return case.explanation if case.named is None else case.named

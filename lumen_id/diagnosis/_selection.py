@@ -1,0 +1,124 @@
+"""Which channels and samples a diagnoser learns from, and which it holds out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
+from lumen_id.diagnosis._hypotheses import HEALTHY
+from lumen_id.models import Model
+
+_SHORTEST, _LEAST_SAMPLES = 20, 200
+
+
+def run_labels(run: xr.Dataset, label: str) -> np.ndarray:
+    """Each sample's label as text: ``healthy`` in any letter case, and empty where there is none."""
+    values = run[channel_name(run, label)].to_numpy()
+    names, codes = np.unique(values.astype(str), return_inverse=True)
+    names = [name.strip() for name in names.tolist()]
+    return np.array([HEALTHY if n.lower() == HEALTHY else "" if n == "nan" else n for n in names])[codes]
+
+
+def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
+    """Every unbroken stretch of healthy samples that is long enough to filter."""
+    stretches = []
+    for run in runs:
+        healthy = run_labels(run, label) == HEALTHY if label else np.ones(run.sizes["time"], bool)
+        edges = np.flatnonzero(np.diff(np.r_[False, healthy, False])).reshape(-1, 2)
+        stretches += [run.isel(time=slice(first, end)) for first, end in edges if end - first >= _SHORTEST]
+    count = sum(stretch.sizes["time"] for stretch in stretches)
+    if count < _LEAST_SAMPLES:
+        where = f" whose '{label}' is '{HEALTHY}'" if label else ""
+        raise LumenError(
+            f"A diagnoser needs at least {_LEAST_SAMPLES} healthy samples, in stretches of {_SHORTEST} or more, "
+            f"but the data hold {count}{where}. Add healthy runs."
+        )
+    return stretches
+
+
+def choose_channels(
+    stretches: list[xr.Dataset],
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    label: str | None,
+    model: Model | None,
+) -> tuple[list[str], list[str]]:
+    """The commands and sensors. Defaults leave out constant channels, and a constant one by name is refused."""
+    first = stretches[0]
+    if model is not None:
+        own = model.ports.commands.names, model.ports.outputs.names
+        for what, given, names in zip(("inputs", "outputs"), (inputs, outputs), own, strict=True):
+            if given is not None and {name.lower() for name in given} != {name.lower() for name in names}:
+                raise LumenError(
+                    f"The model's {what} are {', '.join(names)}, not {', '.join(given)}. "
+                    f"Leave out the {what}, or fit a model with these."
+                )
+        return own
+    named = [[channel_name(first, name) for name in given or ()] for given in (inputs, outputs)]
+    taken = [*named[0], *named[1], *([channel_name(first, label)] if label else [])]
+    if twice := [name for name in taken if taken.count(name) > 1]:
+        raise LumenError(
+            f"Channel '{twice[0]}' is named twice. Give each as an input, an output or the label."
+        )
+    chosen = []
+    for given, names, role in zip((inputs, outputs), named, ("command", "sensor"), strict=True):
+        if given is None:
+            names = [name for name in channels_with_role(first, role) if name not in taken]
+        values = (
+            np.concatenate([channel_matrix(stretch, names) for stretch in stretches])
+            if names
+            else np.empty((0, 0))
+        )
+        constant = [name for name, column in zip(names, values.T, strict=True) if not _varies(column)]
+        if constant and given is not None:
+            raise LumenError(
+                f"Channel '{constant[0]}' is constant or empty in the healthy data. Leave it out."
+            )
+        if constant:
+            log.info(f"Left out, as constant or empty in the healthy data: {', '.join(constant)}.")
+        chosen.append([name for name in names if name not in constant])
+    if not chosen[1]:
+        raise LumenError("The data hold no sensor that varies. Name the sensors as outputs.")
+    return chosen[0], chosen[1]
+
+
+def _varies(column: np.ndarray) -> bool:
+    known = column[np.isfinite(column)]
+    return len(known) > 1 and known.min() < known.max()
+
+
+def split_folds(stretches: list[xr.Dataset], count: int) -> list[tuple[list[xr.Dataset], list[xr.Dataset]]]:
+    """Training and held-out parts, ``count`` times: whole runs, or from few runs, blocks with a gap between."""
+    names = list(dict.fromkeys(stretch.attrs["name"] for stretch in stretches))
+    lengths = np.bincount(
+        [names.index(s.attrs["name"]) for s in stretches], [s.sizes["time"] for s in stretches]
+    )
+    if len(names) >= count and lengths.max() < 0.6 * lengths.sum():
+        fold_of, totals = {}, np.zeros(count)
+        for index in sorted(range(len(names)), key=lambda index: (-lengths[index], names[index])):
+            fold_of[names[index]] = fold = int(totals.argmin())
+            totals[fold] += lengths[index]
+        ordered = sorted(stretches, key=lambda stretch: stretch.attrs["name"])
+        return [
+            (
+                [s for s in ordered if fold_of[s.attrs["name"]] != fold],
+                [s for s in ordered if fold_of[s.attrs["name"]] == fold],
+            )
+            for fold in range(count)
+        ]
+    folds = []
+    for fold in range(count):
+        training, unseen = [], []
+        for stretch in stretches:
+            length = stretch.sizes["time"]
+            first, end, gap = fold * length // count, (fold + 1) * length // count, max(length // 100, 2)
+            unseen.append(stretch.isel(time=slice(first, end)))
+            sides = (slice(0, max(first - gap, 0)), slice(end + gap, length))
+            training += [
+                stretch.isel(time=side) for side in sides if side.stop - side.start >= _SHORTEST // 2
+            ]
+        folds.append((training, unseen))
+    return folds

@@ -1,0 +1,182 @@
+"""Fitting a diagnoser."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.datasets import Data, Runs, channel_matrix, check_sample_time, read, sample_time
+from lumen_id.diagnosis._autoregression import fit_autoregression
+from lumen_id.diagnosis._calibration import calibrate, observe_healthy, uncalibrated
+from lumen_id.diagnosis._capability import fit_capability
+from lumen_id.diagnosis._diagnose import workers_for
+from lumen_id.diagnosis._diagnoser import Diagnoser, label_order, tracked_model
+from lumen_id.diagnosis._examples import Examples, learn_examples
+from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN, Valve, find_valves
+from lumen_id.diagnosis._monitor import Monitor
+from lumen_id.diagnosis._selection import choose_channels, healthy_stretches, run_labels, split_folds
+from lumen_id.estimators._track import signals
+from lumen_id.estimators._tuning import tune_on_series
+from lumen_id.models import Channels, Model, Ports
+
+
+def fit_diagnoser(
+    data: Data,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    label: str | None = None,
+    model: Model | None = None,
+    valves: Mapping[str, tuple[str, str | None]] | None = None,
+    false_alarm_rate: float = 1e-4,
+    classifier: Any = None,
+    seed: int = 0,
+    workers: Workers | None = None,
+) -> Diagnoser:
+    """Learn a plant's healthy behaviour, calibrate the alarm, and learn any labelled faults.
+
+    The healthy data should look like service: the same controller, operating range and scatter between runs.
+
+    Args:
+        inputs: The commands. They default to the channels with that role, and there may be none.
+        outputs: The sensors. They default to the other channels with that role.
+        label: The channel that names each sample's fault, or says ``healthy``. Without, all data is healthy.
+        model: A model of the plant. Its health inputs become faults that need no examples. Without, one is fitted.
+        valves: The command and position sensor of each valve, by name. ``u_NAME`` and ``x_NAME`` pair by default.
+        false_alarm_rate: The share of healthy samples that may raise an alarm. It is calibrated on held-out runs.
+        classifier: A scikit-learn classifier for the labelled faults.
+    """
+    if not 0 < false_alarm_rate <= 0.2:
+        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {false_alarm_rate}.")
+    runs = read(data)
+    stretches = healthy_stretches(runs, label)
+    inputs, outputs = choose_channels(stretches, inputs, outputs, label, model)
+    log.info(f"Inputs: {', '.join(inputs) or 'none'}. Outputs: {', '.join(outputs)}.")
+    if model is None and not inputs:
+        find_valves(Ports(dt=1.0, commands=Channels(), outputs=Channels()), valves)
+        diagnoser, familiar, held_out = _without_inputs(stretches, outputs, workers)
+    else:
+        training, unseen = split_folds(stretches, 3)[-1]
+        if model is None:
+            from lumen_id.fitting import fit
+
+            model = fit(training, inputs=inputs, outputs=outputs, seed=seed, workers=workers)
+        diagnoser, familiar, held_out = _with_model(
+            model, find_valves(model.ports, valves), training, unseen, workers
+        )
+
+    series = [signals(diagnoser.model, stretch) for stretch in stretches]
+    limits = calibrate(diagnoser, familiar, held_out, series, false_alarm_rate)
+    log.info(
+        f"Calibrated for false alarms on {100 * false_alarm_rate:g} % of samples, from {len(held_out)} held-out ones"
+    )
+    summary = {
+        "false_alarm_rate": false_alarm_rate,
+        "healthy_samples": sum(len(readings) for _, readings in series),
+        "held_out_samples": len(held_out),
+    }
+    diagnoser = replace(diagnoser, limits=limits, summary=summary)
+    examples = _learn_labels(diagnoser, runs, label, classifier, seed, workers) if label else None
+    capability = fit_capability(stretches, inputs=inputs, outputs=outputs, model=diagnoser.model, seed=seed)
+    return replace(diagnoser, examples=examples, capability=capability)
+
+
+def _with_model(
+    model: Model,
+    valves: tuple[Valve, ...],
+    training: list[xr.Dataset],
+    unseen: list[xr.Dataset],
+    workers: Workers | None,
+) -> tuple[Diagnoser, np.ndarray, np.ndarray]:
+    known, fresh = ([signals(model, stretch) for stretch in part] for part in (training, unseen))
+    tracked = tracked_model(model, valves)
+    noise = tune_on_series(tracked, known, "health" if tracked.ports.health else "none", workers)
+    diagnoser = uncalibrated(model, valves, noise, known, workers)
+    familiar, held_out = (observe_healthy(diagnoser, part, workers).statistics for part in (known, fresh))
+    return diagnoser, familiar, held_out
+
+
+def _without_inputs(
+    stretches: list[xr.Dataset], outputs: list[str], workers: Workers | None
+) -> tuple[Diagnoser, np.ndarray, np.ndarray]:
+    """An autoregression is quick to fit, so every part of the data is held out in turn, and all of it is used."""
+    dt, units = sample_time(stretches[0]), [stretches[0][name].attrs["units"] for name in outputs]
+
+    def series(parts: list[xr.Dataset]) -> list[tuple[np.ndarray, np.ndarray]]:
+        for part in parts:
+            check_sample_time(part, dt)
+        return [(np.empty((part.sizes["time"], 0)), channel_matrix(part, outputs, units)) for part in parts]
+
+    def fitted(parts: list[xr.Dataset]) -> Diagnoser:
+        pairs = series(parts)
+        model, noise = fit_autoregression([readings for _, readings in pairs], outputs, units, dt)
+        return uncalibrated(model, (), noise, pairs, workers)
+
+    folds = [
+        observe_healthy(fitted(training), series(unseen), workers)
+        for training, unseen in split_folds(stretches, 5)
+    ]
+    held_out = np.concatenate([fold.statistics for fold in folds])
+    return fitted(stretches), held_out[:0], held_out
+
+
+def _learn_labels(
+    diagnoser: Diagnoser, runs: Runs, label: str, estimator: Any, seed: int, workers: Workers | None
+) -> Examples | None:
+    truths = [run_labels(run, label) for run in runs]
+    labels = sorted({name for truth in truths for name in np.unique(truth).tolist()} - {HEALTHY, UNKNOWN, ""})
+    if not labels:
+        return None
+    log.info(f"Learning {len(labels)} labelled faults")
+    faulty = [index for index, truth in enumerate(truths) if np.isin(truth, labels).any()]
+    tasks = [(*signals(diagnoser.model, runs[index]), np.isin(truths[index], labels)) for index in faulty]
+    chosen = workers_for(workers, sum(len(task[0]) for task in tasks))
+    rows, features, explanations = zip(*chosen.map(partial(_alarmed_samples, diagnoser), tasks), strict=True)
+    truth = np.concatenate([truths[index][own] for index, own in zip(faulty, rows, strict=True)])
+    if silent := sorted(set(labels) - set(truth.tolist())):
+        log.info(f"These faults never raised an alarm, so they cannot be named: {', '.join(silent)}.")
+    if not len(truth):
+        return None
+    order = label_order(diagnoser.hypothesis_names, labels)
+    spread = np.zeros((len(truth), len(order)))
+    spread[:, [order.index(name) for name in diagnoser.labels]] = np.concatenate(explanations)
+    generic = [] if diagnoser.model.ports.health else diagnoser.tracked.ports.health.names
+    return learn_examples(
+        np.concatenate(features),
+        truth,
+        np.repeat(faulty, [len(own) for own in rows]),
+        spread,
+        labels=labels,
+        order=order,
+        vague=np.isin(order, [UNKNOWN, *generic]),
+        n_outputs=len(diagnoser.model.ports.outputs),
+        estimator=estimator,
+        seed=seed,
+        workers=workers,
+    )
+
+
+def _alarmed_samples(
+    diagnoser: Diagnoser, task: tuple[np.ndarray, np.ndarray, np.ndarray]
+) -> tuple[np.ndarray, ...]:
+    """The faulty samples of a run that raise an alarm, their features, and what the hypotheses make of them."""
+    commands, readings, faulty = task
+    monitor, alarmed = Monitor(diagnoser), np.zeros(len(faulty), bool)
+    features, explanations = (
+        np.empty((len(faulty), len(like))) for like in (monitor.watch.features, monitor.labels)
+    )
+    for k in range(len(faulty)):
+        context = monitor.step(commands[k], readings[k])
+        alarmed[k], features[k], explanations[k] = (
+            context.alarm,
+            monitor.watch.features,
+            context.probabilities,
+        )
+    rows = np.flatnonzero(alarmed & faulty)
+    return rows, features[rows], explanations[rows]

@@ -1,0 +1,118 @@
+"""The post-test report."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._files import PathLike
+from lumen_id.diagnosis import Diagnoser, verdict
+from lumen_id.reports._health import MOST_PLOTTED, finish_grid, mark_onsets, plot_health
+from lumen_id.reports._page import Page
+
+_MOST_RESIDUALS, _MOST_BANDS = 15, 8
+
+
+def diagnosis_report(
+    diagnoser: Diagnoser, results: xr.Dataset | Sequence[xr.Dataset], path: PathLike
+) -> None:
+    """Write what `diagnose` found in one run or several as a self-contained page."""
+    runs = [results] if isinstance(results, xr.Dataset) else list(results)
+    page = Page("Post-test report" + (f": {runs[0].attrs['name']}" if len(runs) == 1 else ""))
+    if len(runs) == 1:
+        add_diagnosis(page, diagnoser, runs[0])
+    else:
+        alarmed = sorted(
+            (run for run in runs if run["alarm"].any()), key=lambda run: -int(run["alarm"].sum())
+        )
+        page.verdict(f"{len(alarmed)} of {len(runs)} runs raised an alarm.", good=not alarmed)
+        page.table(["Run", "Verdict"], [(run.attrs["name"], verdict(run)) for run in runs])
+        if len(alarmed) > MOST_PLOTTED:
+            page.text(
+                f"The {MOST_PLOTTED} runs with the longest alarms follow. Diagnose another alone for its plots."
+            )
+        for run in alarmed[:MOST_PLOTTED]:
+            add_diagnosis(page, diagnoser, run, prefix=f"{run.attrs['name']}: ")
+    summary = diagnoser.summary
+    page.text(
+        f"The alarm is calibrated for {100 * summary['false_alarm_rate']:g} % of healthy samples, "
+        f"from {summary['held_out_samples']} held-out ones."
+    )
+    page.save(path)
+
+
+def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, prefix: str = "") -> None:
+    """Add one run's verdict, timeline, residuals, health and evidence to a page."""
+    findings = json.loads(diagnosis.attrs["findings"])
+    onsets = [finding["onset"] for finding in findings]
+    if prefix:
+        page.heading(f"{prefix}Verdict")
+    page.verdict(verdict(diagnosis), good=not (findings or diagnosis["alarm"][-1]))
+    page.heading(f"{prefix}Timeline")
+    _plot_timeline(page, diagnosis, onsets)
+    if reasons := json.loads(diagnosis.attrs["not_capable"]):
+        listed = "; ".join(f"{reason} at {time:.6g} s" for reason, time in list(reasons.items())[:5])
+        page.text(f"Outside what the healthy data covered: {listed}.")
+    page.heading(f"{prefix}Residuals")
+    _plot_residuals(page, diagnoser, diagnosis, onsets)
+    if factors := [name for name in diagnoser.tracked.ports.health.names if f"{name}_std" in diagnosis]:
+        page.heading(f"{prefix}Health")
+        plot_health(page, diagnosis, factors, onsets)
+    if findings:
+        page.heading(f"{prefix}Evidence")
+        page.text(
+            "Each figure is the logarithm of how much likelier the readings were under that hypothesis than "
+            "without the fault, when it was confirmed."
+        )
+    for finding in findings:
+        if finding["evidence"]:
+            page.table(
+                [f"{finding['name']}, from {finding['onset']:.6g} s", "Evidence"],
+                [(name, round(value)) for name, value in finding["evidence"].items()],
+            )
+        else:
+            page.text(f"{finding['name']} was {finding['mode']} for longer than healthy data allow.")
+
+
+def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> None:
+    time, faults = diagnosis["time"].to_numpy(), diagnosis["fault"].to_numpy().astype(str)
+    names, counts = np.unique(faults[diagnosis["alarm"].to_numpy() > 0], return_counts=True)
+    bands = {name: faults == name for name in names[np.argsort(-counts)][:_MOST_BANDS].tolist()}
+    bands |= {"alarm": diagnosis["alarm"].to_numpy() > 0, "not capable": diagnosis["capable"].to_numpy() == 0}
+    with page.figure(
+        "The score, with the alarm level at 1, and what was flagged when.", 2, row_height=1.8
+    ) as axes:
+        top, bottom = axes[:, 0]
+        top.semilogy(time, np.maximum(diagnosis["score"], 0.02))
+        top.axhline(1, color="#b3362c", linewidth=0.8)
+        top.set_ylabel("score")
+        top.yaxis.set_major_formatter("{x:g}")
+        top.yaxis.set_minor_formatter("")
+        mark_onsets(top, onsets)
+        edges = np.r_[time, time[-1] + np.ptp(time) / max(len(time) - 1, 1)]
+        for row, (name, flagged) in enumerate(bands.items()):
+            spans = edges[np.flatnonzero(np.diff(np.r_[False, flagged, False]))].reshape(-1, 2)
+            colour = {"alarm": "#b3362c", "not capable": "#8a949e"}.get(name, "C0")
+            bottom.broken_barh(
+                [(start, end - start) for start, end in spans], (row - 0.35, 0.7), color=colour
+            )
+        bottom.set_yticks(range(len(bands)), list(bands))
+        bottom.set(ylim=(len(bands) - 0.5, -0.5), xlabel="time, s")
+
+
+def _plot_residuals(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, onsets: list[float]) -> None:
+    outputs, usual = diagnoser.model.ports.outputs, np.sqrt(np.diag(diagnoser.limits.residual_covariance))
+    residuals = np.array([diagnosis[f"residual_{name}"].to_numpy() for name in outputs.names])
+    largest = np.sort(np.argsort(-np.abs(np.nan_to_num(residuals)).mean(axis=1) / usual)[:_MOST_RESIDUALS])
+    caption = "Readings less a free run of the healthy model. The band is three healthy standard deviations."
+    if len(largest) < len(outputs):
+        caption += f" These are the {len(largest)} largest."
+    columns = 1 if len(largest) < 4 else 3
+    with page.figure(caption, -(-len(largest) // columns), columns, row_height=1.5) as axes:
+        for axis, j in zip(axes.flat, largest, strict=False):
+            axis.axhspan(-3 * usual[j], 3 * usual[j], color="#2a7f4f", alpha=0.15, linewidth=0)
+            axis.plot(diagnosis["time"], residuals[j], linewidth=0.7)
+            axis.set_title(outputs[j].name + (f", {outputs[j].unit}" if outputs[j].unit else ""), loc="left")
+            mark_onsets(axis, onsets)
+        finish_grid(axes, len(largest))
