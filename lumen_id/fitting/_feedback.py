@@ -1,0 +1,39 @@
+"""Whether the commands were reacting to the outputs."""
+
+import numpy as np
+
+from lumen_id.fitting._training import Training
+from lumen_id.fitting._windows import columns, gram, typical_length, windows
+
+THRESHOLD = 0.05
+
+
+def feedback_strength(training: Training) -> np.ndarray:
+    """For each command, the share of its surprises that past outputs explain, beyond chance.
+
+    This is Granger's test, reweighted so that a few large set-point steps do not hide the controller.
+    """
+    n_commands, n_outputs = len(training.ports.commands), len(training.ports.outputs)
+    lags = max(1, min(30, 120 // n_commands, typical_length(training) // 8, training.samples // (30 * n_commands)))
+    output_lags = max(1, min(lags, 6, 60 // n_outputs))
+    inputs, outputs = windows(training, lags + 1, 6000)
+    strength, extra = np.zeros(n_commands), output_lags * n_outputs
+    if len(inputs) < 4 * (lags * n_commands + extra):
+        return strength
+    regressors = columns(inputs[:, :-1, :n_commands], np.ones(len(inputs)), outputs[:, -output_lags - 1 : -1])
+    for i in range(n_commands):
+        if np.mean(inputs[:, -1, i] == inputs[:, -2, i]) > 0.7:
+            continue  # A command that is mostly held follows a schedule.
+        table, weights = np.column_stack([regressors, inputs[:, -1, i]]), np.ones(len(inputs))
+        for _ in range(4):
+            moments = gram(table * weights[:, None])
+            surprise = np.abs(table @ np.r_[np.linalg.solve(moments[:-1, :-1], moments[:-1, -1]), -1.0])
+            weights = 1 / np.hypot(1.0, surprise / (3 * np.median(surprise) + 1e-4))
+        last = np.linalg.cholesky(moments)[-1] ** 2
+        chance = (extra + 6 * np.sqrt(2 * extra)) / (len(inputs) - regressors.shape[1])
+        strength[i] = max(0.0, last[-extra - 1 : -1].sum() / last[-extra - 1 :].sum() - chance)
+    return strength
+
+
+def has_feedback(training: Training) -> bool:
+    return bool(feedback_strength(training).max() > THRESHOLD)

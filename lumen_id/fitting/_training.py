@@ -1,0 +1,201 @@
+"""Runs made ready for fitting: checked, standardised, put in a fixed order and split."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets import Runs, channel_matrix, channel_name, check_sample_time, describe, sample_time
+from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN, Signals
+from lumen_id.models import Channel, Channels, Ports
+from lumen_id.models._series import hold_gaps, input_matrix, output_matrix
+
+MIN_SAMPLES = 50
+MAX_CHANNELS = 100
+
+
+@dataclass(frozen=True)
+class Record:
+    """One run as standardised float32 arrays, samples by channels, without dead times applied.
+
+    Single precision halves the memory, and rounds away what a change of units does to the last digits.
+    """
+
+    name: str
+    inputs: np.ndarray
+    outputs: np.ndarray
+    part: np.ndarray
+    at_rest: bool
+
+    def __len__(self) -> int:
+        return len(self.part)
+
+    def signals(self, length: int | None = None) -> Signals:
+        return Signals(self.inputs[:length], self.outputs[:length], self.part[:length])
+
+    def head(self, length: int) -> Self:
+        return replace(self, inputs=self.inputs[:length], outputs=self.outputs[:length], part=self.part[:length])
+
+
+@dataclass(frozen=True)
+class Training:
+    """Records, with the ports that say how they were standardised."""
+
+    ports: Ports
+    records: tuple[Record, ...]
+
+    @property
+    def samples(self) -> int:
+        return sum(map(len, self.records))
+
+    def with_delays(self, delays: np.ndarray) -> Self:
+        """The same data for a model with these dead times: the inputs', then the outputs'."""
+        ports, left = self.ports, iter(delays.tolist())
+        commands, health, outputs = (
+            Channels([replace(channel, delay=next(left)) for channel in group])
+            for group in (ports.commands, ports.health, ports.outputs)
+        )
+        return replace(self, ports=replace(ports, commands=commands, health=health, outputs=outputs))
+
+    def split(self) -> Self:
+        """Mark a quarter as held out: whole runs, or from fewer than four, blocks with a gap on each side.
+
+        The start of a held-out run that is not at rest stays in training, to set its initial state.
+        """
+        lengths = np.array([len(record) for record in self.records])
+        whole = len(lengths) >= 4 and 0.1 < lengths[2::4].sum() / lengths.sum() < 0.45
+        records = []
+        for index, record in enumerate(self.records):
+            n, part = len(record), np.full(len(record), TRAIN, np.int8)
+            if whole and index % 4 == 2:
+                part[0 if record.at_rest else min(n // 5, 50) :] = HELD_OUT
+            elif not whole:
+                gap = min(n // 50, 100)
+                for start, stop in ((int(0.35 * n), int(0.47 * n)), (int(0.87 * n), n)):
+                    part[start - gap : stop + gap] = GAP
+                    part[start:stop] = HELD_OUT
+            records.append(replace(record, part=part))
+        return replace(self, records=tuple(records))
+
+    def unsplit(self) -> Self:
+        """Train on everything."""
+        return replace(self, records=tuple(replace(r, part=np.zeros(len(r), np.int8)) for r in self.records))
+
+    def subset(self, limit: int) -> Self:
+        """About ``limit`` samples, from runs spread evenly over the data."""
+        if self.samples <= limit:
+            return self
+        count = min(len(self.records), max(8, round(len(self.records) * limit / self.samples)))
+        chosen = [self.records[i] for i in np.linspace(0, len(self.records) - 1, count).round().astype(int)]
+        share = min(1.0, limit / sum(map(len, chosen)))
+        return replace(self, records=tuple(r.head(math.ceil(share * len(r))) for r in chosen))
+
+
+def prepare(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()) -> Training:
+    """Check the named channels, and standardise them."""
+    _check_names(inputs, outputs, health)
+    first = runs[0]
+    names = [channel_name(first, name) for name in (*inputs, *health, *outputs)]
+    units = [str(first[name].attrs.get("units", "")) for name in names]
+    dt, n_inputs = sample_time(first), len(inputs) + len(health)
+
+    summaries = []
+    for run in runs:
+        check_sample_time(run, dt)
+        units = [unit or str(run[channel_name(run, n)].attrs.get("units", "")) for n, unit in zip(names, units, strict=True)]
+        values = np.array(channel_matrix(run, names, units))
+        hold_gaps(values[:, :n_inputs], names, run)
+        summaries.append([_summarise(column[np.isfinite(column)]) for column in values.T])
+    where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
+    channels = [
+        _channel(name, unit, summary, where)
+        for name, unit, summary in zip(names, units, np.array(summaries).transpose(1, 2, 0), strict=True)
+    ]
+    factors = [replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]]
+    ports = Ports(
+        dt=dt, commands=Channels(channels[: len(inputs)]), health=Channels(factors), outputs=Channels(channels[n_inputs:])
+    )
+    return standardise(runs, ports)
+
+
+def standardise(runs: Runs, ports: Ports) -> Training:
+    """The runs on the scale of ``ports``, in an order that depends only on their contents."""
+    records = []
+    for run in runs:
+        inputs, outputs = (
+            np.ascontiguousarray((values - group.array("nominal")) / group.array("scale"), np.float32)
+            for values, group in ((input_matrix(ports, run), ports.inputs), (output_matrix(ports, run), ports.outputs))
+        )
+        outputs[~np.isfinite(outputs)] = np.nan
+        at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs)
+        records.append(Record(str(run.attrs.get("name", "")), inputs, outputs, np.zeros(len(inputs), np.int8), at_rest))
+    if sum(record.at_rest for record in records) > 0.6 * len(records):
+        # Such a campaign's other runs only lack a first hold. The fit frees any that prove to be moving.
+        records = [replace(record, at_rest=True) for record in records]
+    records.sort(key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1)))
+    return Training(ports, tuple(records))
+
+
+def _check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> None:
+    if any(isinstance(group, str) for group in (inputs, outputs, health)):
+        raise LumenError('Give channels as lists of names, such as inputs=["u_tfv"].')
+    if not inputs or not outputs:
+        raise LumenError("A fit needs at least one input and one output. Name them with --inputs and --outputs.")
+    names = [name.casefold() for name in (*inputs, *outputs, *health)]
+    if len(names) > MAX_CHANNELS:
+        raise LumenError(f"{len(names)} channels are past the limit of {MAX_CHANNELS}. Fit the outputs in groups.")
+    for name in (*inputs, *outputs, *health):
+        if names.count(name.casefold()) > 1:
+            raise LumenError(f"Channel '{name}' is named twice. List it once, as input, output or health.")
+
+
+def _summarise(values: np.ndarray) -> tuple[float, ...]:
+    if not len(values):
+        return 0.0, 0.0, 0.0, np.inf, -np.inf
+    return len(values), values.mean(), values.var(), values.min(), values.max()
+
+
+def _channel(name: str, unit: str, summary: np.ndarray, where: str) -> Channel:
+    counts, means, variances, lows, highs = summary
+    count, low, high = counts.sum(), float(lows.min()), float(highs.max())
+    if count < MIN_SAMPLES:
+        raise LumenError(
+            f"Channel '{name}' has {count:.0f} values in {where}, and a fit needs at least {MIN_SAMPLES}. "
+            "Record for longer, or add runs."
+        )
+    if high - low <= 1e-12 * max(abs(low), abs(high)):
+        raise LumenError(
+            f"Channel '{name}' is constant ({low:g}) in {where}, so nothing can be learned about it. "
+            "Leave it out, or add runs in which it varies."
+        )
+    mean = math.fsum(counts * means) / count
+    scale = math.sqrt(math.fsum(counts * (variances + (means - mean) ** 2)) / count)
+    return Channel(name=name, unit=unit, nominal=float(mean), scale=scale, low=low, high=high)
+
+
+def _healthy_value(channel: Channel, attributes: dict) -> float:
+    """A health factor's stated ``nominal``; else 1 for a multiplier, 0 for a size, or its mean."""
+    if "nominal" in attributes:
+        return float(attributes["nominal"])
+    margin = 0.25 * (channel.high - channel.low)
+    near = [value for value in (1.0, 0.0) if channel.low - margin <= value <= channel.high + margin]
+    return min(near, key=lambda value: abs(value - channel.nominal), default=channel.nominal)
+
+
+def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray) -> bool:
+    """Whether the commands open with a hold, during which no output has a trend."""
+    moved = np.abs(commands[:200] - commands[0]).max(axis=1) > 0.03
+    hold = int(moved.argmax()) if moved.any() else len(moved)
+    if hold < 5:
+        return False
+    for column in outputs[:hold].T:
+        time = np.flatnonzero(np.isfinite(column))
+        if len(time) >= 5:
+            change = np.polyfit(time / hold, column[time], 1)[0]
+            noise = np.std(np.diff(column[time])) / math.sqrt(2)
+            if abs(change) > max(4.5 * noise * math.sqrt(12 / len(time)), 0.05):
+                return False
+    return True

@@ -1,0 +1,49 @@
+"""Stretches of the training data, for the regressions that start a fit."""
+
+import numpy as np
+
+from lumen_id.fitting._training import Training
+
+
+def windows(training: Training, length: int, limit: int, *, shifted: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Up to ``limit`` evenly spread windows of inputs and of outputs, as (window, sample, channel).
+
+    None crosses the end of a run. Missing outputs are interpolated. ``shifted`` takes the dead times out.
+    A run at rest is extended into its past.
+    """
+    ports, input_parts, output_parts = training.ports, [], []
+    share = min(1.0, limit / training.samples)
+    for record in training.records:
+        first = -min(length // 2, len(record) // 4) if record.at_rest else 0
+        last = len(record) - length - (int(ports.outputs.delays.max()) if shifted else 0)
+        if last < first or np.isnan(record.outputs).all(axis=0).any():
+            continue
+        starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
+        index = (starts[:, None] + np.arange(length))[..., None]
+        outputs, time = record.outputs.copy(), np.arange(len(record))
+        for column in outputs.T:
+            missing = np.isnan(column)
+            column[missing] = np.interp(time[missing], time[~missing], column[~missing])
+        input_index = np.maximum(index - ports.inputs.delays * shifted, 0)
+        output_index = np.maximum(index + ports.outputs.delays * shifted, 0)
+        input_parts.append(record.inputs[input_index, np.arange(len(ports.inputs))])
+        output_parts.append(outputs[output_index, np.arange(len(ports.outputs))])
+    if not input_parts:
+        return np.empty((0, length, len(ports.inputs))), np.empty((0, length, len(ports.outputs)))
+    return np.concatenate(input_parts), np.concatenate(output_parts)
+
+
+def typical_length(training: Training) -> int:
+    """The length of the run that holds the median sample."""
+    lengths = np.sort([len(record) for record in training.records])
+    return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
+
+
+def columns(*blocks: np.ndarray) -> np.ndarray:
+    """Blocks of windows side by side, one row per window."""
+    return np.concatenate([block.reshape(len(block), -1) for block in blocks], axis=1, dtype=np.float64)
+
+
+def gram(matrix: np.ndarray, ridge: float = 1e-9) -> np.ndarray:
+    """``matrix.T @ matrix``, made safely positive definite."""
+    return matrix.T @ matrix + ridge * len(matrix) * np.eye(matrix.shape[1])
