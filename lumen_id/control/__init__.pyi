@@ -1,0 +1,15 @@
+from ._environment import TrackingEnv as TrackingEnv
+from ._environment import TrackingVectorEnv as TrackingVectorEnv
+from ._episode import Episode as Episode
+from ._episode import ModelScenario as ModelScenario
+from ._episode import Scenario as Scenario
+from ._faults import Fault as Fault
+from ._faults import FaultRange as FaultRange
+from ._recorder import Recorder as Recorder
+from ._recorder import record as record
+from ._references import Profile as Profile
+from ._references import RandomReferences as RandomReferences
+from ._task import Command as Command
+from ._task import Limit as Limit
+from ._task import Reward as Reward
+from ._task import Task as Task

@@ -1,0 +1,16 @@
+from ._calibration import calibrate as calibrate
+from ._campaign import Campaign as Campaign
+from ._campaign import case_logs as case_logs
+from ._campaign import simulate as simulate
+from ._campaign_files import write_campaign as write_campaign
+from ._cases import case_scenario as case_scenario
+from ._cases import fault_ranges as fault_ranges
+from ._cases import make_env as make_env
+from ._cases import make_vector_env as make_vector_env
+from ._engine import Engine as Engine
+from ._operating_map import operating_map as operating_map
+from ._parameters import PARAMETERS as PARAMETERS
+from ._parameters import EngineParameter as EngineParameter
+from ._scenario import EngineScenario as EngineScenario
+from ._signals import HEALTH as HEALTH
+from ._tasks import engine_task as engine_task

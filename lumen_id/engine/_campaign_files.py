@@ -1,0 +1,76 @@
+"""Campaigns on disk: recipes, and output that survives an interruption."""
+
+import hashlib
+import json
+import tomllib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike, atomic
+from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.control import Fault, FaultRange
+from lumen_id.datasets._storage import UNFINISHED, save_runs
+from lumen_id.engine._campaign import MAX_SAMPLES_IN_MEMORY, Campaign
+from lumen_id.engine._parameters import CALIBRATION
+
+SAMPLES_PER_PART = 300_000
+_RECIPE = ".campaign.json"
+
+
+def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | None = None) -> None:
+    """Simulate a campaign straight to disk. `read` opens the result.
+
+    A path that ends in ``.nc`` becomes one file, which appears only when it is complete. Any other path
+    becomes a folder of parts, of any total size. If that is interrupted, the same call goes on from the
+    last whole part.
+    """
+    target = Path(path)
+    if target.suffix.lower() == ".nc":
+        if campaign.runs * campaign.samples_per_run > MAX_SAMPLES_IN_MEMORY:
+            raise LumenError(
+                f"A campaign of more than {MAX_SAMPLES_IN_MEMORY:,} samples is written in parts, so that it "
+                f"can resume. Give a folder, such as {target.with_suffix('')}, in place of {target}."
+            )
+        save_runs(campaign.stream(range(campaign.runs), workers), target)
+        return
+    _claim(target, campaign)
+    size = max(1, SAMPLES_PER_PART // campaign.samples_per_run)
+    starts = range(0, campaign.runs, size)
+    for number, start in enumerate(starts):
+        if not (part := target / f"part-{number:05d}.nc").exists():
+            save_runs(campaign.stream(range(start, min(start + size, campaign.runs)), workers), part)
+            log.info("Wrote part %d of %d.", number + 1, len(starts))
+    (target / UNFINISHED).unlink()
+
+
+def _claim(folder: Path, campaign: Campaign) -> None:
+    """Mark a folder as this campaign's and as unfinished, unless it holds something else."""
+    engine = hashlib.sha256(json.dumps(CALIBRATION).encode()).hexdigest()[:16]
+    recipe = json.dumps({"format": 1, "engine": engine, **asdict(campaign)}, default=str, indent=1).encode()
+    marker = folder / _RECIPE
+    if folder.suffix and not folder.is_dir():
+        raise LumenError(f"Cannot store runs as {folder}. Give a name that ends in .nc, or a folder.")
+    used = folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
+    if used and not (marker.is_file() and marker.read_bytes() == recipe):
+        raise LumenError(
+            f"{folder} holds something other than this campaign. Choose a new folder or, to resume, "
+            "repeat the options with which it was started."
+        )
+    for name, content in (_RECIPE, recipe), (UNFINISHED, b"Repeat the command that started this campaign.\n"):
+        with atomic(folder / name) as scratch:
+            scratch.write_bytes(content)
+
+
+def read_recipe(path: PathLike, changes: dict[str, Any]) -> Campaign:
+    """The campaign in a TOML file whose keys are the fields of `Campaign`, with some of them changed."""
+    try:
+        with Path(path).open("rb") as file:
+            fields = tomllib.load(file)
+        for key in fields.keys() & {"faults", "ageing"}:
+            fields[key] = [(FaultRange if "names" in entry else Fault)(**entry) for entry in fields[key]]
+        return Campaign(**fields | changes)
+    except (OSError, TypeError, ValueError, AttributeError) as error:
+        raise LumenError(f"Cannot use the recipe {path}: {error} (docs/cases.md lists its keys.)") from error

@@ -1,0 +1,191 @@
+"""Episodes of the physical engine: its scatter, ageing, faults, disturbances and sensors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from lumen_id._errors import LumenError, check_choice
+from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
+from lumen_id.control._episode import NEVER, fault_names, sample_times, stream
+from lumen_id.control._faults import draw_faults
+from lumen_id.control._trim import trim
+from lumen_id.engine._engine import Engine
+from lumen_id.engine._operating_map import output_names, setpoint_grid
+from lumen_id.engine._parameters import PARAMETERS
+from lumen_id.engine._signals import CONDITIONS, DT, HEALTH, SIGNALS, VALVES, sensor_names
+from lumen_id.models import Channels, Ports
+
+# DLR's randomisation, as the least and greatest relative change. An area moves half as much as its loss.
+_SCATTER = {
+    **{f"{valve}_area": (-0.05, 0.05) for valve in VALVES},
+    "valve_acceleration": (-0.06, 0.06),
+    "valve_speed": (-0.08, 0.08),
+    "wall_heat_flow": (-0.04, 0.04),
+    "channel_area": (-0.025, 0.025),
+    "chamber_gain": (-0.014, 0.014),
+    "lox_injector_area": (-0.015, 0.015),
+    "fuel_injector_area": (-0.015, 0.015),
+    "ftp_efficiency": (-0.03, 0.03),
+    "otp_efficiency": (-0.04, 0.04),
+    "lox_feed_pressure": (-0.1, 0.0),
+    "lng_feed_pressure": (-0.1, 0.0),
+    "lng_feed_temperature": (-0.03, 0.03),
+}
+_LAGS = {
+    "published": {"dead_time": (0.03, 0.08), "pressure_window": (0.05, 0.15), "flow_delay": (0.10, 0.25)},
+    "wide": {"dead_time": (0.07, 0.10), "pressure_window": (0.12, 0.20), "flow_delay": (0.22, 0.30)},
+}
+_WEAR = {"eta_ft": (-0.12, -0.06), "eta_ot": (-0.12, -0.06), "wall_heat": (0.0, 0.08)}
+
+# Each feed pressure runs straight between independent Gaussian values, this far apart and of this deviation.
+_FEED_INTERVAL, _FEED_DEVIATION = 5.0, 0.03
+_TAPS = 14
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineScenario:
+    """A distribution over episodes of the engine. `case_scenario` makes those of the seven cases.
+
+    Attributes:
+        scatter: ``none``, ``published`` (DLR's ranges) or ``wide`` (twice those, turbine error and longer lags).
+        parameters: Values that replace the nominal or scattered ones.
+        wear: Whether both turbines weaken and wall heat grows over the episode.
+        wander: Health inputs that step and ramp at random.
+        faults: Each `Fault` acts in every episode. A share ``fault_share`` draws one more from the ranges.
+        ageing: Like faults, but without a label.
+        flag: Whether observations carry ``fault_flag``.
+        noise, disturbance: Factors on the sensor noise and on the wander of the feed pressures.
+    """
+
+    task: Task
+    envelope: str = "full"
+    scatter: str = "none"
+    parameters: Mapping[str, float] = field(default_factory=dict)
+    wear: bool = False
+    wander: Sequence[str] = ()
+    faults: Sequence[Fault | FaultRange] = ()
+    fault_share: float = 1.0
+    ageing: Sequence[Fault] = ()
+    flag: bool = False
+    noise: float = 1.0
+    disturbance: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_choice("scatter", self.scatter, ("none", *_LAGS))
+        for name in self.wander:
+            check_choice("health factor", name, HEALTH)
+        known = fault_names(self.ports, self.sensors)
+        for fault in (*self.faults, *self.ageing):
+            for name in [fault.name] if isinstance(fault, Fault) else fault.names:
+                check_choice("fault", name, known)
+        if not (0 <= self.noise < np.inf and 0 <= self.disturbance < np.inf):
+            raise LumenError("The factors on noise and disturbance must be 0 or more.")
+
+    @property
+    def valves(self) -> int:
+        return len(self.task.commands)
+
+    @cached_property
+    def nominal(self) -> Engine:
+        """The engine without scatter, with every input and output that an episode uses."""
+        health = [name for name in CONDITIONS if name.removeprefix("slow_") not in VALVES[self.valves :]]
+        outputs = output_names(self.valves)
+        return Engine(
+            self.parameters, envelope=self.envelope, valves=self.valves, health=health, outputs=outputs
+        )
+
+    @property
+    def ports(self) -> Ports:
+        return self.nominal.ports
+
+    @cached_property
+    def sensors(self) -> Channels:
+        return Channels(self.ports.outputs[: len(sensor_names(self.valves))])
+
+    def engine_parameters(self, seed: int) -> dict[str, float]:
+        """Where the engine of this seed differs from the nominal one."""
+        if self.scatter == "none":
+            return dict(self.parameters)
+        shares = iter(stream(seed, "scatter").random(len(_SCATTER) + 7).tolist())
+        width = 2 if self.scatter == "wide" else 1
+        changes = {
+            name: width * (low + (high - low) * next(shares)) for name, (low, high) in _SCATTER.items()
+        }
+        lags = {name: low + (high - low) * next(shares) for name, (low, high) in _LAGS[self.scatter].items()}
+        for name in ("ftp_drive", "otp_drive") if self.scatter == "wide" else ():
+            changes[name] = (0.04 + 0.04 * next(shares)) * (1 if next(shares) < 0.5 else -1)
+        scattered = {name: PARAMETERS[name].value * (1 + change) for name, change in changes.items()}
+        return scattered | lags | dict(self.parameters)
+
+    def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
+        task, parameters = self.task, self.engine_parameters(seed)
+        engine = self.nominal if self.scatter == "none" else self.nominal.with_parameters(parameters)
+        time = sample_times(task, DT)
+        references = task.references.draw(stream(seed, "references"), time)
+        conditions = self._conditions(seed, time)
+        grid = setpoint_grid(self.envelope, self.valves)
+        start = grid.lookup(grid.states, references[0])
+        openings = start[-self.valves :]  # the state ends with the last commands
+        state, commands = trim(
+            engine, task, references[0], np.concatenate([openings, conditions[0]]), start, 2
+        )
+        gain = stream(seed, "noise").standard_normal((len(time), len(self.sensors)))
+        gain *= [self.noise * SIGNALS[name].noise for name in self.sensors.names]
+        gain += 1.0
+        episode = Episode(
+            model=engine,
+            state=state,
+            commands=commands,
+            references=references,
+            conditions=conditions,
+            taps=_taps(self.valves, engine.parameters["pressure_window"], engine.parameters["flow_delay"]),
+            gain=gain,
+            offset=np.zeros(gain.shape),
+            stuck=np.full(self.valves, NEVER),
+            readout=engine.readout_layout(),
+            metadata={"seed": seed, "envelope": self.envelope, "parameters": parameters},
+        )
+        wear = zip(_WEAR.items(), stream(seed, "wear").random(3), strict=True) if self.wear else ()
+        worn = [
+            Fault(name, low + (high - low) * share, ramp=task.duration) for (name, (low, high)), share in wear
+        ]
+        episode.add_faults([*worn, *self.ageing], self.sensors, labelled=False)
+        if kinds := self.faults if faults is None else faults:
+            episode.add_faults(
+                draw_faults(kinds, stream(seed, "faults"), task.duration, self.fault_share), self.sensors
+            )
+        return episode
+
+    def _conditions(self, seed: int, time: np.ndarray) -> np.ndarray:
+        names = self.ports.health.names
+        conditions = np.empty((len(time), len(names)))
+        conditions[:] = self.ports.health.array("nominal")
+        knots = stream(seed, "feed").standard_normal((int(time[-1] / _FEED_INTERVAL) + 2, 2))
+        for name, values in zip(
+            ("feed_lox", "feed_lng"), self.disturbance * _FEED_DEVIATION * knots.T, strict=True
+        ):
+            conditions[:, names.index(name)] += np.interp(
+                time, _FEED_INTERVAL * np.arange(len(values)), values
+            )
+        for name in self.wander:
+            # A factor that is zero on a sound engine stays so for most of the time.
+            channel = CONDITIONS[name]
+            low = channel.low if channel.nominal else -2.5 * channel.high
+            course = RandomReferences([low], [channel.high], hold=(2, 12), ramp=(1, 10), keep_share=0)
+            conditions[:, names.index(name)] = course.draw(stream(seed, name), time)[:, 0].clip(channel.low)
+        return conditions
+
+
+@lru_cache(16)
+def _taps(valves: int, window: float, delay: float) -> np.ndarray:
+    """Each sensor's moving average or delay, of a signal that runs straight between samples."""
+    lags = np.arange(_TAPS)
+    ages = {"": [0.0], "flow_delay": [delay], "pressure_window": window * (np.arange(32) + 0.5) / 32}
+    weights = {
+        kind: np.maximum(1 - np.abs(np.round(np.divide(age, DT), 9)[:, None] - lags), 0).sum(axis=0)
+        / len(age)
+        for kind, age in ages.items()
+    }
+    return np.array([weights[SIGNALS[name].lag] for name in sensor_names(valves)])

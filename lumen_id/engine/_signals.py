@@ -1,0 +1,86 @@
+"""The engine's valves, health inputs and outputs, with their units, lags and noise."""
+
+from dataclasses import dataclass
+
+from lumen_id.models import Channel
+
+DT = 0.05
+
+# A task with N valves commands the first N.
+VALVES = ("tfv", "tov", "fcv", "xcv", "ocv", "bpv")
+
+HEALTH = (
+    *("eta_ft", "eta_ot", "wall_heat"),
+    *("bearing_ftp", "bearing_otp", "blockage_ftp", "blockage_otp", "leak_lng", "leak_lox"),
+)
+
+# Every input but the commands. `low` and `high` bound what the health campaign covers.
+CONDITIONS = {
+    name: Channel(name=name, nominal=nominal, scale=(high - low) / 4, low=low, high=high)
+    for name, nominal, low, high in (
+        ("eta_ft", 1.0, 0.78, 1.1),  # turbine torque
+        ("eta_ot", 1.0, 0.78, 1.1),
+        ("wall_heat", 1.0, 0.9, 1.12),
+        ("bearing_ftp", 0.0, 0.0, 0.28),  # added share of the pump's torque
+        ("bearing_otp", 0.0, 0.0, 0.28),
+        ("blockage_ftp", 0.0, 0.0, 0.28),  # lost share of the turbine nozzle's area
+        ("blockage_otp", 0.0, 0.0, 0.28),
+        ("leak_lng", 0.0, 0.0, 0.14),  # share of the pump's flow that is lost at its outlet
+        ("leak_lox", 0.0, 0.0, 0.14),
+        ("feed_lox", 1.0, 0.8, 1.1),  # pump inlet pressure
+        ("feed_lng", 1.0, 0.8, 1.1),
+        ("main_valves", 1.0, 0.0, 1.0),  # opening of MOV and MFV, for start-up and shutdown
+        ("starter", 0.0, 0.0, 1.0),  # spin-up gas on both turbines
+        *((f"slow_{valve}", 0.0, 0.0, 0.95) for valve in VALVES),  # lost share of speed and acceleration
+    )
+}
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An output. ``noise`` is a share of the reading, and ``lag`` names the parameter that delays it."""
+
+    unit: str
+    nominal: float
+    scale: float
+    noise: float = 0.0
+    lag: str = ""
+
+
+# Noise on p_cc, r_of, flows and temperatures is DLR's. The rest is assumed.
+SIGNALS = {
+    "p_cc": Signal("bar", 50.0, 10.0, 0.003, "pressure_window"),
+    "r_of": Signal("", 3.4, 0.35, 0.03, "flow_delay"),
+    "m_lox": Signal("kg/s", 4.7, 1.0, 0.005, "flow_delay"),
+    "m_lng": Signal("kg/s", 2.5, 0.6, 0.005, "flow_delay"),
+    "m_rc": Signal("kg/s", 2.0, 0.5, 0.005, "flow_delay"),
+    "t_rc": Signal("K", 430.0, 60.0, 0.001),
+    "t_lng": Signal("K", 260.0, 30.0, 0.001),
+    "t_turbine": Signal("K", 540.0, 70.0, 0.001),
+    "p_rc": Signal("bar", 68.0, 14.0, 0.003),
+    "n_otp": Signal("rpm", 20000.0, 2500.0, 0.001),
+    "n_ftp": Signal("rpm", 37000.0, 4500.0, 0.001),
+    **{f"x_{valve}": Signal("", 0.4, 0.12, 0.002) for valve in VALVES},
+    "m_vent": Signal("kg/s", 1.1, 0.3, 0.01, "flow_delay"),
+    "momentum_ratio": Signal("", 18.0, 5.0, 0.01, "flow_delay"),
+    "coolant_margin": Signal("", 1.15, 0.15, 0.005, "flow_delay"),
+    # No sensor reads the rest.
+    "m_oxidiser": Signal("kg/s", 4.7, 1.0),
+    "m_fuel": Signal("kg/s", 1.4, 0.3),
+    "m_fcv": Signal("kg/s", 0.5, 0.15),
+    "m_turbines": Signal("kg/s", 0.8, 0.25),
+    "p_lox_pump": Signal("bar", 75.0, 18.0),
+    "p_lng_pump": Signal("bar", 90.0, 20.0),
+    "t_wall": Signal("K", 650.0, 80.0),
+    "q_wall": Signal("kW", 2400.0, 400.0),
+    "q_nozzle": Signal("kW", 350.0, 60.0),
+    "power_otp": Signal("kW", 50.0, 20.0),
+    "power_ftp": Signal("kW", 90.0, 35.0),
+}
+COMPUTED = ("m_vent", "momentum_ratio", "coolant_margin")
+
+
+def sensor_names(valves: int) -> tuple[str, ...]:
+    """What is measured when the first ``valves`` valves are commanded."""
+    names = tuple(SIGNALS)
+    return names[: names.index("x_tfv") + valves] + (COMPUTED if valves > 2 else ())
