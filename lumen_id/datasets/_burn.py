@@ -88,7 +88,8 @@ def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Datas
             first, last = first + _ramp(burn) * (first > 0), last - _ramp(burn[::-1]) * (last < len(time))
         if last - first < 2:
             continue
-        note = f"cut to the burn in '{name}', {time[first]:.6g} to {time[last - 1]:.6g} s: {last - first:,} of {len(time):,} samples"
+        span = f"{time[first]:.6g} to {time[last - 1]:.6g} s"
+        note = f"cut to the burn in '{name}', {span}: {last - first:,} of {len(time):,} samples"
         piece = run.isel(time=slice(first, last)).copy(deep=True)
         piece.attrs.update(
             burn=[time[first], time[last - 1]], processing=[*run.attrs.get("processing", ()), note]
@@ -109,7 +110,7 @@ def cut_to_burns(run: xr.Dataset, settings: Settings) -> list[xr.Dataset]:
         return pieces
     where = f"in {', '.join(map(repr, names))}" if names else "without a chamber pressure or thrust"
     raise LumenError(
-        f"No burn stands out {where}. Name a channel with --burn-channel, set burn_threshold in a channel map, "
+        f"No burn stands out {where}. Name a channel with --burn-channel, set burn_threshold in a map, "
         "or leave out --burn."
     )
 

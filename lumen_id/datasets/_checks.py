@@ -21,7 +21,7 @@ def mask_no_reading(column: Column, notes: list[str]) -> Column:
     if dead is None:
         return column
     notes.append(
-        f"{counted(int(dead.sum()), 'value')} of '{column.name}' at {column.values[dead][0]:g} read as missing"
+        f"{counted(dead.sum(), 'value')} of '{column.name}' at {column.values[dead][0]:g} read as missing"
     )
     return Column(column.name, np.where(dead, np.nan, column.values), column.unit, column.declared_role)
 

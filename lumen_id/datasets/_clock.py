@@ -107,6 +107,9 @@ def with_clocks(table: Table, settings: Settings, notes: list[str]) -> list[Tabl
     clock = _choose(clocks, dates, settings)
     if clock is None:
         return [table]
+    bare = not (clock.column.unit or clock.column.text or settings.time_unit) and clock.origin is None
+    if bare and (step := typical_step(clock.seconds[:100])) >= 2:
+        notes.append(f"took '{clock.column.name}', which has no unit, for seconds: a sample every {step:g} s")
     others = [column for column in candidates if column is not clock.column]
     notes += [f"left out the second clock '{column.name}'" for column in others if column is not dates]
     kept = [

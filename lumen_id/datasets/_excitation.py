@@ -74,7 +74,7 @@ def _low_crest(count: int, lines: np.ndarray, amplitudes: np.ndarray, phases: np
 
 
 def _chirp(request: _Request) -> np.ndarray:
-    """A logarithmic sweep. Each input starts at another point of it, so no two share a frequency at a time."""
+    """A logarithmic sweep. Each input starts at another point of it, which keeps them uncorrelated."""
     frequency = np.geomspace(*request.band, request.samples)
     frequency = np.roll(frequency, request.samples * request.index // request.inputs)
     amplitude = np.minimum(1, request.step / (2 * np.pi * frequency))
@@ -130,7 +130,7 @@ def excite(
     check_choice("signal", signal, SIGNALS)
     if not inputs or not (rate > 0 and duration > 0 and duration * rate * len(inputs) <= _MAX_VALUES):
         raise LumenError(
-            f"Give at least one input, and a positive duration and rate that make at most {_MAX_VALUES:,} values."
+            f"Give at least one input, and a positive duration and rate for at most {_MAX_VALUES:,} values."
         )
     samples = round(duration * rate)
     rest = 0.03 * duration if rest is None else rest

@@ -49,5 +49,5 @@ def import_logs(
     if not target.suffix or os.fspath(out).endswith(("/", os.sep)):
         save_parts(runs(), target)
     else:
-        write_table(runs(), target)
+        write_table(runs(), target, units=True)
     return Imported(list(names), skipped)

@@ -6,7 +6,7 @@ from lumen_id._errors import LumenError
 
 MAX_CHANNELS = 10_000
 MAX_CELL_BYTES = 2**29  # of a workbook's XML, or of a text file with a line per channel
-STORED_IN_MEMORY = 2**29  # bytes; further stored files stay on disk
+STORED_IN_MEMORY = 2**27  # bytes; further stored files stay on disk
 
 
 def max_values() -> int:

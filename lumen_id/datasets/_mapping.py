@@ -35,7 +35,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
 def apply_map(recording: Recording, settings: Settings) -> None:
     """Apply the rules of the recorded channels. Those that are dropped stay until `derive` has used them."""
     names = recording.names
-    rules: dict[str, list[tuple[str, ChannelRule]]] = {}
+    rules: dict[str, list[tuple[str, ChannelRule | None]]] = {}
     for name, rule in settings.channels.items():
         source = rule.source or name
         source = source if matching(source, names) else split_header(source)[0]
@@ -99,8 +99,8 @@ def derive(columns: list[Column], settings: Settings, notes: list[str]) -> list[
                 )
         except (SyntaxError, RecursionError, OverflowError) as error:
             raise LumenError(
-                f"Cannot use the formula of '{name}', {rule.formula[:80]!r}. It may hold channels (in quotes if "
-                f"their names have spaces), numbers, + - * / ** and {', '.join(_FUNCTIONS)}."
+                f"Cannot use the formula of '{name}', {rule.formula[:80]!r}. It may hold channels "
+                f"(in quotes if they have spaces), numbers, + - * / ** and {', '.join(_FUNCTIONS)}."
             ) from error
         values = np.broadcast_to(np.where(np.isfinite(values), values, np.nan), len(columns[0].values)).copy()
         notes.append(f"derived '{name}' as {rule.formula}")

@@ -36,7 +36,7 @@ def merge(logs: list[Recording], align: str | None) -> Recording:
         if start > spans[0][1] or end < spans[0][0]:
             raise LumenError(
                 f"'{log.name}' covers {start:.6g} to {end:.6g} s, and '{logs[0].name}' {spans[0][0]:.6g} to "
-                f"{spans[0][1]:.6g} s. Pass --clock-offset {log.name}=SECONDS, or --align with a shared channel."
+                f"{spans[0][1]:.6g} s. Pass --clock-offset {log.name}=SECONDS, or --align CHANNEL."
             )
     notes = [f"{log.name}: {note}" for log in logs for note in log.notes]
     taken: Counter[str] = Counter()

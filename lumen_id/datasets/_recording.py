@@ -81,7 +81,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def tidy(text: str) -> str:
-    """A name or label without control characters, outer spaces or the mark that keeps it from being a formula."""
+    """Text without control characters, outer spaces or the mark that keeps it from being a formula."""
     text = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", text))
     return re.sub(r"^'(?=[=+@-])", "", re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text).strip())
 

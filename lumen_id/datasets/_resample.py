@@ -134,10 +134,9 @@ def resample(recording: Recording, settings: Settings) -> tuple[np.ndarray, list
 
 
 def _report(tables: list[Table], grid: "_Grid") -> list[str]:
+    rows = counted(max(map(len, tables)), "row")
     manner = "causally" if grid.settings.causal else "without delay, so not causally"
-    notes = [
-        f"resampled {counted(max(map(len, tables)), 'row')} to {len(grid.time):,} at {1 / grid.step:.6g} Hz, {manner}"
-    ]
+    notes = [f"resampled {rows} to {len(grid.time):,} at {1 / grid.step:.6g} Hz, {manner}"]
     if repeated := sum(int((np.diff(table.time) == 0).sum()) for table in tables):
         notes.append(f"spread out {counted(repeated, 'repeated time stamp')}")
     if gaps := sum(

@@ -66,8 +66,9 @@ def make_run(
         channels: A value per sample for each channel. NaN means missing.
         name: The run's name in tables and messages.
         units: Units by channel, where known.
-        roles: ``command``, ``sensor``, ``reference``, ``truth`` or ``label`` by channel. By default ``u_*`` is
-            a command, ``*_ref`` a reference, ``*_clean`` and ``*_true`` truth, text a label, the rest sensors.
+        roles: ``command``, ``sensor``, ``reference``, ``truth`` or ``label`` by channel. By default
+            ``u_*`` is a command, ``*_ref`` a reference, ``*_clean`` and ``*_true`` are truth, text is
+            a label, and the rest are sensors.
         metadata: Further attributes: anything that JSON can hold.
     """
     seconds = np.asarray(time, np.float64)
@@ -76,7 +77,7 @@ def make_run(
         values = np.asarray(samples)
         if seconds.ndim != 1 or values.shape != seconds.shape or channel == "time":
             raise LumenError(
-                f"Channel '{channel}' of run '{name}' has shape {values.shape}, and its time {seconds.shape}. "
+                f"Channel '{channel}' of run '{name}' has shape {values.shape}, and time {seconds.shape}. "
                 "Give each channel one value per sample, and a name other than 'time'."
             )
         role = (roles or {}).get(channel) or default_role(channel, text=is_text(values))

@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -104,6 +106,14 @@ def as_stored(source: Source, memory: int) -> Runs | None:
     return source if isinstance(source, Runs) else None
 
 
+def _sha256(path: Path, cancelled: Event) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while not cancelled.is_set() and (block := file.read(2**22)):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def _unmapped(source: Source, settings: Settings) -> Iterator[Recording]:
     if (stored := as_stored(source, 0)) is not None:
         for run in stored:
@@ -111,10 +121,14 @@ def _unmapped(source: Source, settings: Settings) -> Iterator[Recording]:
         return
     if isinstance(source, Path):
         settings = settings.for_file(source)
-        with source.open("rb") as file:
-            found = read_log(source, settings)
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        found.metadata.update(source=str(source), source_sha256=digest)
+        cancelled = Event()
+        with ThreadPoolExecutor(1) as beside:
+            digest = beside.submit(_sha256, source, cancelled)
+            try:
+                found = read_log(source, settings)
+                found.metadata.update(source=str(source), source_sha256=digest.result())
+            finally:
+                cancelled.set()
     elif isinstance(source, xr.Dataset):
         found = from_dataset(source)
         settings = (
@@ -127,7 +141,7 @@ def _unmapped(source: Source, settings: Settings) -> Iterator[Recording]:
 
 
 def recordings(group: list[Source], settings: Settings) -> Iterator[Recording]:
-    """The runs of one source, or the one run of several to be merged, as recorded and with the map applied."""
+    """The runs of one source, or the merged run of several, as recorded and with the map applied."""
     found: Iterable[Recording] = _unmapped(group[0], settings)
     if settings.merge:
         logs: list[Recording] = []

@@ -59,7 +59,7 @@ def _is_round(value: float) -> bool:
 
 
 def _guess_scale(column: Column) -> float:
-    """The unit of bare numbers: from their size if they are Unix time, otherwise seconds if that is plausible."""
+    """The unit of bare numbers: Unix time shows in their size; others are seconds if that is plausible."""
     values = column.values[: 2**16]
     step = typical_step(values)
     if np.isnan(step):
@@ -70,7 +70,13 @@ def _guess_scale(column: Column) -> float:
             return scale
     steps = np.diff(values)
     uneven_counts = step >= 4 and np.all(steps[steps > 0] % 1 == 0) and np.mean(steps == step) < 0.9
-    usual = (step < 20 and not uneven_counts) or step in (30, 3600, 86400) or (step % 60 == 0 and step < 2000)
+    # Whole numbers are as often milliseconds, except under the names that this package gives to seconds.
+    counts = step >= 2 and step % 1 == 0 and column.name.casefold() not in ("time", "t")
+    usual = (
+        (step < 20 and not uneven_counts and not counts)
+        or step in (30, 3600, 86400)
+        or (step % 60 == 0 and step < 2000)
+    )
     days = (
         20_000 < middle < 80_000
         and step < 0.05

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -189,15 +190,28 @@ class _StoredFile:
         self.arrays = {name: file[name][...] for name in ("time", *variables)} if fits else None
 
     def samples(self, index: int, variables: list[str]) -> list[np.ndarray]:
+        start, end = self.edges[index : index + 2]
+        if self.arrays is not None:
+            return [self.arrays[name][start:end] for name in variables]
+        window = 2 * _CHUNK
+        if end - start > window:
+            return self.read(start, end, tuple(variables))
+        first = start // window * window
+        last = self.edges[min(np.searchsorted(self.edges, first + window), len(self.edges) - 1)]
+        arrays = _read_ahead(self, first, min(last, first + 2 * window), tuple(variables))
+        return [array[start - first : end - first].copy() for array in arrays]
+
+    def read(self, start: int, end: int, variables: tuple[str, ...]) -> list[np.ndarray]:
         import h5py
 
-        rows = slice(*self.edges[index : index + 2])
-        if self.arrays is not None:
-            return [self.arrays[name][rows] for name in variables]
-        with reading(self.path, "runs"), h5py.File(self.path, "r") as file:
+        with reading(self.path, "runs"), h5py.File(self.path, "r", rdcc_nbytes=0) as file:
             if _attributes(file).get("id") != self.identity:
                 raise LumenError(f"{self.path} was replaced after it was opened. Read it again.")
-            return [file[name][rows] for name in variables]
+            return [file[name][start:end] for name in variables]
+
+
+# Short runs that stay on disk are read along with their neighbours, which are usually wanted next.
+_read_ahead = lru_cache(maxsize=1)(_StoredFile.read)
 
 
 def _attributes(node: Any) -> dict[str, Any]:

@@ -224,10 +224,7 @@ def _draft(summary: Summary) -> Iterator[str]:
         taken.add(name)
         channel = seen[0]
         rule = {"source": source, "role": channel.role}
-        units = {other.unit for other in seen}
-        rule |= (
-            {} if channel.labels or not channel.unit else {"unit" if len(units) == 1 else "to": channel.unit}
-        )
+        rule |= {} if channel.labels or not channel.unit else {"to": channel.unit}
         lines = [tomli_w.dumps({"channels": {name: rule}}).rstrip()]
         if not channel.labels:
             lines += ['# unit = ""'] * (not channel.unit)

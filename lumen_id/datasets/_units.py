@@ -18,7 +18,8 @@ us μs usec micros microsecond microseconds | min mins minute minutes | h hr hou
 bar bara bar(a) bar_a barabs | barg bar(g) bar_g barü | mbar | psi psia psi(a) | psig psi(g)
 Pa | hPa | kPa kpaa kpa(a) | kPag kpa(g) | MPa mpa(a) | MPag mpa(g) | atm | torr
 K kelvin °k degk | degC °c oc c celsius deg_c degree_celsius degrees_c | degF °f f fahrenheit deg_f | degR °r
-kg | g | lb lbs lbm | kg/s kg/sec | g/s | kg/h kg/hr | lb/s lbm/s lbs/s | l/min lpm | l/s | m^3/s m3/s | m^3/h m3/h
+kg | g | lb lbs lbm | kg/s kg/sec | g/s | kg/h kg/hr | lb/s lbm/s lbs/s
+l/min lpm | l/s | m^3/s m3/s | m^3/h m3/h
 N | kN | lbf | kgf | N*m n·m n.m n-m | rpm rev/min u/min | Hz | kHz | 1/min | 1/s | rad/s | rad | deg °
 V volt volts | mV | A | mA | W | kW | MW | J | kJ | m | mm | cm | m/s | m/s^2 m/s2 | % percent pct | 1 - –
 """

@@ -82,6 +82,11 @@ def test_import_records_where_a_run_came_from(logs, out):
     assert run.equals(read("logs", rate=10)[0])
 
 
+def test_import_to_csv_keeps_units(logs):
+    assert main(["import", "logs", "--out", "runs.csv"]) == 0
+    assert read("runs.csv")["run_10"].p.units == "bar"
+
+
 def test_one_bad_log_is_reported_and_the_rest_go_on(logs, capsys):
     (logs / "run_3.csv").write_text("nothing here")
     for command in (["import", "logs", "--out", "runs.nc"], ["info", "logs"]):

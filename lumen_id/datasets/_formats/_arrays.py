@@ -112,7 +112,7 @@ def _tables(group: Group, run: str, notes: list[str]) -> Iterator[Table]:
 
 
 def from_groups(groups: list[Group]) -> Recording:
-    """Groups such as ``run_1`` are runs. Elsewhere, a name that several groups use gets its group's in front."""
+    """Groups such as ``run_1`` are runs. Elsewhere, a shared name gets its group's in front."""
     notes: list[str] = []
     tops = {group.path[0] for group in groups if group.path and _RUN_NAME.fullmatch(group.path[0])}
     found = [
@@ -222,7 +222,9 @@ def read_tdms(path: Path, settings: Settings) -> Recording:
         check_size(sum(len(channel) for group in file.groups() for channel in group.channels()))
         groups = [Group((), {}, dict(file.properties))]
         for group in file.groups():
-            arrays = {channel.name: (channel[:], dict(channel.properties)) for channel in group.channels()}
+            arrays: dict[str, Any] = {
+                channel.name: (channel[:], dict(channel.properties)) for channel in group.channels()
+            }
             for name, (_, properties) in arrays.items():
                 if "Slope" in properties:  # a stand's own calibration: its unit is not that of the raw values
                     unit = properties.pop("Unit", "")

@@ -1,7 +1,6 @@
 """Turning cells of text into columns of numbers or labels, a block of rows at a time."""
 
 import re
-from array import array
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -39,12 +38,14 @@ class _Cells:
 
     def __init__(self, name: str, unit: str, mark: str | None) -> None:
         self.name, self.unit, self.mark = name, unit, mark
-        self.numbers = array("d")
+        self.numbers, self.count = np.empty(0), 0
         self.words: list[Any] = []
         self.plain = True
 
     def quick(self, cells: Any) -> np.ndarray | None:
         """The numbers, if every cell is a plain one."""
+        if cells.type == pa.float64():
+            return cells.to_numpy(zero_copy_only=False)
         if not self.plain:
             return None
         if self.mark == "comma":
@@ -57,12 +58,22 @@ class _Cells:
             return None
 
     def add(self, cells: Any, numbers: np.ndarray | None) -> None:
-        words = pa.nulls(len(cells), pa.string())
+        words = None
         if numbers is None:
             numbers, words = self._sort(cells)
-        self.plain = words.null_count == len(words)
-        self.numbers.frombytes(np.ascontiguousarray(numbers).data.cast("B"))
-        self.words.append(len(words) if self.plain else words)
+        self.plain = words is None or words.null_count == len(words)
+        self.words.append(len(cells) if self.plain else words)
+        end = self.count + len(cells)
+        if end > len(self.numbers):
+            self.reserve(end + self.count // 2)
+        self.numbers[self.count : end] = numbers
+        self.count = end
+
+    def reserve(self, rows: int) -> None:
+        """Make room. Rows that stay unused take no memory, since they are never touched."""
+        numbers = np.empty(rows)
+        numbers[: self.count] = self.numbers[: self.count]
+        self.numbers = numbers
 
     def _sort(self, cells: Any) -> tuple[np.ndarray, Any]:
         """Numbers in any spelling, and the remaining words. Each distinct cell is looked at once."""
@@ -94,7 +105,7 @@ class _Cells:
         return numbers.take(coded.indices).to_numpy(zero_copy_only=False), words.take(coded.indices)
 
     def finish(self, label: bool, notes: list[str]) -> Column:
-        numbers = np.frombuffer(self.numbers)
+        numbers = self.numbers[: self.count]
         if all(isinstance(words, int) for words in self.words):
             return Column(self.name, numbers, self.unit)
         words = pa.chunked_array([pa.nulls(w, pa.string()) if isinstance(w, int) else w for w in self.words])
@@ -104,16 +115,15 @@ class _Cells:
         if not len(real) and not label:
             return Column(self.name, numbers, self.unit)
         if known.any() and not label and self._is_numeric(numbers[known], real):
-            notes.append(
-                f"{counted(len(real), 'cell')} of '{self.name}' with text such as {real[0].as_py()[:30]!r} read as missing"
-            )
+            count, example = counted(len(real), "cell"), real[0].as_py()[:30]
+            notes.append(f"{count} of '{self.name}' with text such as {example!r} read as missing")
             return Column(self.name, numbers, self.unit)
         if known.any():
             words = pc.coalesce(words, pa.array(numbers, mask=~known).cast(pa.string()))
         return Column(self.name, words)
 
     def _is_numeric(self, numbers: np.ndarray, words: Any) -> bool:
-        """Whether a column with both numbers and words is a measurement, and not a label with numbered values."""
+        """Whether a column of numbers and words is a measurement, and not a label."""
         if len(words) > len(numbers) and is_value(words[0].as_py()):
             return False
         if self.unit not in ("", "1") or (numbers != np.round(numbers)).any():
@@ -139,6 +149,12 @@ class TableBuilder:
         self.breaks: list[int] = []
         self.notes = list(header.notes)
 
+    def expect(self, rows: int) -> None:
+        """Prepare for about this many rows, or refuse them at once."""
+        check_size(rows * len(self.columns) / 1.2)
+        for column in self.columns:
+            column.reserve(rows + rows // 20)
+
     def add_rows(self, rows: Rows) -> None:
         """Add rows of any lengths. A short row is cut off, unless the log often omits empty last cells."""
         width = len(self.columns)
@@ -158,15 +174,17 @@ class TableBuilder:
             self.add_columns([pa.array([cell or None for cell in cells], pa.string()) for cells in columns])
 
     def add_columns(self, cells: list[Any]) -> None:
-        """Add an Arrow array of text for each column, with nulls for empty cells."""
+        """Add an Arrow array of text or numbers for each column, with nulls for empty cells."""
         if all(column.null_count for column in cells):
             filled = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in cells], axis=0)
             cells = [column.filter(filled) for column in cells]
         if not len(cells[0]):
             return
         numbers = [column.quick(block) for column, block in zip(self.columns, cells, strict=True)]
-        if 2 * sum(block is None for block in numbers) >= len(cells) and (kept := self._not_headers(cells)):
-            cells, numbers = [column.filter(kept) for column in cells], [None] * len(cells)
+        wordy = 2 * sum(block is None for block in numbers) >= len(cells)
+        if wordy and (kept := self._not_headers(cells)) is not None:
+            cells = [column.filter(kept) for column in cells]
+            numbers = [column.quick(block) for column, block in zip(self.columns, cells, strict=True)]
         self.rows += len(cells[0])
         check_size(self.rows * len(cells))
         for column, block, values in zip(self.columns, cells, numbers, strict=True):
@@ -175,6 +193,7 @@ class TableBuilder:
 
     def _not_headers(self, cells: list[Any]) -> Any:
         """Which rows to keep, if the header returns among them."""
+        cells = [column.cast(pa.string()) for column in cells]
         names = pa.array([cell for cell in self.header.cells if cell and not is_value(cell)], pa.string())
         hits = sum(pc.is_in(pc.utf8_trim_whitespace(c), names).to_numpy(zero_copy_only=False) for c in cells)
         again = 2 * hits > len(names)

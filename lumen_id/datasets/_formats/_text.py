@@ -8,6 +8,8 @@ import lzma
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import chain, pairwise, zip_longest
 from pathlib import Path
 from typing import IO, Any
@@ -16,16 +18,17 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lumen_id._errors import LumenError
+from lumen_id._workers import Workers
 from lumen_id.datasets._clock import is_time_name
 from lumen_id.datasets._formats._cells import TableBuilder
 from lumen_id.datasets._formats._header import HEAD_ROWS, Rows, find_header, is_value
-from lumen_id.datasets._limits import MAX_CELL_BYTES, check_size
+from lumen_id.datasets._limits import MAX_CELL_BYTES
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import split_header
 
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BLOCK = 2**21
+_BLOCK = 2**20
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WORD = re.compile(
     r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?'
@@ -75,7 +78,7 @@ def _blocks(file: IO[str]) -> Iterator[str]:
                 block += (line := file.readline(_BLOCK))
                 if line.count('"') % 2:
                     break
-        yield block.replace("\0", "").removeprefix("\ufeff")
+        yield (block.replace("\0", "") if "\0" in block else block).removeprefix("\ufeff")
 
 
 def _squeeze(text: str) -> str:
@@ -110,7 +113,7 @@ def _find_delimiter(lines: list[str]) -> str:
 
 def _read_blocks(blocks: Iterator[str], size: int, settings: Settings) -> Recording:
     first = next(blocks, "")
-    while first.count("\n") < 3 and (more := next(blocks, "")):
+    while len(first.split("\n", 3)) < 4 and (more := next(blocks, "")):
         first += more
     lines = first.split("\n", HEAD_ROWS)[:HEAD_ROWS]
     delimiter = _find_delimiter(lines)
@@ -124,44 +127,52 @@ def _read_blocks(blocks: Iterator[str], size: int, settings: Settings) -> Record
         return read_sideways(rows, settings)
     header = find_header(head)
     builder = TableBuilder(header, head, settings)
-    check_size(size / len(first) * first.count("\n") * len(header.names) / 1.2)
-    body = first.split("\n", header.start)[-1]
-    for block, following in pairwise(chain([body], blocks, [""])):
-        if not following and not block.endswith("\n"):
-            whole, _, _ = block.rpartition("\n")
-            if _is_cut_off(_split_lines(block.rsplit("\n", 60)[-60:], delimiter)):
-                block, builder.malformed = whole, builder.malformed + 1
-        _add_block(builder, _squeeze(block) if delimiter == " " else block, delimiter)
+    builder.expect(round(size / len(first) * first.count("\n")))
+
+    def bodies() -> Iterator[str]:
+        for block, following in pairwise(chain([first.split("\n", header.start)[-1]], blocks, [""])):
+            open_ended = not following and not block.endswith("\n")
+            if open_ended and _is_cut_off(_split_lines(block.rsplit("\n", 60)[-60:], delimiter)):
+                block, builder.malformed = block.rpartition("\n")[0], builder.malformed + 1
+            yield block
+
+    parse = partial(_parse, builder=builder, delimiter=delimiter)
+    several = size > 16 * _BLOCK
+    for columns, rows in Workers().map(parse, bodies(), compiled=True) if several else map(parse, bodies()):
+        if columns:
+            builder.add_columns(columns)
+        else:
+            builder.add_rows(rows)
     return builder.finish()
 
 
-def _add_block(builder: TableBuilder, block: str, delimiter: str) -> None:
-    names = [str(index) for index in range(len(builder.columns))]
+def _parse(block: str, builder: TableBuilder, delimiter: str) -> tuple[list[Any], Rows]:
+    """A block as Arrow columns, of numbers where that is possible. An untidy one comes back as rows."""
+    block = _squeeze(block) if delimiter == " " else block
     quoted = '"' in block
     if quoted and _has_open_quote(block, delimiter):
-        builder.add_rows(_split_lines(block.split("\n"), delimiter))
-        return
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(block.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-    except pa.ArrowInvalid:  # rows of different lengths
-        builder.add_rows(_split(block, delimiter))
-    else:
-        builder.add_columns(
-            [
-                column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-                for column in table.columns
-            ]
-        )
+        return [], _split_lines(block.split("\n"), delimiter)
+    names = [str(index) for index in range(len(builder.columns))]
+    content = pa.py_buffer(block.encode())
+    comma = builder.columns[0].mark == "comma"
+    plain = [column.plain and (column.mark == "comma") == comma for column in builder.columns]
+    for numeric in (plain, [False] * len(names)):
+        types = {name: pa.float64() if n else pa.string() for name, n in zip(names, numeric, strict=True)}
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                content,
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                    decimal_point="," if comma else ".",
+                ),
+            )
+            return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns], []
+    return [], _split(block, delimiter)
 
 
 def _has_open_quote(block: str, delimiter: str) -> bool:
@@ -201,9 +212,9 @@ def is_sideways(head: Rows) -> bool:
         return False
     width = Counter(map(len, rows)).most_common(1)[0][0]
     wide = [row for row in rows if 2 * len(row) > width]
-    if width > 5 and all(not is_value(row[0]) and all(map(is_value, row[2:6])) for row in wide):
-        if any(is_time_name(split_header(row[0])[0]) for row in wide):
-            return True
+    named = width > 5 and all(not is_value(row[0]) and all(map(is_value, row[2:6])) for row in wide)
+    if named and any(is_time_name(split_header(row[0])[0]) for row in wide):
+        return True
     return width > max(64, len(rows)) and all(2 * sum(map(is_value, row[:60])) > 60 for row in wide)
 
 

@@ -1,0 +1,100 @@
+"""Reading real test logs, importing a large one, and storing many runs."""
+
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks._table import Table, best_time
+from lumen_id.datasets import make_run, read, save_runs, summarize
+
+# A file, the option that it needs, and the channel whose peak its publishers' data is checked by.
+REAL_LOGS = [
+    ("ecu_export.csv", "TU Wien Space Team", {}, "chamber_pressure"),
+    ("KNSB_250220_pressure_raw.csv", "HANARO", {}, "5600 Pressure"),
+    ("KNSB_250220_thrust_raw.csv", "HANARO", {}, "column_2"),
+    ("V3-3-1.TXT", "Bestsage/Hybrid-Rocket-Engine", {}, "PRESSURE"),
+    ("V2-1-2.TXT", "Bestsage/Hybrid-Rocket-Engine", {}, "PRESSURE"),
+    ("ignition_test_29_03_2026.csv", "Southampton COMET", {"time": "t"}, "P_o"),
+    ("HF1_fulltest.mat", "Johns Hopkins AstroJays", {}, "PTC1"),
+    ("DataLog_*.tdms", "Purdue Space Program", {"rate": 1000}, "tc-ox-201"),
+]
+_PEAK_MEMORY = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+
+
+def run(data: Path) -> list[Table]:
+    with tempfile.TemporaryDirectory() as folder:
+        return [_real_logs(data / "test-stand-logs"), _large_log(Path(folder)), _many_runs(Path(folder))]
+
+
+def _real_logs(folder: Path) -> Table:
+    rows = []
+    for pattern, credit, options, name in REAL_LOGS:
+        runs = summarize(next(folder.glob(pattern)), channel_map=options).runs
+        channel = runs[-1].channels[name]
+        rows.append(
+            [
+                f"`{pattern}` ({credit})",
+                " ".join(f"`--{key} {value}`" for key, value in options.items()) or "none",
+                " and ".join(str(found.samples) for found in runs),
+                len(runs[-1].channels),
+                f"{runs[-1].duration_s:.3f}",
+                f"`{name}` {channel.max:.7g} {channel.unit} at {channel.max_at_s:.3f} s",
+            ]
+        )
+    method = "What `lumen-id info` finds in logs of rocket tests, as their teams saved them."
+    return Table("Real test logs", method, ["File", "Option", "Rows", "Channels", "Seconds", "Peak"], rows)
+
+
+def _process(code: str) -> tuple[float, float]:
+    """The shorter wall time of two fresh processes, and the peak memory in bytes (Linux only)."""
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        done = subprocess.run([sys.executable, "-c", code + _PEAK_MEMORY], check=True, capture_output=True)
+        times.append(time.perf_counter() - start)
+    return min(times), 1024.0 * int(done.stdout.split()[-1])
+
+
+def _large_log(folder: Path, size: float = 1e9, channels: int = 15) -> Table:
+    path, block = folder / "large.csv", io.StringIO()
+    np.savetxt(block, np.random.default_rng(0).normal(50, 20, (20_000, channels)), "%.4f", ",")
+    lines, rows = block.getvalue().splitlines(), 0
+    with path.open("w") as file:
+        file.write(",".join(["time", *(f"c{number}" for number in range(channels))]) + "\n")
+        while file.tell() < size:
+            file.write("".join(f"{row / 1000},{line}\n" for row, line in enumerate(lines, rows)))
+            rows += len(lines)
+    command = ["import", str(path), "--out", str(folder / "large.nc")]
+    peer = _process(f"import pandas; pandas.read_csv({str(path)!r})")
+    ours = _process(f"from lumen_id.cli import main; assert main({command!r}) == 0")
+    numbers = 8 * rows * (channels + 1)
+    return Table(
+        "Importing a 1 GB CSV",
+        f"{rows:,} rows of time and {channels} channels, {numbers / 1e6:,.0f} MB as float64. Whole "
+        "processes, best of two. `import` parses on all cores, hashes the log, and writes checksummed "
+        "runs through to the disk.",
+        ["Program", "Seconds", "Time / pandas", "Peak memory / numeric data"],
+        [
+            [name, seconds, seconds / peer[0], memory / numbers]
+            for name, (seconds, memory) in (("`pandas.read_csv`", peer), ("`lumen-id import`", ours))
+        ],
+    )
+
+
+def _many_runs(folder: Path, channels: int = 30) -> Table:
+    values = np.random.default_rng(0).normal(size=(channels, 1200))
+    one = make_run(
+        np.arange(1200) / 20, {f"c{n}": row for n, row in enumerate(values)} | {"fault": ["healthy"] * 1200}
+    )
+    path, rows = folder / "runs.nc", []
+    for count in (100, 1000):
+        runs = [one.assign_attrs(name=f"run_{number}") for number in range(count)]
+        store = best_time(lambda runs=runs: save_runs(runs, path), 2)
+        rows.append([count, store, best_time(lambda: read(path), 2), best_time(lambda: list(read(path)), 2)])
+    method = f"One-minute runs at 20 Hz, with {channels} channels and a label. Seconds, best of two."
+    return Table("Stored runs", method, ["Runs", "Store", "Open", "Open and build every Dataset"], rows)
