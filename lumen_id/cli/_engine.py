@@ -1,5 +1,90 @@
-from lumen_id.cli._options import Commands
+"""The commands of the built-in engine: simulate and calibrate."""
+
+import argparse
+from dataclasses import asdict
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
+
+_RECIPE_OPTIONS = (
+    "campaign",
+    "case",
+    "runs",
+    "seed",
+    "envelope",
+    "valves",
+    "duration",
+    "scatter",
+    "health",
+    "noise",
+    "style",
+)
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "simulate", _simulate)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--campaign", choices=("excitation", "health", "faults"), help="open-loop test runs")
+    source.add_argument(
+        "--case", type=int, metavar="N", help="episodes of case 1 to 7, under a built-in PI loop"
+    )
+    source.add_argument("--recipe", metavar="FILE.toml", help="a stored campaign; other options override it")
+    parser.add_argument("--runs", type=int, metavar="K", help="how many (default: 1)")
+    parser.add_argument("--seed", type=int, metavar="S", help="default: 0")
+    parser.add_argument("--envelope", choices=("public", "full"), help="default: full")
+    parser.add_argument("--valves", type=int, choices=(2, 5, 6), help="how many are commanded (default: 2)")
+    parser.add_argument(
+        "--duration", type=float, metavar="SECONDS", help="default: 60, or 30 for faults and cases"
+    )
+    parser.add_argument("--scatter", action="store_true", default=None, help="another engine for each run")
+    parser.add_argument("--health", type=names, metavar="A,B", help="the factors that wander (default: all)")
+    parser.add_argument("--noise", type=float, metavar="FACTOR", help="on the sensor noise (default: 1)")
+    parser.add_argument(
+        "--style", choices=("clean", "hot-fire"), help="hot-fire adds start-up, shutdown and gaps"
+    )
+    parser.add_argument("--out", required=True, help="runs.nc, or a folder for a campaign that can resume")
+    add_workers(parser)
+
+    parser = add_command(commands, "calibrate", _calibrate)
+    parser.add_argument("--check", action="store_true", help="fit nothing, and compare the shipped engine")
+    parser.add_argument("--out", metavar="FILE.json", help="write the fitted parameters")
+    parser.add_argument("--methane", metavar="FILE.npy", help="also tabulate methane anew (needs CoolProp)")
+    parser.add_argument("--json", action="store_true", help="print the comparison as JSON")
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    """Make runs of the built-in engine.
+
+    It is a stand-in calibrated to published figures. Its runs are not LUMEN's.
+    """
+    from lumen_id.engine import Campaign, write_campaign
+    from lumen_id.engine._campaign_files import read_recipe
+
+    given = {name: value for name in _RECIPE_OPTIONS if (value := getattr(arguments, name)) is not None}
+    campaign = read_recipe(arguments.recipe, given) if arguments.recipe else Campaign(**given)
+    with workers(arguments) as pool:
+        write_campaign(arguments.out, campaign, workers=pool)
+    log.info("Wrote %d run%s to %s.", campaign.runs, "s" * (campaign.runs > 1), arguments.out)
+
+
+def _calibrate(arguments: argparse.Namespace) -> int:
+    """Fit the built-in engine to DLR's published figures, and print both side by side.
+
+    The fit takes about a minute. The command fails if a figure misses its tolerance.
+    """
+    from lumen_id.engine import calibrate, compare_with_published
+    from lumen_id.engine._methane import write_table
+
+    if arguments.check and arguments.out:
+        raise LumenError("With --check nothing is fitted, so there is nothing for --out. Leave one out.")
+    if arguments.methane:
+        write_table(arguments.methane)
+    figures = compare_with_published(None if arguments.check else calibrate(arguments.out))
+    if arguments.json:
+        print_json([asdict(figure) | {"met": figure.met} for figure in figures])
+    else:
+        verdicts = {True: "yes", False: "NO", None: ""}
+        rows = [(f.test, f.quantity, f.published, f.ours, verdicts[f.met]) for f in figures]
+        print_table(("test", "quantity", "DLR", "ours", "within tolerance"), rows)
+    return int(any(figure.met is False for figure in figures))

@@ -317,4 +317,4 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
 
 
 def _next_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**62))
+    return int(rng.integers(2**53))

@@ -101,6 +101,11 @@ class RandomReferences:
             target = [start[i] if draws[n + i] < self.keep_share else draws[i] for i in range(n)]
             if self.region is None:
                 return target
+            ends = zip(start, target, self.region.shape, strict=True)
+            if self.region[
+                tuple(slice(int(min(a, b) * n), int(max(a, b) * n) + 1) for a, b, n in ends)
+            ].all():
+                return target
             path = np.add(start, _ALONG * np.subtract(target, start))
             if self.region[tuple((path * self.region.shape).astype(np.intp).T)].all():
                 return target

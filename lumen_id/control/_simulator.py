@@ -29,7 +29,7 @@ class Simulator:
             check_choice("model output", name, outputs)
         self.limits = [limit for limit in task.limits if limit.name in outputs]
         self.time = sample_times(task, ports.dt)
-        if not 0 < 40 * size * len(self.time) * (len(outputs) + len(ports.inputs)) < MAX_BYTES:
+        if not 0 < 48 * size * len(self.time) * (len(outputs) + len(ports.inputs)) < MAX_BYTES:
             raise LumenError(
                 f"Cannot hold {size} episodes of {task.duration:g} s at once: the limit is 1 to about "
                 f"{MAX_BYTES // 2**30} GiB of them. Use fewer or shorter episodes."
@@ -46,16 +46,15 @@ class Simulator:
             taps = np.pad(plant.taps, ((0, 0), (0, 0), (0, lags - plant.taps.shape[2])))
             self.plant = plant = plant._replace(taps=taps)
         self.fields = tuple(plant)  # numba types a plain tuple many times faster than a named one
-        plant.taps[place] = 0.0
         plant.taps[place, :, :lags] = episode.taps
+        used = episode.taps != 0
+        plant.spans[place] = used.argmax(axis=1), lags - used[:, ::-1].argmax(axis=1)
         plant.parameters[place] = episode.model.kernel.parameters
         plant.delays[place] = episode.model.ports.delays[: len(episode.commands)]
-        plant.states[place, 0], plant.initial[place] = episode.state, episode.commands
+        plant.states[0, place], plant.initial[place] = episode.state, episode.commands
         plant.stuck[place] = episode.stuck
         for name in ("references", "conditions", "gain", "offset"):
-            table = getattr(plant, name)[place]
-            table[...] = getattr(episode, name)
-            setattr(episode, name, table if self.size > 1 else getattr(episode, name))
+            getattr(plant, name)[:, place] = getattr(episode, name)
         self.episodes[place] = episode
 
     def _allocate(self, episode: Episode) -> Plant:
@@ -81,6 +80,7 @@ class Simulator:
             parameters=np.zeros((self.size, len(kernel.parameters))),
             delays=np.zeros((self.size, count), np.int64),
             taps=np.zeros((self.size, *episode.taps.shape)),
+            spans=np.zeros((self.size, 2, sensors), np.int64),
             stuck=np.zeros((self.size, count), np.int64),
             initial=np.zeros((self.size, count)),
             bounds=np.array([task.low, task.high]),
@@ -90,19 +90,25 @@ class Simulator:
             z=np.zeros(kernel.n_states + kernel.n_inputs),
             out=np.zeros(kernel.n_states + kernel.n_outputs),
             work=np.zeros(kernel.work_size),
-            **{name: np.zeros((self.size, len(self.time), width)) for name, width in widths.items()},
+            **{name: np.zeros((len(self.time), self.size, width)) for name, width in widths.items()},
         )
 
     def state(self, place: int, sample: int) -> np.ndarray:
         """The delay-augmented state of the episode's model."""
         plant, ports = self.plant, self.episodes[place].model.ports
-        lines = [plant.states[place, sample]]
+        lines = [plant.states[sample, place]]
         for i, channel in enumerate(ports.commands):
             rows = np.minimum(sample - 1 - np.arange(channel.delay), plant.stuck[place, i] - 1)
-            lines.append(np.where(rows < 0, plant.initial[place, i], plant.applied[place, rows.clip(0), i]))
+            lines.append(np.where(rows < 0, plant.initial[place, i], plant.applied[rows.clip(0), place, i]))
         for j, channel in enumerate(ports.outputs):
-            lines.append(plant.truth[place, np.maximum(sample - 1 - np.arange(channel.delay), 0), j])
+            lines.append(plant.truth[np.maximum(sample - 1 - np.arange(channel.delay), 0), place, j])
         return np.concatenate(lines)
+
+    def within_limits(self, place: int, samples: slice) -> bool:
+        """Whether the enforced limits hold at these samples."""
+        columns = self.plant.watched[len(self.scenario.task.tracked) :]
+        values, (low, high, _) = self.plant.truth[samples, place][:, columns], self.plant.limits.T
+        return bool(((low <= values) & (values <= high))[:, [limit.enforced for limit in self.limits]].all())
 
     def to_run(
         self, place: int, last: int, *, name: str, references: bool = True, health: list[str] | None = None
@@ -112,15 +118,15 @@ class Simulator:
         ``health`` names the health inputs to log, and the default is all.
         """
         plant, episode, ports, rows = self.plant, self.episodes[place], self.scenario.ports, slice(last + 1)
-        commands = plant.applied[place, rows].copy()
+        commands = plant.applied[rows, place].copy()
         commands[last] = commands[last - 1] if last else plant.initial[place]
         tracked = [ports.outputs[j] for j in plant.watched[: len(self.scenario.task.tracked)]]
         groups = (
             ("command", ports.commands, "", commands),
-            ("sensor", self.scenario.sensors, "", plant.readings[place, rows]),
-            ("reference", tracked if references else (), "_ref", plant.references[place, rows]),
-            ("truth", ports.outputs, "_true", plant.truth[place, rows]),
-            ("truth", ports.health, "", plant.conditions[place, rows]),
+            ("sensor", self.scenario.sensors, "", plant.readings[rows, place]),
+            ("reference", tracked if references else (), "_ref", plant.references[rows, place]),
+            ("truth", ports.outputs, "_true", plant.truth[rows, place]),
+            ("truth", ports.health, "", plant.conditions[rows, place]),
         )
         channels, units, roles = {}, {}, {}
         for role, group, suffix, table in groups:
@@ -130,7 +136,7 @@ class Simulator:
                     channels[key], units[key], roles[key] = table[:, column].copy(), channel.unit, role
         starts, labels = episode.labels()
         channels["fault"] = np.array(labels)[np.searchsorted(starts, np.arange(last + 1), "right") - 1]
-        final = plant.truth[place, last]
+        final = plant.truth[last, place]
         metadata = episode.metadata | {
             "faults": [asdict(fault) for fault in episode.faults],
             **({"fault_size": episode.faults[0].size} if episode.faults else {}),

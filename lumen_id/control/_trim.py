@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from lumen_id._jit import jit
 from lumen_id.control._task import Task
-from lumen_id.models import Model
-from lumen_id.models._kernel import differentiate
+from lumen_id.models import Kernel, Model, buffers, evaluate
+from lumen_id.models._kernel import solve
 
 
 def trim(
@@ -15,42 +16,74 @@ def trim(
     state: np.ndarray | None = None,
     free: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The undelayed state and the commands at rest, by Newton's method from ``inputs`` and ``state``.
+    """The undelayed state and the commands at rest, searched for from ``inputs`` and ``state``.
 
     Only the first ``free`` commands move. If the set point is out of reach within the task's bounds, the
     model rests where the search ended.
     """
-    n, count = model.order, len(task.commands)
-    free = count if free is None else free
-    point = np.concatenate([model.rest_state(inputs)[:n] if state is None else state, inputs])[None]
-    rows = [*range(n), *(n + model.ports.outputs.names.index(name) for name in task.tracked)]
-    low, high = task.low[:free], task.high[:free]
-    scale = np.concatenate([model.state_scale, (high - low) / 4])
-    unknown, commands = point[0, : n + free], point[0, n : n + free]
-    for _ in range(30):
-        values, jacobians = differentiate(model.kernel, point)
-        miss = np.concatenate([unknown[:n], setpoint]) - values[0, rows]
-        matrix = jacobians[0, rows, : n + free]
-        matrix.flat[: n * (n + free) : n + free + 1] -= 1.0
-        if not np.isfinite(matrix.sum() + miss.sum()):
-            break
-        move = _solve(matrix * scale, miss)
-        size, move = np.abs(move).max(), move * scale
-        room = np.where(move[n:] > 0, high - commands, commands - low) / (np.abs(move[n:]) + 1e-300)
-        share = min(1 / max(size, 1.0), room.min())
-        if share < 1e-9:
-            break
-        unknown += share * move
-        if size < 1e-4:
-            if np.abs(miss[:n] / scale[:n]).max(initial=0.0) < 1e-3:
-                return unknown[:n], point[0, n : n + count]
-            break
-    return model.rest_state(point[0, n:])[:n], point[0, n : n + count]
+    n, names = model.order, model.ports.outputs.names
+    point = np.concatenate([model.rest_state(inputs)[:n] if state is None else state, inputs])
+    rows = np.array([*range(n), *(n + names.index(name) for name in task.tracked)])
+    bounds = np.array([(command.low, command.high) for command in task.commands[:free]], np.float64)
+    if not _newton(model.kernel, point, model.state_scale, bounds, rows, np.array(setpoint, np.float64)):
+        point[:n] = model.rest_state(point[n:])[:n]
+    return point[:n], point[n : n + len(task.commands)]
 
 
-def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """The exact solution if there is one only, and otherwise the shortest of the best."""
-    try:
-        return np.linalg.solve(matrix, vector)
-    except np.linalg.LinAlgError:
-        return np.linalg.lstsq(matrix, vector)[0]
+@jit
+def _newton(
+    kernel: Kernel,
+    point: np.ndarray,
+    state_scale: np.ndarray,
+    bounds: np.ndarray,
+    rows: np.ndarray,
+    setpoint: np.ndarray,
+) -> bool:
+    """Move ``point`` by the shortest Newton steps, and say whether it ends at rest.
+
+    A Jacobian is kept for as long as the steps shrink quickly.
+    """
+    _, out, jacobian, work = buffers(kernel)
+    n, size, count = kernel.n_states, kernel.n_states + len(bounds), len(rows)
+    scale, move = np.zeros(size), np.zeros(size)
+    miss, matrix, square = np.zeros(count), np.zeros((count, size)), np.zeros((count, count))
+    for j in range(size):
+        scale[j] = state_scale[j] if j < n else (bounds[j - n, 1] - bounds[j - n, 0]) / 4
+    renew, previous = True, np.inf
+    for _attempt in range(60):
+        evaluate(kernel, point, out, jacobian, work, renew)
+        drift = 0.0
+        for i in range(count):
+            miss[i] = (point[i] if i < n else setpoint[i - n]) - out[rows[i]]
+            drift += abs(miss[i]) / scale[i] if i < n else 0.0
+            norm = 1e-300
+            for j in range(size):
+                matrix[i, j] = (jacobian[rows[i], j] - (1.0 if i == j < n else 0.0)) * scale[j]
+                norm += matrix[i, j] ** 2
+            miss[i] /= np.sqrt(norm)
+            for j in range(size):
+                matrix[i, j] /= np.sqrt(norm)
+            for other in range(i + 1):
+                product = 1e-13 if other == i else 0.0
+                for j in range(size):
+                    product += matrix[i, j] * matrix[other, j]
+                square[i, other] = square[other, i] = product
+        solve(square, miss)
+        length, share = 0.0, 1.0
+        for j in range(size):
+            move[j] = 0.0
+            for i in range(count):
+                move[j] += matrix[i, j] * miss[i]
+            length += move[j] ** 2
+            move[j] *= scale[j]
+            if j >= n and move[j] != 0.0:
+                share = min(share, (bounds[j - n, int(move[j] > 0.0)] - point[j]) / move[j])
+        length = np.sqrt(length)
+        if length < 1e-8:
+            return drift < 1e-6
+        if not (share > 1e-9 and length < np.inf):
+            return False
+        for j in range(size):
+            point[j] += min(share, 2.0 / length) * move[j]
+        renew, previous = length > 0.4 * previous or length > 2.0, length
+    return False

@@ -22,6 +22,8 @@ from lumen_id.engine._signals import DT, HEALTH
 KINDS = ("excitation", "health", "faults")
 MAX_SAMPLES_IN_MEMORY = 10_000_000
 _SAMPLES_PER_TASK = 24_000
+_DRAWS = 5
+_HEAD_START = 80  # samples of a start-up in which the governor already acts
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Campaign:
 
     def make(self, indices: range) -> list[xr.Dataset]:
         """The runs with these numbers."""
-        make = self._hot_fire_run if self.style == "hot-fire" else self._run
+        make = self._open_loop_run if self.case is None else self._case_run
         return [make(index) for index in indices]
 
     def stream(self, indices: range, workers: Workers | None = None) -> Iterator[xr.Dataset]:
@@ -135,33 +137,51 @@ class Campaign:
         for runs in (workers or Workers()).map(self.make, tasks, compiled=True):
             yield from runs
 
-    def _seed(self, index: int) -> int:
-        if self.case is not None:
-            return self.seed + index
-        return int(stream(self.seed, f"{self.campaign} {index}").integers(2**62))
+    def _case_run(self, index: int) -> xr.Dataset:
+        simulator = Simulator(self.scenario, 1)
+        simulator.load(0, self.scenario.draw(self.seed + index))
+        return self._log(simulator, index, _pilot.run_under_feedback(simulator, 0))
 
-    def _run(self, index: int) -> xr.Dataset:
-        simulator, episode = Simulator(self.scenario, 1), self.scenario.draw(self._seed(index))
+    def _open_loop_run(self, index: int) -> xr.Dataset:
+        """A run that breaks a limit in spite of the governor is drawn again, unless that would favour mild faults."""
+        seeds = stream(self.seed, f"{self.campaign} {index}").integers(
+            2**53, size=1 if self.scenario.faults else _DRAWS
+        )
+        for seed in seeds.tolist():
+            simulator, plan, first, last = (
+                self._hot_fire(seed) if self.style == "hot-fire" else self._clean(seed)
+            )
+            reached = _pilot.run_within_limits(simulator, 0, plan, max(first - _HEAD_START, 0), last)
+            if reached >= last and simulator.within_limits(0, slice(first, last + 1)):
+                break
+        run = self._log(simulator, index, reached)
+        return (
+            _hot_fire.degrade(run, stream(seed, "recording"), first, last)
+            if self.style == "hot-fire"
+            else run
+        )
+
+    def _clean(self, seed: int) -> tuple[Simulator, np.ndarray, int, int]:
+        """A loaded simulator, its plan, and the first and last sample at which the limits apply."""
+        simulator, episode = Simulator(self.scenario, 1), self.scenario.draw(seed)
         simulator.load(0, episode)
-        if self.case is not None:
-            return self._log(simulator, index, _pilot.run_under_feedback(simulator, 0))
-        plan = self._plan(episode)
-        return self._log(simulator, index, _pilot.run_within_limits(simulator, 0, plan, 0, len(plan)))
+        return simulator, self._plan(episode), 0, self.samples_per_run - 1
 
-    def _hot_fire_run(self, index: int) -> xr.Dataset:
-        seed, scenario = self._seed(index), self.scenario
-        faults = [
-            replace(fault, onset=fault.onset + _hot_fire.START_UP) for fault in scenario.draw(seed).faults
-        ]
+    def _hot_fire(self, seed: int) -> tuple[Simulator, np.ndarray, int, int]:
+        """Like `_clean`. Faults count their time from the main stage's start, and there are no red lines."""
+        scenario = self.scenario
+        faults, ageing = (
+            [replace(fault, onset=fault.onset + _hot_fire.START_UP) for fault in group]
+            for group in (scenario.draw(seed).faults, scenario.ageing)
+        )
         task = replace(scenario.task, duration=(self.samples_per_run - 1) * DT, shutdown=())
-        whole = replace(scenario, task=task)
-        simulator, episode = Simulator(whole, 1), whole.draw(seed, faults)
+        whole = replace(scenario, task=task, faults=faults, ageing=ageing)
+        simulator, episode = Simulator(whole, 1), whole.draw(seed)
         plan = self._plan(episode)
         first, last = _hot_fire.sequence(episode, plan)
         simulator.load(0, episode)
-        simulator.plant.bounds[0, :2] = 0.0
-        run = self._log(simulator, index, _pilot.run_within_limits(simulator, 0, plan, first, last))
-        return _hot_fire.degrade(run, stream(seed, "recording"), first, last)
+        simulator.plant.bounds[0, :2] = 0.0  # TFV and TOV close fully
+        return simulator, plan, first, last
 
     def _plan(self, episode: Episode) -> np.ndarray:
         rng = stream(episode.metadata["seed"], "excitation")

@@ -13,8 +13,7 @@ from lumen_id.engine._parameters import PARAMETERS
 from lumen_id.engine._signals import CONDITIONS, DT, HEALTH, SIGNALS, VALVES, sensor_names
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports
 
-SUBSTEPS = 3
-
+_LEAST_SUBSTEPS = 3
 _NOMINAL = {name: parameter.value for name, parameter in PARAMETERS.items()}
 _DEFAULTS = [channel.nominal for channel in CONDITIONS.values()]
 _, _STATE, _SCALE = zip(*_physics.STATES, strict=True)
@@ -29,7 +28,7 @@ class Engine(Model):
         valves: 2 commands TFV and TOV, 5 adds FCV, XCV and OCV, and 6 adds BPV.
         health: The health inputs. Those left out stay nominal.
         outputs: The default is the sensors. They are noise-free here, and delayed by whole samples.
-        substeps: Runge-Kutta steps per sample.
+        substeps: Runge-Kutta steps per sample. The default is 3, and 4 with more than two valves.
     """
 
     family = "engine"
@@ -42,7 +41,7 @@ class Engine(Model):
         valves: int = 2,
         health: Sequence[str] = HEALTH,
         outputs: Sequence[str] | None = None,
-        substeps: int = SUBSTEPS,
+        substeps: int | None = None,
     ) -> None:
         self._envelope = find_envelope(envelope, valves)
         for name, value in (parameters or {}).items():
@@ -50,8 +49,9 @@ class Engine(Model):
             low, high = PARAMETERS[name].low, PARAMETERS[name].high
             if not low - 0.25 * abs(low) <= value <= high + 0.25 * abs(high):
                 raise LumenError(f"Engine parameter '{name}' is {value}. Keep it from {low:g} to {high:g}.")
-        if substeps < SUBSTEPS:
-            raise LumenError(f"The engine needs at least {SUBSTEPS} substeps, not {substeps}.")
+        substeps = _LEAST_SUBSTEPS + (valves > 2) if substeps is None else substeps
+        if not _LEAST_SUBSTEPS <= substeps <= 1000:
+            raise LumenError(f"The engine takes {_LEAST_SUBSTEPS} to 1000 substeps, not {substeps}.")
         self.parameters = _NOMINAL | dict(parameters or {})
         self._settings: dict[str, Any] = {
             "envelope": envelope,

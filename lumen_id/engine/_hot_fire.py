@@ -25,12 +25,13 @@ def sequence(episode: Episode, plan: np.ndarray) -> tuple[int, int]:
     episode.conditions[:, column("main_valves")] = np.interp(
         time, (_IGNITION, _IGNITION + 1, cut + 0.4, cut + 1.2), (0, 1, 1, 0)
     )
-    episode.conditions[:, column("starter")] = np.interp(
-        time - _IGNITION, (-0.3, 0, 1.5, 3), (0, 0.7, 0.7, 0)
-    )
+    episode.conditions[:, column("starter")] = np.interp(time - _IGNITION, (-1.8, -1.5, 1, 3), (0, 1, 1, 0))
     plan[:first] = episode.commands + np.interp(time[:first], (START_UP - 3, START_UP), (0, 1))[:, None] * (
         plan[first] - episode.commands
     )
+    plan[:first, 1] *= np.interp(
+        time[:first] - _IGNITION, (0, 4), (0.3, 1)
+    )  # TOV trails, for a fuel-rich start
     plan[last:] = plan[last]
     plan[time < _IGNITION, :2] = plan[last:, :2] = episode.commands[:2] = 0.0
     valves = len(episode.commands)

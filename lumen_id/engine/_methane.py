@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from lumen_id._errors import import_extra
+from lumen_id._files import PathLike, atomic
 
 TABLE_FILE = Path(__file__).parent / "data" / "methane.npy"
 
@@ -36,3 +37,10 @@ def tabulate() -> np.ndarray:
                 fluid.update(coolprop.HmassP_INPUTS, enthalpy, pressure)
                 table[i, j] = fluid.T(), pressure / fluid.rhomass() / 1e3
     return table
+
+
+def write_table(path: PathLike) -> None:
+    """Write what `TABLE_FILE` holds."""
+    table = tabulate()
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.save(file, table)

@@ -39,9 +39,9 @@ def _places(names: Iterable[str], start: int) -> Any:
 N = len(STATES)
 P = _places(PARAMETERS, 0)
 X = _places((name for name, _, _ in STATES), 0)
-RATE, START, TOTAL = N, 2 * N, 3 * N
-C = _places(CONDITIONS, 4 * N)
-Y = _places(SIGNALS, 4 * N + len(C))
+NET, EASE, START, TOTAL = N, 2 * N, 3 * N, 4 * N
+C = _places(CONDITIONS, 5 * N)
+Y = _places(SIGNALS, 5 * N + len(C))
 CONDITION, OPENING, SLOW, SPEED = C[0], Y.x_tfv, C.slow_tfv, Y[-1] + 1
 # The parameter array ends with every condition's default value and then every valve's opening.
 DEFAULTS, N_CONDITIONS, N_VALVES = len(P), len(C), len(VALVES)
@@ -108,8 +108,8 @@ def _turbine_area(area: float, curve: float, opening: float, nozzle: float) -> f
 
 
 @jit
-def _rates(p: Any, w: Any) -> None:
-    """From the state, openings and conditions in ``w``, write the state's rates and every signal."""
+def _balances(p: Any, w: Any, report: bool) -> None:
+    """From the state, openings and conditions in ``w``, write each state's net inflow and, if asked, every signal."""
     n_o, n_f = max(w[X.n_otp], 0.0), max(w[X.n_ftp], 0.0)
     p_cc, p_rc, m_fcv = max(w[X.p_cc], 0.5), max(w[X.p_rc], 0.5), max(w[X.m_fcv], 0.0)
     h_rc, h_turbine, h_mixer, t_wall = w[X.h_rc], w[X.h_turbine], w[X.h_mixer], w[X.t_wall]
@@ -158,7 +158,7 @@ def _rates(p: Any, w: Any) -> None:
 
     # Shafts. Torques are in kW per krpm. The turbines are impulse stages.
     blade_o, blade_f = _KRPM * p[P.otp_radius], _KRPM * p[P.ftp_radius]
-    gas_o, gas_f = m_turbine_o + 0.15 * w[C.starter], m_turbine_f + 0.3 * w[C.starter]
+    gas_o, gas_f = m_turbine_o + 0.03 * w[C.starter], m_turbine_f + 0.3 * w[C.starter]
     gas_o *= 1.0 - p[P.admission_loss] * w[C.blockage_otp]
     gas_f *= 1.0 - p[P.admission_loss] * w[C.blockage_ftp]
     drive_o = 1e-3 * w[C.eta_ot] * p[P.otp_drive] * gas_o * blade_o * (spouting - blade_o * n_o)
@@ -166,16 +166,16 @@ def _rates(p: Any, w: Any) -> None:
     load_o = (100.0 / LOX_DENSITY * p[P.otp_head] * m_lox + 1e-3 * p[P.otp_drag] * n_o) * n_o
     load_f = (100.0 * v_cold * p[P.ftp_head] * m_lng + 1e-3 * p[P.ftp_drag] * n_f) * n_f
     load_o, load_f = load_o / p[P.otp_efficiency], load_f / p[P.ftp_efficiency]
-    w[RATE + X.n_otp] = (drive_o - load_o * (1.0 + w[C.bearing_otp])) * 1e6 / (_KRPM**2 * p[P.otp_inertia])
-    w[RATE + X.n_ftp] = (drive_f - load_f * (1.0 + w[C.bearing_ftp])) * 1e6 / (_KRPM**2 * p[P.ftp_inertia])
+    w[NET + X.n_otp] = drive_o - load_o * (1.0 + w[C.bearing_otp])
+    w[NET + X.n_ftp] = drive_f - load_f * (1.0 + w[C.bearing_ftp])
 
     # Chamber.
     m_total, best = m_oxidiser + m_fuel, p[P.best_ratio] * m_fuel
     off_best = (m_oxidiser - best) ** 2 / (m_oxidiser**2 + best**2 + 1e-9)
     p_target = max(p[P.chamber_gain] * (1.0 - p[P.ratio_loss] * off_best) * m_total, 1.0)
-    w[RATE + X.p_cc] = (p_target - w[X.p_cc]) / p[P.chamber_lag]
-    w[RATE + X.p_rc] = (m_rc - m_xcv - m_bleed) * 1e3 / p[P.manifold_capacity]
-    w[RATE + X.m_fcv] = (fcv_target - w[X.m_fcv]) / _FCV_LAG
+    w[NET + X.p_cc] = p_target - w[X.p_cc]
+    w[NET + X.p_rc] = m_rc - m_xcv - m_bleed
+    w[NET + X.m_fcv] = fcv_target - w[X.m_fcv]
 
     # Heat. Below 5 bar the flame fades out.
     flame = _power_08(p_cc / 40.0) * min(max(0.25 * (p_cc - 1.0), 0.0), 1.0) * w[C.wall_heat]
@@ -187,24 +187,37 @@ def _rates(p: Any, w: Any) -> None:
     q_coolant = p[P.wall_conductance] * film * (t_wall - t_rc)
     q_jacket = p[P.jacket_conductance] * film * (w[X.t_jacket] - t_rc)
     h_cold = 3.48 * subcooling + 0.9 + load_f * n_f / max(m_lng, 0.2)
-    w[RATE + X.t_wall] = (q_wall - q_coolant) / p[P.wall_capacity]
-    w[RATE + X.t_jacket] = -q_jacket / p[P.jacket_capacity]
-    w[RATE + X.h_rc] = (m_rc * (h_cold - h_rc) + q_coolant + q_jacket) / p[P.coolant_mass]
-    w[RATE + X.h_turbine] = (m_bleed * (h_rc - h_turbine) + q_nozzle) / p[P.nozzle_mass]
-    w[RATE + X.h_mixer] = (m_xcv * (h_rc - h_mixer) + m_fcv * (h_cold - h_mixer)) / p[P.mixer_mass]
+    w[NET + X.t_wall] = q_wall - q_coolant
+    w[NET + X.t_jacket] = -q_jacket
+    w[NET + X.h_rc] = m_rc * (h_cold - h_rc) + q_coolant + q_jacket
+    w[NET + X.h_turbine] = m_bleed * (h_rc - h_turbine) + q_nozzle
+    w[NET + X.h_mixer] = m_xcv * (h_rc - h_mixer) + m_fcv * (h_cold - h_mixer)
 
+    if not report:
+        return
     r_of = m_oxidiser / max(m_fuel, 0.01)
     w[Y.p_cc], w[Y.r_of], w[Y.p_rc] = p_cc, r_of, p_rc
     w[Y.m_lox], w[Y.m_lng], w[Y.m_rc] = m_lox, m_lng, m_rc
     w[Y.t_rc], w[Y.t_lng], w[Y.t_turbine], w[Y.t_wall] = t_rc, t_lng, t_turbine, t_wall
     w[Y.n_otp], w[Y.n_ftp] = 1e3 * n_o, 1e3 * n_f
     w[Y.m_vent], w[Y.coolant_margin] = m_bleed, m_rc / (COOLANT_PER_BAR * p_cc)
-    w[Y.momentum_ratio] = LOX_DENSITY * v_lng * (p[P.injector_area_ratio] / max(r_of, 0.1)) ** 2
+    w[Y.momentum_ratio] = min(LOX_DENSITY * v_lng * (p[P.injector_area_ratio] / max(r_of, 0.1)) ** 2, 1e3)
     w[Y.m_oxidiser], w[Y.m_fuel], w[Y.m_fcv] = m_oxidiser, m_fuel, m_fcv
     w[Y.m_turbines] = m_turbine_f + m_turbine_o
     w[Y.p_lox_pump], w[Y.p_lng_pump] = feed_o + head_o - slope_o * m_lox, p_pump
     w[Y.q_wall], w[Y.q_nozzle] = q_wall, q_nozzle
     w[Y.power_otp], w[Y.power_ftp] = drive_o * n_o, drive_f * n_f
+
+
+@inline
+def _storage(p: Any, w: Any) -> None:
+    """Write how fast each state moves per unit of net inflow."""
+    w[EASE + X.n_otp] = 1e6 / (_KRPM**2 * p[P.otp_inertia])
+    w[EASE + X.n_ftp] = 1e6 / (_KRPM**2 * p[P.ftp_inertia])
+    w[EASE + X.p_cc], w[EASE + X.p_rc] = 1.0 / p[P.chamber_lag], 1e3 / p[P.manifold_capacity]
+    w[EASE + X.m_fcv], w[EASE + X.h_rc] = 1.0 / _FCV_LAG, 1.0 / p[P.coolant_mass]
+    w[EASE + X.h_turbine], w[EASE + X.h_mixer] = 1.0 / p[P.nozzle_mass], 1.0 / p[P.mixer_mass]
+    w[EASE + X.t_wall], w[EASE + X.t_jacket] = 1.0 / p[P.wall_capacity], 1.0 / p[P.jacket_capacity]
 
 
 @jit
@@ -255,7 +268,8 @@ def _sample(p: Any, layout: Any, z: Any, out: Any, first: int, w: Any) -> None:
     for v in range(N_VALVES):
         w[OPENING + v] = z[N + v] if v < count else p[DEFAULTS + N_CONDITIONS + v]
         w[SPEED + v] = z[N + count + v] if v < count else 0.0
-    _rates(p, w)
+    _balances(p, w, np.bool_(True))
+    _storage(p, w)
     for j in range(layout[OUTPUT_COUNT]):
         out[first + n + j] = w[layout[PLACES + n_health + j]]
     h = DT / max(substeps, 1)
@@ -267,14 +281,15 @@ def _sample(p: Any, layout: Any, z: Any, out: Any, first: int, w: Any) -> None:
             waiting -= before
             _move_valves(p, z, w, count, before, 0.5 * h)
         if index:
-            _rates(p, w)
+            _balances(p, w, np.bool_(False))
         if stage == 0:
             for i in range(N):
                 w[START + i] = w[TOTAL + i] = w[i]
         weight, reach = h / 3 if 0 < stage < 3 else h / 6, h if stage == 2 else 0.5 * h
         for i in range(N):
-            w[TOTAL + i] += weight * w[RATE + i]
-            w[i] = w[TOTAL + i] if stage == 3 else w[START + i] + reach * w[RATE + i]
+            rate = w[NET + i] * w[EASE + i]
+            w[TOTAL + i] += weight * rate
+            w[i] = w[TOTAL + i] if stage == 3 else w[START + i] + reach * rate
     for i in range(N):
         out[first + i] = w[i]
     for v in range(count):

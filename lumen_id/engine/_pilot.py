@@ -15,14 +15,16 @@ from lumen_id.engine._signals import DT, HEALTH
 
 # Random steps on each valve: the range of their length in seconds, their largest share of the opening, and
 # the share of them that are not zero. Slow steps, dither, and the kicks that a fast controller gives.
-_LAYERS = (((1.0, 6.0), 0.12, 0.8), ((0.1, 0.8), 0.10, 0.5), ((0.1, 0.5), 0.6, 0.07))
+_LAYERS = (((1.0, 6.0), 0.12, 0.8), ((0.1, 0.8), 0.10, 0.5), ((0.1, 0.4), 0.6, 0.06))
+# The fuel shaft is slow, so a controller drives TFV to its stops, and for longer.
+_TFV_LAYER = ((0.2, 0.9), 1.2, 0.08)
 _QUIET_START = 1.0
 _GUARD = 0.015  # how far inside a limit the excitation is turned back
 _REMEDY = 0.025  # the share by which the openings then change at each try
-_PROPORTIONAL, _INTEGRAL = (
-    (0.5, 0.15),
-    (1.2, 0.8),
-)  # of the p_cc and r_of loops; the second pair is per second
+# Gains of the p_cc and r_of loops. The integral ones are per second.
+_PROPORTIONAL, _INTEGRAL = (0.8, 0.25), (0.6, 0.7)
+# Rates per sample, and the lead (or lag) on TFV and TOV: the fuel shaft is slow, and heat overshoots.
+_SHAPING = ((0.13, 2.0, -0.7), (0.008, -0.27, -0.12))
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,9 @@ def excitation_plan(
     plan = _trim_plan(episode)
     samples, valves = plan.shape
     shift = np.zeros_like(plan)
-    for (shortest, longest), size, share in _LAYERS:
-        count = int(samples * DT / shortest) + 1
-        for valve in range(valves):
+    for valve in range(valves):
+        for (shortest, longest), size, share in _LAYERS if valve else (*_LAYERS, _TFV_LAYER):
+            count = int(samples * DT / shortest) + 1
             ends = np.cumsum(rng.uniform(shortest, longest, count)) + _QUIET_START
             levels = rng.uniform(-size, size, count + 1) * (rng.random(count + 1) < share)
             levels[0] = 0.0
@@ -100,4 +102,6 @@ def run_under_feedback(simulator: Simulator, place: int) -> int:
     inverse = np.zeros((valves, 2))
     inverse[:2] = np.linalg.inv(_sensitivity(episode.metadata["envelope"], valves).outputs[:2, :2])
     gains = np.array([inverse * _PROPORTIONAL, inverse * _INTEGRAL * DT])
-    return follow(simulator.fields, place, _trim_plan(episode), gains)
+    shaping = np.zeros((len(_SHAPING), 1 + valves))
+    shaping[:, :3] = _SHAPING
+    return follow(simulator.fields, place, _trim_plan(episode), gains, shaping)

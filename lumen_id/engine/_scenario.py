@@ -39,9 +39,16 @@ _LAGS = {
 }
 _WEAR = {"eta_ft": (-0.12, -0.06), "eta_ot": (-0.12, -0.06), "wall_heat": (0.0, 0.08)}
 
+# Wandering health takes at most about this share of a shaft's drive. With more, the limits cannot be kept.
+_MOST_LOSS = 0.3
+_SHAFT_LOSSES = (
+    {"eta_ft": -1.0, "bearing_ftp": 0.8, "blockage_ftp": 0.7, "leak_lng": 1.0},
+    {"eta_ot": -1.0, "bearing_otp": 0.8, "blockage_otp": 0.7, "leak_lox": 1.0},
+)
+
 # Each feed pressure runs straight between independent Gaussian values, this far apart and of this deviation.
 _FEED_INTERVAL, _FEED_DEVIATION = 5.0, 0.03
-_TAPS = 14
+_TAPS, _WITHIN_WINDOW = 14, (np.arange(32) + 0.5) / 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,17 +182,22 @@ class EngineScenario:
             low = channel.low if channel.nominal else -2.5 * channel.high
             course = RandomReferences([low], [channel.high], hold=(2, 12), ramp=(1, 10), keep_share=0)
             conditions[:, names.index(name)] = course.draw(stream(seed, name), time)[:, 0].clip(channel.low)
+        for losses in _SHAFT_LOSSES if self.wander else ():
+            columns = [names.index(name) for name in losses]
+            change = conditions[:, columns] - (nominal := self.ports.health.array("nominal")[columns])
+            total = np.maximum(change @ list(losses.values()), _MOST_LOSS)
+            conditions[:, columns] = nominal + change * (_MOST_LOSS / total)[:, None]
         return conditions
 
 
 @lru_cache(16)
 def _taps(valves: int, window: float, delay: float) -> np.ndarray:
     """Each sensor's moving average or delay, of a signal that runs straight between samples."""
-    lags = np.arange(_TAPS)
-    ages = {"": [0.0], "flow_delay": [delay], "pressure_window": window * (np.arange(32) + 0.5) / 32}
+    ages = np.concatenate([(0.0, round(delay / DT, 9)), window / DT * _WITHIN_WINDOW])
+    hats = np.maximum(1 - np.abs(ages[:, None] - np.arange(_TAPS)), 0)
     weights = {
-        kind: np.maximum(1 - np.abs(np.round(np.divide(age, DT), 9)[:, None] - lags), 0).sum(axis=0)
-        / len(age)
-        for kind, age in ages.items()
+        "": hats[0],
+        "flow_delay": hats[1],
+        "pressure_window": hats[2:].sum(axis=0) / len(_WITHIN_WINDOW),
     }
     return np.array([weights[SIGNALS[name].lag] for name in sensor_names(valves)])
