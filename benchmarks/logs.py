@@ -7,10 +7,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import gymnasium
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from benchmarks._table import Table, best_time
-from lumen_id.datasets import make_run, read, save_runs, summarize
+from lumen_id import fit, predict
+from lumen_id.datasets import Runs, channels_with_role, make_run, read, save_runs, summarize
+from lumen_id.engine import simulate
 
 # A file, the option that it needs, and the channel whose peak its publishers' data is checked by.
 REAL_LOGS = [
@@ -28,7 +33,12 @@ _PEAK_MEMORY = "; print(open('/proc/self/status').read().split('VmHWM:')[1].spli
 
 def run(data: Path) -> list[Table]:
     with tempfile.TemporaryDirectory() as folder:
-        return [_real_logs(data / "test-stand-logs"), _large_log(Path(folder)), _many_runs(Path(folder))]
+        return [
+            _real_logs(data / "test-stand-logs"),
+            _large_log(Path(folder)),
+            _many_runs(Path(folder)),
+            _hot_fire(Path(folder)),
+        ]
 
 
 def _real_logs(folder: Path) -> Table:
@@ -98,3 +108,61 @@ def _many_runs(folder: Path, channels: int = 30) -> Table:
         rows.append([count, store, best_time(lambda: read(path), 2), best_time(lambda: list(read(path)), 2)])
     method = f"One-minute runs at 20 Hz, with {channels} channels and a label. Seconds, best of two."
     return Table("Stored runs", method, ["Runs", "Store", "Open", "Open and build every Dataset"], rows)
+
+
+def _export(run: xr.Dataset, path: Path, random: np.random.Generator) -> None:
+    """Save a run as a test stand might: amid idling, in its own units, with a jittery clock and lost rows."""
+    frame = run[channels_with_role(run, "command") + channels_with_role(run, "sensor")].to_dataframe()
+    frame = frame.iloc[np.r_[np.tile(np.arange(20), 120), : len(frame)]].reset_index(drop=True)
+    other_units = {"bar": ("psig", 14.503774, -14.695949), "K": ("°C", 1, -273.15)}
+    columns = {}
+    for name in frame:
+        unit, scale, offset = other_units.get(run[name].units, (run[name].units, 1, 0))
+        columns[f"{name.upper()} [{unit}]" if unit else name.upper()] = frame[name] * scale + offset
+    seconds = np.arange(len(frame)) / 20 + random.uniform(0, 0.008, len(frame))
+    stamps = pd.Timestamp("2025-06-14 14:03") + pd.to_timedelta(seconds, "s")
+    table = pd.DataFrame({"Time": stamps.strftime("%d.%m.%Y %H:%M:%S,%f"), **columns})
+    text = table[random.random(len(table)) > 0.005].to_csv(
+        sep=";", decimal=",", index=False, float_format="%.6g"
+    )
+    path.write_bytes(f"Test stand export\n\n{text[:-30]}".encode("cp1252"))
+
+
+def _hot_fire_errors(folder: Path, seed: int) -> list[list[float]]:
+    """Free-run errors in percent of the models from the clean campaign and from the raw logs."""
+    logs = folder / f"raw_{seed}"
+    logs.mkdir()
+    for index, firing in enumerate(simulate("excitation", runs=8, seed=seed, style="hot-fire")):
+        _export(firing, logs / f"firing_{index}.csv", np.random.default_rng([seed, index]))
+    test = simulate("excitation", runs=4, seed=seed + 1000)
+    outputs = ["p_cc", "r_of"]
+    raw = read(logs, burn=True, channel_map={"channels": {"p_cc": {"to": "bar"}, "r_of": {}}})
+
+    sensors = gymnasium.make("lumen_id.engine:lumen_id/Case1-v0").unwrapped.sensors
+    delays = {sensor.name: sensor.delay for sensor in sensors}
+
+    def errors(runs: Runs) -> list[float]:
+        model = fit(runs, inputs=["u_tfv", "u_tov"], outputs=outputs)
+        shares = [
+            [abs(found[name] / run[f"{name}_true"].shift(time=delays[name]) - 1).mean() for name in outputs]
+            for run, found in zip(test, predict(model, test), strict=True)
+        ]
+        return (100 * np.mean(shares, axis=0)).tolist()
+
+    return [errors(simulate("excitation", runs=8, seed=seed)), errors(raw)]
+
+
+def _hot_fire(folder: Path) -> Table:
+    rows = []
+    for seed in (0, 100, 200):
+        clean, raw = _hot_fire_errors(folder, seed)
+        rows.append([seed, *clean, *raw, raw[0] / clean[0], raw[1] / clean[1]])
+    return Table(
+        "Fitting from raw hot-fire logs",
+        "Our engine, not LUMEN: eight 60 s firings, default fit, free-run error in percent on four new "
+        "clean runs, against the true values shifted by the sensor delay. The raw logs add idling, "
+        "start-up, shutdown, slow and quantised sensors, drop-outs, lost rows, a jittery wall clock, psig, "
+        "decimal commas and a cut-off last line. They are read with `--burn`.",
+        ["Seed", "Clean p_cc", "Clean R_OF", "Raw p_cc", "Raw R_OF", "Ratio p_cc", "Ratio R_OF"],
+        rows,
+    )

@@ -9,7 +9,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id.datasets._run import channel_matrix, channel_name, channels_with_role, describe
+from lumen_id.datasets._run import channel_matrix, channel_name, channels_with_role, describe, sample_time
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings
 
@@ -63,12 +63,15 @@ def find_burns(
 
 
 def _ramp(values: np.ndarray) -> int:
-    """How many samples a signal keeps rising for at its start, if that is a small part of it."""
+    """How many samples a burn takes to reach its main stage: to stop rising, or to enter that stage's range."""
+    middle = values[len(values) // 5 : len(values) - len(values) // 5]
+    if not np.isfinite(middle).any():
+        return 0
+    entered = int(np.argmax(values >= min(np.nanmin(middle), 0.7 * np.nanmedian(middle))))
     head = values[: len(values) // 10]
     width = max(1, len(head) // 20)
     rise = head[width:] - head[:-width]
-    level = np.flatnonzero(rise <= 0.02 * np.nanmax(rise)) if np.isfinite(rise).any() else []
-    return int(level[0]) if len(level) else 0
+    return max(entered, int(np.argmax(rise <= 0.02 * np.nanmax(rise))) if np.isfinite(rise).any() else 0)
 
 
 def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Dataset]:
@@ -85,14 +88,17 @@ def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Datas
         first, last = np.searchsorted(time, start - margin), np.searchsorted(time, end + margin, "right")
         if settings.burn_margin is None:
             burn = values[first:last]
-            first, last = first + _ramp(burn) * (first > 0), last - _ramp(burn[::-1]) * (last < len(time))
+            up, down = _ramp(burn) * (first > 0), _ramp(burn[::-1]) * (last < len(time))
+            # The valves are told to close before the signal falls, so the end is cut a little earlier.
+            lead = min(down, round(0.5 / sample_time(run)), len(burn) // 50)
+            first, last = first + up, last - down - lead
         if last - first < 2:
             continue
         span = f"{time[first]:.6g} to {time[last - 1]:.6g} s"
         note = f"cut to the burn in '{name}', {span}: {last - first:,} of {len(time):,} samples"
         piece = run.isel(time=slice(first, last)).copy(deep=True)
         piece.attrs.update(
-            burn=[time[first], time[last - 1]], processing=[*run.attrs.get("processing", ()), note]
+            burn=time[[first, last - 1]].tolist(), processing=[*run.attrs.get("processing", ()), note]
         )
         if len(burns) > 1:
             piece.attrs["name"] = f"{run.attrs.get('name', 'run')}_burn_{number}"
@@ -116,7 +122,7 @@ def cut_to_burns(run: xr.Dataset, settings: Settings) -> list[xr.Dataset]:
 
 
 def cut_idle(runs: Runs) -> Runs:
-    """Cut each run to its burns if its chamber pressure or thrust idles for over a tenth of the time.
+    """Cut each run to its burns if its chamber pressure or thrust idles near zero at its start or end.
 
     Other runs, and those already cut by ``read(..., burn=...)``, stay whole.
     """
@@ -124,7 +130,7 @@ def cut_idle(runs: Runs) -> Runs:
     for index, run in enumerate(runs):
         names = [] if "burn" in run.attrs else _by_name(channels_with_role(run, "sensor"), _SURE)
         pieces = _cut(run, names[:1], Settings())
-        if pieces and sum(piece.sizes["time"] for piece in pieces) < 0.9 * run.sizes["time"]:
+        if pieces:
             for piece in pieces:
                 log.info("In %s: %s", describe(run), piece.attrs["processing"][-1])
             result.append(Runs(pieces))

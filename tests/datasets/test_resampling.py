@@ -129,7 +129,9 @@ def firing(name="p_cc"):
 def test_each_burn_becomes_a_run_without_its_ramps():
     for runs in (read(firing(), burn=True), cut_idle(read(firing())), read(firing("x"), burn="X")):
         assert runs.names == ["run_burn_1", "run_burn_2"]
-        np.testing.assert_allclose([run.attrs["burn"] for run in runs], [[101, 130], [401, 420]], atol=0.16)
+        np.testing.assert_allclose(
+            [run.attrs["burn"] for run in runs], [[101, 129.5], [401, 419.6]], atol=0.16
+        )
 
 
 def test_burn_with_a_margin_is_not_cut_again():

@@ -109,6 +109,16 @@ def test_cut_off_last_line_is_dropped_and_counted(tmp_path, cut):
     assert "dropped 1 row" in run.attrs["processing"][0]
 
 
+def test_a_last_value_that_may_lack_a_digit_is_reported(tmp_path):
+    (run,) = read(log(tmp_path, CLEAN[:-2]))
+    assert "may lack digits" in run.attrs["processing"][0]
+
+
+def test_true_and_false_are_a_switch(tmp_path):
+    (run,) = read(log(tmp_path, FRAME.assign(valve=FRAME.time > 1).to_csv(index=False)))
+    np.testing.assert_array_equal(run.valve, FRAME.time > 1)
+
+
 def test_cut_off_label(tmp_path):
     (run,) = read(log(tmp_path, FRAME.assign(fault="healthy").to_csv(index=False)[:-4]))
     assert run.fault.values.tolist() == ["healthy"] * 59

@@ -118,6 +118,11 @@ class _Cells:
             count, example = counted(len(real), "cell"), real[0].as_py()[:30]
             notes.append(f"{count} of '{self.name}' with text such as {example!r} read as missing")
             return Column(self.name, numbers, self.unit)
+        flags = pc.index_in(pc.utf8_lower(words), pa.array(["false", "true"]))
+        if len(flags) - flags.null_count == len(real) and not (
+            known.any() or label or _LABEL_NAME.search(self.name)
+        ):
+            return Column(self.name, flags.cast(pa.float64()).to_numpy().copy())
         if known.any():
             words = pc.coalesce(words, pa.array(numbers, mask=~known).cast(pa.string()))
         return Column(self.name, words)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise, zip_longest
 from pathlib import Path
+from statistics import median
 from typing import IO, Any
 
 import pyarrow as pa
@@ -132,9 +133,7 @@ def _read_blocks(blocks: Iterator[str], size: int, settings: Settings) -> Record
     def bodies() -> Iterator[str]:
         for block, following in pairwise(chain([first.split("\n", header.start)[-1]], blocks, [""])):
             open_ended = not following and not block.endswith("\n")
-            if open_ended and _is_cut_off(_split_lines(block.rsplit("\n", 60)[-60:], delimiter)):
-                block, builder.malformed = block.rpartition("\n")[0], builder.malformed + 1
-            yield block
+            yield _checked_end(block, delimiter, builder) if open_ended else block
 
     parse = partial(_parse, builder=builder, delimiter=delimiter)
     several = size > 16 * _BLOCK
@@ -181,6 +180,20 @@ def _has_open_quote(block: str, delimiter: str) -> bool:
     return any("\n" in cell and cell.count(delimiter) > cell.count("\n") for cell in quoted) or bool(
         block.count('"') % 2
     )
+
+
+def _checked_end(block: str, delimiter: str, builder: TableBuilder) -> str:
+    """The block without its last line, which has no line end, if that is cut off."""
+    rows = _split_lines(block.rsplit("\n", 60)[-60:], delimiter)
+    if _is_cut_off(rows):
+        builder.malformed += 1
+        return block.rpartition("\n")[0]
+    lengths = [len(row[-1]) for row in rows if row]
+    if rows[-1] and is_value(rows[-1][-1]) and lengths[-1] < median(lengths):
+        builder.notes.append(
+            f"kept the last value, {rows[-1][-1]}, which may lack digits: its line has no end"
+        )
+    return block
 
 
 def _is_cut_off(rows: Rows) -> bool:
