@@ -88,6 +88,8 @@ class Capability:
         """For each sample's statistics, the first test that fails and the signal that it blames."""
         usual, span = self.parameters.levels
         failing = (statistics[:, 0] - usual) / span > 1
+        # Commands beyond all that training showed explain any other failure, even below their threshold.
+        failing[:, kernel.COMMAND_RANGE] |= failing.any(axis=1) & (statistics[:, 0, kernel.COMMAND_RANGE] > 1)
         test = failing.argmax(axis=1)
         blamed = statistics[np.arange(len(test)), 1, test].astype(int)
         texts = np.array([[f"{kind}: {name}" for name in self.signals] for kind in kernel.TESTS], object)
@@ -170,7 +172,8 @@ def fit_capability(
             model's, or else to the channels with those roles.
         references: Set points whose range is watched as well.
         model: Its units are used, and leaving the range of its own training data also counts.
-        false_alarm_rate: The share of normal samples that may be flagged. It is calibrated on held-out runs.
+        false_alarm_rate: The share of normal samples that may be flagged, calibrated on held-out runs.
+            Samples beyond the range of the references, or of the model, come on top of it.
         seed: For the random features of the predictors.
     """
     from lumen_id.diagnosis._capability_fit import fit_parameters

@@ -7,7 +7,15 @@ import numpy as np
 from scipy.optimize import nnls
 
 from lumen_id.diagnosis import _capability_kernel as kernel
-from lumen_id.diagnosis._capability_kernel import FIXED, MEMORY, RESPONSE, SMOOTHED_STAGE, TESTS, Parameters
+from lumen_id.diagnosis._capability_kernel import (
+    FIXED,
+    MEMORY,
+    RANGE_STAGES,
+    RESPONSE,
+    SMOOTHED_STAGE,
+    TESTS,
+    Parameters,
+)
 
 _FOLDS = 5
 _ROWS = 30_000
@@ -42,12 +50,12 @@ def fit_parameters(
     targets = (measured - blank.channels[0, m : m + p]) / blank.channels[1, m : m + p]
     signal = np.r_[np.tile(np.arange(n), len(MEMORY)), -1, np.repeat([m - 1, m + p - 1], _HIDDEN)]
     weights = [_regress(features, targets, folds, signal < known) for known in (m + p, m)]
-    points = features[:, SMOOTHED_STAGE * n : (SMOOTHED_STAGE + 1) * n]
+    memory = features[:, : len(MEMORY) * n].reshape(len(folds), len(MEMORY), n)
     fits = [
         blank._replace(
             weights=np.vstack([weights[0][fold], weights[1][fold]]),
-            channels=_with_ranges(blank.channels, pieces, fold, points[rows]),
-            prototypes=_prototypes(points[rows]),
+            edges=_edges(memory[rows]),
+            prototypes=_prototypes(memory[rows, SMOOTHED_STAGE]),
         )
         for fold, rows in enumerate(training)
     ]
@@ -105,7 +113,10 @@ def _blank(
             # A channel that a run lacks throughout sets no precedent.
             if len(known := np.flatnonzero(~np.isnan(run[:, i]))):
                 gaps[i] = max(gaps[i], np.diff(np.r_[-1, known, len(run)]).max() - 1)
-    channels = np.vstack([centre, scale, gaps, (limits - centre) / scale, np.zeros((2, n))])
+    bounds = np.hstack(
+        [limits[:, : m + p], [np.fmin.reduce(rows[:, m + p :]), np.fmax.reduce(rows[:, m + p :])]]
+    )
+    channels = np.vstack([centre, scale, gaps, (bounds - centre) / scale])
 
     hidden = np.zeros((2, _HIDDEN, len(MEMORY), n))
     for units, known in zip(hidden, (m, m + p), strict=True):
@@ -116,6 +127,7 @@ def _blank(
     biases = random.uniform(-1.2, 1.2, 2 * _HIDDEN)
     return Parameters(
         channels=channels,
+        edges=np.ones((len(RANGE_STAGES), 4, n)),
         hidden=np.column_stack([hidden.reshape(2 * _HIDDEN, -1), biases]),
         weights=np.zeros((2 * p, len(MEMORY) * n + 1 + 2 * _HIDDEN)),
         variance=np.ones((2 * p, kernel.VARIANCE_TERMS)),
@@ -148,13 +160,13 @@ def _regress(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, used:
     return weights
 
 
-def _with_ranges(channels: np.ndarray, pieces: list[_Piece], fold: int, points: np.ndarray) -> np.ndarray:
-    """Measurements count smoothed, so that their noise widens no range. Other signals count as they are."""
-    m, p = (group.shape[1] for group in pieces[0].groups[:2])
-    rows = np.concatenate([np.hstack(piece.groups) for piece in pieces if piece.fold != fold])
-    ranges = (np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) - channels[0]) / channels[1]
-    ranges[:, m : m + p] = points[:, m : m + p].min(axis=0), points[:, m : m + p].max(axis=0)
-    return np.vstack([channels[:5], ranges])
+def _edges(memory: np.ndarray) -> np.ndarray:
+    """A signal that stops at a sharp edge is watched more closely than one that now and then overshoots."""
+    levels = np.quantile(memory[:, RANGE_STAGES], [0, 0.05, 0.95, 1], axis=0)
+    floor = _RANGE_MARGIN * np.maximum(levels[3] - levels[0], 1)
+    return np.stack(
+        [levels[1], levels[1] - levels[0] + floor, levels[2], levels[3] - levels[2] + floor], axis=1
+    )
 
 
 def _prototypes(points: np.ndarray) -> np.ndarray:
@@ -195,7 +207,7 @@ def _levels(statistics: np.ndarray, false_alarm_rate: float) -> np.ndarray:
     """Give each test a like share of the false alarms, then scale them together to the stated rate."""
     usual = np.median(statistics, axis=0)
     spans = np.array([_upper(column, false_alarm_rate / 4) for column in statistics.T]) - usual
-    spans = np.maximum(spans, np.maximum(0.25 * usual, _RANGE_MARGIN))
+    spans = np.maximum(spans, 0.25 * usual + 0.1)
     spans *= max(_upper(((statistics - usual) / spans).max(axis=1), false_alarm_rate), 0.5)
     return np.array([np.r_[0, 0, usual], np.r_[1, _RANGE_MARGIN, spans]])
 
@@ -204,8 +216,9 @@ def _upper(values: np.ndarray, share: float) -> float:
     """The level that this share of new values will exceed.
 
     Smoothed statistics exceed a level in long bursts, so the data shows only shares of many samples. Beyond
-    those the tail is taken to be exponential.
+    those the tail is taken to be a power law, since a few transients make most of it.
     """
     shown = min(max(share, 200 / len(values)), max(share, 0.1))
     near, far = np.quantile(values, [1 - min(5 * shown, 0.5), 1 - shown])
-    return float(max(far + (far - near) * np.log(shown / share) / np.log(5), np.quantile(values, 1 - share)))
+    growth = min((far + 1e-9) / (max(near, 0) + 1e-9), 1.6) ** (np.log(shown / share) / np.log(5))
+    return float(max(far * growth, np.quantile(values, 1 - share)))

@@ -14,14 +14,17 @@ from lumen_id._jit import inline, jit
 # The gain of each stage of the cascade: three pure delays, then ever slower smoothing.
 MEMORY = (1.0, 1.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
 SMOOTHED_STAGE = 4
+# The stages whose range is watched: a quick one, and one that shows only what is sustained.
+RANGE_STAGES = (SMOOTHED_STAGE, 6)
 # The smoothing of the residuals: two of the one-step kind, then two of the free-run kind.
 RESPONSE = (0.4, 0.06, 0.3, 0.05)
 NOISE = (0.08, 0.015)
 VARIANCE_TERMS = 5
-# Tests in the order in which they are blamed. The first two have fixed thresholds, the rest are calibrated.
-TESTS = ("missing", "range", "range", "noise", "noise", "noise", *["response"] * len(RESPONSE), "region")
+# Tests in the order in which they are blamed. The first two have fixed thresholds: gaps, and the hard bounds.
+# The rest are calibrated. The commands' ranges come early among them, and the measurements' ranges late.
+TESTS = ("missing", *["range"] * 3, *["noise"] * 3, *["response"] * len(RESPONSE), "range", "range", "region")
 FIXED = 2
-_NOISE, _RESPONSE, _REGION = 3, 6, 10
+COMMAND_RANGE, _NOISE, _RESPONSE, _MEASURED_RANGE, _REGION = 2, 4, 7, 11, 13
 FEATURES, RESIDUALS, SMOOTHED, STATISTICS = range(4)
 
 
@@ -29,8 +32,10 @@ class Parameters(NamedTuple):
     """What the fit finds.
 
     Attributes:
-        channels: A column per signal. The rows are its centre, scale, longest gap, the lowest and highest
-            values of the model's training data, and the lowest and highest smoothed values of our own.
+        channels: A column per signal. The rows are its centre, scale, longest gap, and hard bounds:
+            the range of a reference, or that of the model's training data.
+        edges: For each of `RANGE_STAGES`, rows of the lower edge, the width of the tail below it, and the
+            same two above.
         hidden: Random projections of the memory, with a last column of biases.
         weights: From features to the one-step, then the free-run, predictions.
         variance: The weight of each variance term, for each prediction.
@@ -41,6 +46,7 @@ class Parameters(NamedTuple):
     """
 
     channels: np.ndarray
+    edges: np.ndarray
     hidden: np.ndarray
     weights: np.ndarray
     variance: np.ndarray
@@ -85,7 +91,8 @@ def consistent(parameters: Parameters, n: int, p: int) -> bool:
     """Whether the arrays fit ``n`` signals and ``p`` measurements. The compiled code checks no index."""
     units, memory = len(parameters.hidden), len(MEMORY) * n + 1
     expected = (
-        (7, n),
+        (5, n),
+        (len(RANGE_STAGES), 4, n),
         (units, memory),
         (2 * p, memory + units),
         (2 * p, VARIANCE_TERMS),
@@ -128,6 +135,7 @@ def step(
     feedback: bool,
     depth: int,
     channels: np.ndarray,
+    edges: np.ndarray,
     hidden: np.ndarray,
     weights: np.ndarray,
     variance: np.ndarray,
@@ -203,12 +211,16 @@ def step(
     for test in range(statistics.shape[1]):
         statistics[0, test] = 0.0
     for i in range(n):
-        value = features[SMOOTHED_STAGE * n + i] if m <= i < m + p else signals[0, i]
         _raise(statistics, 0, signals[1, i] / (channels[2, i] + 0.5), i)
-        for test in range(1, 3):
-            low, high = channels[1 + 2 * test, i], channels[2 + 2 * test, i]
-            if np.isfinite(high - low):
-                _raise(statistics, test, max(low - value, value - high) / max(high - low, 1.0), i)
+        value = features[SMOOTHED_STAGE * n + i] if m <= i < m + p else signals[0, i]
+        if np.isfinite(channels[4, i] - channels[3, i]):
+            beyond = max(channels[3, i] - value, value - channels[4, i])
+            _raise(statistics, 1, beyond / max(channels[4, i] - channels[3, i], 1.0), i)
+    for r in range(len(RANGE_STAGES)):
+        for i in range(m + p):
+            value = features[RANGE_STAGES[r] * n + i]
+            beyond = max((edges[r, 0, i] - value) / edges[r, 1, i], (value - edges[r, 2, i]) / edges[r, 3, i])
+            _raise(statistics, r + (COMMAND_RANGE if i < m else _MEASURED_RANGE), beyond, i)
     for j in range(p):
         for r in range(len(NOISE)):
             _raise(statistics, _NOISE + r, smoothed[len(RESPONSE) + r, j], m + j)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -14,10 +13,9 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
 from lumen_id.datasets._run import encode_labels, is_text
+from lumen_id.diagnosis._diagnose import SEPARATOR, diagnose, workers_for
+from lumen_id.diagnosis._diagnoser import Diagnoser
 from lumen_id.diagnosis._score_result import HEALTHY, FaultEvent, Scores
-
-if TYPE_CHECKING:
-    from lumen_id.diagnosis._diagnoser import Diagnoser
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class _Rules:
 
 
 def score(
-    diagnoser: "Diagnoser",
+    diagnoser: Diagnoser,
     data: Data,
     *,
     label: str,
@@ -53,8 +51,9 @@ def score(
         same: Sets of fault names that count as one, such as those that no sensor tells apart.
         within: Seconds in which a fault must be detected to count towards the smallest detectable size.
     """
-    task = partial(_diagnose_and_tally, diagnoser, _Rules(label, size, same))
-    return _join((workers or Workers()).map(task, read(data), compiled=True), label, within)
+    runs, task = read(data), partial(_diagnose_and_tally, diagnoser, _Rules(label, size, same))
+    chosen = workers_for(workers, runs[0].sizes["time"] * len(runs))
+    return _join(chosen.map(task, runs), label, within)
 
 
 def score_diagnoses(
@@ -76,9 +75,7 @@ def score_diagnoses(
     return _join(map(partial(_tally, _Rules(label, size, same)), results, runs), label, within)
 
 
-def _diagnose_and_tally(diagnoser: "Diagnoser", rules: _Rules, run: xr.Dataset) -> Scores | str:
-    from lumen_id.diagnosis import diagnose
-
+def _diagnose_and_tally(diagnoser: Diagnoser, rules: _Rules, run: xr.Dataset) -> Scores | str:
     try:
         channel_name(run, rules.label)
         return _tally(rules, diagnose(diagnoser, run), run)
@@ -173,7 +170,7 @@ def _in_group(diagnosis: xr.Dataset, part: slice, accepted: set[str]) -> np.ndar
     if "group" not in diagnosis:
         return np.zeros(part.stop - part.start, bool)
     codes, groups = encode_labels(diagnosis["group"].values[part])
-    return np.array([not accepted.isdisjoint(group.split("|")) for group in groups])[codes]
+    return np.array([not accepted.isdisjoint(group.split(SEPARATOR)) for group in groups])[codes]
 
 
 def _probability(diagnosis: xr.Dataset, part: slice, accepted: set[str], right: np.ndarray) -> np.ndarray:
@@ -181,11 +178,15 @@ def _probability(diagnosis: xr.Dataset, part: slice, accepted: set[str], right: 
     columns = {
         str(name)[2:]: diagnosis.variables[name].values[part]
         for name in diagnosis.data_vars
-        if str(name).startswith("p_") and name != f"p_{HEALTHY}"
+        if str(name).startswith("p_") and name != f"p_{HEALTHY}" and not _is_factor(diagnosis, str(name))
     }
     total = sum(columns.values(), np.zeros(len(right)))
     true = sum((values for name, values in columns.items() if name in accepted), np.zeros(len(right)))
     return np.divide(true, total, out=right.astype(float), where=total > 0)
+
+
+def _is_factor(diagnosis: xr.Dataset, name: str) -> bool:
+    return f"{name.removesuffix('_std')}_std" in diagnosis
 
 
 def _true_size(run: xr.Dataset, channel: str | None, truth: str, part: slice) -> float:

@@ -134,7 +134,7 @@ def health_history(
         name: The unit's name.
 
     Returns:
-        A run with ``FACTOR`` and ``FACTOR_std`` for each factor, and the name of the ``firing``. Causal.
+        A run with ``FACTOR`` and ``FACTOR_std`` for each factor, and the name of the ``firing``.
     """
     check_choice("clock", clock, CLOCKS)
     tracked, runs = with_factors(model, factors), read(data)
@@ -156,7 +156,9 @@ def health_history(
             continue
         table = np.column_stack([health.variables[column].values for column in columns])
         rows = slice(*np.searchsorted(owner, [number, number + 1]))
-        values[rows] = table[np.maximum(points[rows] - ends[number], -len(table))]
+        # The tracker takes a while to settle, so a point at the start of a firing is read a little later.
+        samples = np.maximum(points[rows] - ends[number] + lengths[number], spacing - 1)
+        values[rows] = table[np.minimum(samples, len(table) - 1)]
         mean, deviation = table[-1].reshape(2, -1)
         allowance = np.hypot(deviation, _BETWEEN_FIRINGS * channels.array("scale"))
         carried = dict(zip(channels.names, zip(mean, allowance, strict=True), strict=True))

@@ -21,10 +21,10 @@ def life_report(life: Life, path: PathLike) -> None:
     page.verdict(life_summary(life), good=remaining.probability_within(life.firing_length) < 0.05)
     if life.limits:
         page.table(*life_table(life))
-    risk = 100 * remaining.probability_within(life.firing_length)
+    risk = round(100 * remaining.probability_within(life.firing_length)) or "under 1"
     basis = "this unit's own trend" if remaining.by_limit else "the fleet's histories"
     page.text(
-        f"The chance that life ends within the next firing is {risk:.0f} %. The prediction rests on {basis}, "
+        f"The chance that life ends within the next firing is {risk} %. The prediction rests on {basis}, "
         "assumes that the unit is used as before, and cannot foresee a sudden fault."
     )
     page.heading("Health history")

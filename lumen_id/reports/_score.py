@@ -62,8 +62,9 @@ def _delays(page: Page, scores: Scores) -> None:
         for plot, heights in zip(axes[0], (rows, np.where(sizes > 0, sizes, np.nan)), strict=False):
             plot.plot(delays[~missed], heights[~missed], "o", alpha=0.5, markersize=4, clip_on=False)
             plot.plot(delays[missed], heights[missed], "x", color="C3")
-            plot.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(longest) - 1))
-            plot.xaxis.set_major_formatter("{x:g}")
+            if longest > 20 * (shortest := delays[delays > 0].min(initial=longest)):
+                plot.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(shortest)))
+                plot.xaxis.set_major_formatter("{x:g}")
             plot.set(xlabel="delay (s)", xlim=(0, 2 * longest))
         axes[0, 0].set_yticks(range(len(kinds)), kinds)
         axes[0, 0].invert_yaxis()
