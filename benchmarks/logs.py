@@ -1,6 +1,7 @@
 """Reading real test logs, importing a large one, and storing many runs."""
 
 import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from lumen_id import fit, predict
 from lumen_id.datasets import Runs, channels_with_role, make_run, read, save_runs, summarize
 from lumen_id.engine import simulate
 
-# A file, the option that it needs, and the channel whose peak its publishers' data is checked by.
+# A file, the option that it needs, and the channel whose peak is shown.
 REAL_LOGS = [
     ("ecu_export.csv", "TU Wien Space Team", {}, "chamber_pressure"),
     ("KNSB_250220_pressure_raw.csv", "HANARO", {}, "5600 Pressure"),
@@ -60,14 +61,15 @@ def _real_logs(folder: Path) -> Table:
     return Table("Real test logs", method, ["File", "Option", "Rows", "Channels", "Seconds", "Peak"], rows)
 
 
-def _process(code: str) -> tuple[float, float]:
-    """The shorter wall time of two fresh processes, and the peak memory in bytes (Linux only)."""
-    times = []
+def _process(code: str) -> tuple[float, float, float]:
+    """Wall time, processor time and peak memory in bytes of the faster of two processes (Linux only)."""
+    results = []
     for _ in range(2):
-        start = time.perf_counter()
+        start, used = time.perf_counter(), sum(os.times()[2:4])
         done = subprocess.run([sys.executable, "-c", code + _PEAK_MEMORY], check=True, capture_output=True)
-        times.append(time.perf_counter() - start)
-    return min(times), 1024.0 * int(done.stdout.split()[-1])
+        memory = 1024.0 * int(done.stdout.split()[-1])
+        results.append((time.perf_counter() - start, sum(os.times()[2:4]) - used, memory))
+    return min(results)
 
 
 def _large_log(folder: Path, size: float = 1e9, channels: int = 15) -> Table:
@@ -88,10 +90,10 @@ def _large_log(folder: Path, size: float = 1e9, channels: int = 15) -> Table:
         f"{rows:,} rows of time and {channels} channels, {numbers / 1e6:,.0f} MB as float64. Whole "
         "processes, best of two. `import` parses on all cores, hashes the log, and writes checksummed "
         "runs through to the disk.",
-        ["Program", "Seconds", "Time / pandas", "Peak memory / numeric data"],
+        ["Program", "Seconds", "Time / pandas", "Processor seconds", "Peak memory / numeric data"],
         [
-            [name, seconds, seconds / peer[0], memory / numbers]
-            for name, (seconds, memory) in (("`pandas.read_csv`", peer), ("`lumen-id import`", ours))
+            [name, seconds, seconds / peer[0], used, memory / numbers]
+            for name, (seconds, used, memory) in (("`pandas.read_csv`", peer), ("`lumen-id import`", ours))
         ],
     )
 

@@ -63,7 +63,7 @@ def find_burns(
 
 
 def _ramp(values: np.ndarray) -> int:
-    """How many samples a burn takes to reach its main stage: to stop rising, or to enter that stage's range."""
+    """How many samples a burn takes to stop rising, or to enter the range of its main stage."""
     middle = values[len(values) // 5 : len(values) - len(values) // 5]
     if not np.isfinite(middle).any():
         return 0
@@ -90,7 +90,7 @@ def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Datas
             burn = values[first:last]
             up, down = _ramp(burn) * (first > 0), _ramp(burn[::-1]) * (last < len(time))
             # The valves are told to close before the signal falls, so the end is cut a little earlier.
-            lead = min(down, round(0.5 / sample_time(run)), len(burn) // 50)
+            lead = min(int(down), round(0.5 / sample_time(run)), len(burn) // 50)
             first, last = first + up, last - down - lead
         if last - first < 2:
             continue
@@ -130,7 +130,9 @@ def cut_idle(runs: Runs) -> Runs:
     for index, run in enumerate(runs):
         names = [] if "burn" in run.attrs else _by_name(channels_with_role(run, "sensor"), _SURE)
         pieces = _cut(run, names[:1], Settings())
-        if pieces:
+        # Many returns to zero with little rest between them are the experiment itself.
+        kept = sum(piece.sizes["time"] for piece in pieces)
+        if pieces and (len(pieces) <= 3 or kept < 0.25 * run.sizes["time"]):
             for piece in pieces:
                 log.info("In %s: %s", describe(run), piece.attrs["processing"][-1])
             result.append(Runs(pieces))

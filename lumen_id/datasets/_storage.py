@@ -1,5 +1,6 @@
 """Stored runs: one netCDF file that holds a contiguous ragged array. docs/logs.md describes the format."""
 
+import io
 import json
 import re
 import uuid
@@ -140,14 +141,43 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+class _PatientFile(io.FileIO):
+    """Holds back a write error until it is closed, because HDF5 can crash the process if it meets one."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return self.tell()
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        if self.error:
+            raise self.error
+
+
 def save_runs(runs: Iterable[xr.Dataset], path: PathLike) -> None:
     """Store runs as one netCDF file. They are written as they come, so they need not fit in memory."""
     import h5netcdf
 
-    with atomic(path) as scratch, h5netcdf.File(scratch, "w") as file:
+    with atomic(path) as scratch, _PatientFile(scratch, "w+") as raw, h5netcdf.File(raw, "w") as file:
         writer = _Writer(file)
         for run in runs:
             writer.add(run)
+            if raw.error:
+                return
         writer.finish()
 
 

@@ -144,6 +144,7 @@ def test_runs_without_idling_stay_whole():
     for run in (
         make_run(time, {"p_cc": 50 + 20 * np.sin(time)}),
         make_run(time, {"thrust": np.sin(time)}),
+        make_run(time, {"thrust": 100.0 * (time % 8 > 4)}),
         firing("y"),
     ):
         assert cut_idle(read(run))[0].identical(run)

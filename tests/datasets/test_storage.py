@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -92,6 +94,21 @@ def test_interrupted_writing_damages_nothing_and_is_never_read_as_whole(tmp_path
     assert read(tmp_path / "runs.nc").names == ["first"]
     with pytest.raises(LumenError, match="has not finished"):
         read(tmp_path / "parts")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_full_disk_gives_one_message_and_keeps_the_old_file(tmp_path):
+    write_table(make_run(np.arange(50_000.0), {"p": np.ones(50_000)}), tmp_path / "log.csv")
+    (tmp_path / "runs.nc").write_text("old")
+    code = (
+        "import resource, sys; from lumen_id.cli import main;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (65536, 65536));"
+        "sys.exit(main(['import', 'log.csv', '--out', 'runs.nc']))"
+    )
+    done = subprocess.run([sys.executable, "-B", "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert (tmp_path / "runs.nc").read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_newer_cut_and_altered_files_are_refused(tmp_path):
