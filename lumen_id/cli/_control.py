@@ -1,5 +1,81 @@
-from lumen_id.cli._options import Commands
+"""The ``evaluate`` command."""
+
+import argparse
+import sys
+
+from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
+
+
+def cases(text: str) -> list[int]:
+    """A comma-separated list of numbers and ranges, such as ``1,4-7``."""
+    ranges = [[int(end) for end in part.split("-", 1)] for part in names(text)]
+    return [case for ends in ranges for case in range(ends[0], ends[-1] + 1)[:100]]
 
 
 def register(commands: Commands) -> None:
-    pass
+    parser = add_command(commands, "evaluate", _evaluate)
+    plant = parser.add_mutually_exclusive_group()
+    plant.add_argument("--case", type=cases, metavar="N", help="cases of the engine, as 2,4-7 (default: 2)")
+    plant.add_argument("--env", metavar="ID", help="another Gymnasium plant, as ID or module:ID")
+    parser.add_argument(
+        "--controller",
+        type=names,
+        default="pi,mpc,adaptive-mpc",
+        metavar="NAME",
+        help="any of pi, mpc, adaptive-mpc, scenario-mpc, oracle-mpc, a saved policy and module:Class "
+        "(default: %(default)s)",
+    )
+    parser.add_argument("--episodes", type=int, default=20, metavar="K", help="per case (default: 20)")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the first episode (default: 0)")
+    parser.add_argument("--envelope", choices=("public", "full"), default="full")
+    parser.add_argument("--valves", type=int, choices=(2, 5, 6), default=2, help="5 is DLR's MPC task")
+    parser.add_argument(
+        "--model", metavar="MODEL", help="the controllers' model (default: fitted once, and cached)"
+    )
+    parser.add_argument(
+        "--observations",
+        type=names,
+        metavar="A,A_ref",
+        help="with --env: their names; X_ref is the set point of X",
+    )
+    parser.add_argument("--dt", type=float, metavar="SECONDS", help="with --env: its sample time")
+    parser.add_argument("--json", action="store_true", help="print every figure as JSON")
+    parser.add_argument("--report", metavar="FILE.html", help="also write a report")
+    add_workers(parser)
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    """Compare controllers in closed loop, on the same episodes."""
+    from lumen_id.evaluation import evaluate
+
+    if any(":" in name for name in (*arguments.controller, arguments.env or "")):
+        sys.path.append("")  # module:NAME may be in the current folder
+    with workers(arguments) as pool:
+        result = evaluate(
+            arguments.case,
+            arguments.controller,
+            episodes=arguments.episodes,
+            seed=arguments.seed,
+            envelope=arguments.envelope,
+            valves=arguments.valves,
+            model=arguments.model,
+            env=arguments.env,
+            observations=arguments.observations,
+            dt=arguments.dt,
+            workers=pool,
+        )
+    if arguments.json:
+        print_json(result.summary())
+    else:
+        print_table(*result.table())
+        if result.episodes["kind"].nunique() > 1:
+            for kind in sorted(result.episodes["kind"].unique()):
+                print(f"\nOf these, the {kind} episodes:")
+                print_table(*result.table(kind=kind))
+        if len(arguments.controller) > 1:
+            print("\nDifferences in percentage error, with paired 95 % intervals:")
+            print_table(*result.difference_table())
+    if arguments.report:
+        from lumen_id.reports._evaluation import evaluation_report
+
+        evaluation_report(result, arguments.report)

@@ -1,3 +1,5 @@
+from ._controller import Briefing as Briefing
+from ._controller import Controller as Controller
 from ._environment import TrackingEnv as TrackingEnv
 from ._environment import TrackingVectorEnv as TrackingVectorEnv
 from ._episode import Episode as Episode
@@ -5,6 +7,14 @@ from ._episode import ModelScenario as ModelScenario
 from ._episode import Scenario as Scenario
 from ._faults import Fault as Fault
 from ._faults import FaultRange as FaultRange
+from ._loop import run_episode as run_episode
+from ._mpc import AdaptiveMpc as AdaptiveMpc
+from ._mpc import Mpc as Mpc
+from ._mpc import ScenarioMpc as ScenarioMpc
+from ._pi import PI as PI
+from ._pi import PIGains as PIGains
+from ._pi_tuning import tune_pi as tune_pi
+from ._planner import MpcSettings as MpcSettings
 from ._recorder import Recorder as Recorder
 from ._recorder import record as record
 from ._references import Profile as Profile

@@ -1,0 +1,146 @@
+"""Model predictive controllers. They share one planner, and differ only in what they know."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._errors import DivergenceError, LumenError
+from lumen_id.control._controller import Controller, start_commands, take_vector
+from lumen_id.control._planner import MpcSettings, Planner
+from lumen_id.control._task import Task
+from lumen_id.estimators import Filter, Noise, default_noise
+from lumen_id.models import Model
+
+if TYPE_CHECKING:
+    from lumen_id.diagnosis import Context, Diagnoser
+
+MAX_SAMPLES = 256
+_OFFSET_DRIFT = 0.01
+
+
+class PlanningController(Controller):
+    """An MPC but for its source of knowledge, which `inform` supplies.
+
+    Attributes:
+        degraded: Raised while a set point is out of reach, a valve is stuck, or solves fail.
+    """
+
+    def __init__(self, planner: Planner, task: Task) -> None:
+        self.planner, self.task = planner, task
+        self.sensors = planner.model.ports.outputs.names
+
+    @property
+    def target(self) -> np.ndarray:
+        """The commands of the steady state that it steers to."""
+        return self.planner.rest[self.planner.model.order :].copy()
+
+    @property
+    def failures(self) -> int:
+        """How many samples since the reset had no solution. It then follows its last plan briefly, and holds."""
+        return self.planner.failures
+
+    def reset(self, commands: ArrayLike) -> None:
+        self.planner.reset(start_commands(commands, self.task))
+        self.degraded = False
+
+    @abstractmethod
+    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
+        """Write the present state, and whatever else is known, into the planner."""
+
+    def step(
+        self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
+    ) -> np.ndarray:
+        planner = self.planner
+        take_vector(planner.setpoint, setpoint, "set point", self.task.tracked)
+        self.inform(measurements, context)
+        self.degraded = not planner.solve() or planner.loss.item(0) > (0.5 if self.degraded else 1.0)
+        return planner.last.copy()
+
+
+class Mpc(PlanningController):
+    """MPC on a fixed model. A filter estimates its state and an offset per output, which removes steady errors.
+
+    With a Wiener model this is DLR's design, and with a linear one the classical design.
+
+    Args:
+        noise: The filter's noise levels. The default follows from the fit, with offsets that wander freely.
+    """
+
+    def __init__(
+        self, model: Model, task: Task, *, settings: MpcSettings | None = None, noise: Noise | None = None
+    ) -> None:
+        super().__init__(Planner(model, task, settings or MpcSettings()), task)
+        noise = noise or default_noise(model, offset_drift=_OFFSET_DRIFT)
+        self.filter = Filter(model, factors="none", noise=noise, jumps=False, feedback=True)
+
+    def reset(self, commands: ArrayLike) -> None:
+        super().reset(commands)
+        self.filter.reset()
+
+    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
+        planner = self.planner
+        try:
+            self.filter.step(planner.last, measurements)
+            planner.state[:], planner.offsets[:] = self.filter.state, self.filter.offsets
+        except DivergenceError:
+            self.filter.reset()
+            planner.state[:] = np.nan
+
+
+class AdaptiveMpc(PlanningController):
+    """MPC on the monitor's context. It follows health, ignores faulty sensors and plans around stuck valves.
+
+    Its `step` needs the context of ``Monitor(diagnoser, feedback=True)``. `run_episode` supplies it.
+    """
+
+    def __init__(self, diagnoser: "Diagnoser", task: Task, *, settings: MpcSettings | None = None) -> None:
+        super().__init__(Planner(diagnoser.tracked, task, settings or MpcSettings()), task)
+        self.diagnoser = diagnoser
+
+    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
+        _follow(self.planner, context)
+
+
+class ScenarioMpc(PlanningController):
+    """`AdaptiveMpc` over ``samples`` of the health estimate: the mean cost, and the limits of the worst.
+
+    The samples come in opposite pairs, and are the same standard draws at every step.
+    """
+
+    def __init__(
+        self,
+        diagnoser: "Diagnoser",
+        task: Task,
+        *,
+        settings: MpcSettings | None = None,
+        samples: int = 4,
+        seed: int = 0,
+    ) -> None:
+        if samples % 2 or not 2 <= samples <= MAX_SAMPLES:
+            raise LumenError(f"Choose an even number of samples from 2 to {MAX_SAMPLES}, not {samples}.")
+        super().__init__(Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=samples), task)
+        self.diagnoser, scales = diagnoser, diagnoser.tracked.ports.health.array("scale")
+        draws = np.random.default_rng(seed).standard_normal((samples // 2, len(scales)))
+        draws /= np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
+        self._draws, self._floor = np.vstack([draws, -draws]), np.diag(1e-10 * scales**2)
+
+    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
+        covariance = _follow(self.planner, context).health_covariance
+        try:
+            root = np.linalg.cholesky(covariance + self._floor)
+        except np.linalg.LinAlgError:
+            root = np.diag(np.sqrt(np.abs(covariance.diagonal())))
+        self.planner.health[:, 0] += self._draws @ root.T
+
+
+def _follow(planner: Planner, context: "Context | None") -> "Context":
+    if context is None or context.state.shape != planner.state.shape:
+        raise LumenError(
+            "This controller needs the context of its own diagnoser. "
+            "Pass Monitor(diagnoser, feedback=True).step(last_commands, measurements)."
+        )
+    planner.state[:], planner.offsets[:] = context.state, context.offsets
+    planner.health[:], planner.stuck_at[:] = context.health, context.stuck_at
+    return context

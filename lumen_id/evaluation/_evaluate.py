@@ -1,0 +1,141 @@
+"""`evaluate`: every controller on the same episodes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.control import run_episode
+from lumen_id.evaluation._controllers import ORACLE, Choice, Choices, make_controller, name_controllers
+from lumen_id.evaluation._foreign import ForeignKnowledge, ForeignPlant
+from lumen_id.evaluation._knowledge import TRAINING_SEED, EngineKnowledge, Learned, ModelOption
+from lumen_id.evaluation._metrics import episode_metrics, first_loss, flag_delay
+from lumen_id.evaluation._result import Case, Evaluation
+
+MAX_EPISODES = 100_000
+_LARGEST_BATCH = 10
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Some seeds of one case, for one worker."""
+
+    case: Case
+    make_env: Callable[[], Any]
+    seeds: range
+    keep_first: bool
+
+
+def evaluate(
+    cases: int | Iterable[int] | None = None,
+    controllers: Choices = ("pi", "mpc", "adaptive-mpc"),
+    *,
+    episodes: int = 20,
+    seed: int = 0,
+    envelope: str = "full",
+    valves: int = 2,
+    model: ModelOption = None,
+    env: str | None = None,
+    observations: Sequence[str] | None = None,
+    dt: float | None = None,
+    workers: Workers | None = None,
+) -> Evaluation:
+    """Run each controller on the episodes of seeds ``seed, seed + 1, ...`` of each case.
+
+    Args:
+        cases: Of the built-in engine, 1 to 7. The default is 2.
+        controllers: Each is ``pi``, ``mpc``, ``adaptive-mpc``, ``scenario-mpc``, ``oracle-mpc``, the path of a
+            saved policy, ``module:Class``, or a callable that makes a `Controller` from a `Briefing`. A mapping
+            gives them labels. Every episode has a new controller.
+        envelope, valves: As for `make_env`.
+        model: A model or its file. The default is learned from the plant's logs, once, and cached.
+        env: The Gymnasium id of another plant, in place of ``cases``.
+        observations, dt: That plant's observation names and sample time, unless it states them itself. The set
+            point of ``X`` is ``X_ref``.
+    """
+    if not (1 <= episodes <= MAX_EPISODES and 0 <= seed <= TRAINING_SEED - episodes):
+        raise LumenError(
+            f"Choose 1 to {MAX_EPISODES:,} episodes and a seed from 0 to {TRAINING_SEED - MAX_EPISODES:,}, not "
+            f"{episodes} and {seed}. Larger seeds are kept for training."
+        )
+    named, workers = name_controllers(controllers), workers or Workers()
+    knowledge: Learned
+    if env is None:
+        makers = _engine_cases(cases, envelope, valves)
+        knowledge = EngineKnowledge(envelope, valves, model, workers)
+    elif cases is None:
+        plant = ForeignPlant(env, observations, dt)
+        makers, knowledge = {env: plant.make}, ForeignKnowledge(plant, model, workers)
+    else:
+        raise LumenError("Give either cases of the built-in engine or another environment, not both.")
+    envs = {case: make() for case, make in makers.items()}
+    first = next(iter(envs.values()))
+    # Making each controller once fits whatever it needs here, so that no worker has to.
+    for choice in named.values():
+        make_controller(choice, knowledge.briefing(first), first)
+
+    size = int(np.clip(episodes * len(makers) // (16 * workers.count), 1, _LARGEST_BATCH))
+    seeds = range(seed, seed + episodes)
+    batches = [
+        _Batch(case, make, seeds[start : start + size], start == 0)
+        for case, make in makers.items()
+        for start in range(0, episodes, size)
+    ]
+    rows, examples = [], {}
+    results = workers.map(partial(_run_batch, named, knowledge), batches)
+    for batch, (own, runs) in zip(batches, results, strict=True):
+        rows += own
+        if batch.keep_first:
+            examples[batch.case] = runs
+        if batch.seeds[-1] == seeds[-1]:
+            log.info(f"Finished {'case ' * (env is None)}{batch.case}")
+    plant_name = (
+        env or f"the built-in engine, {f'{envelope} envelope' if valves == 2 else f'{valves} valves'}"
+    )
+    return Evaluation(plant=plant_name, task=first.task, episodes=pd.DataFrame(rows), examples=examples)
+
+
+def _engine_cases(
+    cases: int | Iterable[int] | None, envelope: str, valves: int
+) -> dict[Case, Callable[[], Any]]:
+    from lumen_id.engine import make_env
+
+    chosen = [2] if cases is None else list(cases) if isinstance(cases, Iterable) else [cases]
+    if not chosen:
+        raise LumenError("Name at least one case, from 1 to 7.")
+    return {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}
+
+
+def _run_batch(
+    controllers: dict[str, Choice], knowledge: Learned, batch: _Batch
+) -> tuple[list[dict[str, Any]], dict[str, xr.Dataset]]:
+    env = batch.make_env()
+    briefing, rows, kept = knowledge.briefing(env), [], {}
+    oracle = next((label for label, choice in controllers.items() if choice == ORACLE), None)
+    for seed in batch.seeds:
+        runs = {}
+        for label, choice in controllers.items():
+            try:
+                runs[label] = run_episode(env, make_controller(choice, briefing, env), seed=seed)
+            except LumenError as error:
+                raise LumenError(f"Controller '{label}', case {batch.case}, seed {seed}: {error}") from error
+        loss = None if oracle is None else first_loss(runs[oracle], env.task)
+        for label, run in runs.items():
+            faults = [fault["name"] for fault in run.attrs.get("faults", ())]
+            stuck = any(name.startswith("stuck_") for name in faults)
+            rows.append(
+                {"case": batch.case, "controller": label, "seed": seed, "fault": "+".join(faults)}
+                | {"kind": "stuck" if stuck else "ordinary" if loss is None else "unreachable"}
+                | episode_metrics(run, env.task)
+                | {"flag_delay_s": np.nan if loss is None else flag_delay(run, loss)}
+            )
+        if batch.keep_first and not kept:
+            kept = runs
+    return rows, kept

@@ -1,0 +1,160 @@
+"""Plants other than the built-in engine, by their Gymnasium id."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id._workers import Workers
+from lumen_id.control import Command, ModelScenario, RandomReferences, Recorder, Scenario, Task, TrackingEnv
+from lumen_id.datasets import Runs, channel_matrix
+from lumen_id.evaluation._cache import fingerprint
+from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
+from lumen_id.models import Channel, Channels, Model
+
+_LONGEST = 5000  # steps of an episode that does not end by itself
+_SURVEY = 5  # episodes from which the length and the range of the set points are read
+_EXCITATION, _SERVICE, _MOST_EPISODES = 12_000, 9_000, 300
+
+
+@dataclass(frozen=True)
+class ForeignPlant:
+    """How to make the environment, and what its observations mean where it does not say."""
+
+    id: str
+    observations: Sequence[str] | None = None
+    dt: float | None = None
+
+    def make(self) -> Any:
+        """A `TrackingEnv` in the plant's units, or an `Adapter` that behaves like one."""
+        try:
+            env = gymnasium.make(self.id)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise LumenError(
+                f"Cannot make the environment '{self.id}': {error} If a module registers it, write module:ID."
+            ) from error
+        if isinstance(env.unwrapped, TrackingEnv):
+            return TrackingEnv(env.unwrapped.scenario)
+        return Adapter(env, self)
+
+
+class Adapter:
+    """Any Gymnasium plant with a box of actions, whose observation ``X_ref`` is the set point of ``X``.
+
+    Errors are taken on ``info["X_true"]`` where there is one, and otherwise on the observation.
+    """
+
+    def __init__(self, env: gymnasium.Env, plant: ForeignPlant) -> None:
+        space = env.action_space
+        if not (isinstance(space, gymnasium.spaces.Box) and space.is_bounded()):
+            raise LumenError(f"'{plant.id}' needs a bounded Box of actions, not {space}.")
+        self._env, self._space = env, space
+        self.dt = float(plant.dt or getattr(env.unwrapped, "dt", None) or 0.0)
+        parts = env.observation_space
+        keys = list(parts.keys()) if isinstance(parts, gymnasium.spaces.Dict) else []
+        names = list(plant.observations or getattr(env.unwrapped, "observation_names", keys))
+        tracked = tuple(name for name in names if f"{name}_ref" in names)
+        if not tracked or len(names) != gymnasium.spaces.flatdim(parts):
+            raise LumenError(
+                f"Name the {gymnasium.spaces.flatdim(parts)} observations of '{plant.id}' in order, with "
+                "--observations. The set point of X is called X_ref, as in: level,inflow,level_ref."
+            )
+        self.observation_names = names
+        self.sensors = Channels(Channel(name=name) for name in names if not name.endswith("_ref"))
+        bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+        commands = tuple(Command(f"u_{i}", low, high) for i, (low, high) in enumerate(bounds))
+        self._actions = [command.name for command in commands]
+        self._middle = np.array([(command.low + command.high) / 2 for command in commands])
+        self._steps = (env.spec and env.spec.max_episode_steps) or _LONGEST
+        surveys = [self._survey(TRAINING_SEED + number, tracked) for number in range(_SURVEY)]
+        setpoints = np.concatenate(surveys)
+        self._steps = (env.spec and env.spec.max_episode_steps) or max(map(len, surveys)) - 1
+        duration = self._steps * self.dt
+        references = RandomReferences(
+            setpoints.min(axis=0).tolist(),
+            setpoints.max(axis=0).tolist(),
+            hold=(duration / 6, duration / 3),
+            ramp=(duration / 30, duration / 6),
+        )
+        self.task = Task(commands=commands, tracked=tracked, references=references, duration=duration)
+
+    def _survey(self, seed: int, tracked: Sequence[str]) -> np.ndarray:
+        self.reset(seed=seed)
+        while not any(self.step(self._middle)[2:4]):
+            pass
+        return channel_matrix(self.to_run(), [f"{name}_ref" for name in tracked])
+
+    def _flat(self, observation: Any) -> np.ndarray:
+        return np.asarray(gymnasium.spaces.flatten(self._env.observation_space, observation), np.float64)
+
+    def reset(self, *, seed: int, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        flat = gymnasium.wrappers.TransformObservation(self._env, self._flat, None)
+        self._recorder = Recorder(
+            flat, dt=self.dt, observations=self.observation_names, actions=self._actions
+        )
+        self._taken, self._terminated = 0, False
+        return self._recorder.reset(seed=seed, options=options)[0], {"commands": self._middle.copy()}
+
+    def step(self, commands: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        space = self._space
+        if not np.isfinite(commands).all():
+            raise LumenError("An action is NaN or infinite, and was not applied. Check the controller.")
+        action = np.clip(commands.reshape(space.shape), space.low, space.high).astype(space.dtype)
+        observation, reward, terminated, truncated, _ = self._recorder.step(action)
+        self._taken += 1
+        ended = truncated or self._taken >= self._steps
+        self._terminated = bool(terminated and not ended)
+        return observation, reward, self._terminated, ended, {"commands": action.ravel().astype(np.float64)}
+
+    def to_run(self) -> xr.Dataset:
+        return self._recorder.runs[-1].assign_attrs(shutdown=self._terminated)
+
+
+class ForeignKnowledge(Learned):
+    """From the plant's answer to random steps. The PI is tuned on the model."""
+
+    def __init__(self, plant: ForeignPlant, model: ModelOption, workers: Workers | None) -> None:
+        super().__init__(model, workers)
+        self._plant = plant
+
+    @cached_property
+    def recipe(self) -> Any:
+        """The logs themselves, since the plant's code may change under its id."""
+        logs, env = self._excitation(), self._plant.make()
+        names = [*env.task.command_names, *env.sensors.names, *env.task.reference_names]
+        return fingerprint([names, env.dt], {run.attrs["name"]: channel_matrix(run, names) for run in logs})
+
+    def _excitation(self) -> Runs:
+        env, rng = self._plant.make(), np.random.default_rng(0)
+        task, runs, samples = env.task, [], 0
+        longest = max(4.0, task.duration / env.dt / 5)
+        while samples < _EXCITATION and len(runs) < _MOST_EPISODES:
+            commands, ended = env.reset(seed=TRAINING_SEED + len(runs))[1]["commands"].copy(), False
+            start, reach, waits = commands.copy(), rng.uniform(0.2, 1.0), np.full(len(commands), 2.0)
+            while not ended:
+                due, waits = waits <= 0, waits - 1
+                levels = start + reach * (rng.uniform(task.low, task.high) - start)
+                commands[due], waits[due] = levels[due], longest ** rng.random(due.sum())
+                ended, samples = any(env.step(commands)[2:4]), samples + 1
+            runs.append(env.to_run().assign_attrs(name=f"excitation_{len(runs)}"))
+        return Runs(runs)
+
+    def _fit(self) -> Model:
+        from lumen_id.fitting import fit
+
+        env, logs = self._plant.make(), self._excitation()
+        moving = [name for name in env.sensors.names if any(np.ptp(run[name].values) != 0 for run in logs)]
+        return fit(logs, inputs=env.task.command_names, outputs=moving, feedback=False, workers=self._workers)
+
+    def _service_logs(self) -> Runs:
+        env = self._plant.make()
+        return self._under_mpc(env, int(np.clip(_SERVICE * env.dt / env.task.duration, 3, _MOST_EPISODES)))
+
+    def _tuning_scenario(self) -> Scenario:
+        env = self._plant.make()
+        return env.scenario if isinstance(env, TrackingEnv) else ModelScenario(self.model, env.task)

@@ -1,0 +1,154 @@
+"""What controllers learn from a plant's logs: a model, a diagnoser and PI gains, each fitted once."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lumen_id._files import PathLike, load_arrays, save_arrays
+from lumen_id._workers import Workers
+from lumen_id.control import Briefing, Mpc, MpcSettings, PIGains, Scenario, TrackingEnv, run_episode, tune_pi
+from lumen_id.control._loop import check_rate
+from lumen_id.datasets import Runs
+from lumen_id.evaluation._cache import cached, fingerprint
+from lumen_id.models import Model, load_model
+
+if TYPE_CHECKING:
+    from lumen_id.diagnosis import Diagnoser
+
+ModelOption: TypeAlias = Model | PathLike | None
+
+# Whatever is learned comes from seeds at and above this one, and whatever is reported from those below.
+TRAINING_SEED = 2**40
+_SERVICE_EPISODES = 30
+_HEALTH_RUNS = 50
+
+
+class Learned(ABC):
+    """The `Knowledge` of one plant. It holds the plant's name and never the plant, since controllers see it."""
+
+    def __init__(self, model: ModelOption, workers: Workers | None) -> None:
+        self._given = model if model is None or isinstance(model, Model) else load_model(model)
+        self._workers = workers
+
+    @property
+    @abstractmethod
+    def recipe(self) -> Any:
+        """JSON values that tell this plant from any other."""
+
+    @abstractmethod
+    def _fit(self) -> Model: ...
+
+    @abstractmethod
+    def _service_logs(self) -> Runs:
+        """Healthy closed-loop runs, to calibrate the diagnoser on."""
+
+    @abstractmethod
+    def _tuning_scenario(self) -> Scenario: ...
+
+    @property
+    def settings(self) -> MpcSettings:
+        return MpcSettings()
+
+    @cached_property
+    def model(self) -> Model:
+        return self._given or cached("model", self.recipe, self._fit, Model.save, load_model)
+
+    @cached_property
+    def diagnoser(self) -> "Diagnoser":
+        from lumen_id.diagnosis import Diagnoser, fit_diagnoser, load_diagnoser
+
+        def make() -> Diagnoser:
+            return fit_diagnoser(self._service_logs(), model=self.model, workers=self._workers)
+
+        return cached("diagnoser", self._recipe_with_model(), make, Diagnoser.save, load_diagnoser)
+
+    @cached_property
+    def gains(self) -> PIGains:
+        def make() -> PIGains:
+            return tune_pi(self.model, self._tuning_scenario(), seed=TRAINING_SEED)
+
+        return cached("gains", self._recipe_with_model(), make, _save_gains, _load_gains)
+
+    def _recipe_with_model(self) -> Any:
+        return [self.recipe, self._given and fingerprint(*self._given.pack())]
+
+    def _under_mpc(self, env: TrackingEnv, episodes: int) -> Runs:
+        controller = Mpc(self.model, env.task, settings=self.settings)
+        return Runs(run_episode(env, controller, seed=TRAINING_SEED + number) for number in range(episodes))
+
+    def briefing(self, env: TrackingEnv) -> Briefing:
+        """What a controller of ``env`` is told."""
+        if self._given:
+            check_rate(self._given, env.dt)
+        return Briefing(task=env.task, dt=env.dt, sensors=env.sensors, knowledge=self)
+
+
+class EngineKnowledge(Learned):
+    """From the built-in engine's health campaign, and from episodes with DLR's published scatter."""
+
+    def __init__(self, envelope: str, valves: int, model: ModelOption, workers: Workers | None) -> None:
+        super().__init__(model, workers)
+        self._engine: dict[str, Any] = {"envelope": envelope, "valves": valves}
+
+    @property
+    def recipe(self) -> Any:
+        return self._engine
+
+    @property
+    def settings(self) -> MpcSettings:
+        return MpcSettings(horizon=1.2, move_weight=0.1, rate=2.5)
+
+    def _fit(self) -> Model:
+        from lumen_id.engine import HEALTH, case_scenario, simulate
+        from lumen_id.fitting import fit
+
+        scenario = case_scenario(2, **self._engine)
+        commands, sensors = scenario.ports.commands, scenario.sensors
+        return fit(
+            simulate("health", runs=_HEALTH_RUNS, seed=TRAINING_SEED, workers=self._workers, **self._engine),
+            inputs=commands.names,
+            outputs=sensors.names,
+            health=HEALTH,
+            delays={channel.name: channel.delay * scenario.ports.dt for channel in (*commands, *sensors)},
+            feedback=False,
+            workers=self._workers,
+        )
+
+    def _service_logs(self) -> Runs:
+        from lumen_id.engine import make_env
+
+        return self._under_mpc(make_env(3, **self._engine), _SERVICE_EPISODES)
+
+    def _tuning_scenario(self) -> Scenario:
+        from lumen_id.engine import case_scenario
+
+        return replace(case_scenario(3, **self._engine), wear=True)
+
+
+def engine_briefing(
+    *, envelope: str = "full", valves: int = 2, model: ModelOption = None, workers: Workers | None = None
+) -> Briefing:
+    """What `evaluate` tells a controller of the built-in engine.
+
+    Its model, diagnoser and gains are fitted when first used, and kept in the user's cache folder, or in the
+    one that ``LUMEN_ID_CACHE`` names. Given a ``model``, the other two are fitted for it.
+    """
+    from lumen_id.engine import make_env
+
+    return EngineKnowledge(envelope, valves, model, workers).briefing(
+        make_env(envelope=envelope, valves=valves)
+    )
+
+
+def _save_gains(gains: PIGains, path: Path) -> None:
+    save_arrays(path, "gains", 1, vars(gains), {})
+
+
+def _load_gains(path: Path) -> PIGains:
+    stored: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in load_arrays(path, "gains", 1)[0].items()
+    }
+    return PIGains(**stored)
