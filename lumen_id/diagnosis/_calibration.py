@@ -13,13 +13,15 @@ from lumen_id.diagnosis._hypotheses import Valve, list_hypotheses
 from lumen_id.diagnosis._monitor import Monitor
 from lumen_id.diagnosis._watch import DISTANCE, TESTS
 from lumen_id.estimators import Noise
+from lumen_id.estimators._bank import HORIZON
 from lumen_id.estimators._tuning import Series
 from lumen_id.models import Model
 
 _LEVEL = 1e-3  # every test is first scaled by the value that it exceeds this often
 _LEAST = 4.0  # about that value for ideal innovations
 _TAIL, _LEAST_TAIL = 0.01, 30  # the share and the least number of samples from which a tail is extrapolated
-_RESIDUAL_SAMPLES = 10_000
+_HEAVY, _EVENTS, _EVENT_LENGTH = 0.5, 20, 100  # the assumed slope of a tail, and its weight in events
+_RESIDUAL_SAMPLES, _PARTS = 10_000, 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,12 @@ class Observed:
 
 
 def uncalibrated(
-    model: Model, valves: tuple[Valve, ...], noise: Noise, training: Sequence[Series], workers: Workers | None
+    model: Model,
+    valves: tuple[Valve, ...],
+    noise: Noise,
+    training: Sequence[Series],
+    unseen: Sequence[Series],
+    workers: Workers | None,
 ) -> Diagnoser:
     """A diagnoser that never alarms, with the residuals' covariance taken from ``training``."""
     ports = tracked_model(model, valves).ports
@@ -43,6 +50,7 @@ def uncalibrated(
         streaks=np.full((2, m), np.inf),
         residual_covariance=np.diag(scale**2),
         distance=np.zeros(1),
+        horizon=np.array([min(HORIZON, max(len(readings) for _, readings in unseen) // 2)]),
     )
     diagnoser = Diagnoser(model=model, valves=valves, noise=noise, limits=limits)
     each = max(_RESIDUAL_SAMPLES // len(training), 600)
@@ -77,14 +85,24 @@ def calibrate(
     diagnoser: Diagnoser, familiar: np.ndarray, held_out: np.ndarray, series: Sequence[Series], rate: float
 ) -> Limits:
     """Limits that the ``held_out`` statistics exceed at ``rate``. ``familiar`` helps to balance the tests."""
-    pooled = np.concatenate([familiar, held_out]).astype(np.float64)
-    levels = np.maximum([_exceeded(column, _LEVEL) for column in pooled.T], _LEAST)
+    levels = _levels(np.concatenate([familiar, held_out]))
+    # Each part is scored against levels that it had no say in.
+    parts = np.array_split(held_out, _PARTS)
+    scaled = np.concatenate(
+        [
+            part / _levels(np.concatenate([familiar, *parts[:i], *parts[i + 1 :]]))
+            for i, part in enumerate(parts)
+        ]
+    )
     distance = levels[DISTANCE : DISTANCE + 1].copy()
-    if diagnoser.tracked.ports.health:
-        levels[DISTANCE] = np.inf  # an ageing plant leaves its shadow without any fault
-    scores = np.maximum((held_out / levels).max(axis=1), 1e-3)
-    # The logarithm's tail is taken as exponential, which allows for the heavy tail of model errors.
-    bars = levels * np.exp(_exceeded(np.log(scores), rate))
+    if diagnoser.tracked.ports.health:  # an ageing plant leaves its shadow without any fault
+        levels[DISTANCE], scaled[:, DISTANCE] = np.inf, 0.0
+    bars = levels.copy()
+    for family in (slice(len(TESTS)), slice(len(TESTS), None)):
+        # The logarithm's tail is taken as exponential, which allows for the heavy tail of model errors.
+        bars[family] *= np.exp(
+            _exceeded(np.log(np.maximum(scaled[:, family].max(axis=1), 1e-3)), rate / 2, _HEAVY)
+        )
     return replace(
         diagnoser.limits,
         tests=bars[: len(TESTS)],
@@ -94,13 +112,22 @@ def calibrate(
     )
 
 
-def _exceeded(values: np.ndarray, rate: float) -> float:
+def _levels(statistics: np.ndarray) -> np.ndarray:
+    return np.maximum([_exceeded(column, _LEVEL) for column in statistics.T], _LEAST)
+
+
+def _exceeded(values: np.ndarray, rate: float, assumed_slope: float | None = None) -> float:
     """The value that is exceeded at ``rate``. Beyond the data, their tail is continued as an exponential."""
     count = min(max(int(_TAIL * len(values)), _LEAST_TAIL), len(values) // 2)
     if rate * len(values) >= count:
         return float(np.quantile(values, 1 - rate))
-    tail = np.partition(values, -count - 1)[-count - 1 :]
-    return float(tail[0] + np.mean(tail[1:] - tail[0]) * np.log(count / (rate * len(values))))
+    rows = np.argpartition(values, -count - 1)[-count - 1 :]
+    start = float(values[rows[0]])
+    slope = float(np.mean(values[rows[1:]])) - start
+    if assumed_slope is not None and slope < assumed_slope:
+        # Neighbouring samples are one event, and a few events show little of a tail.
+        slope += (assumed_slope - slope) * _EVENTS / (_EVENTS + len(np.unique(rows // _EVENT_LENGTH)))
+    return start + slope * float(np.log(count / (rate * len(values))))
 
 
 def _streak_limits(series: Sequence[np.ndarray], rate: float) -> np.ndarray:

@@ -15,6 +15,11 @@ STRONG = 2.0  # a fault is confirmed only this far above the alarm level
 CAUTION = 4.0  # a faulty plant is modelled less well, so a further fault needs this much more evidence
 FLAGGED = 0.3  # the share of the usual evidence that suffices under an external flag
 AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
+FAULTY, ROUGH = (
+    3.0,
+    20.0,
+)  # factors on the process noise after a fault that the model can, or cannot, describe
+ABRUPT = 10  # samples
 MISFIT = 0.12  # the share of a fault's effect that its hypothesis may leave unexplained
 
 
@@ -74,8 +79,11 @@ class Casebook:
 
     def _set_bars(self) -> None:
         factor = CAUTION if self.confirmed else FLAGGED if self._flagged else 1.0
-        if any(not case.mode for case in self.confirmed):
-            factor *= CAUTION
+        # Generic factors and unknown faults leave effects that the model cannot follow.
+        generic = self._diagnoser.tracked is not self._diagnoser.model
+        self._rough = any(not case.mode or (generic and case.before is not None) for case in self.confirmed)
+        parts = any(case.sensor < 0 for case in self.confirmed)
+        self.core.doubt[1] = ROUGH if self._rough else FAULTY if parts else 1.0
         self.bank.bars[:] = factor * self._diagnoser.limits.hypotheses
         for valve in np.flatnonzero(self.core.slowness):  # its position is no longer well predicted
             self.bank.bars[self._on_sensor(self.bank.position_sensor[valve])] *= CAUTION**2
@@ -101,7 +109,10 @@ class Casebook:
             return
         self._standing += 1
         case = self._explain(leader) if leader >= 0 else self._unexplained()
-        if leader >= 0 and self.confirmed and case.explanation[-1] > 0.5 and ratio < 10 * CAUTION:
+        gradual = self._sample - case.onset - standing > ABRUPT
+        if self.confirmed and (
+            (case.explanation[-1] > 0.5 and ratio < 10 * CAUTION) or (self._rough and gradual)
+        ):
             # This is the model's error on the faulty plant, and no new fault.
             if standing >= CLEAR:
                 self._loosen()

@@ -34,6 +34,7 @@ class Limits:
         streaks: For each sensor, how many samples it may repeat itself (first row) or be missing (second).
         residual_covariance: Of the shadow's residuals.
         distance: The distance test's level on healthy data.
+        horizon: For how many samples evidence accumulates. The held-out data must be longer.
     """
 
     tests: np.ndarray
@@ -41,6 +42,7 @@ class Limits:
     streaks: np.ndarray
     residual_covariance: np.ndarray
     distance: np.ndarray
+    horizon: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -139,7 +141,7 @@ def load_diagnoser(path: PathLike) -> Diagnoser:
         )
         ports = diagnoser.model.ports
         m = len(ports.outputs)
-        shapes = [(len(TESTS),), (len(diagnoser.hypotheses),), (2, m), (m, m), (1,)]
+        shapes = [(len(TESTS),), (len(diagnoser.hypotheses),), (2, m), (m, m), (1,), (1,)]
         if [array.shape for array in vars(diagnoser.limits).values()] != shapes or [
             valve.command for valve in diagnoser.valves
         ] != ports.commands.names:

@@ -42,7 +42,9 @@ class Monitor:
             Filter(self.model, factors=factors, noise=diagnoser.noise, jumps=False, feedback=feedback)
             for _ in range(2)
         )
-        bank = self.filter.bank = Bank(self.filter.core, diagnoser.hypotheses, patience=np.inf)
+        bank = self.filter.bank = Bank(
+            self.filter.core, diagnoser.hypotheses, patience=np.inf, horizon=int(limits.horizon[0])
+        )
         bank.position_sensor[:], bank.to_command[:] = diagnoser.positions
         self.watch = Watch(self.filter.core, limits.tests, limits.streaks, limits.residual_covariance)
         self.casebook = Casebook(diagnoser, self.filter, self.watch)

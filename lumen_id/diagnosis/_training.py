@@ -96,8 +96,14 @@ def _with_model(
 ) -> tuple[Diagnoser, np.ndarray, np.ndarray]:
     known, fresh = ([signals(model, stretch) for stretch in part] for part in (training, unseen))
     tracked = tracked_model(model, valves)
-    noise = tune_on_series(tracked, known, "health" if tracked.ports.health else "none", workers)
-    diagnoser = uncalibrated(model, valves, noise, known, workers)
+    noise = tune_on_series(
+        tracked,
+        known,
+        "health" if tracked.ports.health else "none",
+        [v.position for v in valves if v.position],
+        workers,
+    )
+    diagnoser = uncalibrated(model, valves, noise, known, fresh, workers)
     familiar, held_out = (observe_healthy(diagnoser, part, workers).statistics for part in (known, fresh))
     return diagnoser, familiar, held_out
 
@@ -113,15 +119,14 @@ def _without_inputs(
             check_sample_time(part, dt)
         return [(np.empty((part.sizes["time"], 0)), channel_matrix(part, outputs, units)) for part in parts]
 
+    splits = split_folds(stretches, 5)
+
     def fitted(parts: list[xr.Dataset]) -> Diagnoser:
         pairs = series(parts)
         model, noise = fit_autoregression([readings for _, readings in pairs], outputs, units, dt)
-        return uncalibrated(model, (), noise, pairs, workers)
+        return uncalibrated(model, (), noise, pairs, series(splits[0][1]), workers)
 
-    folds = [
-        observe_healthy(fitted(training), series(unseen), workers)
-        for training, unseen in split_folds(stretches, 5)
-    ]
+    folds = [observe_healthy(fitted(training), series(unseen), workers) for training, unseen in splits]
     held_out = np.concatenate([fold.statistics for fold in folds])
     return fitted(stretches), held_out[:0], held_out
 

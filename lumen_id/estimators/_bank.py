@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lumen_id.estimators._core import Core
-from lumen_id.estimators._kernels import HORIZON, JUMP, RAMP, SLOTS, STUCK, extrapolate
+from lumen_id.estimators._kernels import JUMP, RAMP, SLOTS, STUCK, extrapolate
 from lumen_id.estimators._record import Record
 from lumen_id.models import Ports
 
 DEFAULT_BAR = 15.0
+HORIZON = 400  # samples after which an onset without evidence is forgotten
 _TIERS = (2, 3, 8, 30, 120)  # the ages at which an onset enters the next tier
 
 
@@ -19,7 +20,7 @@ class Hypothesis:
     """An event of some ``kind`` on the factor, output or command ``index``.
 
     Its size has a normal prior with this ``centre`` and ``spread``. ``sign`` is that of a plausible size,
-    or 0 for either.
+    or 0 for either, and no size exceeds ``largest``.
     """
 
     kind: int
@@ -27,6 +28,7 @@ class Hypothesis:
     spread: float
     centre: float = 0.0
     sign: int = 0
+    largest: float = np.inf
 
 
 def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
@@ -36,9 +38,11 @@ def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
         # A factor that is nominal at one end of its training range, such as a leak, moves only one way.
         below, above = channel.nominal - channel.low, channel.high - channel.nominal
         sign = int(below < 0.1 * above) - int(above < 0.1 * below)
-        found.append(Hypothesis(JUMP, index, 3 * channel.scale, sign=sign))
+        found.append(Hypothesis(JUMP, index, 2 * channel.scale, sign=sign, largest=8 * channel.scale))
         if index < n_rates:
-            found.append(Hypothesis(RAMP, index, 0.05 * channel.scale, sign=sign))
+            found.append(
+                Hypothesis(RAMP, index, 0.02 * channel.scale, sign=sign, largest=0.04 * channel.scale)
+            )
     return found
 
 
@@ -60,6 +64,7 @@ class Bank(Record):
     precisions: np.ndarray
     centres: np.ndarray
     signs: np.ndarray
+    largest: np.ndarray
     bars: np.ndarray  # the evidence that counts as an event
     best: np.ndarray
     victims: np.ndarray
@@ -85,7 +90,9 @@ class Bank(Record):
     position: np.ndarray
     sluggish: np.ndarray
 
-    def __init__(self, core: Core, hypotheses: Sequence[Hypothesis], *, patience: float) -> None:
+    def __init__(
+        self, core: Core, hypotheses: Sequence[Hypothesis], *, patience: float, horizon: int = HORIZON
+    ) -> None:
         self.hypotheses, self.patience = list(hypotheses), float(patience)
         count, known = len(hypotheses), len(core.commands)
         self.kinds, self.indices, self.signs = (
@@ -93,9 +100,10 @@ class Bank(Record):
         )
         self.precisions = np.array([h.spread**-2.0 for h in hypotheses], np.float64)
         self.centres = np.array([h.centre for h in hypotheses], np.float64)
+        self.largest = np.array([h.largest for h in hypotheses], np.float64)
         self.first_valve = int(np.sum(self.kinds < STUCK))
         self.temperature, self.status = np.array([1.5, 0.004]), np.zeros(3)
-        self.tier = np.searchsorted(_TIERS, np.arange(HORIZON + 1), side="right").astype(np.int64)
+        self.tier = np.searchsorted(_TIERS, np.arange(horizon + 1), side="right").astype(np.int64)
         self.bars = np.full(count, DEFAULT_BAR)
         self.spike, self.seen, self.best, self.victims, self.age = (
             np.zeros(length, np.int64) for length in (2, SLOTS, count, count, count * SLOTS)

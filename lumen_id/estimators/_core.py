@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from lumen_id.estimators._blas import product_address
-from lumen_id.estimators._kernels import FLOOR
+from lumen_id.estimators._kernels import FLOOR, novelty
 from lumen_id.estimators._noise import RATE_DECAY, Noise
 from lumen_id.estimators._record import Record
 from lumen_id.models import Kernel, Model
 from lumen_id.models._kernel import differentiate, settle
 
 # How far from rest a run may start, in state scales. The first sample chooses.
-_SPREADS = (0.03, 0.2, 1.0, 5.0)
+_SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)
 
 
 class Core(Record):
@@ -63,7 +63,11 @@ class Core(Record):
     decay: np.ndarray  # of the offsets and rates
     # The noise.
     process: np.ndarray  # flattened matrices, to be weighted by `stir`
-    stir: np.ndarray  # 1, then each command's recent squared move
+    stir: np.ndarray  # `doubt`, then `doubt` times each of `moves`
+    moves: np.ndarray  # each command's recent squared move
+    doubt: np.ndarray  # factors on the process noise: for being in a new region, and for a faulty plant
+    familiar: np.ndarray
+    distances: np.ndarray
     stir_scale: np.ndarray
     walk: np.ndarray
     ceiling: np.ndarray
@@ -106,6 +110,7 @@ class Core(Record):
         self.sources = np.r_[np.arange(n), n + delayed]
         self.decay = np.r_[noise.offset_decay, np.full(q, RATE_DECAY)]
 
+        self.familiar = np.array(noise.familiar, np.float64, order="C")
         self.output_scale = ports.outputs.array("scale")
         health_scale = ports.health.array("scale")[:p]
         self.line_scale = np.repeat(self.output_scale, ports.outputs.delays)
@@ -143,7 +148,9 @@ class Core(Record):
         shapes: dict[str, Any] = {
             "mean shift column": size,
             "commands held slowness lagged applied input_shift": known,
-            "previous stir_scale": len(ports.commands),
+            "previous moves stir_scale": len(ports.commands),
+            "doubt": 2,
+            "distances": max(noise.familiar.shape[1] - 1, 0),
             "readings unrest expected outputs innovations deviations whitened motion": m,
             "z away": width,
             "out value": n + m,
@@ -182,7 +189,7 @@ class Core(Record):
         self.targets[:] = np.r_[self.n_factors + np.arange(self.order), self.taps[delayed]]
         self.observation[np.arange(m), self.offsets + np.arange(m)] = 1.0
         self.observation[delayed, self.taps[delayed]] = 1.0
-        self.flags[:], self.usable[:], self.held[:], self.stir[0, 0] = 0, True, np.nan, 1.0
+        self.flags[:], self.usable[:], self.held[:], self.doubt[:] = 0, True, np.nan, 1.0
         self.stir_scale[:] = self._input_scale**-2.0
         self.commands[:] = self._nominal[: len(self.commands)]
         self.report[self.parts["health"]] = self._nominal[len(self.previous) :]
@@ -215,7 +222,9 @@ class Core(Record):
             output_slope = by_state[n:] @ state_slope + by_factor[n:]
             miss = self.readings - values[0, n:] - output_slope @ (centre - point)
             seen = np.abs(miss) < 100 * self.output_scale
-            base = (output_slope * variance) @ output_slope.T + noise.offset_start + noise.sensor
+            self.out[:] = values[0]
+            offsets = novelty(self.handle) * noise.offset_start
+            base = (output_slope * variance) @ output_slope.T + offsets + noise.sensor
             base += np.diag(noise.sensor_relative * values[0, n:] ** 2)
             loose = (by_state[n:] * model.state_scale**2) @ by_state[n:].T
             candidates = (base + np.square(_SPREADS)[:, None, None] * loose)[:, seen][:, :, seen]
@@ -232,7 +241,7 @@ class Core(Record):
         basis[:p, :p], basis[p : p + n, :p], basis[p : p + n, p:] = np.eye(p), state_slope, np.eye(n)
         basis[line_start:, :p], basis[line_start:, p:] = output_slope[lines], by_state[n + lines]
         self.covariance[:] = (basis * np.concatenate([variance, (spread * model.state_scale) ** 2])) @ basis.T
-        self.covariance[self.offsets : self.rates, self.offsets : self.rates] = noise.offset_start
+        self.covariance[self.offsets : self.rates, self.offsets : self.rates] = offsets
         own = FLOOR * self.scale**2
         own[self.rates : line_start] += noise.rate_start[: self.n_rates]
         own[line_start:] += (0.3 * spread * self.line_scale) ** 2

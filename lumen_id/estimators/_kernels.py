@@ -19,7 +19,6 @@ from lumen_id.models._kernel import evaluate
 
 JUMP, RAMP, GAIN, BIAS, DRIFT, STUCK, SLOW = range(7)
 SLOTS = 7  # onsets followed per hypothesis
-HORIZON = 400  # samples after which an onset without evidence is forgotten
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
 WILD = 100.0  # a reading this many scales from its prediction is not a measurement
 SPIKE = 8.0  # a lone innovation of this many standard deviations is believed only when it repeats
@@ -83,6 +82,22 @@ def extrapolate(f: Any) -> None:
         for c in range(len(away)):
             total += jacobian[r, c] * away[c]
         value[r] = total
+
+
+@jit
+def novelty(f: Any) -> float:
+    """How many times its usual variance the model's error has at the point of its last evaluation."""
+    familiar, distances, count = f.familiar, f.distances, len(f.distances)
+    for p in range(count):
+        distances[p] = 0.0
+    for j in range(len(familiar) if count else 0):
+        here = f.out[f.order + j] / familiar[j, count]
+        for p in range(count):
+            distances[p] += (familiar[j, p] - here) ** 2
+    nearest = 16.0 if count else 0.0
+    for p in range(count):
+        nearest = min(nearest, distances[p])
+    return max(nearest * np.sqrt(nearest), 1.0)
 
 
 @jit
@@ -246,8 +261,8 @@ def _restart(f: Any, b: Any) -> None:
             seen[t] = -1
         for c in range(h * SLOTS, (h + 1) * SLOTS):
             age[c] += 1
-            t = tier[min(age[c], HORIZON)]
-            if age[c] > HORIZON and b.evidence[h] < b.bars[h]:
+            t = tier[min(age[c], len(tier) - 1)]
+            if age[c] >= len(tier) and b.evidence[h] < b.bars[h]:
                 victim = c
                 break
             if seen[t] >= 0:
@@ -362,12 +377,14 @@ def _judge(f: Any, b: Any) -> None:
     precisions, centres, sizes, bars = b.precisions, b.centres, b.sizes, b.bars
     top, ratio = -np.inf, 0.0
     for h in range(len(evidence)):
-        precision, pull, best = precisions[h], precisions[h] * centres[h], h * SLOTS
+        precision, pull, largest, best = precisions[h], precisions[h] * centres[h], b.largest[h], h * SLOTS
         for c in range(h * SLOTS, (h + 1) * SLOTS):
-            fit[c] = (match[c] + pull) ** 2 / (information[c] + precision) - pull * centres[h]
-            if fit[c] > fit[best]:
-                best = c
-        b.best[h], sizes[h] = best, (match[best] + pull) / (information[best] + precision)
+            shown, weight = match[c] + pull, information[c] + precision
+            size = min(max(shown / weight, -largest), largest)
+            fit[c] = size * (2.0 * shown - weight * size) - pull * centres[h]
+            if fit[c] >= fit[best]:
+                best, sizes[h] = c, size
+        b.best[h] = best
         evidence[h] = 0.5 * (fit[best] - np.log(1.0 + information[best] / precision))
         if b.signs[h] * sizes[h] < 0.0:
             evidence[h] -= 0.1 * abs(evidence[h]) + 3.0
@@ -465,10 +482,14 @@ def step(f: Any, b: Any) -> int:
             _drive(f, b)
             _mix(f, b)
     _linearize(f)
+    if flags[0] % 4 == 0:
+        f.doubt[0] = novelty(f)
+    stir[0, 0] = f.doubt[0] * f.doubt[1]
     for i in range(len(f.previous)):
         now = f.z[f.order + i]
         move = f.stir_scale[i] * (now - f.previous[i]) ** 2 if flags[0] else 0.0
-        stir[0, 1 + i], f.previous[i] = 0.7 * stir[0, 1 + i] + 0.3 * move + 1e-100, now
+        f.moves[i], f.previous[i] = 0.7 * f.moves[i] + 0.3 * move + 1e-100, now
+        stir[0, 1 + i] = stir[0, 0] * f.moves[i]
     _weigh(f, readings)
     if watching:
         _restart(f, b)

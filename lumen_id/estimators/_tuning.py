@@ -15,7 +15,8 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.estimators._filter import Filter, with_factors
-from lumen_id.estimators._noise import Noise, default_noise
+from lumen_id.estimators._generic import position_sensors
+from lumen_id.estimators._noise import VALVE_MOTION, Noise, default_noise, familiar_points
 from lumen_id.estimators._smoother import Linearised
 from lumen_id.estimators._track import signals
 from lumen_id.models import Model
@@ -34,38 +35,46 @@ def tune_noise(model: Model, data: Data, *, factors: str = "auto", workers: Work
     """
     series = [signals(model, run) for run in read(data)]
     return tune_on_series(
-        with_factors(model, factors), series, "none" if factors == "none" else "auto", workers
+        with_factors(model, factors),
+        series,
+        "none" if factors == "none" else "auto",
+        list(position_sensors(model.ports).values()),
+        workers,
     )
 
 
-def tune_on_series(model: Model, series: Sequence[Series], factors: str, workers: Workers | None) -> Noise:
+def tune_on_series(
+    model: Model, series: Sequence[Series], factors: str, position_names: list[str], workers: Workers | None
+) -> Noise:
     """`tune_noise` on pairs of commands and readings. ``model`` already has its factors."""
     pieces = [(u[k : k + _PIECE], y[k : k + _PIECE]) for u, y in series for k in range(0, len(u), _PIECE)]
     wanted = max(1, round(len(pieces) * min(1, _SAMPLES / sum(len(u) for u, _ in pieces))))
     pieces = [pieces[index] for index in np.linspace(0, len(pieces) - 1, wanted).round().astype(int)]
     log.info(f"Tuning the filter's noise on {sum(len(u) for u, _ in pieces)} samples")
-    noise, workers = _opening_guess(model), workers or Workers()
+    noise, workers = _opening_guess(model, series), workers or Workers()
+    positions = np.isin(model.ports.outputs.names, position_names)
     for number in range(_ROUNDS):
         if number in _DECAY_ROUNDS:
-            options = [replace(noise, offset_decay=noise.offset_decay**power) for power in (1, 0.2, 3)]
+            options = [replace(noise, offset_decay=noise.offset_decay**power) for power in (1, 0.2, 4)]
             noise = max(options, key=lambda option: _likelihood(model, option, factors, pieces))
         sums = list(workers.map(partial(_moments, model, noise, factors), list(enumerate(pieces))))
         noise = _improved(noise, *(np.sum(parts, axis=0) for parts in zip(*sums, strict=True)))
-    return noise
+    # A valve's rare long moves are predicted far worse than its usual ones.
+    return replace(noise, sensor_motion=np.maximum(noise.sensor_motion, 0.5 * VALVE_MOTION * positions))
 
 
-def _opening_guess(model: Model) -> Noise:
-    """The default levels, with a start for the terms that they leave at zero."""
+def _opening_guess(model: Model, series: Sequence[Series]) -> Noise:
+    """The default levels, with a start for the term that they leave at zero."""
     noise, outputs = default_noise(model), model.ports.outputs
+    if not noise.familiar.size:  # the model does not say what it was fitted on
+        predicted = np.concatenate([model.simulate(commands) for commands, _ in series])
+        predicted = predicted[np.isfinite(predicted).all(axis=1)]
+        noise = replace(noise, familiar=familiar_points(predicted, outputs.array("scale")))
     size = outputs.array("nominal") ** 2 + outputs.array("scale") ** 2
-    process = noise.process.copy()
-    process[: model.order, : model.order] *= 4
     return replace(
         noise,
         sensor=noise.sensor / 2,
         sensor_relative=np.diag(noise.sensor) / 2 / size,
-        process=process / 2,
-        stirred=np.tile(5 * process, (len(noise.stirred), 1, 1)),
     )
 
 
