@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id.estimators._blas import product_address
 from lumen_id.estimators._kernels import FLOOR, novelty
 from lumen_id.estimators._noise import RATE_DECAY, Noise
 from lumen_id.estimators._record import Record
@@ -20,10 +19,10 @@ _SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)
 class Core(Record):
     """The filter's state is: factors, the model's state, offsets, factors' rates, sensor delay lines."""
 
-    _local = ("handle", "kernel", "blas")
+    _local = ("handle", "kernel", "shift_column")
 
     kernel: Kernel
-    blas: int
+    shift_column: np.ndarray
     feedback: bool
     order: int
     n_factors: int  # health inputs that are estimated
@@ -59,7 +58,7 @@ class Core(Record):
     sources: np.ndarray  # the rows of `out` that the transition stores,
     targets: np.ndarray  # and where
     forward: np.ndarray
-    observation: np.ndarray
+    direct: np.ndarray  # how the outputs without delay follow the factors and the model's state
     decay: np.ndarray  # of the offsets and rates
     # The noise.
     process: np.ndarray  # flattened matrices, to be weighted by `stir`
@@ -88,6 +87,8 @@ class Core(Record):
     gain: np.ndarray  # transposed, per whitened innovation
     # Scratch space.
     cross: np.ndarray
+    turned: np.ndarray
+    shifted: np.ndarray
     spread: np.ndarray
     moved: np.ndarray
     spare: np.ndarray
@@ -154,7 +155,10 @@ class Core(Record):
             "readings unrest expected outputs innovations deviations whitened motion": m,
             "z away": width,
             "out value": n + m,
-            "observation gain cross": (m, size),
+            "gain cross": (m, size),
+            "turned": (size, m),
+            "direct": (m, p + n),
+            "shifted": (m, 1),
             "whitener spread": (m, m),
             "covariance": (size, size),
             "past": (known, self.delays.max(initial=0) + 1),
@@ -178,17 +182,15 @@ class Core(Record):
 
     @cached_property
     def handle(self) -> Any:
-        self.kernel, self.blas = self.model.kernel, product_address()
+        self.kernel, self.shift_column = self.model.kernel, self.shift.reshape(-1, 1)
         return Record.handle.func(self)
 
     def reset(self) -> None:
         for name in self._cleared:
             getattr(self, name).fill(0.0)
-        delayed, m = np.flatnonzero(self._output_delays), len(self.taps)
+        delayed = np.flatnonzero(self._output_delays)
         self.taps[:] = np.where(self._output_delays > 0, self.lines[:-1], -1)
         self.targets[:] = np.r_[self.n_factors + np.arange(self.order), self.taps[delayed]]
-        self.observation[np.arange(m), self.offsets + np.arange(m)] = 1.0
-        self.observation[delayed, self.taps[delayed]] = 1.0
         self.flags[:], self.usable[:], self.held[:], self.doubt[:] = 0, True, np.nan, 1.0
         self.stir_scale[:] = self._input_scale**-2.0
         self.commands[:] = self._nominal[: len(self.commands)]

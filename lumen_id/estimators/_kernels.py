@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import inline, jit
-from lumen_id.estimators._blas import product
+from lumen_id._jit import jit
+from lumen_id.estimators._product import product
 from lumen_id.models._kernel import evaluate
 
 JUMP, RAMP, GAIN, BIAS, DRIFT, STUCK, SLOW = range(7)
@@ -28,7 +28,7 @@ FLOOR = 1e-12  # variance added at each step, in squared scales, to keep the cov
 @jit
 def transition(f: Any, rows: np.ndarray, scratch: np.ndarray) -> None:
     """Multiply ``rows`` from the left by the state transition matrix, in place."""
-    product(f.blas, "nn", 1.0, f.forward, rows, 0.0, scratch)
+    product(scratch, f.forward, rows, 0.0, 0.0)
     targets, decay, width = f.targets, f.decay, rows.shape[1]
     for r in range(len(targets)):
         target = targets[r]
@@ -45,6 +45,21 @@ def transition(f: Any, rows: np.ndarray, scratch: np.ndarray) -> None:
 
 
 @jit
+def observation(f: Any, rows: np.ndarray, seen: np.ndarray) -> None:
+    """Fill ``seen`` with the observation matrix times ``rows``."""
+    product(seen, f.direct, rows, 0.0, 0.0)
+    taps, offsets = f.taps, f.offsets
+    for j in range(len(taps)):
+        tap, offset = taps[j], offsets + j
+        if tap < 0:
+            for c in range(rows.shape[1]):
+                seen[j, c] += rows[offset, c]
+        else:
+            for c in range(rows.shape[1]):
+                seen[j, c] = rows[offset, c] + rows[tap, c]
+
+
+@jit
 def _linearize(f: Any) -> None:
     """Evaluate the model at the best estimate, and fill in the transition and observation matrices."""
     z, jacobian, mean, shift, past, delays = f.z, f.jacobian, f.mean, f.shift, f.past, f.delays
@@ -58,14 +73,14 @@ def _linearize(f: Any) -> None:
     for i in range(n_factors):
         z[n + n_known + i] = mean[i] + shift[i]
     evaluate(f.kernel, z, f.out, jacobian, f.work, True)
-    forward, observation, sources, taps, columns = f.forward, f.observation, f.sources, f.taps, f.columns
+    forward, direct, sources, taps, columns = f.forward, f.direct, f.sources, f.taps, f.columns
     for r in range(len(sources)):
         for c in range(len(columns)):
             forward[r, c] = jacobian[sources[r], columns[c]]
     for j in range(len(taps)):
         if taps[j] < 0:
             for c in range(len(columns)):
-                observation[j, c] = jacobian[n + j, columns[c]]
+                direct[j, c] = jacobian[n + j, columns[c]]
 
 
 @jit
@@ -116,7 +131,7 @@ def _predict(f: Any) -> None:
             covariance[i, j], covariance[j, i] = covariance[j, i], covariance[i, j]
     transition(f, covariance, f.moved)
     process, stir, walk = f.process, f.stir, f.walk
-    product(f.blas, "nn", 1.0, stir, process, 0.0, spare)
+    product(spare, stir, process, 0.0, 0.0)
     block = f.rates - first
     for i in range(block):
         row = covariance[first + i, first:]
@@ -126,12 +141,10 @@ def _predict(f: Any) -> None:
     for i in range(size):
         covariance[i, i] += walk[i]
     # Each delay line is a ring: its tap is read, overwritten, and moved on.
-    taps, lines, observation, r = f.taps, f.lines, f.observation, f.order
+    taps, lines, r = f.taps, f.lines, f.order
     for j in range(len(taps)):
         if taps[j] >= 0:
-            observation[j, taps[j]] = 0.0
             taps[j] = taps[j] + 1 if taps[j] + 1 < lines[j + 1] else lines[j]
-            observation[j, taps[j]] = 1.0
             targets[r] = taps[j]
             r += 1
 
@@ -154,20 +167,6 @@ def _maintain(f: Any) -> None:
                     covariance[i, j] -= share * column[i] * column[j]
 
 
-@inline
-def _estimate(f: Any, j: int) -> float:
-    """The best estimate of reading ``j``, without noise."""
-    total = f.expected[j]
-    observation, shift = f.observation, f.shift
-    if f.flags[1]:
-        for i in range(len(shift)):
-            total += observation[j, i] * shift[i]
-        if f.taps[j] < 0:
-            for i in range(len(f.applied)):
-                total += f.jacobian[f.order + j, f.order + i] * f.input_shift[i]
-    return total
-
-
 @jit
 def _expect(f: Any) -> None:
     """What each sensor should read at the filter's mean, and at the best estimate."""
@@ -175,8 +174,14 @@ def _expect(f: Any) -> None:
     mean, taps, expected, value, outputs = f.mean, f.taps, f.expected, f.value, f.outputs
     for j in range(len(taps)):
         expected[j] = (value[f.order + j] if taps[j] < 0 else mean[taps[j]]) + mean[f.offsets + j]
-    for j in range(len(taps)):
-        outputs[j] = _estimate(f, j)
+        outputs[j] = expected[j]
+    if f.flags[1]:
+        shifted, input_shift, jacobian = f.shifted, f.input_shift, f.jacobian
+        observation(f, f.shift_column, shifted)
+        for j in range(len(taps)):
+            outputs[j] += shifted[j, 0]
+            for i in range(len(input_shift) if taps[j] < 0 else 0):
+                outputs[j] += jacobian[f.order + j, f.order + i] * input_shift[i]
 
 
 @jit
@@ -187,8 +192,12 @@ def _weigh(f: Any, readings: np.ndarray) -> None:
     for j in range(n_outputs):
         motion[j] = outputs[j]
     _expect(f)
-    product(f.blas, "nn", 1.0, f.observation, f.covariance, 0.0, f.cross)
-    product(f.blas, "nt", 1.0, f.cross, f.observation, 0.0, spread)
+    cross, turned = f.cross, f.turned
+    observation(f, f.covariance, cross)
+    for j in range(n_outputs):
+        for i in range(len(turned)):
+            turned[i, j] = cross[j, i]
+    observation(f, turned, spread)
     unrest, usable = f.unrest, f.usable
     for j in range(n_outputs):
         move = (outputs[j] - motion[j]) ** 2 if f.flags[0] else 0.0
@@ -229,8 +238,8 @@ def _correct(f: Any, readings: np.ndarray) -> None:
                 total += whitener[j, i] * (readings[i] - expected[i])
         whitened[j] = total
     gain, mean = f.gain, f.mean
-    product(f.blas, "nn", 1.0, whitener, f.cross, 0.0, gain)
-    product(f.blas, "tn", -1.0, gain, gain, 1.0, f.covariance)
+    product(gain, whitener, f.cross, 0.0, 0.0)
+    product(f.covariance, gain, gain, 1.0, -1.0)
     for j in range(n_outputs):
         for i in range(len(mean)):
             mean[i] += gain[j, i] * whitened[j]
@@ -326,7 +335,7 @@ def _propagate(f: Any, b: Any) -> None:
 def _match(f: Any, b: Any, readings: np.ndarray) -> None:
     """Add this sample's innovations to every column's likelihood."""
     raw, white, kinds, indices, age = b.raw, b.white, b.kinds, b.indices, b.age
-    product(f.blas, "nn", 1.0, f.observation, b.signatures, 0.0, raw)
+    observation(f, b.signatures, raw)
     for h in range(len(kinds)):
         kind, i = kinds[h], indices[h]
         for c in range(h * SLOTS, (h + 1) * SLOTS):
@@ -336,8 +345,8 @@ def _match(f: Any, b: Any, readings: np.ndarray) -> None:
                         raw[j, c] += f.jacobian[f.order + j, f.order + i] * b.drive[c]
             elif kind >= GAIN:
                 raw[i, c] += f.outputs[i] if kind == GAIN else 1.0 if kind == BIAS else age[c] + 1.0
-    product(f.blas, "nn", 1.0, f.whitener, raw, 0.0, white)
-    product(f.blas, "tn", -1.0, f.gain, white, 1.0, b.signatures)
+    product(white, f.whitener, raw, 0.0, 0.0)
+    product(b.signatures, f.gain, white, 1.0, -1.0)
     match, information, excess, surplus = b.match, b.information, b.excess, 0.0
     for j in range(len(readings)):
         innovation = f.whitened[j]

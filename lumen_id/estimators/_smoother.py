@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lumen_id.estimators._filter import Filter
-from lumen_id.estimators._kernels import transition
+from lumen_id.estimators._kernels import observation, transition
 
 _CHUNK = 1000  # samples whose matrices are held at a time
 
@@ -30,9 +30,10 @@ class Linearised:
     def of(cls, tracker: Filter) -> "Linearised":
         core = tracker.core
         matrix = np.eye(len(core.mean))
+        observation(core.handle, matrix, core.cross)
         transition(core.handle, matrix, core.moved)
         whitener = core.whitener.copy()
-        return cls(whitener, whitener @ core.observation, core.gain.copy(), core.whitened.copy(), matrix)
+        return cls(whitener, whitener @ core.cross, core.gain.copy(), core.whitened.copy(), matrix)
 
 
 def smooth_health(
