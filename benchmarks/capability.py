@@ -76,10 +76,12 @@ def run(data: Path) -> list[Table]:
         seconds = middle - start, time.perf_counter() - middle
         normal, events = campaigns(case, 50_000)
         own, plain = (_scores(monitor, normal, events) for monitor in (ours, pedm))
+        informed = _scores(fit_capability(training, references=["p_cc_ref", "r_of_ref"]), normal, events)
         for rate in RATES:
             smoothed = np.min([_misses(plain, events, rate, span) for span in SPANS], axis=0)
             results = {
-                "lumen_id": _misses(own, events, rate),
+                "lumen_id": _misses(informed, events, rate),
+                "lumen_id, no set points": _misses(own, events, rate),
                 "PEDM": _misses(plain, events, rate),
                 "PEDM, smoothed": smoothed,
             }
@@ -93,12 +95,13 @@ def run(data: Path) -> list[Table]:
     return [
         Table(
             "Misses at equal false alarms",
-            "Our engine under its PI loop, nominal or with case 3's scatter; these are not LUMEN's figures. Both "
-            f"monitors learn from the commands and sensors of {TRAINING_RUNS} runs of 30 s at 46 to 62 bar, and "
-            f"neither sees set points. Thresholds flag the stated share of {NORMAL_RUNS} new normal runs. Each "
-            f"cell is the percent of samples missed in the first 10 s of {EVENT_RUNS} events, then the percent "
-            "of events with no flag in that time. Set points step 1 to 6 bar outside. Smoothed PEDM is a "
-            "moving average of its score, with the span that suits each cell best in hindsight.",
+            "Our engine under its PI loop, nominal or with case 3's scatter; these are not LUMEN's figures. "
+            f"The monitors learn from the commands and sensors of {TRAINING_RUNS} runs of 30 s at 46 to 62 "
+            "bar. Only the first also watches the set points, which then step 1 to 6 bar outside. Thresholds "
+            f"flag the stated share of {NORMAL_RUNS} new normal runs. Each cell is the percent of samples "
+            f"missed in the first 10 s of {EVENT_RUNS} events, then the percent of events with no flag in "
+            "that time. Smoothed PEDM is a moving average of its score, with the span that suits each "
+            "figure best in hindsight.",
             ["Engine", "False alarms (%)", "Monitor", *EVENTS],
             rows,
         ),

@@ -137,7 +137,7 @@ class CapabilityMonitor:
             raise self._wrong_shapes(arrays)
         watched = self._state.statistics.reshape(-1) if trace else _NOTHING
         scores, statistics = np.empty(len(y)), np.empty((len(y), len(watched)))
-        kernel.sweep(u, y, r, scores, watched, 1, statistics, *self._arguments)
+        kernel.sweep(u, y, r, scores, watched, np.ones(len(y), bool), statistics, *self._arguments)
         return scores, statistics.reshape(len(y), 2, len(watched) // 2)
 
     def _wrong_shapes(self, arrays: list[np.ndarray]) -> LumenError:

@@ -18,7 +18,8 @@ from lumen_id.diagnosis._capability_kernel import (
 )
 
 _FOLDS = 5
-_ROWS = 30_000
+# The most rows, and the most values, in the table of features.
+_ROWS, _VALUES = 30_000, 20_000_000
 _HIDDEN = 48
 _PROTOTYPES = 128
 _RIDGES = 10.0 ** np.arange(-8, 2)
@@ -27,26 +28,28 @@ _RANGE_MARGIN = 0.02
 
 
 class _Piece(NamedTuple):
-    """Consecutive samples of one run that share a fold."""
+    """Consecutive samples of one run that share a fold. Only those ``sampled`` enter the regressions."""
 
     fold: int
     starts_run: bool
     groups: list[np.ndarray]
+    sampled: np.ndarray
 
 
 def fit_parameters(
     runs: Sequence[np.ndarray], sizes: tuple[int, int], limits: np.ndarray, false_alarm_rate: float, seed: int
 ) -> Parameters:
     """``runs`` hold the signals, ``sizes`` count commands and measurements, ``limits`` are the model's."""
-    (m, p), n = sizes, runs[0].shape[1]
-    pieces, stride = _pieces(runs, m, p), -(-sum(map(len, runs)) // _ROWS)
-    folds = np.concatenate([np.full(len(piece.groups[0][::stride]), piece.fold) for piece in pieces])
+    (m, p), n, random = sizes, runs[0].shape[1], np.random.default_rng(seed)
+    blank = _blank(runs, m, p, limits, random)
+    share = min(1.0, min(_ROWS, _VALUES / blank.weights.shape[1]) / sum(map(len, runs)))
+    pieces = _pieces(runs, m, p, share, random)
+    folds = np.concatenate([np.full(piece.sampled.sum(), piece.fold) for piece in pieces])
     # One set of parameters for each fold, fitted without it, and last the final set, fitted on everything.
     training = [folds != fold for fold in range(_FOLDS + 1)]
-    blank = _blank(runs, m, p, limits, np.random.default_rng(seed))
 
-    features = _trace(pieces, [blank] * _FOLDS, kernel.FEATURES, stride)
-    measured = np.concatenate([piece.groups[1][::stride] for piece in pieces])
+    features = _trace(pieces, [blank] * _FOLDS, kernel.FEATURES)
+    measured = np.concatenate([piece.groups[1][piece.sampled] for piece in pieces])
     targets = (measured - blank.channels[0, m : m + p]) / blank.channels[1, m : m + p]
     signal = np.r_[np.tile(np.arange(n), len(MEMORY)), -1, np.repeat([m - 1, m + p - 1], _HIDDEN)]
     weights = [_regress(features, targets, folds, signal < known) for known in (m + p, m)]
@@ -60,43 +63,48 @@ def fit_parameters(
         for fold, rows in enumerate(training)
     ]
 
-    residuals = _trace(pieces, fits, kernel.RESIDUALS, stride).reshape(len(folds), 2 * p, -1)
+    residuals = _trace(pieces, fits, kernel.RESIDUALS).reshape(len(folds), 2 * p, -1)
     variance = np.array([_variance_terms(residuals[:, row]) for row in range(2 * p)])
     fits = [fit._replace(variance=variance) for fit in fits]
 
-    smoothed = _trace(pieces, fits, kernel.SMOOTHED, stride).reshape(len(folds), -1, p)
+    smoothed = _trace(pieces, fits, kernel.SMOOTHED).reshape(len(folds), -1, p)
     jitter = np.maximum(np.minimum(smoothed[:, -1], 24).mean(axis=0), 0.1)
     fits = [
-        fit._replace(precision=_precisions(smoothed[rows], stride), jitter=jitter)
+        fit._replace(precision=_precisions(smoothed[rows], share), jitter=jitter)
         for fit, rows in zip(fits, training, strict=True)
     ]
-    statistics = _trace(pieces, fits, kernel.STATISTICS, -(-stride // 16))
-    return fits[-1]._replace(levels=_levels(statistics[:, FIXED : len(TESTS)], false_alarm_rate))
+    whole = [piece._replace(sampled=np.ones_like(piece.sampled)) for piece in pieces]
+    statistics = _trace(whole, fits, kernel.STATISTICS)
+    return fits[-1]._replace(levels=_levels(statistics[:, FIXED:], false_alarm_rate))
 
 
-def _pieces(runs: Sequence[np.ndarray], m: int, p: int) -> list[_Piece]:
+def _pieces(
+    runs: Sequence[np.ndarray], m: int, p: int, share: float, random: np.random.Generator
+) -> list[_Piece]:
     """Whole runs are held out where there are enough of them, and otherwise stretches."""
     total, pieces = sum(map(len, runs)), list[_Piece]()
     for run in runs:
         count = 1 if len(runs) >= _FOLDS else int(np.ceil(_FOLDS * len(run) / total))
         for place, rows in enumerate(np.array_split(run, count)):
             groups = [np.ascontiguousarray(group) for group in np.split(rows, [m, m + p], axis=1)]
-            pieces.append(_Piece(len(pieces) % _FOLDS, place == 0, groups))
+            pieces.append(_Piece(len(pieces) % _FOLDS, place == 0, groups, random.random(len(rows)) < share))
     return pieces
 
 
-def _trace(pieces: list[_Piece], fits: list[Parameters], depth: int, stride: int) -> np.ndarray:
+def _trace(pieces: list[_Piece], fits: list[Parameters], depth: int) -> np.ndarray:
     """What the stage ``depth`` leaves, each piece being seen by the fit that held it out."""
     traces = []
     for piece in pieces:
         if piece.starts_run:
             state = kernel.new_state(fits[0])
-        watched = (state.features, state.residuals, state.smoothed, state.statistics)[depth].reshape(-1)
+        watched = (state.features, state.residuals, state.smoothed, state.statistics[0])[depth].reshape(-1)
         scores = np.empty(len(piece.groups[0]))
-        traces.append(np.empty((len(scores[::stride]), len(watched))))
+        traces.append(np.empty((piece.sampled.sum(), len(watched))))
         commands, measurements, references = piece.groups
         arguments = (False, depth, *fits[piece.fold], *state)
-        kernel.sweep(commands, measurements, references, scores, watched, stride, traces[-1], *arguments)
+        kernel.sweep(
+            commands, measurements, references, scores, watched, piece.sampled, traces[-1], *arguments
+        )
     return np.concatenate(traces)
 
 
@@ -119,11 +127,11 @@ def _blank(
     channels = np.vstack([centre, scale, gaps, (bounds - centre) / scale])
 
     hidden = np.zeros((2, _HIDDEN, len(MEMORY), n))
-    for units, known in zip(hidden, (m, m + p), strict=True):
+    for units, seen in zip(hidden, (m, m + p), strict=True):
         # Each unit looks at two stages of the memory, so that it can mix a fast change with a slow level.
         for stages in random.integers(len(MEMORY), size=(2, _HIDDEN)):
-            draws = random.standard_normal((_HIDDEN, known))
-            units[np.arange(_HIDDEN), stages, :known] += 0.45 * draws / np.sqrt(max(known, 1))
+            draws = random.standard_normal((_HIDDEN, seen))
+            units[np.arange(_HIDDEN), stages, :seen] += 0.45 * draws / np.sqrt(max(seen, 1))
     biases = random.uniform(-1.2, 1.2, 2 * _HIDDEN)
     return Parameters(
         channels=channels,
@@ -192,13 +200,13 @@ def _variance_terms(residuals: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _precisions(smoothed: np.ndarray, stride: int) -> np.ndarray:
+def _precisions(smoothed: np.ndarray, share: float) -> np.ndarray:
     """Inverse covariances, shrunk towards the diagonal where there are few independent samples."""
     count, _, p = smoothed.shape
     result = []
     for row, gain in enumerate(RESPONSE):
         covariance = smoothed[:, row].T @ smoothed[:, row] / count
-        shrink = p / (p + count * min(1.0, gain * stride))
+        shrink = p / (p + count * min(1.0, gain / share))
         result.append(np.linalg.inv(covariance + np.diag(shrink * np.diag(covariance) + 1e-3 * gain)))
     return np.array(result)
 

@@ -257,13 +257,15 @@ def sweep(
     references: np.ndarray,
     scores: np.ndarray,
     watched: np.ndarray,
-    stride: int,
+    sampled: np.ndarray,
     trace: np.ndarray,
     *arguments: Any,
 ) -> None:
-    """`step` through many samples. ``watched``, a view of the state, is traced at every ``stride``-th."""
+    """`step` through many samples. ``watched``, a view of the state, is traced where ``sampled``."""
+    row = 0
     for k in range(len(scores)):
         scores[k] = step(commands[k], measurements[k], references[k], *arguments)
-        if k % stride == 0:
+        if sampled[k]:
             for i in range(len(watched)):
-                trace[k // stride, i] = watched[i]
+                trace[row, i] = watched[i]
+            row += 1

@@ -9,7 +9,7 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
-from lumen_id.models import Ensemble
+from lumen_id.models import Ensemble, Model
 from lumen_id.models._series import input_matrix, output_matrix
 
 _CHUNK = 64
@@ -61,7 +61,7 @@ def fit_pedm(
     *,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
-    ensemble: Ensemble | None = None,
+    ensemble: Model | None = None,
     false_alarm_rate: float = 1e-3,
     draws: int = 1000,
     seed: int = 0,

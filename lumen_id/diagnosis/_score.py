@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -107,13 +108,14 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
     dt, time, alarm = sample_time(run), run["time"].values, diagnosis["alarm"].values > 0
     named, names = encode_labels(np.where(alarm, diagnosis["fault"].values, HEALTHY))
     rising = alarm & ~np.r_[False, alarm[:-1]]
-    result = Scores(Counter(runs=1), Counter(), [])
+    counts: Any = Counter(runs=1)  # some of the sums are not whole numbers
+    result = Scores(counts, Counter(), [])
     for truth, part in _stretches(codes, labels):
         said = np.bincount(named[part], minlength=len(names))
         result.pairs.update({(truth, name): int(n) for name, n in zip(names, said, strict=True) if n})
         length, up = part.stop - part.start, alarm[part]
         if truth == HEALTHY:
-            result.counts.update(
+            counts.update(
                 healthy_samples=length,
                 healthy_seconds=length * dt,
                 false_samples=int(up.sum()),
@@ -122,7 +124,7 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
             continue
         accepted = rules.accepted(truth)
         right = np.array([name in accepted for name in names])[named[part]] & up
-        result.counts.update(
+        counts.update(
             faulty_samples=length,
             detected_samples=int(up.sum()),
             named_samples=int(right.sum()),

@@ -155,7 +155,7 @@ class Scores:
             "runs": self.counts["runs"],
             "false_alarms": self.counts["false_alarms"],
             "faults": {kind: asdict(figures) for kind, figures in self.by_fault.items()},
-            "confusion": self.confusion.to_pandas().to_dict("index"),
+            "confusion": self.confusion.to_series().unstack().to_dict("index"),
             "events": [asdict(event) | {"detected": event.detected} for event in self.events],
             "skipped": self.skipped,
         }

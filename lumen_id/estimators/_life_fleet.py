@@ -26,6 +26,7 @@ class Fleet:
     Attributes:
         channels, units: What a history must hold.
         limits: The values that end a life. Empty if the histories ended in failure.
+        clock: ``seconds`` or ``firings`` for histories that `health_history` made, and otherwise empty.
         trust: The weight, at most 1, that made held-out units' predictions best. It is low where units differ
             in ways that the fleet is too small to show.
     """
@@ -33,6 +34,7 @@ class Fleet:
     channels: list[str]
     units: list[str]
     limits: dict[str, float]
+    clock: str
     trust: float
     reduction: Reduction = field(repr=False)
     shape: Shape = field(repr=False)
@@ -45,6 +47,7 @@ class Fleet:
     def remaining_life(self, history: Data) -> RemainingLife:
         """How much longer a unit lasts. Its ``time`` must count from new, on the fleet's clock."""
         run = one_history(history)
+        _check_clock(run, self.clock)
         ages, values = _series(run, self.channels, self.units)
         now = float(ages[-1])
         if _end(run, self.limits) is not None:
@@ -55,7 +58,7 @@ class Fleet:
 
     def save(self, path: PathLike) -> None:
         """Write a fleet file, atomically."""
-        header = {"channels": self.channels, "units": self.units, "limits": self.limits, "trust": self.trust}
+        header = {name: value for name, value in vars(self).items() if name not in ("reduction", "shape")}
         save_arrays(path, "fleet", FLEET_FORMAT, header, vars(self.reduction) | vars(self.shape))
 
 
@@ -96,8 +99,9 @@ def fit_fleet(
             f"of these {len(runs)} did. Add histories, or predict from the unit's own trend, without a fleet."
         )
     names, units = _choose_channels(runs, channels or list(limits))
-    series = []
+    clock, series = max(map(_clock, runs)), []
     for run, end in zip(runs, ends, strict=True):
+        _check_clock(run, clock)
         ages, values = _series(run, names, units)
         alive = ages <= (np.inf if end is None else end)
         if end is not None and alive.sum() < 5:
@@ -112,7 +116,7 @@ def fit_fleet(
     failed = np.flatnonzero([end is not None for end in ends])
     lives = _complete_lives(evidence, np.array(ends, float), np.random.default_rng(seed))
     trust = _choose_trust(reduction, series, evidence, lives, failed)
-    return Fleet(names, units, limits, trust, reduction, fit_shape(evidence, lives))
+    return Fleet(names, units, limits, clock, trust, reduction, fit_shape(evidence, lives))
 
 
 def _series(run: xr.Dataset, names: list[str], units: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -125,6 +129,22 @@ def _series(run: xr.Dataset, names: list[str], units: list[str]) -> tuple[np.nda
             f"The time of {describe(run)} runs from {ages[0]:g} to {ages[-1]:g}. It must count from new."
         )
     return ages, values
+
+
+def _clock(run: xr.Dataset) -> str:
+    """A history that went through a CSV file has no attributes, but its rows still show its clock."""
+    if "clock" in run.attrs or "firing" not in run:
+        return run.attrs.get("clock", "")
+    counted = (np.diff(run["time"]) == 1).all() and len(set(run["firing"].values)) == run.sizes["time"]
+    return "firings" if counted else "seconds"
+
+
+def _check_clock(run: xr.Dataset, clock: str) -> None:
+    if clock and _clock(run) not in ("", clock):
+        raise LumenError(
+            f"The age in {describe(run)} counts {_clock(run)}, but the fleet's counts {clock}. "
+            "Make all histories with the same clock."
+        )
 
 
 def _last_age(run: xr.Dataset, in_service: Collection[str]) -> float | None:

@@ -60,12 +60,12 @@ def _delays(page: Page, scores: Scores) -> None:
     caption = "Time from onset to the first alarm. Crosses, on the right, are faults that raised none."
     with page.figure(caption, 1, 1 + sized, row_height=max(2.5, 0.6 + 0.25 * len(kinds))) as axes:
         for plot, heights in zip(axes[0], (rows, np.where(sizes > 0, sizes, np.nan)), strict=False):
-            plot.plot(delays[~missed], heights[~missed], "o", alpha=0.5, markersize=4, clip_on=False)
+            plot.plot(delays[~missed], heights[~missed], "o", alpha=0.5, markersize=4)
             plot.plot(delays[missed], heights[missed], "x", color="C3")
             if longest > 20 * (shortest := delays[delays > 0].min(initial=longest)):
                 plot.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(shortest)))
                 plot.xaxis.set_major_formatter("{x:g}")
-            plot.set(xlabel="delay (s)", xlim=(0, 2 * longest))
+            plot.set(xlabel="delay (s)", xlim=(-0.01, 1.7 * longest))
         axes[0, 0].set_yticks(range(len(kinds)), kinds)
         axes[0, 0].invert_yaxis()
         if sized:

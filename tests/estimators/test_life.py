@@ -123,3 +123,5 @@ def test_the_command_writes_histories_that_make_a_fleet(model, tmp_path, capsys,
     found = json.loads(capsys.readouterr().out)
     assert found["remaining"]["low"] < 100 < found["remaining"]["high"] < 150
     assert len(found["firings"]) == 10
+    assert main([*command, "--fleet", "fleet", "--clock", "firings"]) == 1
+    assert "the fleet's counts seconds" in capsys.readouterr().err
