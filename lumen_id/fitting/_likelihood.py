@@ -2,7 +2,8 @@
 
 In each window a member is corrected by the measurements up to a random sample, and runs freely from there.
 So one loss covers every horizon: the first part teaches the gain and the one-step variance, and the
-second keeps the dynamics true in a free run and teaches how the error grows.
+second keeps the dynamics true in a free run and teaches how the error grows. A few windows start from a
+wrong state instead, so that the gain also learns to recover from one.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,8 @@ import torch
 from lumen_id._errors import LumenError
 from lumen_id.models._ensemble import Noise
 from lumen_id.models._network import Weights
+
+_LOST = 4  # One window in this many starts from a wrong state.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Trainer:
 
     Args:
         shape: Members, windows per member and step, and samples per window.
-        rate: The learning rate of the dynamics. The noise models have their own.
+        rates: The learning rate of each of ``weights``; 0 holds it fixed.
         feedback: Whether later commands reveal the noise. Then only one-step errors move the dynamics.
     """
 
@@ -62,20 +65,21 @@ class Trainer:
         series: Series,
         *,
         shape: tuple[int, int, int],
-        rate: float,
+        rates: list[Weights],
         feedback: bool,
         device: torch.device,
+        random: np.random.Generator,
     ) -> None:
         def tensor(array: object, *, trained: bool = False) -> torch.Tensor:
             return torch.tensor(np.array(array), dtype=torch.float32, device=device, requires_grad=trained)
 
         (members, batch, length), self._feedback, self._device = shape, feedback, device
-        self._dynamics = {
-            name: tensor([w.blocks[name] for w in weights], trained=True) for name in weights[0].blocks
-        }
+        self._origins, self._rates_by_weight = (
+            [tensor([own.blocks[name] for own in group]) for name in weights[0].blocks]
+            for group in (weights, rates)
+        )
+        self._moves = [torch.zeros_like(block, requires_grad=True) for block in self._origins]
         self._noise = {name: tensor(array, trained=True) for name, array in vars(noise).items()}
-        # What the structure leaves out, such as a direct path under feedback, stays out.
-        self._free = {name: block.detach() != 0 for name, block in self._dynamics.items()}
         self._onset = tensor(np.zeros((members, 1, len(series.delays))), trained=True)
         self._inputs, self._outputs = tensor(series.inputs), tensor(np.nan_to_num(series.outputs))
         self._seen, self._ends = tensor(np.isfinite(series.outputs)), torch.tensor(series.ends, device=device)
@@ -83,11 +87,12 @@ class Trainer:
         self._clock = torch.arange(length, device=device)[:, None, None]
         self._arrived = (self._clock[..., None] >= torch.tensor(series.delays, device=device)).float()
         self._starts, self._cuts = torch.zeros((2, members, batch), dtype=torch.int64, device=device)
+        self._lost = torch.arange(batch, device=device)[:, None] < batch // _LOST
         self._states = tensor(np.zeros((members, batch, len(weights[0].f))))
 
         gain, *variances = self._noise.values()
-        self._groups = [list(self._dynamics.values()), [gain], [*variances, self._onset]]
-        self._peaks = (rate, 1e-2, 3e-2)
+        self._groups = [self._moves, [gain], [*variances, self._onset]]
+        self._peaks = (1.0, 1e-2, 3e-2)
         self._rates = [tensor(peak) for peak in self._peaks]
         self._optimiser = torch.optim.Adam(
             [{"params": group, "lr": lr} for group, lr in zip(self._groups, self._rates, strict=True)],
@@ -95,10 +100,13 @@ class Trainer:
             capturable=device.type == "cuda",
         )
         self._update: Callable[[], object] = self._descend
-        self._steps, self.loss = 0, tensor(0.0)
+        self._steps, self._random = 0, random
 
     def step(self, starts: np.ndarray, cuts: np.ndarray, states: np.ndarray, pace: float) -> None:
         """One update, at ``pace`` times the peak rates, on windows from ``states`` at ``starts``."""
+        states = states.copy()
+        lost = states[:, : states.shape[1] // _LOST]
+        lost += 0.5 * self._random.standard_normal(lost.shape)
         for target, values in ((self._starts, starts), (self._cuts, cuts), (self._states, states)):
             target.copy_(torch.from_numpy(values))
         for rate, peak in zip(self._rates, self._peaks, strict=True):
@@ -115,22 +123,31 @@ class Trainer:
     def result(self) -> tuple[list[Weights], Noise]:
         """The members as they stand."""
         dynamics, noise = (
-            [block.detach().cpu().double().numpy() for block in group.values()]
-            for group in (self._dynamics, self._noise)
+            [block.detach().cpu().double().numpy() for block in group]
+            for group in (self._dynamics(), self._noise.values())
         )
         return [Weights(*blocks) for blocks in zip(*dynamics, strict=True)], Noise(*noise)
 
+    @torch.no_grad()
+    def assign(self, weights: list[Weights], gain: np.ndarray) -> None:
+        """Carry on from these dynamics and gains."""
+        for name, origin, move in zip(weights[0].blocks, self._origins, self._moves, strict=True):
+            origin.copy_(torch.tensor(np.array([own.blocks[name] for own in weights])))
+            move.zero_()
+        self._noise["gain"].copy_(torch.tensor(gain))
+
+    def _dynamics(self) -> list[torch.Tensor]:
+        return list(map(torch.addcmul, self._origins, self._rates_by_weight, self._moves))
+
     def _descend(self) -> None:
         self._optimiser.zero_grad()
-        loss = self._loss()
-        loss.backward()
-        self.loss.copy_(loss.detach())
+        self._loss().backward()
         for group in self._groups:
             slopes = [block.grad.nan_to_num_(0.0, 1e9, -1e9) for block in group if block.grad is not None]
             size = sum(slope.square().sum(dim=tuple(range(1, slope.ndim))) for slope in slopes) ** 0.5
             # Only its direction counts, so one wild window moves a member no further than any other.
             for slope in slopes:
-                slope /= torch.as_tensor(size).reshape(-1, *[1] * (slope.ndim - 1)) + 1e-12
+                slope /= torch.as_tensor(size).reshape(-1, *[1] * (slope.ndim - 1)) + 1e-20
         self._optimiser.step()
 
     def _loss(self) -> torch.Tensor:
@@ -140,7 +157,7 @@ class Trainer:
         index = torch.where(inside, index, self._starts)
         inputs, measured = self._inputs[index], self._outputs[index]
         seen = self._seen[index] * inside[..., None] * self._arrived
-        unaided = (self._clock - self._cuts)[..., None]
+        unaided = torch.where(self._lost, -1, (self._clock - self._cuts)[..., None])
         states, predicted = self._roll(inputs, measured, seen * (unaided < 0))
 
         noise = self._noise
@@ -152,14 +169,16 @@ class Trainer:
         error = measured - predicted
         if self._feedback:
             error = torch.where(unaided > 0, error.detach(), error)
-        likelihood = (seen * (error.square() / variance + variance.log())).sum() / (2 * seen.sum() + 1)
+        recovery = torch.log1p(error.square() / near.detach()) * (self._clock[..., None] >= len(index) // 3)
+        terms = torch.where(self._lost, recovery, error.square() / variance + variance.log())
+        likelihood = (seen * terms).sum() / (2 * seen.sum() + 1)
         return likelihood + 2e-3 * noise["mixing"].square().mean(dim=1).sum()
 
     def _roll(
         self, inputs: torch.Tensor, measured: torch.Tensor, corrected: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The states, and the outputs after their dead times."""
-        f, wf, vf, h, wh, vh = (block * self._free[name] for name, block in self._dynamics.items())
+        f, wf, vf, h, wh, vh = self._dynamics()
         n, p, pad = f.shape[1], h.shape[1], torch.nn.functional.pad
         first = torch.cat([f, h, vf, vh], dim=1).mT
         second = torch.cat([pad(wf, (0, vh.shape[1])), pad(wh, (vf.shape[1], 0))], dim=1).mT

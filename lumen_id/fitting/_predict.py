@@ -32,9 +32,24 @@ def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast
 def _run_from(model: Model, inputs: np.ndarray, state: np.ndarray) -> Forecast:
     if isinstance(model, Ensemble):
         return model.forecast(inputs, state)
-    mean, outputs = model.simulate(inputs, state), model.ports.outputs
-    noise = np.hypot(outputs.array("noise"), outputs.array("error"))
-    return Forecast(mean, np.broadcast_to(noise, mean.shape), np.broadcast_to(0.0, mean.shape))
+    mean = model.simulate(inputs, state)
+    return Forecast(
+        mean, np.broadcast_to(expected_error(model), mean.shape), np.broadcast_to(0.0, mean.shape)
+    )
+
+
+def expected_error(model: Model) -> np.ndarray:
+    """The standard deviation of each output's measurements about a free run on new data.
+
+    A fit chose its model by the held-out error, which therefore flatters it. So the model's own part of
+    that variance is doubled, as far as that widens the whole by a fifth.
+    """
+    outputs, held_out = model.ports.outputs, model.summary.get("held_out")
+    stated = np.hypot(outputs.array("noise"), outputs.array("error"))
+    if not held_out:
+        return stated
+    total = np.fmax(stated, np.array([held_out.get(name) for name in outputs.names], np.float64))
+    return np.minimum(np.sqrt(2 * total**2 - outputs.array("noise") ** 2), 1.2 * total)
 
 
 def free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> np.ndarray:

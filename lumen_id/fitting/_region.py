@@ -1,35 +1,11 @@
 """The region that a model's training data covered, and where a run leaves it."""
 
-from collections.abc import Sequence
-
 import numpy as np
-import xarray as xr
 
-from lumen_id.fitting._warmup import estimate_state
 from lumen_id.models import Channels, Model
-from lumen_id.models._kernel import advance, differentiate
-from lumen_id.models._series import input_matrix, output_matrix
+from lumen_id.models._kernel import differentiate
 
-_POINTS = 1000
 _MARGIN = 0.05
-
-
-def record_region(model: Model, runs: Sequence[xr.Dataset]) -> None:
-    """Keep a sample of the states and delayed inputs that ``model`` passes through on ``runs``."""
-    ports, points, start = model.ports, [], 0
-    stride = -(-sum(run.sizes["time"] for run in runs) // _POINTS)
-    scratch = np.empty((stride, len(ports.outputs)))
-    for run in runs:
-        inputs = input_matrix(ports, run)
-        state, done = estimate_state(model, inputs, output_matrix(ports, run)[:50]), 0
-        for sample in range(start, len(inputs), stride):
-            advance(model.kernel, ports.delays, state, inputs[done:sample], scratch)
-            points.append(np.r_[state, inputs[sample]][model.wiring[0]])
-            done = sample
-        start = (start - len(inputs)) % stride
-    finite = np.array(points)[np.isfinite(points).all(axis=1)]
-    if len(finite):
-        model.extras["visited"] = finite
 
 
 class Region:
@@ -50,7 +26,7 @@ class Region:
             # once their neighbours in time are left out.
             order, apart = np.arange(len(points)), distance.cdist(points, points)
             apart[np.abs(order[:, None] - order) < len(points) / 20] = np.inf
-            self._reach = max(1.5 * np.quantile(apart.min(axis=1), 0.95), 0.25)
+            self._reach = max(1.5 * np.quantile(apart.min(axis=1), 0.98), 0.25)
 
     def outside(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Per sample of a free run, the channel that lies furthest outside the region, or ""."""

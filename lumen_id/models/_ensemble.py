@@ -147,7 +147,7 @@ class Ensemble(Model):
 
     def member_states(self, inputs: ArrayLike | None = None) -> np.ndarray:
         """Each member's delay-augmented state at rest, a row each, for `one_step`."""
-        return self._divide(self.rest_state(inputs), inputs)
+        return self.divide(self.rest_state(inputs), inputs)
 
     def one_step(
         self, inputs: ArrayLike, measured: ArrayLike, states: np.ndarray | None = None
@@ -170,16 +170,20 @@ class Ensemble(Model):
         self._run(inputs, measured, states, visited)
         return visited
 
+    def free_runs(self, inputs: np.ndarray, states: np.ndarray) -> list[np.ndarray]:
+        """Each member's outputs, its one-step variance, and the variance that running freely adds."""
+        unmeasured = np.full((len(inputs), len(self.ports.outputs)), np.nan)
+        return np.split(self._run(inputs, unmeasured, states), 3, axis=2)
+
     def forecast(self, inputs: ArrayLike, state: ArrayLike | None = None) -> Forecast:
         """`simulate`, with its uncertainty."""
         series = self.complete_inputs(np.reshape(inputs, (len(np.asarray(inputs)), -1)))
         start = self.rest_state(series[0]) if state is None else self._own_state(state)
-        unmeasured = np.full((len(series), len(self.ports.outputs)), np.nan)
-        runs, near, far = np.split(self._run(series, unmeasured, self._divide(start, series[0])), 3, axis=2)
+        runs, near, far = self.free_runs(series, self.divide(start, series[0]))
         return Forecast(runs.mean(axis=1), np.sqrt((near + far).mean(axis=1)), runs.std(axis=1, ddof=1))
 
-    def _divide(self, state: np.ndarray, inputs: ArrayLike | None) -> np.ndarray:
-        """A row per member. Their outputs in transit differ from the mean as their present ones do."""
+    def divide(self, state: np.ndarray, inputs: ArrayLike | None) -> np.ndarray:
+        """``state`` as a row per member. Their outputs in transit differ as their present ones do."""
         xs = state[: self.order].reshape(self.members, -1)
         rows = np.array([member.augment(x, inputs) for member, x in zip(self._members, xs, strict=True)])
         rows[:, self._order :] += state[self.order :] - rows[:, self._order :].mean(axis=0)

@@ -4,6 +4,7 @@ They use only what torch and CasADi share: arithmetic, ``@``, and picking column
 constants are matrices that the library has converted.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from lumen_id._errors import LumenError
 from lumen_id.models._ensemble import Ensemble
 from lumen_id.models._model import Model
+from lumen_id.models._narx import Narx
 from lumen_id.models._network import Network, Weights
 
 Join = Callable[[Sequence[Any]], Any]
@@ -62,14 +64,32 @@ def _network_constants(members: Sequence[Weights]) -> dict[str, np.ndarray]:
     )
 
 
+def _narx(constants: Mapping[str, Any], z: Any, join: Join) -> Any:
+    known = join([z, 0 * z[:, :1] + 1])
+    products = math.prod(
+        known[:, columns] for name, columns in constants.items() if name.startswith("factor")
+    )
+    outputs = products @ constants["coefficients"]
+    return join([join([known, outputs])[:, constants["sources"]], outputs])
+
+
+def _narx_constants(model: Narx) -> dict[str, np.ndarray]:
+    factors, sources = model.terms.indices
+    coefficients = model.coefficients[:, None] * np.eye(model.terms.n_outputs)[list(model.terms.outputs)]
+    columns = {f"factor_{place}": column for place, column in enumerate(factors.T)}
+    return columns | {"coefficients": coefficients, "sources": sources}
+
+
 def equations(model: Model) -> Equations:
     """The equations of ``model``, with its scaling and dead times."""
     if isinstance(model, Network | Ensemble):
         core = _network
         constants = _network_constants(model.weights if isinstance(model, Ensemble) else [model.weights])
+    elif isinstance(model, Narx):
+        core, constants = _narx, _narx_constants(model)
     else:
         raise LumenError(
-            f"A {model.family} model cannot be exported, since its equations are code. "
+            f"The {model.family} family cannot be exported, since its equations are code. "
             "Simulate it, fit a neural model to those runs, and export that."
         )
     for name, channels in (("z", model.ports.inputs), ("out", model.ports.outputs)):

@@ -9,8 +9,7 @@ from scipy.signal import lfilter
 from lumen_id import DivergenceError, LumenError
 from lumen_id.cli import main
 from lumen_id.datasets import make_run, write_table
-from lumen_id.fitting import predict, validate
-from lumen_id.fitting._region import record_region
+from lumen_id.fitting import fit, predict, validate
 from lumen_id.fitting._residuals import ResidualTests
 from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models._network import Weights
@@ -124,8 +123,13 @@ def test_an_unseen_combination_inside_every_range_is_flagged():
         a = np.repeat(np.random.default_rng(seed).uniform(-1, 1, 100), 10)
         return run_of(seed, inputs=np.column_stack([a, sign * np.r_[a[0], a[0], a[:-2]]]))
 
-    model = model_of()
-    record_region(model, [together(seed, 1) for seed in range(3)])
+    model = fit(
+        [together(seed, 1) for seed in range(3)],
+        inputs=["a", "b"],
+        outputs=["y"],
+        family="linear",
+        effort="quick",
+    )
     same, opposed = validate(model, [together(7, 1), together(8, -1)]).runs["outside"].values
     assert same < 0.02
     assert opposed > 0.5

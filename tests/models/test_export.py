@@ -22,6 +22,7 @@ from lumen_id.models import (
     to_torch,
 )
 from lumen_id.models._ensemble import Noise
+from lumen_id.models._narx import Narx, Terms
 from lumen_id.models._network import Weights
 
 PORTS = Ports(
@@ -41,13 +42,18 @@ def weights(seed, state_units, output_units):
 
 
 def build(family):
+    if family == "narx":
+        products = ((), ((0, 1),), ((2, 0), (1, 2)), ((3, 1), (3, 1), (4, 0)), ((1, 1),), ((0, 2), (2, 3)))
+        return Narx(
+            PORTS, Terms(2, 3, (0, 0, 0, 1, 1, 1), products), np.array([0.1, 0.6, 0.3, 0.5, 0.4, 0.2])
+        )
     if family == "ensemble":
         noise = Noise(np.zeros((3, 4, 2)), np.zeros((3, 4)), np.zeros((3, 4, 1)), np.zeros((3, 1, 8)))
         return Ensemble(PORTS, [weights(seed, 5, 3) for seed in range(3)], noise)
     return Network(PORTS, weights(0, *{"linear": (0, 0), "wiener": (0, 3), "neural": (5, 3)}[family]))
 
 
-@pytest.fixture(params=["linear", "wiener", "neural", "ensemble"])
+@pytest.fixture(params=["linear", "wiener", "neural", "narx", "ensemble"])
 def model(request):
     return build(request.param)
 
@@ -142,9 +148,10 @@ print(json.dumps(results))
 """
 
 
-def test_exported_files_load_without_lumen_id(tmp_path, monkeypatch):
+@pytest.mark.parametrize("family", ["narx", "ensemble"])
+def test_exported_files_load_without_lumen_id(family, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = build("ensemble")
+    model = build(family)
     model.save("model.nc")
     for target, name in (("casadi", "m.casadi"), ("torch", "m.pt"), ("torch", "m.pt2")):
         assert main(["export", "model.nc", "--to", target, "--out", name]) == 0
