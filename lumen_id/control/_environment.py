@@ -52,6 +52,7 @@ class _Batch:
     def _choose_observation(self, scenario: Scenario, names: Sequence[str] | None) -> None:
         """Each entry is one column of ``rows``, less another for an error. The flag stands apart."""
         task, sensors = scenario.task, scenario.sensors
+        known: dict[str, tuple[int, int | None, float, float]]
         known = {c.name: (j, None, c.nominal, c.scale) for j, c in enumerate(sensors)}
         for j, name in enumerate(task.tracked):
             column, _, nominal, scale = known[name]
@@ -138,7 +139,8 @@ class _Tracking:
     """What the single and the vector environment share."""
 
     def _build(self, scenario: Scenario, size: int, options: tuple[Any, ...]) -> None:
-        self.scenario, self._options = scenario, (size, *options)
+        self.scenario = scenario
+        self._options: tuple[Any, ...] = (size, *options)
         self._batch = _Batch(scenario, *self._options)
 
     def _follow_scenario(self) -> None:
@@ -271,10 +273,20 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         self._faults = np.empty(num_envs, object)
         self._changes = np.zeros(num_envs, np.int64)
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
-        super().reset(seed=seed)
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: Info | None = None
+    ) -> tuple[np.ndarray, Info]:
         self._follow_scenario()
-        seeds = [None if seed is None else seed + i for i in range(self.num_envs)]
+        seeds = (
+            seed
+            if isinstance(seed, Sequence)
+            else [None if seed is None else int(seed) + i for i in range(self.num_envs)]
+        )
+        if len(seeds) != self.num_envs:
+            raise LumenError(
+                f"There are {len(seeds)} seeds for {self.num_envs} environments. Give one, or one each."
+            )
+        super().reset(seed=seeds[0])
         if seed is not None or not self._generators:
             self._generators = [np.random.default_rng(own) for own in seeds]
         for place, own in enumerate(seeds):

@@ -26,7 +26,7 @@ class Episode:
         references: The set points.
         conditions: The model's health inputs: ageing, faults and disturbances.
         taps: For each sensor, the weight of its output's present and past true values.
-        gain, offset: A sensor reads ``gain * weighted value + offset``, noise included. A NaN gain freezes it.
+        gain, offset: A sensor reads ``gain * weighted value + offset``, noise included. NaN freezes it.
         stuck: For each command, the sample from which it is held.
         faults: The labelled faults.
         readout: A kernel layout that gives the model's outputs for less than a whole step.
@@ -78,6 +78,15 @@ def fault_names(ports: Ports, sensors: Channels) -> dict[str, int]:
         **{f"sensor_{name}": i for i, name in enumerate(sensors.names)},
         **{name: i for i, name in enumerate(ports.health.names)},
     }
+
+
+def check_faults(faults: Sequence[Fault | FaultRange], ports: Ports, sensors: Channels) -> None:
+    """Refuse faults that this plant cannot have, before any is drawn."""
+    for fault in faults:
+        if not isinstance(fault, Fault | FaultRange):
+            raise LumenError(f"{fault!r} is not a fault. Give a Fault(name, size, onset) or a FaultRange.")
+        for name in fault.names:
+            check_choice("fault", name, fault_names(ports, sensors))
 
 
 class Scenario(Protocol):
@@ -149,6 +158,7 @@ class ModelScenario:
     def __post_init__(self) -> None:
         for name in (*self.health, *self.ageing):
             check_choice("health input", name, self.ports.health.names)
+        check_faults((*self.faults, *self.random_faults), self.ports, self.sensors)
         if not 0 <= self.noise < np.inf:
             raise LumenError(f"The noise factor must be 0 or more, not {self.noise}.")
 

@@ -44,6 +44,11 @@ class Fault:
                 f"Fault '{self.name}' needs a finite size, and an onset and ramp of 0 s or more."
             )
 
+    @property
+    def names(self) -> Sequence[str]:
+        """As for a `FaultRange`."""
+        return (self.name,)
+
     def first_sample(self, dt: float) -> int:
         return int(np.ceil(self.onset / dt - 1e-6))
 
@@ -55,7 +60,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class FaultRange:
-    """One kind of random fault: any of ``names``, of a size from ``low`` to ``high``, either sign if ``signed``."""
+    """A kind of random fault: any of ``names``, sized ``low`` to ``high``, of either sign if ``signed``."""
 
     names: Sequence[str]
     low: float = 0.0

@@ -1,6 +1,8 @@
 """A batch of episodes in progress, with their logs. Environments and campaigns both run on it."""
 
 from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -35,7 +37,15 @@ class Simulator:
                 f"{MAX_BYTES // 2**30} GiB of them. Use fewer or shorter episodes."
             )
         self.size = size
+        self.plant: Plant
         self.episodes: dict[int, Episode] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The model's code has another address in another process."""
+        self.__dict__.update(state)
+        if self.episodes:
+            self.plant = self.plant._replace(address=self.episodes[0].model.kernel.address)
+            self.fields = tuple(self.plant)
 
     def load(self, place: int, episode: Episode) -> None:
         """Put an episode at its start. Its first sample is observed by whatever runs it."""
@@ -128,12 +138,12 @@ class Simulator:
             ("truth", ports.outputs, "_true", plant.truth[rows, place]),
             ("truth", ports.health, "", plant.conditions[rows, place]),
         )
-        channels, units, roles = {}, {}, {}
+        channels, columns = {}, []
         for role, group, suffix, table in groups:
             for column, channel in enumerate(group):
                 if health is None or group is not ports.health or channel.name in health:
-                    key = channel.name + suffix
-                    channels[key], units[key], roles[key] = table[:, column].copy(), channel.unit, role
+                    channels[channel.name + suffix] = table[:, column].copy()
+                    columns.append((channel.name + suffix, channel.unit, role))
         starts, labels = episode.labels()
         channels["fault"] = np.array(labels)[np.searchsorted(starts, np.arange(last + 1), "right") - 1]
         final = plant.truth[last, place]
@@ -142,4 +152,17 @@ class Simulator:
             **({"fault_size": episode.faults[0].size} if episode.faults else {}),
             "shutdown": not ((plant.red_lines[:, 0] <= final) & (final <= plant.red_lines[:, 1])).all(),
         }
-        return make_run(self.time[rows], channels, name=name, units=units, roles=roles, metadata=metadata)
+        run = _blank_run(last + 1, ports.dt, (*columns, ("fault", "", "label"))).copy(data=channels)
+        run.attrs = run.attrs | {"name": name} | metadata
+        return run
+
+
+@lru_cache(8)
+def _blank_run(samples: int, dt: float, columns: tuple[tuple[str, str, str], ...]) -> xr.Dataset:
+    """A run with these names, units and roles. Filling a copy is several times faster than making a run."""
+    return make_run(
+        dt * np.arange(samples),
+        {name: np.broadcast_to(0.0, samples) for name, _, _ in columns},
+        units={name: unit for name, unit, _ in columns},
+        roles={name: role for name, _, role in columns},
+    )

@@ -1,6 +1,6 @@
 """The compiled steps of an episode: the plant, its sensors and the reward, and two ways to drive it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -10,7 +10,7 @@ from lumen_id.models._kernel import call_step
 
 
 def _borrowing(function: Function) -> Function:
-    """Like `jit`, for code that allocates nothing. Counting references to a `Plant` would cost as much as a step."""
+    """Like `jit`, for code that allocates nothing. It saves counting references to a `Plant`'s arrays."""
     return cached(numba.njit, function, nogil=True, _nrt=False)
 
 
@@ -48,7 +48,7 @@ class Plant(NamedTuple):
 
 
 @_borrowing
-def _evaluate(plant: Plant, b: int, k: int, known: int, layout: np.ndarray) -> None:
+def _evaluate(plant: Plant, b: int, k: Any, known: Any, layout: np.ndarray) -> None:
     """Call the model at sample ``k``. Commands after sample ``known`` are taken to stay as they were."""
     z, n, count = plant.z, plant.states.shape[2], plant.applied.shape[2]
     for i in range(n):
@@ -58,11 +58,11 @@ def _evaluate(plant: Plant, b: int, k: int, known: int, layout: np.ndarray) -> N
         z[n + i] = plant.applied[row, b, i] if row >= 0 else plant.initial[b, i]
     for i in range(plant.conditions.shape[2]):
         z[n + count + i] = plant.conditions[k, b, i]
-    call_step(plant.address, plant.parameters[b], layout, z, plant.out, plant.work, plant.work, 0)
+    call_step(plant.address, plant.parameters[b], layout, z, plant.out, plant.work, plant.work, 0)  # type: ignore[call-arg]
 
 
 @_borrowing
-def observe(plant: Plant, b: int, k: int) -> bool:
+def observe(plant: Plant, b: int, k: Any) -> bool:
     """Log the true outputs and the readings at sample ``k``, and say whether a red line is crossed."""
     _evaluate(plant, b, k, k - 1, plant.readout)
     truth, n, tripped = plant.truth, plant.states.shape[2], False
@@ -155,8 +155,8 @@ def follow(fields: tuple, b: int, plan: np.ndarray, gains: np.ndarray, shaping: 
     """Run an episode on ``plan`` plus PI feedback from the readings, and return the last sample reached.
 
     ``gains[0]`` and ``gains[1]`` map the errors to the commands and to their change per sample, both as
-    shares of the plan. A row of ``shaping`` is a rate per sample and, for each command, a weight: that much of
-    the plan's high-pass at this rate is added. The feedback follows the set points' low-pass at the first rate.
+    shares of the plan. A row of ``shaping`` is a rate per sample and a weight per command: that much of the
+    plan's high-pass at this rate is added. The feedback follows the set points' low-pass at the first rate.
     """
     plant = Plant(*fields)
     count, tracked = plan.shape[1], plant.references.shape[2]
@@ -190,11 +190,11 @@ def follow(fields: tuple, b: int, plan: np.ndarray, gains: np.ndarray, shaping: 
 def govern(
     fields: tuple, b: int, plan: np.ndarray, guards: np.ndarray, remedies: np.ndarray, first: int, last: int
 ) -> int:
-    """Run an episode on ``plan``, bent to keep the outputs within ``guards``, and return the last sample reached.
+    """Run an episode on ``plan``, bent to keep within ``guards``, and return the last sample reached.
 
-    When output j passes a guard, the run goes back some samples, softens the plan's moves since, and adds ``remedies[j]`` (shares of the
-    commands that raise that output) or its opposite to the plan. The change fades over a few seconds. The guards apply between
-    samples ``first`` and ``last``. No reading is used.
+    When output j passes a guard between samples ``first`` and ``last``, the run goes back a little, softens
+    the plan's moves since then, and adds ``remedies[j]`` (shares of the commands that raise that output) or
+    its opposite. That addition fades over some seconds. No reading is used, so noise has no effect.
     """
     plant = Plant(*fields)
     back, patience, fade = 8, 16, 0.97

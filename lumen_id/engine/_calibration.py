@@ -30,7 +30,7 @@ _FITTED = {name: parameter for name, parameter in PARAMETERS.items() if paramete
 class _Point:
     """A steady state to reach. The fit chooses the first ``free`` openings, starting from ``openings``.
 
-    ``targets`` maps a signal to its value and the miss that counts as one unit. The first ``limits`` must hold.
+    ``targets`` maps a signal to its value and the miss that counts as one. The first ``limits`` must hold.
     """
 
     openings: tuple[float, ...]

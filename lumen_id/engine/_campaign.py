@@ -50,11 +50,11 @@ class Campaign:
             the limits. ``health`` adds wandering health factors. ``faults`` is gentler, and four runs in
             five get one fault of any kind.
         case: Episodes of that case, under a built-in PI loop. Run i has the episode of seed ``seed + i``.
-        seed: Campaigns of different seeds share no run. A longer one starts with the runs of a shorter one.
+        seed: Open-loop campaigns of different seeds share no run. More runs leave the first as they are.
         duration: Seconds a run, or its main stage. The default is 30 for faults and cases, and 60 otherwise.
         scatter: Draw each run's engine from DLR's parameter ranges.
         health: The factors that wander in the health campaign. The default is all of `HEALTH`.
-        faults: In place of the campaign's or case's own. Each run gets every `Fault`, and one from the ranges.
+        faults: In place of the usual ones. Each run gets every `Fault`, and one from the ranges.
         ageing: Changes that carry no label.
         parameters: Of the engine, where they differ from the nominal ones.
         noise: A factor on the sensor noise. An open-loop run is otherwise the same for any value.
@@ -125,6 +125,11 @@ class Campaign:
         extra = _hot_fire.START_UP + _hot_fire.SHUTDOWN if self.style == "hot-fire" else 0.0
         return round((self.scenario.task.duration + extra) / DT) + 1
 
+    @property
+    def is_small(self) -> bool:
+        """Whether threads serve it better than processes, which scale further but take seconds to start."""
+        return self.runs * self.samples_per_run < 500_000
+
     def make(self, indices: range) -> list[xr.Dataset]:
         """The runs with these numbers."""
         make = self._open_loop_run if self.case is None else self._case_run
@@ -134,7 +139,7 @@ class Campaign:
         """The same runs, made in parallel and held a few at a time."""
         size = max(1, _SAMPLES_PER_TASK // self.samples_per_run)
         tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
-        for runs in (workers or Workers()).map(self.make, tasks, compiled=True):
+        for runs in (workers or Workers()).map(self.make, tasks, compiled=self.is_small):
             yield from runs
 
     def _case_run(self, index: int) -> xr.Dataset:
@@ -143,7 +148,7 @@ class Campaign:
         return self._log(simulator, index, _pilot.run_under_feedback(simulator, 0))
 
     def _open_loop_run(self, index: int) -> xr.Dataset:
-        """A run that breaks a limit in spite of the governor is drawn again, unless that would favour mild faults."""
+        """A run that still breaks a limit is drawn again, unless that would favour mild faults."""
         seeds = stream(self.seed, f"{self.campaign} {index}").integers(
             2**53, size=1 if self.scenario.faults else _DRAWS
         )
@@ -190,11 +195,7 @@ class Campaign:
 
     def _log(self, simulator: Simulator, index: int, last: int) -> xr.Dataset:
         scenario = self.scenario
-        changed = [
-            name
-            for f in (*scenario.faults, *scenario.ageing)
-            for name in ([f.name] if isinstance(f, Fault) else f.names)
-        ]
+        changed = [name for fault in (*scenario.faults, *scenario.ageing) for name in fault.names]
         plain = self.campaign == "excitation" and not changed
         return simulator.to_run(
             0,
@@ -223,7 +224,7 @@ def simulate(
     style: str = "clean",
     workers: Workers | None = None,
 ) -> Runs:
-    """Runs of the engine, in memory. `Campaign` explains the options, and `write_campaign` stores larger ones."""
+    """Runs of the engine, in memory. `Campaign` explains the options. `write_campaign` stores more."""
     recipe = Campaign(
         campaign=campaign,
         case=case,

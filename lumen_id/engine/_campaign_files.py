@@ -4,6 +4,7 @@ import hashlib
 import json
 import tomllib
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from lumen_id.datasets._storage import UNFINISHED, save_runs
 from lumen_id.engine._campaign import MAX_SAMPLES_IN_MEMORY, Campaign
 from lumen_id.engine._parameters import CALIBRATION
 
-SAMPLES_PER_PART = 300_000
+SAMPLES_PER_PART = 150_000
 _RECIPE = ".campaign.json"
 
 
@@ -37,13 +38,22 @@ def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | Non
         save_runs(campaign.stream(range(campaign.runs), workers), target)
         return
     _claim(target, campaign)
-    size = max(1, SAMPLES_PER_PART // campaign.samples_per_run)
-    starts = range(0, campaign.runs, size)
-    for number, start in enumerate(starts):
-        if not (part := target / f"part-{number:05d}.nc").exists():
-            save_runs(campaign.stream(range(start, min(start + size, campaign.runs)), workers), part)
-            log.info("Wrote part %d of %d.", number + 1, len(starts))
+    workers, size = workers or Workers(), max(1, SAMPLES_PER_PART // campaign.samples_per_run)
+    parts = {
+        target.resolve() / f"part-{number:05d}.nc": range(start, min(start + size, campaign.runs))
+        for number, start in enumerate(range(0, campaign.runs, size))
+    }
+    missing = [(part, indices) for part, indices in parts.items() if not part.exists()]
+    write = partial(_write_part, campaign, workers)
+    # Local workers write whole parts. A cluster may not see this disk, so it sends its runs back.
+    written = map(write, missing) if workers.scheduler else workers.map(write, missing)
+    for done, _ in enumerate(written, len(parts) - len(missing) + 1):
+        log.info("Wrote part %d of %d.", done, len(parts))
     (target / UNFINISHED).unlink()
+
+
+def _write_part(campaign: Campaign, workers: Workers, part: tuple[Path, range]) -> None:
+    save_runs(campaign.stream(part[1], workers), part[0])
 
 
 def _claim(folder: Path, campaign: Campaign) -> None:
@@ -59,6 +69,8 @@ def _claim(folder: Path, campaign: Campaign) -> None:
             f"{folder} holds something other than this campaign. Choose a new folder or, to resume, "
             "repeat the options with which it was started."
         )
+    for torn in folder.glob(".*.part.nc") if used else ():
+        torn.unlink(missing_ok=True)
     for name, content in (_RECIPE, recipe), (UNFINISHED, b"Repeat the command that started this campaign.\n"):
         with atomic(folder / name) as scratch:
             scratch.write_bytes(content)

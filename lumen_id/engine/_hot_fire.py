@@ -17,7 +17,7 @@ _DROP_OUTS_PER_MINUTE, _LONGEST_DROP_OUT = 0.5, 0.6
 
 
 def sequence(episode: Episode, plan: np.ndarray) -> tuple[int, int]:
-    """Start the episode cold and end it shut down, in place. Returns the main stage's first and last sample."""
+    """Make the episode start cold and end shut down. Returns the main stage's first and last sample."""
     time = DT * np.arange(len(plan))
     cut = time[-1] - SHUTDOWN
     first, last = round(START_UP / DT), round(cut / DT)

@@ -96,17 +96,16 @@ def setpoint_grid(envelope: str, valves: int) -> Grid:
 def setpoint_region(envelope: str, valves: int) -> np.ndarray:
     """The cells of that grid in which the enforced limits hold, with the envelope's reserve."""
     enforced = [limit.enforced for limit in task_limits(valves)]
-    clear = (
-        setpoint_grid(envelope, valves).margins[..., enforced] >= find_envelope(envelope, valves).reserve
-    ).all(-1)
+    margins = setpoint_grid(envelope, valves).margins[..., enforced]
+    clear = margins.min(axis=-1) >= find_envelope(envelope, valves).reserve
     return clear[:-1, :-1] & clear[1:, :-1] & clear[:-1, 1:] & clear[1:, 1:]
 
 
 def operating_map(*, envelope: str = "full", valves: int = 2) -> xr.Dataset:
     """The healthy engine at rest from 30 to 85 bar and a mixture ratio of 2.6 to 4.0.
 
-    It has every output, ``margin`` by limit (as a share of that limit), ``reached``, and ``feasible``: reached
-    with the enforced limits held. Values are NaN where the valves cannot reach the set point.
+    It has every output, ``margin`` by limit (as a share of that limit), ``reached``, and ``feasible``:
+    reached with the enforced limits held. Values are NaN where the valves cannot reach the set point.
     """
     grid = _solve_grid(envelope, valves, np.linspace(30, 85, 56), np.linspace(2.6, 4.0, 29))
     limits, axes, reached = task_limits(valves), TRACKED, np.isfinite(grid.margins[..., 0])

@@ -108,8 +108,8 @@ def _turbine_area(area: float, curve: float, opening: float, nozzle: float) -> f
 
 
 @jit
-def _balances(p: Any, w: Any, report: bool) -> None:
-    """From the state, openings and conditions in ``w``, write each state's net inflow and, if asked, every signal."""
+def _balances(p: Any, w: Any, report: Any) -> None:
+    """From the state, openings and conditions, write each state's net inflow and, if asked, the signals."""
     n_o, n_f = max(w[X.n_otp], 0.0), max(w[X.n_ftp], 0.0)
     p_cc, p_rc, m_fcv = max(w[X.p_cc], 0.5), max(w[X.p_rc], 0.5), max(w[X.m_fcv], 0.0)
     h_rc, h_turbine, h_mixer, t_wall = w[X.h_rc], w[X.h_turbine], w[X.h_mixer], w[X.t_wall]
@@ -255,8 +255,8 @@ def _move_valves(p: Any, z: Any, w: Any, count: int, before: float, time: float)
 
 
 @jit
-def _sample(p: Any, layout: Any, z: Any, out: Any, first: int, w: Any) -> None:
-    """Write the next state and the present outputs to ``out``, from index ``first``, by classical Runge-Kutta."""
+def _sample(p: Any, layout: Any, z: Any, out: Any, first: Any, w: Any) -> None:
+    """Write the next state, by classical Runge-Kutta, and the present outputs to ``out[first:]``."""
     substeps, count, n_health = layout[SUBSTEPS], layout[COMMANDED], layout[HEALTH_COUNT]
     n = N + 3 * count
     for i in range(N):

@@ -29,7 +29,7 @@ _SHAPING = ((0.13, 2.0, -0.7), (0.008, -0.27, -0.12))
 
 @dataclass(frozen=True)
 class _Sensitivity:
-    """Mid-envelope, per relative change of the openings: the outputs after 1 s, and the answer to each health input."""
+    """Mid-envelope, in shares of the openings: their effect after 1 s, and their answer to each factor."""
 
     outputs: np.ndarray
     health: np.ndarray
@@ -59,7 +59,7 @@ def _trim_plan(episode: Episode) -> np.ndarray:
 def excitation_plan(
     episode: Episode, rng: np.random.Generator, *, strength: float, compensate: bool
 ) -> np.ndarray:
-    """Openings that roam the envelope. With ``compensate`` they follow the health, as a controller's would."""
+    """Openings that roam the envelope. With ``compensate`` they follow the health, as under control."""
     plan = _trim_plan(episode)
     samples, valves = plan.shape
     shift = np.zeros_like(plan)
@@ -77,7 +77,7 @@ def excitation_plan(
 
 
 def run_within_limits(simulator: Simulator, place: int, plan: np.ndarray, first: int, last: int) -> int:
-    """Follow ``plan`` as closely as the enforced limits allow between two samples. Returns the last sample."""
+    """Follow ``plan`` as the enforced limits allow between two samples. Returns the last one reached."""
     guards, remedies = _guards(simulator.episodes[place].metadata["envelope"], plan.shape[1])
     return govern(simulator.fields, place, plan, guards, remedies, first, last)
 

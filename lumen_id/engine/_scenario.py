@@ -8,7 +8,7 @@ import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
-from lumen_id.control._episode import NEVER, fault_names, sample_times, stream
+from lumen_id.control._episode import NEVER, check_faults, sample_times, stream
 from lumen_id.control._faults import draw_faults
 from lumen_id.control._trim import trim
 from lumen_id.engine._engine import Engine
@@ -16,6 +16,7 @@ from lumen_id.engine._operating_map import output_names, setpoint_grid
 from lumen_id.engine._parameters import PARAMETERS
 from lumen_id.engine._signals import CONDITIONS, DT, HEALTH, SIGNALS, VALVES, sensor_names
 from lumen_id.models import Channels, Ports
+from lumen_id.models._kernel import rollout
 
 # DLR's randomisation, as the least and greatest relative change. An area moves half as much as its loss.
 _SCATTER = {
@@ -56,7 +57,7 @@ class EngineScenario:
     """A distribution over episodes of the engine. `case_scenario` makes those of the seven cases.
 
     Attributes:
-        scatter: ``none``, ``published`` (DLR's ranges) or ``wide`` (twice those, turbine error and longer lags).
+        scatter: ``none``, ``published`` (DLR's ranges) or ``wide`` (case 4's).
         parameters: Values that replace the nominal or scattered ones.
         wear: Whether both turbines weaken and wall heat grows over the episode.
         wander: Health inputs that step and ramp at random.
@@ -83,12 +84,22 @@ class EngineScenario:
         check_choice("scatter", self.scatter, ("none", *_LAGS))
         for name in self.wander:
             check_choice("health factor", name, HEALTH)
-        known = fault_names(self.ports, self.sensors)
-        for fault in (*self.faults, *self.ageing):
-            for name in [fault.name] if isinstance(fault, Fault) else fault.names:
-                check_choice("fault", name, known)
+        self._check_faults((*self.faults, *self.ageing))
+        if not all(isinstance(change, Fault) for change in self.ageing):
+            raise LumenError("Ageing is not drawn at random. Give each change as a Fault, with a ramp.")
         if not (0 <= self.noise < np.inf and 0 <= self.disturbance < np.inf):
             raise LumenError("The factors on noise and disturbance must be 0 or more.")
+
+    def _check_faults(self, faults: Sequence[Fault | FaultRange]) -> None:
+        check_faults(faults, self.ports, self.sensors)
+        for fault in faults:
+            sizes = [fault.size] if isinstance(fault, Fault) else [fault.low, fault.high]
+            for name in CONDITIONS.keys() & fault.names:
+                least = -1.0 if CONDITIONS[name].nominal else 0.0
+                if not least <= min(sizes) <= max(sizes) <= 1:
+                    raise LumenError(
+                        f"The size of '{name}' is a share, such as 0.1. Keep it from {least:g} to 1."
+                    )
 
     @property
     def valves(self) -> int:
@@ -127,17 +138,14 @@ class EngineScenario:
         return scattered | lags | dict(self.parameters)
 
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
+        if faults:
+            self._check_faults(faults)
         task, parameters = self.task, self.engine_parameters(seed)
         engine = self.nominal if self.scatter == "none" else self.nominal.with_parameters(parameters)
         time = sample_times(task, DT)
         references = task.references.draw(stream(seed, "references"), time)
         conditions = self._conditions(seed, time)
-        grid = setpoint_grid(self.envelope, self.valves)
-        start = grid.lookup(grid.states, references[0])
-        openings = start[-self.valves :]  # the state ends with the last commands
-        state, commands = trim(
-            engine, task, references[0], np.concatenate([openings, conditions[0]]), start, 2
-        )
+        state, commands = self._start(engine, references[0], conditions[0])
         gain = stream(seed, "noise").standard_normal((len(time), len(self.sensors)))
         gain *= [self.noise * SIGNALS[name].noise for name in self.sensors.names]
         gain += 1.0
@@ -164,6 +172,29 @@ class EngineScenario:
                 draw_faults(kinds, stream(seed, "faults"), task.duration, self.fault_share), self.sensors
             )
         return episode
+
+    def _start(
+        self, engine: Engine, setpoint: np.ndarray, conditions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rest on the set point, or nearer the middle if this engine would break a limit there."""
+        grid, outputs = setpoint_grid(self.envelope, self.valves), np.empty((1, len(self.ports.outputs)))
+        names = self.ports.outputs.names
+        for _ in range(12):
+            guess = grid.lookup(grid.states, setpoint)
+            openings = guess[-self.valves :]  # the state ends with the last commands
+            state, commands = trim(
+                engine, self.task, setpoint, np.concatenate([openings, conditions]), guess, 2
+            )
+            if engine is self.nominal:
+                break
+            rollout(engine.kernel, state.copy(), np.concatenate([commands, conditions])[None], outputs)
+            values = dict(zip(names, outputs[0].tolist(), strict=True))
+            if all(
+                1.01 * limit.low <= values[limit.name] <= 0.99 * limit.high for limit in self.task.enforced
+            ):
+                break
+            setpoint = setpoint + 0.1 * (np.array([grid.pressures.mean(), grid.ratios.mean()]) - setpoint)
+        return state, commands
 
     def _conditions(self, seed: int, time: np.ndarray) -> np.ndarray:
         names = self.ports.health.names

@@ -8,7 +8,7 @@ from lumen_id.control._references import References
 from lumen_id.engine._envelopes import MIXTURE_RATIOS, SHUTDOWN, find_envelope, task_limits
 from lumen_id.engine._operating_map import TRACKED, engine_commands, setpoint_region
 
-# Rows of time, pressure and mixture ratio for 40 s and 35 to 50 bar. Other durations and envelopes stretch them.
+# Rows of time, pressure and mixture ratio for 40 s and 35 to 50 bar. Other tasks stretch them.
 _PROFILES = {
     # The fixed profile of the stand-in in leandergrech/rl-rocket-engine-control.
     "known": (
@@ -47,7 +47,7 @@ def engine_task(
     duration: float = 30.0,
     references: str | References = "random",
 ) -> Task:
-    """Track ``p_cc`` and ``r_of`` within DLR's limits. With five or six valves, also vent as little as possible.
+    """Track ``p_cc`` and ``r_of`` within DLR's limits. With five or six valves, also vent little.
 
     Args:
         envelope: ``full`` (40 to 70 bar) or ``public`` (35 to 50 bar). More valves cover 35 to 80 bar.

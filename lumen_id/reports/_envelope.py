@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.colors import ListedColormap
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from lumen_id._files import PathLike, atomic
@@ -18,8 +19,9 @@ def plot_envelopes(maps: Sequence[xr.Dataset], path: PathLike) -> None:
     """Draw results of `engine.operating_map`, two to a row, as one PNG."""
     rows, columns = (len(maps) + 1) // 2, min(len(maps), 2)
     with atomic(path) as scratch, plot(scratch, rows, columns, row_height=3.2, share_x=False) as axes:
+        lines: dict[str, Line2D] = {}
         for axis, operating_map in zip(axes.flat, maps, strict=False):
-            _draw(axis, operating_map)
+            lines |= _draw(axis, operating_map)
         for axis in axes.flat[len(maps) :]:
             axis.set_visible(False)
         keys = {
@@ -29,22 +31,25 @@ def plot_envelopes(maps: Sequence[xr.Dataset], path: PathLike) -> None:
         }
         handles = [Patch(color=colour, label=text) for colour, text in keys.items()]
         handles.append(Patch(fill=False, edgecolor="black", label="set points"))
-        axes[0, 0].figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
+        reported = Line2D([], [], color="grey", linestyle="dashed", label="dashed: only reported")
+        axes[0, 0].figure.legend(
+            handles=[*handles, *lines.values(), reported], loc="outside lower center", ncols=4, frameon=False
+        )
 
 
-def _draw(axis: Any, operating_map: xr.Dataset) -> None:
+def _draw(axis: Any, operating_map: xr.Dataset) -> dict[str, Line2D]:
+    """Draw one map, and return a key for each limit that crosses it."""
     pressures, ratios = operating_map["p_cc"].values, operating_map["r_of"].values
     verdict = operating_map["reached"].values.astype(int) + operating_map["feasible"].values
     colours = ListedColormap([_UNREACHED, _BROKEN, _HOLDS])
     axis.pcolormesh(pressures, ratios, verdict.T, cmap=colours, vmin=0, vmax=2)
-    for name, enforced in zip(operating_map["limit"].values, operating_map["enforced"].values, strict=True):
-        margin = operating_map["margin"].sel(limit=name).values.T
+    lines = {}
+    for i, name in enumerate(operating_map["limit"].values):
+        margin = operating_map["margin"].values[..., i].T
         if np.nanmin(margin) < -1e-6 < np.nanmax(margin):
-            colour, style = ("#b3362c", "solid") if enforced else ("#55616e", "dashed")
-            lines = axis.contour(
-                pressures, ratios, margin, [0], colors=colour, linestyles=style, linewidths=1
-            )
-            axis.clabel(lines, fmt={0: name}, fontsize=8)
+            style = "solid" if operating_map["enforced"].values[i] else "dashed"
+            axis.contour(pressures, ratios, margin, [0], colors=f"C{i}", linestyles=style, linewidths=1.4)
+            lines[name] = Line2D([], [], color=f"C{i}", label=name)
     left, right, bottom, top = operating_map.attrs["setpoints"]
     axis.add_patch(Rectangle((left, bottom), right - left, top - bottom, fill=False))
     valves = operating_map.attrs["valves"]
@@ -55,3 +60,4 @@ def _draw(axis: Any, operating_map: xr.Dataset) -> None:
     )
     axis.set(title=title, xlabel="p_cc (bar)", ylabel="r_of")
     axis.grid(False)
+    return lines
