@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice
@@ -113,7 +115,7 @@ class _Writer:
         self.file.resize_dimension("sample", self.samples)
         for column in (self.time, *self.columns.values()):
             if column.variable not in self.file.variables:
-                self._create(column, min(count, _CHUNK))
+                self._create(column, min(count, _CHUNK) if count < 128 * _CHUNK else 8 * _CHUNK)
             dtype = self.file[column.variable].dtype
             if len(column.pieces) == 1 and len(column.pieces[0][1]) == count:
                 block = column.pieces[0][1].astype(dtype, copy=False)
@@ -153,6 +155,9 @@ class _PatientFile(io.FileIO):
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.error = error
+        if len(whole) > 2**19 and hasattr(os, "posix_fadvise"):  # let the disk start on it now
+            with suppress(OSError):
+                os.posix_fadvise(self.fileno(), self.tell() - len(whole), len(whole), os.POSIX_FADV_DONTNEED)
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
@@ -172,7 +177,11 @@ def save_runs(runs: Iterable[xr.Dataset], path: PathLike) -> None:
     """Store runs as one netCDF file. They are written as they come, so they need not fit in memory."""
     import h5netcdf
 
-    with atomic(path) as scratch, _PatientFile(scratch, "w+") as raw, h5netcdf.File(raw, "w") as file:
+    with (
+        atomic(path) as scratch,
+        _PatientFile(scratch, "w+") as raw,
+        h5netcdf.File(raw, "w", rdcc_nbytes=0) as file,
+    ):
         writer = _Writer(file)
         for run in runs:
             writer.add(run)
