@@ -5,6 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
@@ -34,6 +36,10 @@ def run(data: Path) -> list[Table]:
     return [_stepping(), _campaigns(), _accuracy(), _calibration()]
 
 
+def _processor_time(function: Callable[[], object]) -> float:
+    return min(timeit.repeat(function, timer=time.process_time, repeat=5, number=1))
+
+
 def _episode_time(env: gymnasium.Env | gymnasium.vector.VectorEnv, steps: int) -> float:
     """Seconds for a reset and some steps, with actions that move at every step."""
     _, info = env.reset(seed=0)
@@ -45,7 +51,7 @@ def _episode_time(env: gymnasium.Env | gymnasium.vector.VectorEnv, steps: int) -
         for action in actions:
             env.step(action)
 
-    return best_time(episode, 5)
+    return _processor_time(episode)
 
 
 def _stepping() -> Table:
@@ -62,11 +68,12 @@ def _stepping() -> Table:
             / _episode_time(make_vector_env(case, 256), _STEPS)
             for case in (2, 3, 7)
         },
-        "Engine.simulate": len(commands) / best_time(lambda: engine.simulate(commands)),
+        "Engine.simulate": len(commands) / _processor_time(lambda: engine.simulate(commands)),
     }
     return Table(
         "Engine steps",
-        "One core, two valves, 30 s episodes with their resets, both valves moving at every step. Best of 5.",
+        "One core, two valves, 30 s episodes with their resets, both valves moving at every step. "
+        "Processor time, best of 5.",
         ("Path", "Steps a second", "Times real time", "Ratio to Pendulum"),
         [(path, rate, rate * engine.ports.dt, rate / pendulum) for path, rate in rates.items()],
     )

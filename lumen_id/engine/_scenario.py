@@ -10,13 +10,12 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
 from lumen_id.control._episode import NEVER, check_faults, sample_times, stream
 from lumen_id.control._faults import draw_faults
-from lumen_id.control._trim import trim
 from lumen_id.engine._engine import Engine
 from lumen_id.engine._operating_map import output_names, setpoint_grid
 from lumen_id.engine._parameters import PARAMETERS
 from lumen_id.engine._signals import CONDITIONS, DT, HEALTH, SIGNALS, VALVES, sensor_names
+from lumen_id.engine._start import start_at_rest
 from lumen_id.models import Channels, Ports
-from lumen_id.models._kernel import rollout
 
 # DLR's randomisation, as the least and greatest relative change. An area moves half as much as its loss.
 _SCATTER = {
@@ -145,7 +144,8 @@ class EngineScenario:
         time = sample_times(task, DT)
         references = task.references.draw(stream(seed, "references"), time)
         conditions = self._conditions(seed, time)
-        state, commands = self._start(engine, references[0], conditions[0])
+        grid, changed = setpoint_grid(self.envelope, self.valves), bool(parameters)
+        state, commands = start_at_rest(engine, task, grid, references[0], conditions[0], search=changed)
         gain = stream(seed, "noise").standard_normal((len(time), len(self.sensors)))
         gain *= [self.noise * SIGNALS[name].noise for name in self.sensors.names]
         gain += 1.0
@@ -172,29 +172,6 @@ class EngineScenario:
                 draw_faults(kinds, stream(seed, "faults"), task.duration, self.fault_share), self.sensors
             )
         return episode
-
-    def _start(
-        self, engine: Engine, setpoint: np.ndarray, conditions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Rest on the set point, or nearer the middle if this engine would break a limit there."""
-        grid, outputs = setpoint_grid(self.envelope, self.valves), np.empty((1, len(self.ports.outputs)))
-        names = self.ports.outputs.names
-        for _ in range(12):
-            guess = grid.lookup(grid.states, setpoint)
-            openings = guess[-self.valves :]  # the state ends with the last commands
-            state, commands = trim(
-                engine, self.task, setpoint, np.concatenate([openings, conditions]), guess, 2
-            )
-            if engine is self.nominal:
-                break
-            rollout(engine.kernel, state.copy(), np.concatenate([commands, conditions])[None], outputs)
-            values = dict(zip(names, outputs[0].tolist(), strict=True))
-            if all(
-                1.01 * limit.low <= values[limit.name] <= 0.99 * limit.high for limit in self.task.enforced
-            ):
-                break
-            setpoint = setpoint + 0.1 * (np.array([grid.pressures.mean(), grid.ratios.mean()]) - setpoint)
-        return state, commands
 
     def _conditions(self, seed: int, time: np.ndarray) -> np.ndarray:
         names = self.ports.health.names
