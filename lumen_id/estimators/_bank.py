@@ -80,10 +80,15 @@ class Bank(Record):
     anchor: np.ndarray  # the assumed position of a valve
     observed: np.ndarray
     drive: np.ndarray
-    signatures: np.ndarray
+    signatures: np.ndarray  # in single precision, which halves the cost of a step
     moved: np.ndarray
     raw: np.ndarray
     white: np.ndarray
+    # The filter's matrices, in single precision.
+    forward: np.ndarray
+    direct: np.ndarray
+    whitener: np.ndarray
+    gain: np.ndarray
     # Per command.
     position_sensor: np.ndarray
     to_command: np.ndarray  # intercept and slope, from a position reading to the command that holds it
@@ -113,7 +118,11 @@ class Bank(Record):
             np.zeros(count * SLOTS) for _ in range(7)
         )
         self.signatures, self.moved, self.raw, self.white = (
-            np.zeros((len(like), count * SLOTS)) for like in (core.mean, core.moved, core.taps, core.taps)
+            np.zeros((len(like), count * SLOTS), np.float32)
+            for like in (core.mean, core.moved, core.taps, core.taps)
+        )
+        self.forward, self.direct, self.whitener, self.gain = (
+            np.zeros_like(like, np.float32) for like in (core.forward, core.direct, core.whitener, core.gain)
         )
         self.position_sensor, self.to_command = np.full(known, -1, np.int64), np.zeros((known, 2))
         self.position, self.sluggish = np.zeros(known), np.zeros(known)
@@ -133,7 +142,7 @@ class Bank(Record):
         """Move the filter to where the hypotheses put it, and reopen its covariance by their doubt."""
         chosen = np.flatnonzero(shares > 1e-6)
         columns, weights, sizes = self.best[chosen], shares[chosen], self.sizes[chosen]
-        signatures = self.signatures[:, columns]
+        signatures = self.signatures[:, columns].astype(np.float64)
         shift = signatures @ (weights * sizes)
         # A size is known no better than the model holds over so large a change.
         doubt = 1 / (self.information[columns] + self.precisions[chosen]) + (0.05 * sizes) ** 2

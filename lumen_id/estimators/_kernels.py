@@ -26,9 +26,9 @@ FLOOR = 1e-12  # variance added at each step, in squared scales, to keep the cov
 
 
 @jit
-def transition(f: Any, rows: np.ndarray, scratch: np.ndarray) -> None:
+def transition(f: Any, forward: np.ndarray, rows: np.ndarray, scratch: np.ndarray) -> None:
     """Multiply ``rows`` from the left by the state transition matrix, in place."""
-    product(scratch, f.forward, rows, 0.0, 0.0)
+    product(scratch, forward, rows, 0.0, 0.0)
     targets, decay, width = f.targets, f.decay, rows.shape[1]
     for r in range(len(targets)):
         target = targets[r]
@@ -39,15 +39,15 @@ def transition(f: Any, rows: np.ndarray, scratch: np.ndarray) -> None:
         for c in range(width):
             rows[factor, c] += rows[rate, c]
     for i in range(len(decay)):
-        row, kept = f.offsets + i, decay[i]
+        row, kept = f.offsets + i, rows.dtype.type(decay[i])
         for c in range(width):
             rows[row, c] *= kept
 
 
 @jit
-def observation(f: Any, rows: np.ndarray, seen: np.ndarray) -> None:
+def observation(f: Any, direct: np.ndarray, rows: np.ndarray, seen: np.ndarray) -> None:
     """Fill ``seen`` with the observation matrix times ``rows``."""
-    product(seen, f.direct, rows, 0.0, 0.0)
+    product(seen, direct, rows, 0.0, 0.0)
     taps, offsets = f.taps, f.offsets
     for j in range(len(taps)):
         tap, offset = taps[j], offsets + j
@@ -125,11 +125,11 @@ def _predict(f: Any) -> None:
         mean[i - (f.rates - f.offsets)] += mean[f.offsets + i]
     for i in range(len(decay)):
         mean[f.offsets + i] *= decay[i]
-    transition(f, covariance, f.moved)
+    transition(f, f.forward, covariance, f.moved)
     for i in range(size):
         for j in range(i):
             covariance[i, j], covariance[j, i] = covariance[j, i], covariance[i, j]
-    transition(f, covariance, f.moved)
+    transition(f, f.forward, covariance, f.moved)
     process, stir, walk = f.process, f.stir, f.walk
     product(spare, stir, process, 0.0, 0.0)
     block = f.rates - first
@@ -177,7 +177,7 @@ def _expect(f: Any) -> None:
         outputs[j] = expected[j]
     if f.flags[1]:
         shifted, input_shift, jacobian = f.shifted, f.input_shift, f.jacobian
-        observation(f, f.shift_column, shifted)
+        observation(f, f.direct, f.shift_column, shifted)
         for j in range(len(taps)):
             outputs[j] += shifted[j, 0]
             for i in range(len(input_shift) if taps[j] < 0 else 0):
@@ -193,11 +193,11 @@ def _weigh(f: Any, readings: np.ndarray) -> None:
         motion[j] = outputs[j]
     _expect(f)
     cross, turned = f.cross, f.turned
-    observation(f, f.covariance, cross)
+    observation(f, f.direct, f.covariance, cross)
     for j in range(n_outputs):
         for i in range(len(turned)):
             turned[i, j] = cross[j, i]
-    observation(f, turned, spread)
+    observation(f, f.direct, turned, spread)
     unrest, usable = f.unrest, f.usable
     for j in range(n_outputs):
         move = (outputs[j] - motion[j]) ** 2 if f.flags[0] else 0.0
@@ -321,10 +321,18 @@ def _mix(f: Any, b: Any) -> None:
 
 
 @jit
+def _rounded(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    for i in range(len(source)):
+        for j in range(source.shape[1]):
+            target[i, j] = source[i, j]
+    return target
+
+
+@jit
 def _propagate(f: Any, b: Any) -> None:
     signatures, jacobian, targets, sources = b.signatures, f.jacobian, f.targets, f.sources
     _drive(f, b)
-    transition(f, signatures, b.moved)
+    transition(f, _rounded(f.forward, b.forward), signatures, b.moved)
     for c in range(b.first_valve * SLOTS, len(b.age)):
         column, drive = f.order + b.indices[c // SLOTS], b.drive[c]
         for r in range(len(targets)):
@@ -335,7 +343,7 @@ def _propagate(f: Any, b: Any) -> None:
 def _match(f: Any, b: Any, readings: np.ndarray) -> None:
     """Add this sample's innovations to every column's likelihood."""
     raw, white, kinds, indices, age = b.raw, b.white, b.kinds, b.indices, b.age
-    observation(f, b.signatures, raw)
+    observation(f, _rounded(f.direct, b.direct), b.signatures, raw)
     for h in range(len(kinds)):
         kind, i = kinds[h], indices[h]
         for c in range(h * SLOTS, (h + 1) * SLOTS):
@@ -345,8 +353,8 @@ def _match(f: Any, b: Any, readings: np.ndarray) -> None:
                         raw[j, c] += f.jacobian[f.order + j, f.order + i] * b.drive[c]
             elif kind >= GAIN:
                 raw[i, c] += f.outputs[i] if kind == GAIN else 1.0 if kind == BIAS else age[c] + 1.0
-    product(white, f.whitener, raw, 0.0, 0.0)
-    product(b.signatures, f.gain, white, 1.0, -1.0)
+    product(white, _rounded(f.whitener, b.whitener), raw, 0.0, 0.0)
+    product(b.signatures, _rounded(f.gain, b.gain), white, 1.0, -1.0)
     match, information, excess, surplus = b.match, b.information, b.excess, 0.0
     for j in range(len(readings)):
         innovation = f.whitened[j]

@@ -30,8 +30,8 @@ class Linearised:
     def of(cls, tracker: Filter) -> "Linearised":
         core = tracker.core
         matrix = np.eye(len(core.mean))
-        observation(core.handle, matrix, core.cross)
-        transition(core.handle, matrix, core.moved)
+        observation(core.handle, core.direct, matrix, core.cross)
+        transition(core.handle, core.forward, matrix, core.moved)
         whitener = core.whitener.copy()
         return cls(whitener, whitener @ core.cross, core.gain.copy(), core.whitened.copy(), matrix)
 
