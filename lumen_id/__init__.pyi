@@ -11,8 +11,17 @@ from ._errors import DivergenceError as DivergenceError
 from ._errors import LumenError as LumenError
 from ._workers import Workers as Workers
 from .datasets import read as read
+from .diagnosis import Monitor as Monitor
+from .diagnosis import diagnose as diagnose
+from .diagnosis import fit_diagnoser as fit_diagnoser
+from .diagnosis import load_diagnoser as load_diagnoser
+from .diagnosis import score as score
+from .estimators import life as life
 from .estimators import track as track
+from .evaluation import evaluate as evaluate
+from .fitting import adapt as adapt
 from .fitting import fit as fit
 from .fitting import predict as predict
 from .fitting import validate as validate
+from .models import export as export
 from .models import load_model as load_model

@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from lumen_id._errors import LumenError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 PathLike = str | os.PathLike[str]
 
@@ -36,6 +37,14 @@ def atomic(path: PathLike) -> Iterator[Path]:
             scratch.unlink()
 
 
+def check_writable(path: PathLike) -> None:
+    """Refuse an output path now, rather than after minutes of work."""
+    target = Path(path).absolute()
+    folder = next(parent for parent in target.parents if parent.exists())
+    if target.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise LumenError(f"Cannot write a file at {path}. Choose another path.")
+
+
 def stamp(kind: str, version: int) -> dict[str, Any]:
     """The global attributes that mark a netCDF file as ours."""
     return {"lumen_id_kind": kind, "lumen_id_format": version}
@@ -57,10 +66,11 @@ def check_stamp(path: PathLike, attributes: Mapping[str, Any], kind: str, versio
 
 
 def save_arrays(
-    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, "np.ndarray"]
 ) -> None:
     """Store a JSON header and named numeric arrays, with checksums, as one netCDF file."""
     import h5netcdf
+    import numpy as np
 
     with atomic(path) as scratch, h5netcdf.File(scratch, "w") as file:
         file.attrs.update(stamp(kind, version))
@@ -71,9 +81,10 @@ def save_arrays(
             file.create_variable(name, tuple(axes), data=array, fletcher32=bool(array.ndim and array.size))
 
 
-def load_arrays(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def load_arrays(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], dict[str, "np.ndarray"]]:
     """Read what `save_arrays` stored."""
     import h5netcdf
+    import numpy as np
 
     if not Path(path).is_file():
         raise LumenError(f"There is no {kind} file at {path}. Check the path.")

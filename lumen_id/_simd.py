@@ -13,7 +13,16 @@ from numba.extending import intrinsic
 
 @intrinsic(prefer_literal=True)
 def add_combination(
-    typing: Any, lanes: Any, target: Any, at: Any, factors: Any, first: Any, count: Any, source: Any, start: Any, stride: Any
+    typing: Any,
+    lanes: Any,
+    target: Any,
+    at: Any,
+    factors: Any,
+    first: Any,
+    count: Any,
+    source: Any,
+    start: Any,
+    stride: Any,
 ) -> Any:
     """For each ``i < lanes``: ``target[at+i] += Σ_j factors[first+j] * source[start + j*stride + i]``.
 
@@ -26,7 +35,11 @@ def add_combination(
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def element(argument: int, index: Any) -> Any:
             kind, value = signature.args[argument], values[argument]
-            data = value if isinstance(kind, types.CPointer) else context.make_array(kind)(context, builder, value).data
+            data = (
+                value
+                if isinstance(kind, types.CPointer)
+                else context.make_array(kind)(context, builder, value).data
+            )
             return builder.gep(data, [index])
 
         vector = ir.VectorType(context.get_value_type(target.dtype), lanes.literal_value)
@@ -40,7 +53,9 @@ def add_combination(
                 ir.VectorType(ir.IntType(32), vector.count)(None),
             )
             row = element(6, builder.add(values[7], builder.mul(loop.index, values[8])))
-            product = builder.fmul(spread, builder.load(builder.bitcast(row, vector.as_pointer()), align=4), flags=["contract"])
+            product = builder.fmul(
+                spread, builder.load(builder.bitcast(row, vector.as_pointer()), align=4), flags=["contract"]
+            )
             builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         builder.store(builder.load(total), destination, align=4)
         return context.get_dummy_value()

@@ -1,9 +1,15 @@
 """The ``fit`` command."""
 
 import argparse
+from typing import TYPE_CHECKING
 
+from lumen_id._errors import LumenError
+from lumen_id._files import check_writable
 from lumen_id.cli._options import Commands, add_command, add_workers, assignment, names, print_table, workers
 from lumen_id.cli._reading import add_data, read_data
+
+if TYPE_CHECKING:
+    from lumen_id.models import Model
 
 
 def register(commands: Commands) -> None:
@@ -11,18 +17,30 @@ def register(commands: Commands) -> None:
     add_data(parser)
     parser.add_argument("--inputs", type=names, metavar="A,B", help="the commands")
     parser.add_argument("--outputs", type=names, metavar="C,D", help="the sensors to predict")
-    parser.add_argument("--health", type=names, metavar="E,F", help="logged health factors, for `track` to estimate")
-    parser.add_argument("--model", metavar="FAMILY", help="linear, wiener, hammerstein, neural (default), narx or ensemble")
+    parser.add_argument(
+        "--health", type=names, metavar="E,F", help="logged health factors, for `track` to estimate"
+    )
+    parser.add_argument(
+        "--model", metavar="FAMILY", help="linear, wiener, hammerstein, neural (default), narx or ensemble"
+    )
     parser.add_argument("--from", dest="start", metavar="MODEL", help="adapt this model to the data")
     parser.add_argument("--effort", choices=("quick", "normal", "thorough"), default="normal")
     parser.add_argument("--order", type=int, metavar="N", help="fix the number of states, or of NARX lags")
     parser.add_argument("--hidden", type=int, metavar="N", help="fix the number of hidden units")
     parser.add_argument(
-        "--delay", type=assignment, action="append", default=[], metavar="CHANNEL=SECONDS", help="a known dead time"
+        "--delay",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="CHANNEL=SECONDS",
+        help="a known dead time",
     )
     parser.add_argument(
-        "--feedback", action=argparse.BooleanOptionalAction, help="whether a controller was acting (default: detect)"
+        "--feedback",
+        action=argparse.BooleanOptionalAction,
+        help="whether a controller was acting (default: detect)",
     )
+    parser.add_argument("--keep-idle", action="store_true", help="also learn from idling around a burn")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu", help="where an ensemble trains, such as cuda")
     add_workers(parser)
@@ -31,24 +49,29 @@ def register(commands: Commands) -> None:
 
 def _fit(arguments: argparse.Namespace) -> None:
     """Fit a model to runs, or adapt one to a changed plant."""
-    from lumen_id import fitting
+    from lumen_id import fitting, load_model
 
+    check_writable(arguments.out)
+    shared = {name: getattr(arguments, name) for name in ("effort", "feedback", "keep_idle", "seed")}
     with workers(arguments) as pool:
-        model = fitting.fit(
-            read_data(arguments),
-            inputs=arguments.inputs or (),
-            outputs=arguments.outputs or (),
-            health=arguments.health or (),
-            family=arguments.model or "neural",
-            effort=arguments.effort,
-            order=arguments.order,
-            hidden=arguments.hidden,
-            delays=dict(arguments.delay),
-            feedback=arguments.feedback,
-            seed=arguments.seed,
-            device=arguments.device,
-            workers=pool,
-        )
+        if arguments.start:
+            start = load_model(arguments.start)
+            _check_unchanged(arguments, start)
+            model = fitting.adapt(start, read_data(arguments), workers=pool, **shared)
+        else:
+            model = fitting.fit(
+                read_data(arguments),
+                inputs=arguments.inputs or (),
+                outputs=arguments.outputs or (),
+                health=arguments.health or (),
+                family=arguments.model or "neural",
+                order=arguments.order,
+                hidden=arguments.hidden,
+                delays=dict(arguments.delay),
+                device=arguments.device,
+                workers=pool,
+                **shared,
+            )
     model.save(arguments.out)
     print(model)
     ports, held_out = model.ports, model.summary["held_out"]
@@ -57,3 +80,20 @@ def _fit(arguments: argparse.Namespace) -> None:
         [(c.name, c.unit, c.delay * ports.dt, "", "") for c in ports.commands]
         + [(c.name, c.unit, c.delay * ports.dt, held_out[c.name], c.noise) for c in ports.outputs],
     )
+    if hasattr(model, "equations"):
+        print(f"\n{model.equations()}")
+
+
+def _check_unchanged(arguments: argparse.Namespace, start: "Model") -> None:
+    """With --from, the options that shape a model may only repeat what it already is."""
+    groups = {"inputs": start.ports.commands, "outputs": start.ports.outputs, "health": start.ports.health}
+    for option, group in groups.items():
+        given = getattr(arguments, option)
+        if given and set(map(str.casefold, given)) != set(map(str.casefold, group.names)):
+            raise LumenError(
+                f"{arguments.start} has the {option} {','.join(group.names)}. Leave out --{option}."
+            )
+    if arguments.model not in (None, start.family) or arguments.order or arguments.hidden or arguments.delay:
+        raise LumenError(
+            f"--from keeps the form of {arguments.start}. Leave out --model, --order, --hidden and --delay."
+        )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id.cli import _analyse, _control, _data, _demo, _diagnose, _engine, _export, _fit, _life
+from lumen_id.cli import _analyse, _control, _data, _demo, _diagnose, _engine, _export, _fit, _life, _policy
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -16,7 +16,7 @@ def _parser() -> argparse.ArgumentParser:
         description="System identification and fault diagnosis: from test logs to models, health and faults.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (_demo, _data, _engine, _fit, _analyse, _diagnose, _life, _control, _export):
+    for module in (_demo, _data, _engine, _fit, _analyse, _diagnose, _life, _policy, _control, _export):
         module.register(commands)
     return parser
 

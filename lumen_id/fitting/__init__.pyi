@@ -1,5 +1,13 @@
+from ._adapt import adapt as adapt
+from ._advice import Advice as Advice
+from ._advice import Finding as Finding
 from ._advice import advise as advise
+from ._compare import Comparison as Comparison
 from ._compare import compare as compare
 from ._fit import fit as fit
+from ._greybox import GreyBoxFit as GreyBoxFit
+from ._greybox import fit_greybox as fit_greybox
 from ._predict import predict as predict
+from ._recursive import RecursiveFit as RecursiveFit
+from ._validate import Validation as Validation
 from ._validate import validate as validate

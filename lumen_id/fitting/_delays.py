@@ -17,13 +17,17 @@ def first_responses(training: Training, *, feedback: bool = False) -> np.ndarray
     """
     ports = training.ports
     n_commands, first = len(ports.commands), int(feedback)
-    lags = max(2, min(300 // n_commands, 200, typical_length(training) // 6, training.samples // (12 * n_commands)))
+    lags = max(
+        2, min(300 // n_commands, 200, typical_length(training) // 6, training.samples // (12 * n_commands))
+    )
     own = min(lags - 1, 16)
     inputs, outputs = windows(training, lags + first, 12_000)
     found = np.full((len(ports.outputs), n_commands), np.nan)
     if len(inputs) < 2 * (lags * n_commands + own):
         return found
-    fixed = columns(inputs[:, :lags, :n_commands].transpose(0, 2, 1), inputs[:, -1, n_commands:], np.ones(len(inputs)))
+    fixed = columns(
+        inputs[:, :lags, :n_commands].transpose(0, 2, 1), inputs[:, -1, n_commands:], np.ones(len(inputs))
+    )
     shared, penalty = gram(fixed), np.log(len(inputs))
     for j in range(len(ports.outputs)):
         past = columns(outputs[:, -own - 1 :, j])
@@ -70,6 +74,8 @@ def declared_delays(training: Training, declared: Mapping[str, float] | None) ->
         if name.casefold() not in names or name.casefold() in map(str.casefold, ports.health.names):
             raise LumenError(f"A dead time is given for '{name}', which is not among the inputs or outputs.")
         if not 0 <= seconds < typical_length(training) * ports.dt / 2:
-            raise LumenError(f"The dead time of '{name}' is {seconds:g} s. Give 0 to half the length of a run.")
+            raise LumenError(
+                f"The dead time of '{name}' is {seconds:g} s. Give 0 to half the length of a run."
+            )
         stated[names.index(name.casefold())] = np.floor(seconds / ports.dt + 1e-6)
     return stated

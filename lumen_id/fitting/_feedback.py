@@ -14,7 +14,9 @@ def feedback_strength(training: Training) -> np.ndarray:
     This is Granger's test, reweighted so that a few large set-point steps do not hide the controller.
     """
     n_commands, n_outputs = len(training.ports.commands), len(training.ports.outputs)
-    lags = max(1, min(30, 120 // n_commands, typical_length(training) // 8, training.samples // (30 * n_commands)))
+    lags = max(
+        1, min(30, 120 // n_commands, typical_length(training) // 8, training.samples // (30 * n_commands))
+    )
     output_lags = max(1, min(lags, 6, 60 // n_outputs))
     inputs, outputs = windows(training, lags + 1, 6000)
     strength, extra = np.zeros(n_commands), output_lags * n_outputs

@@ -19,7 +19,9 @@ class Subspace:
         ports = training.ports
         n_commands, channels = len(ports.commands), len(ports.commands) + len(ports.outputs)
         usable = typical_length(training) - int(ports.outputs.delays.max())
-        depth = max(1, min(horizon, max(4, 240 // channels), usable // 5, training.samples // (12 * channels)))
+        depth = max(
+            1, min(horizon, max(4, 240 // channels), usable // 5, training.samples // (12 * channels))
+        )
         inputs, outputs = windows(training, 2 * depth, 6000, shifted=True)
         if len(inputs) < 10:
             raise LumenError(
@@ -27,7 +29,9 @@ class Subspace:
                 "every output present. Record for longer."
             )
         past, later = (
-            columns(inputs[:, k : k + depth, :n_commands], outputs[:, k : k + depth], inputs[:, k, n_commands:])
+            columns(
+                inputs[:, k : k + depth, :n_commands], outputs[:, k : k + depth], inputs[:, k, n_commands:]
+            )
             for k in (0, 1)
         )
         mean = past.mean(axis=0)

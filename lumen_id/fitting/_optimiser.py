@@ -8,11 +8,12 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from lumen_id._workers import Workers
-from lumen_id.fitting._passes import BLOCK, HELD_OUT, LANES, TRAIN, Derivatives, accumulate, measure
+from lumen_id.fitting._passes import HELD_OUT, LANES, TRAIN, Derivatives, accumulate, measure
 from lumen_id.fitting._training import Record, Training
 from lumen_id.models._kernel import Kernel, differentiate, settle
 
 SKETCH_ROWS = 8  # per parameter
+EXACT_BELOW = 500  # parameters; past this the matrix is summed in single precision, at twice the speed
 START_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
 NOISE_FLOOR = 1e-8  # the smallest variance that weights an output
 NO_RESIDUALS = np.empty((0, 0))
@@ -39,7 +40,15 @@ class Structure(ABC):
         """Finite differences, unless a family knows better."""
         steps = np.where(parameters + 1e-6 > self.high, -1e-6, 1e-6)
         variants = [self.kernel(moved).parameters for moved in parameters + np.diag(steps)]
-        return Derivatives(np.empty(0, np.float32), np.zeros(5, np.int64), np.array(variants), steps)
+        return Derivatives.by_differences(np.array(variants), steps)
+
+    def sample_work(self, n_states: int, predictor: bool) -> float:
+        """The cost of differentiating one sample, in about a second of one core."""
+        count = len(self.centre)
+        return 4e-7 + count * (2e-9 * (count + n_states) + 8e-11 * n_states**2)
+
+    def describe(self) -> str:
+        return f"{self.free.sum()} parameters"
 
     def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Further residuals that should be zero, and their Jacobian."""
@@ -76,7 +85,7 @@ class Estimate:
     def redundancy(self) -> float:
         """How many samples carry one sample's worth of information, as the errors are correlated."""
         ratios = self.sums[TRAIN, :, 2] / (self.sums[TRAIN, :, 1] + NOISE_FLOOR)
-        return float(np.exp(np.log(ratios.clip(1, BLOCK)).mean()))
+        return float(np.exp(np.log(ratios.clip(1)).mean()))
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,12 @@ class Curvature:
         inverses = np.linalg.inv(self.blocks * (1 + damping * np.eye(self.blocks.shape[1])))
         own, shared = (inverses @ self.block_gradients[..., None])[..., 0], inverses @ self.couplings
         flat = self.couplings.reshape(-1, len(self.gradient)).T
-        return self.matrix - flat @ shared.reshape(len(flat.T), -1), self.gradient - flat @ own.ravel(), own, shared
+        return (
+            self.matrix - flat @ shared.reshape(len(flat.T), -1),
+            self.gradient - flat @ own.ravel(),
+            own,
+            shared,
+        )
 
 
 def rest_start(kernel: Kernel, record: Record, guess: np.ndarray) -> np.ndarray | None:
@@ -134,14 +148,18 @@ def _sum_records(
     n, count = kernel.n_states, len(estimate.parameters) + estimate.gain.size
     columns, precision = padded_columns(n, count), estimate.variances() ** -0.5
     groups = int(np.clip(np.ceil(1.5 * rows_per_sample), 1, kernel.n_outputs))
-    lengths = [len(r) - int(np.argmax(r.part[::-1] == TRAIN)) if TRAIN in r.part else 0 for r in training.records]
+    lengths = [
+        len(r) - int(np.argmax(r.part[::-1] == TRAIN)) if TRAIN in r.part else 0 for r in training.records
+    ]
     heights = [
         min(length * groups, max(int(np.ceil(rows_per_sample * length)), 1 if record.at_rest else 8 * n))
         for length, record in zip(lengths, training.records, strict=True)
     ]
     sketch, ends = np.zeros((sum(heights), columns), np.float32), np.cumsum(heights)
     gradient, moving = np.zeros(count), []
-    for index, record, length, height, end in zip(indices, training.records, lengths, heights, ends, strict=True):
+    for index, record, length, height, end in zip(
+        indices, training.records, lengths, heights, ends, strict=True
+    ):
         if not length:
             continue
         state, own = estimate.starts[index].copy(), np.zeros(columns)
@@ -159,10 +177,10 @@ def _sum_records(
         gradient += own[n : n + count]
         if not record.at_rest:
             moving.append((index, rows[:, :n].T.astype(np.float64) @ rows[:, : n + count], own[:n]))
-    shared = sketch[:, n : n + count].astype(np.float64)
+    shared = sketch[:, n : n + count].astype(np.float64 if count < EXACT_BELOW else np.float32, copy=False)
     products = np.array([product for _, product, _ in moving]).reshape(-1, n, n + count)
     return Curvature(
-        shared.T @ shared,
+        (shared.T @ shared).astype(np.float64, copy=False),
         gradient,
         np.array([index for index, _, _ in moving], int),
         products[:, :, :n],
@@ -175,9 +193,16 @@ def curvature(estimate: Estimate, training: Training, seed: int, workers: Worker
     """The Gauss-Newton system of the data alone. The records are grouped the same way for any ``workers``."""
     count = len(estimate.parameters) + estimate.gain.size
     rows_per_sample = max(SKETCH_ROWS * count, 2000) / estimate.sums[TRAIN, :, 0].max()
-    pieces = min(len(training.records), 1 if workers is None else 2 ** int(np.log2(max(1, training.samples / 8000)).clip(1, 5)))
+    pieces = min(
+        len(training.records),
+        1 if workers is None else 2 ** int(np.log2(max(1, training.samples / 8000)).clip(1, 5)),
+    )
     tasks = [
-        (seed, replace(training, records=training.records[i::pieces]), np.arange(i, len(training.records), pieces))
+        (
+            seed,
+            replace(training, records=training.records[i::pieces]),
+            np.arange(i, len(training.records), pieces),
+        )
         for i in range(pieces)
     ]
     function = partial(_sum_records, estimate, rows_per_sample)
@@ -185,7 +210,10 @@ def curvature(estimate: Estimate, training: Training, seed: int, workers: Worker
     return Curvature(
         sum((part.matrix for part in parts[1:]), parts[0].matrix),
         np.sum([part.gradient for part in parts], axis=0),
-        *(np.concatenate([getattr(p, name) for p in parts]) for name in ("records", "blocks", "couplings", "block_gradients")),
+        *(
+            np.concatenate([getattr(p, name) for p in parts])
+            for name in ("records", "blocks", "couplings", "block_gradients")
+        ),
     )
 
 
@@ -195,7 +223,11 @@ def _cost(estimate: Estimate, moving: np.ndarray, redundancy: float) -> float:
     prior = structure.precision @ (estimate.parameters - structure.centre) ** 2
     prior += START_PRECISION * np.sum(estimate.starts[moving] ** 2)
     violations = structure.violations(estimate.parameters)[0]
-    return estimate.sums[TRAIN, :, 0] @ np.log(estimate.variances()) + redundancy * prior + violations @ violations
+    return (
+        estimate.sums[TRAIN, :, 0] @ np.log(estimate.variances())
+        + redundancy * prior
+        + violations @ violations
+    )
 
 
 def add_priors(system: Curvature, estimate: Estimate, redundancy: float) -> None:
@@ -210,18 +242,19 @@ def add_priors(system: Curvature, estimate: Estimate, redundancy: float) -> None
     system.block_gradients[...] -= redundancy * START_PRECISION * estimate.starts[system.records]
 
 
-import os
-POW=float(os.environ.get('POW',.5))
 def _propose(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estimate, float]:
     """The damped step's end, and the fall in cost that the quadratic model promises."""
     structure, count = estimate.structure, len(estimate.parameters)
     matrix, gradient, own, shared = system.reduced(damping)
-    blocked = np.where(gradient[:count] > 0, estimate.parameters >= structure.high, estimate.parameters <= structure.low)
+    blocked = np.where(
+        gradient[:count] > 0, estimate.parameters >= structure.high, estimate.parameters <= structure.low
+    )
     free = np.flatnonzero(np.r_[structure.free & ~blocked, np.ones(estimate.gain.size, bool)])
     if len(free) < len(matrix):
         matrix = matrix[np.ix_(free, free)]
     diagonal = system.matrix.diagonal()[free] + 1e-12
-    scaling = damping * diagonal**POW * np.median(diagonal)**(1-POW)
+    # Halfway between Levenberg's and Marquardt's scaling needs far fewer steps than either.
+    scaling = damping * np.sqrt(diagonal * np.median(diagonal))
     matrix[np.diag_indices(len(free))] += scaling
     step = np.zeros(len(gradient))
     step[free] = cho_solve((np.linalg.cholesky(matrix).T, False), gradient[free], check_finite=False)
@@ -266,7 +299,6 @@ def improve(
         estimate = trial
         damping = max(damping * max(0.2, 1 - (2 * min(fall / promise, 1) * 1.15 - 1) ** 3), 1e-12)
         falls.append(fall / (2 * estimate.sums[TRAIN, :, 0].sum()))
-        if os.environ.get('V') and iteration%int(os.environ['V'])==0: print(iteration,attempt,f'{damping:.1e} {fall/promise:.2f} {estimate.score(0):.4f} {estimate.score():.4f} {redundancy:.1f}')
         if len(falls) >= 5 and np.mean(falls[-5:]) < tolerance:
             break
     return replace(estimate, damping=damping)

@@ -9,7 +9,6 @@ from lumen_id._simd import add_combination
 from lumen_id.models._kernel import Kernel, call_step
 
 LANES = 32
-BLOCK = 32
 TRAIN, HELD_OUT, GAP = 0, 1, 2
 
 
@@ -32,6 +31,10 @@ class Derivatives(NamedTuple):
     layout: np.ndarray
     variants: np.ndarray
     steps: np.ndarray
+
+    @classmethod
+    def by_differences(cls, variants: np.ndarray, steps: np.ndarray) -> "Derivatives":
+        return cls(np.empty(0, np.float32), np.zeros(5, np.int64), variants, steps)
 
 
 @inline
@@ -63,6 +66,7 @@ def measure(
     z, out, work = np.zeros(n + n_inputs), np.zeros(n + n_outputs), np.zeros(work_size)
     blocks = np.zeros((3, n_outputs))
     length = len(part)
+    block = min(max(length // 25, 32), 1000)
     for k in range(length):
         _gather(z, state, inputs, delays, k)
         call_step(address, parameters, layout, z, out, work, work, 0)
@@ -80,7 +84,7 @@ def measure(
                 residuals[at, j] = error
             for i in range(len(gain)):
                 state[i] += gain[i, j] * error
-        if k % BLOCK == BLOCK - 1 or k == length - 1:
+        if k % block == block - 1 or k == length - 1:
             for where in range(3):
                 for j in range(n_outputs):
                     sums[where, j, 2] += blocks[where, j] ** 2
@@ -104,7 +108,9 @@ def _hidden_terms(
 
 
 @inline
-def _add_scaled(target: np.ndarray, at: int, factor: float, source: np.ndarray, start: int, count: int) -> None:
+def _add_scaled(
+    target: np.ndarray, at: int, factor: float, source: np.ndarray, start: int, count: int
+) -> None:
     for i in range(count):
         target[np.uint64(at + i)] += factor * source[np.uint64(start + i)]
 
@@ -217,7 +223,14 @@ def accumulate(
                     factors[i] += mix[j] * jacobian[n + j, i]
                 if network:
                     _add_scaled(target, at + n + output_linear + j * width, mix[j], point, 0, width)
-                    _add_scaled(target, at + n + output_mixing + j * output_units, mix[j], output_values, 0, output_units)
+                    _add_scaled(
+                        target,
+                        at + n + output_mixing + j * output_units,
+                        mix[j],
+                        output_values,
+                        0,
+                        output_units,
+                    )
                 else:
                     _add_scaled(target, at + n, mix[j], differences, (n + j) * count, count)
             for a in range(output_units):
@@ -227,7 +240,7 @@ def accumulate(
                 _add_scaled(target, at + n + output_hidden + a * width, s, output_outer, a * width, width)
             for c in range(0, carried, LANES):
                 add_combination(LANES, target, at + c, factors, 0, n, rows, now + c, columns)
-        if k % BLOCK == 0 or k == length - 1:
+        if k % 32 == 0 or k == length - 1:
             for c in range(columns):
                 gradient[c] += rows[partial + c]
                 rows[partial + c] = 0.0
@@ -241,7 +254,9 @@ def accumulate(
                 factors[c] = jacobian[i, c]
             if network:
                 _add_scaled(rows, at + n + i * width, single(1.0), point, 0, width)
-                _add_scaled(rows, at + n + state_mixing + i * state_units, single(1.0), state_values, 0, state_units)
+                _add_scaled(
+                    rows, at + n + state_mixing + i * state_units, single(1.0), state_values, 0, state_units
+                )
                 for c in range(state_units * width):
                     rows[np.uint64(at + n + state_hidden + c)] = (
                         spread[np.uint64(i * state_units * width + c)] * state_outer[c]
@@ -265,6 +280,8 @@ def accumulate(
         else:
             for i in range(n):
                 for c in range(0, carried, LANES):
-                    add_combination(LANES, rows, now + i * columns + c, rest, i * n, n, rows, then + c, columns)
+                    add_combination(
+                        LANES, rows, now + i * columns + c, rest, i * n, n, rows, then + c, columns
+                    )
     for i in range(n * columns):
         sensitivity[i] = rows[now + i]

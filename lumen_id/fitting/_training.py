@@ -21,10 +21,11 @@ MAX_CHANNELS = 100
 class Record:
     """One run as standardised float32 arrays, samples by channels, without dead times applied.
 
+    ``index`` is its place among the runs as they were given.
     Single precision halves the memory, and rounds away what a change of units does to the last digits.
     """
 
-    name: str
+    index: int
     inputs: np.ndarray
     outputs: np.ndarray
     part: np.ndarray
@@ -36,8 +37,21 @@ class Record:
     def signals(self, length: int | None = None) -> Signals:
         return Signals(self.inputs[:length], self.outputs[:length], self.part[:length])
 
+    def delayed_inputs(self, ports: Ports) -> np.ndarray:
+        """The inputs as the model feels them, in double precision."""
+        rows = (np.arange(len(self))[:, None] - ports.inputs.delays).clip(0)
+        return np.take_along_axis(self.inputs, rows, axis=0).astype(np.float64)
+
+    def released(self) -> Self:
+        """This record with a free initial state, and its first samples in training to set that."""
+        part = self.part.copy()
+        part[: min(len(self) // 5, 50)] = TRAIN
+        return replace(self, at_rest=False, part=part)
+
     def head(self, length: int) -> Self:
-        return replace(self, inputs=self.inputs[:length], outputs=self.outputs[:length], part=self.part[:length])
+        return replace(
+            self, inputs=self.inputs[:length], outputs=self.outputs[:length], part=self.part[:length]
+        )
 
 
 @dataclass(frozen=True)
@@ -61,28 +75,22 @@ class Training:
         return replace(self, ports=replace(ports, commands=commands, health=health, outputs=outputs))
 
     def split(self) -> Self:
-        """Mark a quarter as held out: whole runs, or from fewer than four, blocks with a gap on each side.
-
-        The start of a held-out run that is not at rest stays in training, to set its initial state.
-        """
+        """Mark a quarter as held out: whole runs, or from fewer than four, blocks with a gap on each side."""
         lengths = np.array([len(record) for record in self.records])
         whole = len(lengths) >= 4 and 0.1 < lengths[2::4].sum() / lengths.sum() < 0.45
         records = []
         for index, record in enumerate(self.records):
             n, part = len(record), np.full(len(record), TRAIN, np.int8)
             if whole and index % 4 == 2:
-                part[0 if record.at_rest else min(n // 5, 50) :] = HELD_OUT
+                part[:] = HELD_OUT
             elif not whole:
                 gap = min(n // 50, 100)
                 for start, stop in ((int(0.35 * n), int(0.47 * n)), (int(0.87 * n), n)):
                     part[start - gap : stop + gap] = GAP
                     part[start:stop] = HELD_OUT
-            records.append(replace(record, part=part))
+            marked = replace(record, part=part)
+            records.append(marked if record.at_rest else marked.released())
         return replace(self, records=tuple(records))
-
-    def unsplit(self) -> Self:
-        """Train on everything."""
-        return replace(self, records=tuple(replace(r, part=np.zeros(len(r), np.int8)) for r in self.records))
 
     def subset(self, limit: int) -> Self:
         """About ``limit`` samples, from runs spread evenly over the data."""
@@ -94,7 +102,9 @@ class Training:
         return replace(self, records=tuple(r.head(math.ceil(share * len(r))) for r in chosen))
 
 
-def prepare(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()) -> Training:
+def prepare(
+    runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()
+) -> Training:
     """Check the named channels, and standardise them."""
     _check_names(inputs, outputs, health)
     first = runs[0]
@@ -105,7 +115,10 @@ def prepare(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: S
     summaries = []
     for run in runs:
         check_sample_time(run, dt)
-        units = [unit or str(run[channel_name(run, n)].attrs.get("units", "")) for n, unit in zip(names, units, strict=True)]
+        units = [
+            unit or str(run[channel_name(run, n)].attrs.get("units", ""))
+            for n, unit in zip(names, units, strict=True)
+        ]
         values = np.array(channel_matrix(run, names, units))
         hold_gaps(values[:, :n_inputs], names, run)
         summaries.append([_summarise(column[np.isfinite(column)]) for column in values.T])
@@ -114,28 +127,64 @@ def prepare(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: S
         _channel(name, unit, summary, where)
         for name, unit, summary in zip(names, units, np.array(summaries).transpose(1, 2, 0), strict=True)
     ]
-    factors = [replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]]
+    factors = [
+        replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]
+    ]
     ports = Ports(
-        dt=dt, commands=Channels(channels[: len(inputs)]), health=Channels(factors), outputs=Channels(channels[n_inputs:])
+        dt=dt,
+        commands=Channels(channels[: len(inputs)]),
+        health=Channels(factors),
+        outputs=Channels(channels[n_inputs:]),
     )
     return standardise(runs, ports)
+
+
+def on_data_scale(ports: Ports, runs: Runs) -> Ports:
+    """``ports`` with the data's units, level and range for each channel that states no range of its own."""
+    inputs, outputs = (
+        np.concatenate([matrix(ports, run) for run in runs]) for matrix in (input_matrix, output_matrix)
+    )
+
+    def scaled(group: Channels, values: np.ndarray) -> Channels:
+        channels = []
+        for channel, column in zip(group, values.T, strict=False):
+            count, mean, variance, low, high = map(float, _summarise(column[np.isfinite(column)]))
+            if count and variance and not np.isfinite(channel.high - channel.low):
+                unit = channel.unit or str(
+                    runs[0][channel_name(runs[0], channel.name)].attrs.get("units", "")
+                )
+                channel = replace(channel, unit=unit, nominal=mean, scale=variance**0.5, low=low, high=high)
+            channels.append(channel)
+        return Channels(channels)
+
+    return replace(ports, commands=scaled(ports.commands, inputs), outputs=scaled(ports.outputs, outputs))
 
 
 def standardise(runs: Runs, ports: Ports) -> Training:
     """The runs on the scale of ``ports``, in an order that depends only on their contents."""
     records = []
-    for run in runs:
+    for index, run in enumerate(runs):
         inputs, outputs = (
             np.ascontiguousarray((values - group.array("nominal")) / group.array("scale"), np.float32)
-            for values, group in ((input_matrix(ports, run), ports.inputs), (output_matrix(ports, run), ports.outputs))
+            for values, group in (
+                (input_matrix(ports, run), ports.inputs),
+                (output_matrix(ports, run), ports.outputs),
+            )
         )
         outputs[~np.isfinite(outputs)] = np.nan
         at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs)
-        records.append(Record(str(run.attrs.get("name", "")), inputs, outputs, np.zeros(len(inputs), np.int8), at_rest))
+        records.append(Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest))
+    if (count := sum(int(np.isfinite(record.outputs).any(axis=1).sum()) for record in records)) < MIN_SAMPLES:
+        raise LumenError(
+            f"There are {count} measured samples from {describe(runs[0])} on, and a fit needs at least "
+            f"{MIN_SAMPLES}. Record for longer, or add runs."
+        )
     if sum(record.at_rest for record in records) > 0.6 * len(records):
         # Such a campaign's other runs only lack a first hold. The fit frees any that prove to be moving.
         records = [replace(record, at_rest=True) for record in records]
-    records.sort(key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1)))
+    records.sort(
+        key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1))
+    )
     return Training(ports, tuple(records))
 
 
@@ -143,10 +192,14 @@ def _check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence
     if any(isinstance(group, str) for group in (inputs, outputs, health)):
         raise LumenError('Give channels as lists of names, such as inputs=["u_tfv"].')
     if not inputs or not outputs:
-        raise LumenError("A fit needs at least one input and one output. Name them with --inputs and --outputs.")
+        raise LumenError(
+            "A fit needs at least one input and one output. Name them with --inputs and --outputs."
+        )
     names = [name.casefold() for name in (*inputs, *outputs, *health)]
     if len(names) > MAX_CHANNELS:
-        raise LumenError(f"{len(names)} channels are past the limit of {MAX_CHANNELS}. Fit the outputs in groups.")
+        raise LumenError(
+            f"{len(names)} channels are past the limit of {MAX_CHANNELS}. Fit the outputs in groups."
+        )
     for name in (*inputs, *outputs, *health):
         if names.count(name.casefold()) > 1:
             raise LumenError(f"Channel '{name}' is named twice. List it once, as input, output or health.")

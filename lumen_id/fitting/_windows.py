@@ -5,10 +5,13 @@ import numpy as np
 from lumen_id.fitting._training import Training
 
 
-def windows(training: Training, length: int, limit: int, *, shifted: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def windows(
+    training: Training, length: int, limit: int, *, shifted: bool = False, complete: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Up to ``limit`` evenly spread windows of inputs and of outputs, as (window, sample, channel).
 
-    None crosses the end of a run. Missing outputs are interpolated. ``shifted`` takes the dead times out.
+    None crosses the end of a run. Missing outputs are interpolated, or with ``complete`` their windows
+    are left out. ``shifted`` takes the dead times out.
     A run at rest is extended into its past.
     """
     ports, input_parts, output_parts = training.ports, [], []
@@ -21,7 +24,7 @@ def windows(training: Training, length: int, limit: int, *, shifted: bool = Fals
         starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
         index = (starts[:, None] + np.arange(length))[..., None]
         outputs, time = record.outputs.copy(), np.arange(len(record))
-        for column in outputs.T:
+        for column in () if complete else outputs.T:
             missing = np.isnan(column)
             column[missing] = np.interp(time[missing], time[~missing], column[~missing])
         input_index = np.maximum(index - ports.inputs.delays * shifted, 0)
@@ -30,7 +33,9 @@ def windows(training: Training, length: int, limit: int, *, shifted: bool = Fals
         output_parts.append(outputs[output_index, np.arange(len(ports.outputs))])
     if not input_parts:
         return np.empty((0, length, len(ports.inputs))), np.empty((0, length, len(ports.outputs)))
-    return np.concatenate(input_parts), np.concatenate(output_parts)
+    inputs, outputs = np.concatenate(input_parts), np.concatenate(output_parts)
+    whole = ~np.isnan(outputs).any(axis=(1, 2))
+    return inputs[whole], outputs[whole]
 
 
 def typical_length(training: Training) -> int:

@@ -24,7 +24,7 @@ from numba.extending import intrinsic
 from lumen_id._jit import cached, inline, jit
 
 _REALS = types.CPointer(types.float64)
-_SIGNATURE = types.void(_REALS, types.CPointer(types.int64), _REALS, _REALS, _REALS, _REALS, types.int64)
+SIGNATURE = types.void(_REALS, types.CPointer(types.int64), _REALS, _REALS, _REALS, _REALS, types.int64)
 
 
 class StepFunction:
@@ -35,7 +35,7 @@ class StepFunction:
 
     @cached_property
     def _compiled(self) -> Any:
-        return cached(numba.cfunc, self._function, _SIGNATURE)
+        return cached(numba.cfunc, self._function, SIGNATURE)
 
     @property
     def address(self) -> int:

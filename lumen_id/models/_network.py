@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lumen_id._simd import add_combination
 from lumen_id.models._kernel import Kernel, StepFunction
 from lumen_id.models._model import Model
 from lumen_id.models._ports import Ports
@@ -47,61 +48,81 @@ class Weights:
         return type(self)(*blocks)
 
 
+_LANES = 8
+
+
 @StepFunction
 def _step(
     parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
 ) -> None:
-    n, n_inputs, n_outputs = layout[0], layout[1], layout[2]
-    m = n + n_inputs
-    width = m + 1
-    # parameters: offset and inverse scale of z, offset and scale of out, then the weights.
+    n, state_units = layout[0], layout[3]
+    m, rows, units = n + layout[1], n + layout[2], state_units + layout[4]
+    padded_m, padded_rows, padded_units = -(-m & -_LANES), -(-rows & -_LANES), -(-units & -_LANES)
+    # The blocks of `parameters` are in the order in which `network_kernel` lists them.
+    hidden = m
+    readout = hidden + (m + 1) * padded_units
+    linear = readout + (m + 1 + units) * padded_rows
+    slanted = linear + rows * padded_m
+    values = m + 1
+    slopes = values + padded_units
+    factors = slopes + padded_units
+    total = factors + padded_units
+    for i in range(values, total + max(padded_rows, padded_m)):
+        work[i] = 0.0
     for i in range(m):
-        work[i] = (z[i] - parameters[i]) * parameters[m + i]
+        work[i] = z[i] - parameters[i]
     work[m] = 1.0
-    offset, scale = 2 * m, 2 * m + n + n_outputs
-    linear = scale + n + n_outputs
-    for equation in range(2):
-        first, rows, units = equation * n, layout[2 * equation], layout[3 + equation]
-        mixing = linear + rows * width
-        hidden = mixing + rows * units
-        slopes = width + units
-        for a in range(units):
-            s = 0.0
-            for i in range(width):
-                s += parameters[hidden + a * width + i] * work[i]
-            root = 1.0 / np.sqrt(1.0 + s * s)
-            work[width + a], work[slopes + a] = s * root, root * root * root
-        for r in range(rows):
-            s = 0.0
-            for i in range(width):
-                s += parameters[linear + r * width + i] * work[i]
-            for a in range(units):
-                s += parameters[mixing + r * units + a] * work[width + a]
-            out[first + r] = parameters[offset + first + r] + parameters[scale + first + r] * s
-            if differentiate:
-                row = (first + r) * m
-                for i in range(m):
-                    s = parameters[linear + r * width + i]
-                    for a in range(units):
-                        s += (
-                            parameters[mixing + r * units + a]
-                            * work[slopes + a]
-                            * parameters[hidden + a * width + i]
-                        )
-                    jacobian[row + i] = s * parameters[scale + first + r] * parameters[m + i]
-        linear = hidden + units * width
+    for a in range(0, padded_units, _LANES):
+        add_combination(_LANES, work, values + a, work, 0, m + 1, parameters, hidden + a, padded_units)
+    for a in range(units):
+        root = 1.0 / np.sqrt(1.0 + work[values + a] ** 2)
+        work[values + a] *= root
+        work[slopes + a] = root * root * root
+    for r in range(0, padded_rows, _LANES):
+        add_combination(_LANES, work, total + r, work, 0, m + 1 + units, parameters, readout + r, padded_rows)
+    for r in range(rows):
+        out[r] = work[total + r]
+    if not differentiate:
+        return
+    for r in range(rows):
+        first, count = (0, state_units) if r < n else (state_units, units - state_units)
+        for a in range(first, first + count):
+            work[factors + a] = parameters[readout + (m + 1 + a) * padded_rows + r] * work[slopes + a]
+        for i in range(0, padded_m, _LANES):
+            for lane in range(_LANES):
+                work[total + i + lane] = parameters[linear + r * padded_m + i + lane]
+            start = slanted + first * padded_m + i
+            add_combination(
+                _LANES, work, total + i, work, factors + first, count, parameters, start, padded_m
+            )
+        for i in range(m):
+            jacobian[r * m + i] = work[total + i]
+
+
+def _padded(matrix: np.ndarray) -> np.ndarray:
+    padded = np.zeros((len(matrix), -(-matrix.shape[1] // _LANES) * _LANES))
+    padded[:, : matrix.shape[1]] = matrix
+    return padded
 
 
 def network_kernel(weights: Weights, ports: Ports | None = None) -> Kernel:
     """The kernel of ``weights``: in the units of ``ports``, or on standardised signals without them."""
-    n, n_inputs, n_outputs, state_units, output_units = (int(size) for size in weights.layout)
-    zeros, ones = np.zeros(n + n_inputs), np.ones(n + n_inputs)
-    offset, scale = np.zeros(n + n_outputs), np.ones(n + n_outputs)
+    n, n_inputs, n_outputs, state_units, output_units = weights.layout.tolist()
+    m, units = n + n_inputs, state_units + output_units
+    centre, hidden = np.zeros(m), np.vstack([weights.vf, weights.vh])
+    readout = np.zeros((n + n_outputs, m + 1 + units))
+    readout[:n, : m + 1], readout[:n, m + 1 : m + 1 + state_units] = weights.f, weights.wf
+    readout[n:, : m + 1], readout[n:, m + 1 + state_units :] = weights.h, weights.wh
     if ports is not None:
-        zeros[n:], ones[n:] = ports.inputs.array("nominal"), 1 / ports.inputs.array("scale")
-        offset[n:], scale[n:] = ports.outputs.array("nominal"), ports.outputs.array("scale")
-    parameters = np.concatenate([zeros, ones, offset, scale, weights.flatten()])
-    work_size = n + n_inputs + 1 + 2 * max(state_units, output_units)
+        centre[n:] = ports.inputs.array("nominal")
+        hidden[:, n:m] /= ports.inputs.array("scale")
+        readout[:, n:m] /= ports.inputs.array("scale")
+        readout[n:] *= ports.outputs.array("scale")[:, None]
+        readout[n:, m] += ports.outputs.array("nominal")
+    blocks = [_padded(block) for block in (hidden.T, readout.T, readout[:, :m], hidden[:, :m])]
+    padded_units, padded_rows, padded_m = (block.shape[1] for block in blocks[:3])
+    parameters = np.concatenate([centre, *(block.ravel() for block in blocks)])
+    work_size = m + 1 + 3 * padded_units + max(padded_rows, padded_m)
     return Kernel(_step.address, parameters, weights.layout, n, n_inputs, n_outputs, work_size)
 
 

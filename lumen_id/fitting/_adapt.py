@@ -1,0 +1,186 @@
+"""Adapting a fitted model to a short log of a changed plant, with the old fit as the prior.
+
+A real change is simple: a part is weaker, a sensor reads high, a valve is later. So a few such factors are
+fitted first. Only then may every weight move, by as much as held-out data supports.
+"""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from lumen_id._errors import LumenError, check_choice
+from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.datasets import Data, cut_idle, read
+from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, best_of, on_all, release_moving
+from lumen_id.fitting._feedback import has_feedback
+from lumen_id.fitting._findings import record_findings
+from lumen_id.fitting._growth import Form, NetworkStructure
+from lumen_id.fitting._narx import NarxStructure
+from lumen_id.fitting._optimiser import Estimate, Structure, assess
+from lumen_id.fitting._training import Training, standardise
+from lumen_id.fitting._windows import typical_length
+from lumen_id.models import Ensemble, Kernel, Model, Narx, Network, Ports
+from lumen_id.models._kernel import differentiate
+from lumen_id.models._network import Weights, network_kernel
+
+# How far the weights may move, as shares of the prior of a fresh fit.
+FREEDOMS = (0.001, 0.004, 0.015, 0.06)
+
+
+class _Factors(Structure):
+    """A gain and an offset for each input and output of a network, and a speed for each state."""
+
+    def __init__(self, weights: Weights, ports: Ports) -> None:
+        self.weights = weights
+        commands, health, outputs = len(ports.commands), len(ports.health), len(ports.outputs)
+        spreads = [
+            (0.1, commands),
+            (1e-3, health),
+            (0.2, commands),
+            (1.0, health),
+            (0.03, 2 * outputs),
+            (0.1, len(weights.f)),
+        ]
+        spread = np.concatenate([np.full(count, value) for value, count in spreads])
+        super().__init__(np.zeros(len(spread)), spread**-2)
+
+    def applied(self, parameters: np.ndarray) -> Weights:
+        weights = self.weights
+        n, m, p = weights.layout[:3]
+        input_gain, input_offset, gain, offset, speed = np.split(parameters, np.cumsum([m, m, p, p]))
+        felt, hold = np.eye(n + m + 1), np.eye(n, n + m + 1)
+        felt[n:-1, n:-1] += np.diag(input_gain)
+        felt[n:-1, -1] = input_offset
+        gain, speed = np.exp(gain)[:, None], np.exp(speed)[:, None]
+        h = gain * weights.h @ felt
+        h[:, -1] += offset
+        f = hold + speed * (weights.f @ felt - hold)
+        return Weights(f, speed * weights.wf, weights.vf @ felt, h, gain * weights.wh, weights.vh @ felt)
+
+    def kernel(self, parameters: np.ndarray) -> Kernel:
+        return network_kernel(self.applied(parameters))
+
+    def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n = len(self.weights.f)
+        old, new = (
+            np.abs(np.linalg.eigvals(w.f[:, :n])).max() for w in (self.weights, self.applied(parameters))
+        )
+        return np.full(int(new > max(old + 1e-9, 1 - 1e-6)), np.inf), np.zeros((0, len(parameters)))
+
+
+def around(model: Network | Narx, freedom: float, *, feedback: bool = False) -> tuple[Structure, np.ndarray]:
+    """The model's structure with a prior at its present parameters, and those parameters."""
+    structure: Structure
+    if isinstance(model, Narx):
+        structure, parameters = NarxStructure(model.terms), model.coefficients
+        structure.precision = np.full(len(parameters), freedom**-2)
+    else:
+        weights, n = model.weights, model.order
+        seen = model.extras.get("visited", np.r_[np.ones(n), model.complete_inputs(None)][None])
+        moves = differentiate(model.kernel, np.ascontiguousarray(seen))[0][:, :n] - seen[:, :n]
+        paces = np.sqrt(np.mean(moves**2, axis=0)).clip(1e-4)
+        integrators = int(np.allclose(weights.f[:, 0], np.eye(n)[0], rtol=0, atol=1e-9))
+        form = Form(model.family, 20_000, len(model.ports.commands) * feedback, integrators)
+        structure, parameters = NetworkStructure(weights, form, paces), weights.flatten()
+        spread = weights.unflatten(structure.precision**-0.5)
+        spread.f[...], spread.h[...] = paces[:, None], 1.0
+        structure.precision = (freedom * spread.flatten()) ** -2
+    structure.centre = parameters
+    return structure, parameters
+
+
+def rebuilt(model: Network | Narx, ports: Ports, parameters: np.ndarray) -> Network | Narx:
+    if isinstance(model, Narx):
+        return Narx(ports, model.terms, parameters)
+    return Network(ports, model.weights.unflatten(parameters))
+
+
+def adapt(
+    model: Model,
+    data: Data,
+    *,
+    effort: str = "normal",
+    feedback: bool | None = None,
+    keep_idle: bool = False,
+    seed: int = 0,
+    workers: Workers | None = None,
+) -> Model:
+    """A copy of ``model`` fine-tuned on ``data``. Where the new data is silent, it stays as it was.
+
+    Health factors that ``data`` does not log are taken as nominal, so nominal now means the changed plant.
+    The options are those of `fit`.
+    """
+    check_choice("effort", effort, EFFORTS)
+    if not isinstance(model, Network | Narx | Ensemble):
+        raise LumenError(
+            f"A {model.family} model is adapted through its named parameters. Use `fit_greybox`."
+        )
+    runs, trials = read(data), Trials(EFFORTS[effort], seed, workers or Workers())
+    with threadpool_limits(1):
+        training = standardise(runs if keep_idle else cut_idle(runs), model.ports)
+        feedback = has_feedback(training) if feedback is None else feedback
+        if not isinstance(model, Ensemble):
+            return _adapt(model, training, trials, feedback, move_delays=True)
+        first = _adapt(model.member(0), training, trials, feedback, move_delays=True)
+        training = replace(training, ports=first.ports)
+        members = [
+            first,
+            *(_adapt(model.member(i), training, trials, feedback) for i in range(1, model.members)),
+        ]
+        adapted = Ensemble(first.ports, [m.weights for m in members if isinstance(m, Network)], model.noise)
+        adapted.summary = model.summary | first.summary
+        adapted.extras = model.extras | {"error_covariance": first.extras["error_covariance"]}
+        return adapted
+
+
+def _adapt(
+    model: Network | Narx, training: Training, trials: Trials, feedback: bool, *, move_delays: bool = False
+) -> Network | Narx:
+    sample, iterations = training.subset(trials.effort.samples).split(), trials.effort.iterations
+    starts, outputs = np.zeros((len(sample.records), model.order)), len(model.ports.outputs)
+    gain, old = np.zeros((model.order * feedback, outputs)), model
+    if isinstance(model, Network):
+        factors = _Factors(model.weights, model.ports)
+        best = trials.train(
+            [Candidate(Estimate(factors, factors.centre, gain[:0], starts), sample)], iterations, 1e-3
+        )[0]
+        best = release_moving(best)
+        while move_delays and (moved := _better_delays(best)) is not None:
+            best = trials.train([moved], iterations // 3, 1e-3)[0]
+        log.info("Gains, offsets and dead times: %s", best.describe())
+        model = copy.copy(model)
+        model.weights = factors.applied(best.estimate.parameters)
+        sample, starts = best.training, best.estimate.starts
+    field = [
+        Candidate(Estimate(*around(model, f, feedback=feedback), gain, starts), sample) for f in FREEDOMS
+    ]
+    field = trials.train(field, trials.affordable(field, iterations // 2, 0.5), 1e-4)
+    if not np.isfinite(best_of(field).score):
+        raise LumenError("The model diverges on the new runs. Fit a new one instead of adapting it.")
+    best = min(field, key=lambda candidate: candidate.estimate.score() + (not candidate.stable))
+    log.info("All weights: %s", best.describe())
+    whole = on_all(best, training)
+    final = trials.train([whole], trials.affordable([whole], iterations // 2, 0.3), 1e-4)[0]
+    adapted = record_findings(rebuilt(model, final.training.ports, final.estimate.parameters), final, best)
+    if "visited" in old.extras:
+        adapted.extras["visited"] = np.vstack(
+            [old.extras["visited"][::4], adapted.extras["visited"][::4], old.extras["visited"][2::4]]
+        )
+    return adapted
+
+
+def _better_delays(candidate: Candidate) -> Candidate | None:
+    """The candidate with the one-sample change of dead time that helps most, if any helps."""
+    training, best = candidate.training, assess(candidate.estimate, candidate.training)
+    ports, least, found = training.ports, best.score(0) - 0.003, None
+    single, commands = np.eye(len(ports.delays), dtype=np.int64), len(ports.commands)
+    moves = [*single[:commands], single[:commands].sum(axis=0), *single[len(ports.inputs) :]]
+    for delays in (ports.delays + sign * move for move in moves for sign in (1, -1)):
+        if delays.min() >= 0 and delays.max() < typical_length(training) / 2:
+            shifted = training.with_delays(delays)
+            if (score := assess(best, shifted).score(0)) < least:
+                least, found = score, Candidate(best, shifted)
+    return found

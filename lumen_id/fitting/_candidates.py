@@ -1,0 +1,168 @@
+"""Candidate models: how they are scored on held-out data, and trained within a budget.
+
+Effort is counted in estimated operations, never by the clock, so a seed gives the same model on a busy machine.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lumen_id._workers import Workers
+from lumen_id.fitting._optimiser import Estimate, assess, improve, rest_start
+from lumen_id.fitting._passes import HELD_OUT, TRAIN
+from lumen_id.fitting._training import Training
+from lumen_id.models._kernel import differentiate
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to search.
+
+    Attributes:
+        starts: Networks in the first race.
+        iterations: Optimiser steps in each round.
+        patience: Rounds of growth in a row that may fail.
+        worthwhile: The least relative fall of the error that justifies a larger model.
+        work: The budget, in about a second of one core.
+        samples: The most samples to search on. The last round uses all.
+    """
+
+    starts: int
+    iterations: int
+    patience: int
+    worthwhile: float
+    work: float
+    samples: int
+
+
+EFFORTS = {
+    "quick": Effort(starts=2, iterations=15, patience=1, worthwhile=0.1, work=8.0, samples=20_000),
+    "normal": Effort(starts=6, iterations=30, patience=2, worthwhile=0.005, work=60.0, samples=70_000),
+    "thorough": Effort(starts=12, iterations=80, patience=3, worthwhile=0.002, work=200.0, samples=150_000),
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An estimate with the data it was fitted on, whose ports carry its dead times."""
+
+    estimate: Estimate
+    training: Training
+    stable: bool = True
+
+    @property
+    def score(self) -> float:
+        """The logarithm of the error to expect on new data.
+
+        Little held-out data is a noisy judge. So it is averaged with the training error plus a charge for each
+        parameter, after Akaike.
+        """
+        estimate = self.estimate
+        if not np.isfinite(estimate.score()):
+            return np.inf
+        charge = 0.5 * estimate.structure.free.sum() * estimate.redundancy / estimate.sums[TRAIN, :, 0].sum()
+        return 0.5 * (estimate.score() + estimate.score(TRAIN) + charge) + (0.0 if self.stable else 1.0)
+
+    @property
+    def doubt(self) -> float:
+        """How much of a difference in `score` chance alone could make."""
+        return 0.25 * np.sqrt(self.estimate.redundancy / max(self.estimate.sums[HELD_OUT, :, 0].sum(), 1))
+
+    @property
+    def step_work(self) -> float:
+        """The cost of one optimiser step, in about a second of one core."""
+        count = len(self.estimate.parameters) + self.estimate.gain.size
+        per_sample = self.estimate.structure.sample_work(
+            self.estimate.starts.shape[1], len(self.estimate.gain) > 0
+        )
+        return (
+            1e-3 + 1e-4 * len(self.training.records) + self.training.samples * per_sample + 1.2e-10 * count**3
+        )
+
+    def describe(self) -> str:
+        error = 100 * np.exp(self.estimate.score())
+        return f"{self.estimate.structure.describe()}; held-out error {error:.3g} % of the outputs' spread"
+
+
+def best_of(candidates: Sequence[Candidate]) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.score)
+
+
+def is_stable(estimate: Estimate, training: Training) -> bool:
+    """Whether the model's rest is stable under commands taken from across the data.
+
+    A pole too slow for the longest run to tell from an integrator counts as stable.
+    """
+    if not np.isfinite(estimate.sums).all():
+        return False
+    kernel, longest = estimate.structure.kernel(estimate.parameters), max(map(len, training.records))
+    n = kernel.n_states
+    for record in training.records[:: max(1, len(training.records) // 4)]:
+        for k in np.linspace(0, len(record) - 1, 4).astype(int):
+            state = rest_start(kernel, replace(record, inputs=record.inputs[k:]), np.zeros(n))
+            if state is not None:
+                transition = differentiate(kernel, np.r_[state, record.inputs[k]][None])[1][0, :n, :n]
+                if np.abs(np.linalg.eigvals(transition)).max() > 1 + 1 / longest:
+                    return False
+    return True
+
+
+def _train(task: tuple[Candidate, int, float, int]) -> Candidate:
+    candidate, iterations, tolerance, seed = task
+    estimate = improve(candidate.estimate, candidate.training, iterations, seed=seed, tolerance=tolerance)
+    return Candidate(estimate, candidate.training, is_stable(estimate, candidate.training))
+
+
+class Trials:
+    """One fit's random numbers, workers and budget."""
+
+    def __init__(self, effort: Effort, seed: int, workers: Workers) -> None:
+        self.effort, self.workers = effort, workers
+        self.random, self.spent = np.random.default_rng(seed), 0.0
+
+    def train(
+        self, candidates: Sequence[Candidate], iterations: int, tolerance: float = 2e-5
+    ) -> list[Candidate]:
+        self.spent += iterations * sum(candidate.step_work for candidate in candidates)
+        tasks = [(c, iterations, tolerance, int(self.random.integers(2**30))) for c in candidates]
+        return list(self.workers.map(_train, tasks, compiled=True))
+
+    def affordable(self, candidates: Sequence[Candidate], iterations: int, share: float) -> int:
+        """``iterations``, cut to what ``share`` of the budget buys."""
+        work = sum(candidate.step_work for candidate in candidates)
+        return int(min(max(share * self.effort.work / work, 4), iterations))
+
+    def finish(self, best: Candidate, training: Training) -> Candidate:
+        """Refine the winner on all of ``training``, unless that makes it unstable."""
+        whole = on_all(best, training)
+        iterations = self.affordable([whole], 2 * self.effort.iterations, 0.3)
+        estimate = improve(whole.estimate, whole.training, iterations, workers=self.workers)
+        if is_stable(estimate, whole.training):
+            return Candidate(estimate, whole.training)
+        return replace(whole, estimate=assess(whole.estimate, whole.training))
+
+
+def on_all(candidate: Candidate, training: Training) -> Candidate:
+    """The candidate on ``training``, of which its own data was a part, with nothing held out."""
+    records, starts = (
+        list(training.records),
+        np.zeros((len(training.records), candidate.estimate.starts.shape[1])),
+    )
+    place = {record.index: i for i, record in enumerate(records)}
+    for record, start in zip(candidate.training.records, candidate.estimate.starts, strict=True):
+        i = place[record.index]
+        records[i], starts[i] = replace(records[i], at_rest=record.at_rest), start
+    whole = replace(candidate.training, records=tuple(records))
+    return Candidate(replace(candidate.estimate, starts=starts), whole, candidate.stable)
+
+
+def release_moving(candidate: Candidate) -> Candidate:
+    """Free the initial state of runs that were taken to be at rest, but begin far from the model's rest."""
+    residuals: list[np.ndarray] = []
+    typical = assess(candidate.estimate, candidate.training, residuals).variances()
+    records = [
+        record.released() if (np.nan_to_num(errors[:20] ** 2).mean(axis=0) > 12 * typical).any() else record
+        for record, errors in zip(candidate.training.records, residuals, strict=True)
+    ]
+    return replace(candidate, training=replace(candidate.training, records=tuple(records)))

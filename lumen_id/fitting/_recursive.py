@@ -1,0 +1,123 @@
+"""Adapting a model online, as measurements arrive."""
+
+from collections import deque
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._errors import LumenError
+from lumen_id.fitting._adapt import around, rebuilt
+from lumen_id.fitting._optimiser import padded_columns
+from lumen_id.fitting._passes import Signals, accumulate, measure
+from lumen_id.models import Model, Narx, Network
+from lumen_id.models._kernel import settle
+
+
+class RecursiveFit:
+    """A recursive Gauss-Newton fit of the free-run error, with ``model`` as the prior.
+
+    The state and its sensitivities are carried along, and the parameters take one step per ``block`` of
+    samples. Old data fades towards the prior, never to nothing, so a long hold cannot wind the fit up.
+
+    Args:
+        memory: The time constant of forgetting, in seconds. The default is 2,000 samples.
+        freedom: How far the weights may move, as a share of the prior of a fresh fit.
+        block: Samples per parameter step.
+    """
+
+    def __init__(
+        self, model: Model, *, memory: float | None = None, freedom: float = 0.02, block: int = 20
+    ) -> None:
+        if not isinstance(model, Network | Narx):
+            raise LumenError(
+                f"A {model.family} model cannot be fitted recursively. Use a network or NARX model."
+            )
+        ports, n = model.ports, model.order
+        memory = 2000 * ports.dt if memory is None else memory
+        if not (block >= 1 and freedom > 0 and memory > block * ports.dt):
+            raise LumenError("`block` and `freedom` must be positive, and `memory` longer than one block.")
+        self._start, self._block, self._keep = model, block, np.exp(-block * ports.dt / memory)
+        self._structure, self._parameters = around(model, freedom)
+        self._fitted = np.flatnonzero(np.r_[np.ones(n, bool), self._structure.free])
+        # The unknowns are the initial state, and then the parameters.
+        self._prior = np.r_[np.ones(n), self._structure.precision][self._fitted]
+        self._information = np.diag(self._prior)
+        self._columns = padded_columns(n, len(self._parameters))
+        self._sensitivity = np.eye(n, self._columns, dtype=np.float32)
+        self._state: np.ndarray | None = None
+        self._nominal, self._scale = (
+            np.r_[ports.inputs.array(f), ports.outputs.array(f)] for f in ("nominal", "scale")
+        )
+        floor = np.hypot(ports.outputs.array("noise"), ports.outputs.array("error")) / ports.outputs.array(
+            "scale"
+        )
+        self._variances = np.maximum(floor, 1e-3) ** 2
+        self._before, self._after = int(ports.inputs.delays.max()), int(ports.outputs.delays.max())
+        self._samples: deque[np.ndarray] = deque()
+
+    @property
+    def model(self) -> Model:
+        """The model as adapted so far."""
+        adapted = rebuilt(self._start, self._start.ports, self._parameters)
+        adapted.summary, adapted.extras = dict(self._start.summary), dict(self._start.extras)
+        return adapted
+
+    def update(self, commands: ArrayLike, measurements: ArrayLike) -> None:
+        """Take one sample, in the model's channel order. A NaN measurement is skipped; a NaN command is held."""
+        inputs, outputs = (
+            self._start.complete_inputs(commands),
+            np.atleast_1d(np.asarray(measurements, np.float64)),
+        )
+        if outputs.shape != self._variances.shape or inputs.ndim != 1:
+            raise LumenError(
+                f"Give one sample, with measurements of {', '.join(self._start.ports.outputs.names)}."
+            )
+        sample = (np.r_[inputs, outputs] - self._nominal) / self._scale
+        missing = ~np.isfinite(sample)
+        sample[missing] = np.nan
+        missing[len(inputs) :] = False
+        sample[missing] = self._samples[-1][missing] if self._samples else 0.0
+        if self._state is None:
+            self._state, kernel = np.zeros(self._start.order), self._structure.kernel(self._parameters)
+            if not settle(kernel, self._state, np.ones(kernel.n_states), sample[: len(inputs)]):
+                self._state[:] = 0.0
+            self._samples.extend([sample] * self._before)
+        self._samples.append(sample)
+        if len(self._samples) > self._before + self._block + self._after:
+            self._step(self._state, np.array(self._samples))
+            for _ in range(self._block):
+                self._samples.popleft()
+
+    def _step(self, state: np.ndarray, window: np.ndarray) -> None:
+        ports, structure, n = self._start.ports, self._structure, len(state)
+        rows = (
+            self._before + np.arange(self._block)[:, None] + np.r_[-ports.inputs.delays, ports.outputs.delays]
+        )
+        aligned = np.hsplit(np.take_along_axis(window, rows, axis=0), [len(ports.inputs)])
+        signals = Signals(
+            *(np.ascontiguousarray(a, np.float32) for a in aligned), np.zeros(self._block, np.int8)
+        )  # type: ignore[call-arg]
+        kernel, p = structure.kernel(self._parameters), len(ports.outputs)
+        delays, gain, sums = np.zeros_like(ports.delays), np.empty((0, p)), np.zeros((3, p, 3))
+        measure(kernel, delays, gain, signals, state.copy(), sums, np.empty((0, 0)))
+        if not np.isfinite(sums).all():
+            raise LumenError("The model has diverged. Start a new RecursiveFit from a network, which cannot.")
+        # An output counts for less while it is far off, so one bad stretch cannot take over the fit.
+        variances = self._variances + sums[0, :, 2] / np.maximum(sums[0, :, 0], 1) ** 2
+        jacobian, gradient = np.zeros((self._block * p, self._columns), np.float32), np.zeros(self._columns)
+        accumulate(
+            kernel, structure.derivatives(self._parameters), delays, gain, signals, (2 * variances) ** -0.5, state,
+            self._sensitivity.ravel(), np.empty((0, 0), np.float32), jacobian.ravel(), p, 0, gradient,
+        )  # fmt: skip
+        used, fading = jacobian[:, self._fitted].astype(np.float64), (1 - self._keep) * self._prior
+        self._information = self._keep * self._information + used.T @ used + np.diag(fading)
+        pull = fading * np.r_[np.zeros(n), structure.centre - self._parameters][self._fitted]
+        step = np.zeros(self._columns)
+        step[self._fitted] = np.linalg.solve(self._information, gradient[self._fitted] + pull)
+        for _ in range(8):
+            moved = self._parameters + step[n : n + len(self._parameters)]
+            if np.isfinite(structure.violations(moved)[0]).all():
+                self._parameters = moved
+                state += self._sensitivity @ step
+                return
+            step /= 2
