@@ -89,17 +89,18 @@ def run(data: Path) -> list[Table]:
     return [
         Table(
             "Prediction intervals",
-            "Share of held-out measurements inside the 95 % interval of the free run, from `validate`. The outside "
-            "engine's columns are p_cc (bar) / R_OF. Defaults, except quick effort on Silverbox. The allowance "
-            "that widens the intervals was chosen with the outside engine's test runs in view; the other two "
-            "plants are independent checks of it.",
+            "Share of held-out measurements inside the 95 % interval of the free run, from `validate`. "
+            "The outside engine's columns are p_cc (bar) / R_OF. Defaults, except quick effort on Silverbox. "
+            "The allowance that widens the intervals was chosen with the outside engine's test runs in view; "
+            "the other two plants check it.",
             ["Plant", "Family", "RMS error", "Coverage, %", "Fit, s"],
             coverage,
         ),
         Table(
             "The ensemble, and the cost of a step",
-            "Outside engine: free-run mean absolute percentage error against the noise-free columns. Time per "
-            "sample of `simulate`, and of the same model in CasADi (`mapaccum`) and torch (batches of 1000).",
+            "Outside engine: free-run mean absolute percentage error against the noise-free columns. "
+            "Time per sample of `simulate`, and of the same model in CasADi (`mapaccum`) and torch "
+            "(batches of 1000).",
             ["Family", "p_cc, %", "R_OF, %", "Step, µs", "CasADi / ours", "torch / ours"],
             steps,
         ),

@@ -64,7 +64,7 @@ class Advice:
             "ok": self.ok,
             "findings": [asdict(finding) for finding in self.findings],
             "inputs": self.inputs.to_dataframe().to_dict("index"),
-            "dead_times_s": self.dead_times.to_pandas().to_dict("index"),
+            "dead_times_s": {str(row["output"].item()): row.to_series().to_dict() for row in self.dead_times},
         }
 
 
@@ -174,8 +174,8 @@ def _about_influence(training: Training, onsets: np.ndarray, tied: np.ndarray) -
                 "Move it further, record for longer, or leave it out."
             )
             yield Finding("weak", channel.name, True, message)
-    missing = sum(np.isnan(record.outputs).sum(axis=0) for record in training.records) / training.samples
-    for channel, seen, share in zip(ports.outputs, felt.any(axis=1) | tied.any(), missing, strict=True):
+    missing = np.sum([np.isnan(r.outputs).sum(axis=0) for r in training.records], axis=0) / training.samples
+    for channel, seen, share in zip(ports.outputs, (felt | tied).any(axis=1), missing, strict=True):
         if not seen:
             message = (
                 f"'{channel.name}' responds to no input above the noise. Check the sensor, or leave it out."

@@ -121,7 +121,7 @@ def test_leaving_the_training_range_is_flagged_with_time_and_channel():
 def test_an_unseen_combination_inside_every_range_is_flagged():
     def together(seed, sign):
         a = np.repeat(np.random.default_rng(seed).uniform(-1, 1, 100), 10)
-        return run_of(seed, inputs=np.column_stack([a, sign * np.r_[a[0], a[0], a[:-2]]]))
+        return run_of(seed, inputs=np.column_stack([a, sign * a + 0.01 * np.sin(np.arange(1000))]))
 
     model = fit(
         [together(seed, 1) for seed in range(3)],
