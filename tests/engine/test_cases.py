@@ -50,9 +50,9 @@ def test_episodes_start_at_rest_on_the_set_point(case, valves):
     assert np.mean(reached) >= (1 if case == 2 else 0.8)
 
 
-@pytest.mark.parametrize(("envelope", "valves"), [("public", 2), ("full", 2), ("full", 5)])
-def test_a_changed_engine_starts_inside_the_limits(envelope, valves):
-    env = make_env(4, envelope=envelope, valves=valves)
+@pytest.mark.parametrize(("case", "envelope", "valves"), [(4, "public", 2), (4, "full", 2), (3, "full", 5)])
+def test_a_changed_engine_starts_inside_the_limits(case, envelope, valves):
+    env = make_env(case, envelope=envelope, valves=valves)
     for seed in range(200):
         violations = env.reset(seed=seed)[1]["violations"]
         assert not any(violations[limit.name] for limit in env.task.enforced)
