@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
+from scipy.signal import lfilter
 
+from benchmarks._perceptron_pedm import PerceptronPedm
 from benchmarks._table import Table, best_time
 from lumen_id.control import FaultRange, RandomReferences
 from lumen_id.datasets import Runs, channel_matrix
@@ -22,6 +23,9 @@ STEP_TIME = 15.0
 RATES = (0.01, 0.001)
 SPANS = (3, 10, 30, 100)
 EVENTS = ("Turbopump loses 5 to 20 %", "Doubled noise", "Set point outside")
+REFERENCES = ["p_cc_ref", "r_of_ref"]
+
+Monitor = Capability | Pedm | PerceptronPedm
 
 
 @dataclass(frozen=True)
@@ -68,39 +72,41 @@ def run(data: Path) -> list[Table]:
     rows: list[list[object]] = []
     costs: list[list[object]] = []
     for case, engine in ((2, "Nominal"), (3, "Scattered")):
-        training = _Episodes(case=case, runs=TRAINING_RUNS).all()
+        training, (normal, events) = _Episodes(case=case, runs=TRAINING_RUNS).all(), campaigns(case, 50_000)
         start = time.perf_counter()
         ours = fit_capability(training)
         middle = time.perf_counter()
-        pedm = fit_pedm(training, inputs=ours.inputs, outputs=ours.outputs)
-        seconds = middle - start, time.perf_counter() - middle
-        normal, events = campaigns(case, 50_000)
-        own, plain = (_scores(monitor, normal, events) for monitor in (ours, pedm))
-        informed = _scores(fit_capability(training, references=["p_cc_ref", "r_of_ref"]), normal, events)
+        pedm = fit_pedm(training, inputs=ours.inputs, outputs=ours.outputs, effort="quick")
+        seconds = {
+            "lumen_id, no set points": middle - start,
+            "PEDM, state space": time.perf_counter() - middle,
+        }
+        monitors: dict[str, Monitor] = {
+            "lumen_id": fit_capability(training, references=REFERENCES),
+            "lumen_id, no set points": ours,
+            "PEDM, state space": pedm,
+            "PEDM, perceptrons": PerceptronPedm(training, [*ours.inputs, *REFERENCES], ours.outputs),
+        }
+        scores = {name: _scores(monitor, normal, events) for name, monitor in monitors.items()}
+        smoothed = [_smooth(scores[name], span) for name in monitors if "PEDM" in name for span in SPANS]
         for rate in RATES:
-            smoothed = np.min([_misses(plain, events, rate, span) for span in SPANS], axis=0)
-            results = {
-                "lumen_id": _misses(informed, events, rate),
-                "lumen_id, no set points": _misses(own, events, rate),
-                "PEDM": _misses(plain, events, rate),
-                "PEDM, smoothed": smoothed,
-            }
+            results = {name: _misses(own, events, rate) for name, own in scores.items()}
+            results["PEDM, smoothed"] = np.min([_misses(own, events, rate) for own in smoothed], axis=0)
             for name, misses in results.items():
                 rows.append([engine, f"{100 * rate:g}", name, *(f"{a:.1f} / {b:.0f}" for a, b in misses)])
-        for name, monitor, scores, fit in zip(
-            ("lumen_id", "PEDM"), (ours, pedm), (own, plain), seconds, strict=True
-        ):
-            flagged = 100 * float((np.concatenate(scores[0]) > 1).mean())
-            costs.append([engine, name, flagged, fit, _step_time(monitor, normal[0])])
+        for name, fit in seconds.items():
+            flagged = 100 * float((np.concatenate(scores[name][0]) > 1).mean())
+            costs.append([engine, name, flagged, fit, _step_time(monitors[name], normal[0])])
     return [
         Table(
             "Misses at equal false alarms",
             "Our engine under its PI loop, nominal or with case 3's scatter; these are not LUMEN's figures. "
-            f"The monitors learn from the commands and sensors of {TRAINING_RUNS} runs of 30 s at 46 to 62 "
-            "bar. Only the first also watches the set points, which then step 1 to 6 bar outside. Thresholds "
-            f"flag the stated share of {NORMAL_RUNS} new normal runs. Each cell is the percent of samples "
-            f"missed in the first 10 s of {EVENT_RUNS} events, then the percent of events with no flag in "
-            "that time. Smoothed PEDM is a moving average of its score, with the span that suits each "
+            f"The monitors learn from {TRAINING_RUNS} runs of 30 s at 46 to 62 bar. Set points then step 1 "
+            f"to 6 bar outside. Thresholds flag the stated share of {NORMAL_RUNS} new normal runs. Each cell "
+            f"is the percent of samples missed in the first 10 s of {EVENT_RUNS} events, then the percent of "
+            "events with no flag in that time. State-space PEDM is `fit_pedm` at quick effort. Perceptron "
+            "PEDM has the published form, at a smaller size, and sees the set points and six past samples. "
+            "Smoothed PEDM is a moving average of either's log score, whichever one and span suit each "
             "figure best in hindsight.",
             ["Engine", "False alarms (%)", "Monitor", *EVENTS],
             rows,
@@ -116,19 +122,16 @@ def run(data: Path) -> list[Table]:
 
 
 def _scores(
-    monitor: Capability | Pedm, normal: Runs, events: list[list[tuple[xr.Dataset, int]]]
+    monitor: Monitor, normal: Runs, events: list[list[tuple[xr.Dataset, int]]]
 ) -> list[list[np.ndarray]]:
     groups = [normal, *([run for run, _ in kind] for kind in events)]
     return [[monitor.assess(run)["score"].values for run in group] for group in groups]
 
 
 def _misses(
-    scores: list[list[np.ndarray]], events: list[list[tuple[xr.Dataset, int]]], rate: float, span: int = 1
+    scores: list[list[np.ndarray]], events: list[list[tuple[xr.Dataset, int]]], rate: float
 ) -> np.ndarray:
     """For each kind of event, the percent of its samples and of its runs without a flag."""
-    if span > 1:
-        usual = np.median(np.concatenate(scores[0]))
-        scores = [[_smooth(values, usual, span) for values in group] for group in scores]
     threshold, misses = np.quantile(np.concatenate(scores[0]), 1 - rate), []
     for group, kind in zip(scores[1:], events, strict=True):
         quiet = [values[k : k + WINDOW] <= threshold for values, (_, k) in zip(group, kind, strict=True)]
@@ -136,12 +139,14 @@ def _misses(
     return 100 * np.array(misses)
 
 
-def _smooth(values: np.ndarray, start: float, span: int) -> np.ndarray:
-    return pd.Series(np.r_[start, values]).ewm(span=span, adjust=False).mean().to_numpy()[1:]
+def _smooth(scores: list[list[np.ndarray]], span: int) -> list[list[np.ndarray]]:
+    """Moving averages of the log scores, each starting from the usual level."""
+    usual, gain = np.median(np.concatenate(scores[0])), 2 / (span + 1)
+    return [[lfilter([gain], [1, gain - 1], np.log(run / usual + 1e-9)) for run in group] for group in scores]
 
 
-def _step_time(monitor: Capability | Pedm, run: xr.Dataset) -> float:
-    if isinstance(monitor, Pedm):
+def _step_time(monitor: Monitor, run: xr.Dataset) -> float:
+    if not isinstance(monitor, Capability):
         return 1e6 * best_time(lambda: monitor.assess(run)) / run.sizes["time"]
     samples = list(
         zip(*(channel_matrix(run, names) for names in (monitor.inputs, monitor.outputs)), strict=True)

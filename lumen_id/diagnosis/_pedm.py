@@ -41,19 +41,26 @@ class Pedm:
         return xr.Dataset(variables, {"time": runs[0]["time"]}, {"name": runs[0].attrs.get("name", "run")})
 
     def _errors(self, run: xr.Dataset) -> np.ndarray:
-        """The smallest mean squared error among the draws, over the outputs that were measured; else NaN."""
-        error, spread = (array / self.scale for array in _predict(self.ensemble, run))
-        known, (samples, members, outputs) = np.isfinite(error), error.shape
-        error, spread = np.where(known, error, 0), np.where(known, spread, 0)
-        # Every sample uses the same draws, so their squared errors are one matrix product.
-        normal = np.random.default_rng(self.seed).standard_normal((members, outputs, self.draws // members))
-        powers, smallest = np.concatenate([normal, normal**2], axis=1), np.empty(samples)
-        for start in range(0, samples, _CHUNK):
-            e, s = (array[start : start + _CHUNK].swapaxes(0, 1) for array in (error, spread))
-            squares = (np.concatenate([-2 * e * s, s**2], axis=2) @ powers).min(axis=2) + (e**2).sum(axis=2)
-            smallest[start : start + _CHUNK] = np.maximum(squares.min(axis=0), 0)
-        count = known.all(axis=1).sum(axis=1)
-        return smallest / np.where(count, count, np.nan)
+        error, spread = _predict(self.ensemble, run)
+        return closest_error(error / self.scale, spread / self.scale, self.draws, self.seed)
+
+
+def closest_error(error: np.ndarray, spread: np.ndarray, draws: int, seed: int) -> np.ndarray:
+    """The smallest mean squared error among the draws, over the outputs that were measured; else NaN.
+
+    ``error`` and ``spread`` describe Gaussian predictions, by sample, member and output.
+    """
+    known, (samples, members, outputs) = np.isfinite(error), error.shape
+    error, spread = np.where(known, error, 0), np.where(known, spread, 0)
+    # Every sample uses the same draws, so their squared errors are one matrix product.
+    normal = np.random.default_rng(seed).standard_normal((members, outputs, draws // members))
+    powers, smallest = np.concatenate([normal, normal**2], axis=1), np.empty(samples)
+    for start in range(0, samples, _CHUNK):
+        e, s = (array[start : start + _CHUNK].swapaxes(0, 1) for array in (error, spread))
+        squares = (np.concatenate([-2 * e * s, s**2], axis=2) @ powers).min(axis=2) + (e**2).sum(axis=2)
+        smallest[start : start + _CHUNK] = np.maximum(squares.min(axis=0), 0)
+    count = known.all(axis=1).sum(axis=1)
+    return smallest / np.where(count, count, np.nan)
 
 
 def fit_pedm(
@@ -64,6 +71,7 @@ def fit_pedm(
     ensemble: Model | None = None,
     false_alarm_rate: float = 1e-3,
     draws: int = 1000,
+    effort: str = "normal",
     seed: int = 0,
     workers: Workers | None = None,
 ) -> Pedm:
@@ -82,7 +90,13 @@ def fit_pedm(
             raise LumenError("PEDM needs two runs: one to fit, and one to set its threshold. Split the log.")
         held = max(1, len(runs) // 4)
         fitted = fit(
-            runs[:-held], inputs=inputs, outputs=outputs, family="ensemble", seed=seed, workers=workers
+            runs[:-held],
+            inputs=inputs,
+            outputs=outputs,
+            family="ensemble",
+            effort=effort,
+            seed=seed,
+            workers=workers,
         )
         return fit_pedm(
             runs[-held:], ensemble=fitted, false_alarm_rate=false_alarm_rate, draws=draws, seed=seed
