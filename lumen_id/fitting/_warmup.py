@@ -11,6 +11,7 @@ import numpy as np
 
 from lumen_id._jit import jit
 from lumen_id.models import Kernel, Model, buffers, evaluate
+from lumen_id.models._kernel import differentiate
 
 WINDOW = 500
 _PAST_MODES = 32
@@ -85,6 +86,16 @@ def _misfit(
 
 
 @dataclass(frozen=True)
+class _Prior:
+    """A Gaussian on the state, the freedom of the past inputs, and ``examples`` to try as starting points."""
+
+    centre: np.ndarray
+    root: np.ndarray
+    past: float
+    examples: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
 class _Problem:
     """One window under one prior, on which the unknowns are standard normal. Dead times are applied."""
 
@@ -147,18 +158,35 @@ def error_model(model: Model) -> np.ndarray:
     return np.column_stack([noise**2, outputs.array("error") ** 2, keep])
 
 
-def _typical_states(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean of the states seen in training, a square root of their covariance, and some of them."""
-    n = model.order
-    if "visited" in model.extras:
-        seen = (model.extras["visited"][:, :n] - model.state_nominal) / model.state_scale
-        mean = seen.mean(axis=0)
-        root = np.linalg.cholesky((seen - mean).T @ (seen - mean) / len(seen) + 1e-4 * np.eye(n))
-        examples = np.linalg.solve(root, (seen - mean)[:: -(-len(seen) // _CANDIDATES)].T).T
+def _spread(model: Model, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of ``states``, and a square root of their covariance."""
+    mean = states.mean(axis=0)
+    centred = (states - mean) / model.state_scale
+    root = np.linalg.cholesky(centred.T @ centred / len(states) + 1e-4 * np.eye(model.order))
+    return mean, model.state_scale[:, None] * root
+
+
+def _priors(model: Model, rest: np.ndarray, inputs: np.ndarray, measured: np.ndarray) -> list[_Prior]:
+    """At rest, near it, as in training under like inputs and outputs, anywhere in training, and beyond."""
+    n, ports, visited = model.order, model.ports, model.extras.get("visited")
+    if visited is None:
+        draws = np.random.default_rng(0).standard_normal((_CANDIDATES, n))
+        states, alike = model.state_nominal + model.state_scale * draws, []
     else:
-        mean, root = np.zeros(n), np.eye(n)
-        examples = np.random.default_rng(0).standard_normal((_CANDIDATES, n))
-    return model.state_nominal + model.state_scale * mean, model.state_scale[:, None] * root, examples
+        outputs = differentiate(model.kernel, np.ascontiguousarray(visited))[0][:, n:]
+        earliest = measured[np.isfinite(measured).argmax(axis=0), np.arange(len(ports.outputs))]
+        gaps = np.column_stack([visited[:, n:] - inputs, outputs - earliest])
+        scale = np.r_[ports.inputs.array("scale"), ports.outputs.array("scale")]
+        nearest = np.argsort(np.nansum((gaps / scale) ** 2, axis=1), kind="stable")[: max(20, 4 * n)]
+        states, alike = visited[:, :n], [_Prior(*_spread(model, visited[nearest, :n]), 1.0)]
+    mean, root = _spread(model, states)
+    return [
+        _Prior(rest, 1e-3 * root, 1e-3),
+        _Prior(rest, 0.15 * root, 0.15),
+        *alike,
+        _Prior(mean, root, 1.0, states[:: -(-len(states) // _CANDIDATES)]),
+        _Prior(mean, 6 * root, 1.0),
+    ]
 
 
 def _past_modes(series: np.ndarray, scale: float, length: int) -> np.ndarray:
@@ -202,17 +230,18 @@ def estimate_state(
         known = measured[max(delay - lead, 0) :, j]
         targets[max(lead - delay, 0) :][: len(known), j] = known
 
-    mean, root, examples = _typical_states(model)
     errors, zeros = error_model(model), np.zeros(columns[-1])
     best, x, changes = np.inf, first[:n], early @ zeros
-    for centre, width in ((first[:n], 1e-3), (first[:n], 0.15), (mean, 1.0), (mean, 6.0)):
-        start = np.column_stack([width * root, np.zeros((n, columns[-1] - n)), centre])
-        problem = _Problem(model.kernel, start, min(width, 1.0) * early, delayed, targets, errors, count)
-        starts = [zeros, np.r_[np.linalg.solve(width * root, x - centre), zeros[n:]]][: 1 + (width > 1)]
+    for prior in _priors(model, x, delayed[0], measured):
+        start = np.column_stack([prior.root, np.zeros((n, columns[-1] - n)), prior.centre])
+        problem = _Problem(model.kernel, start, prior.past * early, delayed, targets, errors, count)
+        guesses = np.array([x]) if prior.examples is None or model.family == "linear" else prior.examples
+        draws = np.pad(
+            np.linalg.solve(prior.root, (guesses - prior.centre).T).T, ((0, 0), (0, columns[-1] - n))
+        )
         with np.errstate(all="ignore"):
-            if width == 1.0 and model.family != "linear":
-                draws = np.pad(examples, ((0, 0), (0, columns[-1] - n)))
-                starts += sorted(draws, key=lambda draw: problem.evaluate(draw, False)[0])[:_STARTS]
+            starts = sorted([zeros, *draws], key=lambda draw: problem.evaluate(draw, False)[0])
+            starts = starts[: 1 if prior.examples is None else _STARTS]
             for score, found in map(problem.solve, starts):
                 if score < best:
                     best, x, changes = score, start @ np.r_[found, 1.0], problem.early @ found
