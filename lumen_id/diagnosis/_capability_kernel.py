@@ -16,15 +16,17 @@ MEMORY = (1.0, 1.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
 SMOOTHED_STAGE = 4
 # The stages whose range is watched: a quick one, and one that shows only what is sustained.
 RANGE_STAGES = (SMOOTHED_STAGE, 6)
-# The smoothing of the residuals: two of the one-step kind, then two of the free-run kind.
-RESPONSE = (0.4, 0.06, 0.3, 0.05)
+# The smoothing of the residuals: two of the one-step kind, two of the free-run kind, and last the free-run
+# kind less its own mean so far. That one shows a change within a run, however much runs differ.
+RESPONSE = (0.4, 0.06, 0.3, 0.05, 0.15)
+_BASELINE = 0.002
 NOISE = (0.08, 0.015)
 VARIANCE_TERMS = 5
 # Tests in the order in which they are blamed. The first two have fixed thresholds: gaps, and the hard bounds.
 # The rest are calibrated. The commands' ranges come early among them, and the measurements' ranges late.
 TESTS = ("missing", *["range"] * 3, *["noise"] * 3, *["response"] * len(RESPONSE), "range", "range", "region")
 FIXED = 2
-COMMAND_RANGE, _NOISE, _RESPONSE, _MEASURED_RANGE, _REGION = 2, 4, 7, 11, 13
+COMMAND_RANGE, _NOISE, _RESPONSE, _MEASURED_RANGE, _REGION = 2, 4, 7, 12, 14
 FEATURES, RESIDUALS, SMOOTHED, STATISTICS = range(4)
 
 
@@ -63,7 +65,8 @@ class State(NamedTuple):
         features: The memory by stage and signal, a constant 1, and the hidden units.
         signals: Rows of the last known value, the length of the present gap, and the number of known values.
         residuals: A row per prediction: its error, then its variance terms.
-        smoothed: The rows of `RESPONSE`, of `NOISE`, and then the last one-step residual and its change.
+        smoothed: The rows of `RESPONSE`, of `NOISE`, the free-run residual's mean so far, and the last
+            one-step residual and its squared change.
         statistics: Rows of each test's statistic, and of the signal that it blames.
     """
 
@@ -76,8 +79,8 @@ class State(NamedTuple):
 
 def new_state(parameters: Parameters) -> State:
     predictions, features = parameters.weights.shape
-    smoothed = np.zeros((len(RESPONSE) + len(NOISE) + 2, predictions // 2))
-    smoothed[len(RESPONSE) : -2] = 1.0
+    smoothed = np.zeros((len(RESPONSE) + len(NOISE) + 3, predictions // 2))
+    smoothed[len(RESPONSE) : -3] = 1.0
     return State(
         np.zeros(features),
         np.zeros((3, parameters.channels.shape[1])),
@@ -197,14 +200,19 @@ def step(
         for term in range(VARIANCE_TERMS):
             spread += variance[row, term] * residuals[row, 1 + term]
         residual = residuals[row, 0] / np.sqrt(spread)
+        bounded = min(max(residual, -50.0), 50.0)
         for r in range(2 * (row // p), 2 * (row // p) + 2):
-            smoothed[r, j] += RESPONSE[r] * (min(max(residual, -50.0), 50.0) - smoothed[r, j])
+            smoothed[r, j] += RESPONSE[r] * (bounded - smoothed[r, j])
         if row < p:
             # Changes of the residual measure noise whatever its mean does. The cap discounts single spikes.
             smoothed[-1, j], smoothed[-2, j] = (residual - smoothed[-2, j]) ** 2, residual
             for r in range(len(NOISE)):
                 power = min(smoothed[-1, j] / jitter[j], 12.0)
                 smoothed[len(RESPONSE) + r, j] += NOISE[r] * (power - smoothed[len(RESPONSE) + r, j])
+        else:
+            change = min(max(residual - smoothed[-3, j] / np.sqrt(spread), -50.0), 50.0)
+            smoothed[4, j] += RESPONSE[4] * (change * (signals[2, m + j] > 1) - smoothed[4, j])
+            smoothed[-3, j] += max(1 / signals[2, m + j], _BASELINE) * change * np.sqrt(spread)
     if depth == SMOOTHED:
         return 0.0
 
