@@ -6,7 +6,6 @@ second keeps the dynamics true in a free run and teaches how the error grows. A 
 wrong state instead, so that the gain also learns to recover from one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,8 +72,8 @@ class Trainer:
         def tensor(array: object, *, trained: bool = False) -> torch.Tensor:
             return torch.tensor(np.array(array), dtype=torch.float32, device=device, requires_grad=trained)
 
-        (members, batch, length), self._feedback, self._device = shape, feedback, device
-        self._origins, self._rates_by_weight = (
+        (members, batch, length), self._feedback, self._random = shape, feedback, random
+        self._origins, self._rates = (
             [tensor([own.blocks[name] for own in group]) for name in weights[0].blocks]
             for group in (weights, rates)
         )
@@ -93,14 +92,7 @@ class Trainer:
         gain, *variances = self._noise.values()
         self._groups = [self._moves, [gain], [*variances, self._onset]]
         self._peaks = (1.0, 1e-2, 3e-2)
-        self._rates = [tensor(peak) for peak in self._peaks]
-        self._optimiser = torch.optim.Adam(
-            [{"params": group, "lr": lr} for group, lr in zip(self._groups, self._rates, strict=True)],
-            betas=(0.9, 0.99),
-            capturable=device.type == "cuda",
-        )
-        self._update: Callable[[], object] = self._descend
-        self._steps, self._random = 0, random
+        self._optimiser = torch.optim.Adam([{"params": group} for group in self._groups], betas=(0.9, 0.99))
 
     def step(self, starts: np.ndarray, cuts: np.ndarray, states: np.ndarray, pace: float) -> None:
         """One update, at ``pace`` times the peak rates, on windows from ``states`` at ``starts``."""
@@ -109,16 +101,9 @@ class Trainer:
         lost += 0.5 * self._random.standard_normal(lost.shape)
         for target, values in ((self._starts, starts), (self._cuts, cuts), (self._states, states)):
             target.copy_(torch.from_numpy(values))
-        for rate, peak in zip(self._rates, self._peaks, strict=True):
-            rate.fill_(pace * peak)
-        self._steps += 1
-        if self._steps == 4 and self._device.type == "cuda":
-            # An update is thousands of tiny kernels. Replaying them as one graph saves launching each.
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.device(self._device), torch.cuda.graph(graph):
-                self._descend()
-            self._update = graph.replay
-        self._update()
+        for group, peak in zip(self._optimiser.param_groups, self._peaks, strict=True):
+            group["lr"] = float(pace * peak)
+        self._descend()
 
     def result(self) -> tuple[list[Weights], Noise]:
         """The members as they stand."""
@@ -137,7 +122,7 @@ class Trainer:
         self._noise["gain"].copy_(torch.tensor(gain))
 
     def _dynamics(self) -> list[torch.Tensor]:
-        return list(map(torch.addcmul, self._origins, self._rates_by_weight, self._moves))
+        return list(map(torch.addcmul, self._origins, self._rates, self._moves))
 
     def _descend(self) -> None:
         self._optimiser.zero_grad()

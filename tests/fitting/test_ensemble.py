@@ -4,6 +4,7 @@ import torch
 
 from lumen_id import LumenError, Workers, fit, predict, validate
 from lumen_id.datasets import make_run
+from lumen_id.fitting._likelihood import Series, Trainer
 
 
 def run_of(seed, *, low=0.0, high=1.0):
@@ -58,6 +59,17 @@ def test_members_disagree_outside_the_training_data(model):
     near, far = (predict(model, run_of(15, low=low, high=low + 0.8), interval=0.95) for low in (0.1, -1.2))
     assert far["y_disagreement"].mean() > 5 * near["y_disagreement"].mean()
     assert far["outside"].mean() > 0.9 > 0.05 > near["outside"].mean()
+
+
+def test_no_tensor_of_an_update_is_left_on_the_cpu(model):
+    series = Series(np.ones((50, 2)), np.zeros((50, 1)), np.full(50, 50), np.array([2]))
+    trainer = Trainer(
+        model.weights, model.noise, series, shape=(5, 4, 6), rates=model.weights,
+        feedback=True, device=torch.device("meta"), random=np.random.default_rng(0),
+    )  # fmt: skip
+    starts = np.zeros((5, 4), np.int64)
+    trainer.step(starts, starts + 3, np.zeros((5, 4, model.order // 5)), 1.0)
+    assert {block.grad.device.type for group in trainer._groups for block in group} == {"meta"}
 
 
 def test_an_unusable_device_is_refused():

@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 from lumen_id import DivergenceError, LumenError
 from lumen_id.cli import main
 from lumen_id.datasets import make_run, write_table
+from lumen_id.estimators import default_noise
 from lumen_id.fitting import fit, predict, validate
 from lumen_id.fitting._residuals import ResidualTests
 from lumen_id.models import Channel, Channels, Network, Ports
@@ -80,7 +81,8 @@ def test_a_slow_error_grows_with_the_horizon_as_theory_says():
     result = validate(model_of(error=0.3), [run_of(seed, samples=2000, drift=0.3) for seed in range(4)])
     errors = result.horizon.sel(output="y")
     for steps in (10, 20, 100):
-        expected = np.sqrt(0.05**2 + 0.3**2 * (1 - np.exp(-2 * steps / 30)))
+        kept = default_noise(model_of(error=0.3)).offset_decay.item() ** steps
+        expected = np.sqrt(0.05**2 + 0.3**2 * (1 - 2 * kept * np.exp(-steps / 30) + kept**2))
         assert errors.sel(horizon=steps) == pytest.approx(expected, rel=0.15)
     assert errors.sel(horizon=1) < 0.12
     assert 0.92 < result.errors["coverage"].item() < 0.98
