@@ -20,7 +20,11 @@ from lumen_id.models import Model
 _LEVEL = 1e-3  # every test is first scaled by the value that it exceeds this often
 _LEAST = 4.0  # about that value for ideal innovations
 _TAIL, _LEAST_TAIL = 0.01, 30  # the share and the least number of samples from which a tail is extrapolated
-_HEAVY, _EVENTS, _EVENT_LENGTH = 0.5, 20, 100  # the assumed slope of a tail, and its weight in events
+_HEAVY, _EVENTS, _EVENT_LENGTH = (
+    0.25,
+    20,
+    100,
+)  # a tail's assumed slope over its start, and its weight in events
 _RESIDUAL_SAMPLES, _PARTS = 10_000, 4
 
 
@@ -99,10 +103,9 @@ def calibrate(
         levels[DISTANCE], scaled[:, DISTANCE] = np.inf, 0.0
     bars = levels.copy()
     for family in (slice(len(TESTS)), slice(len(TESTS), None)):
-        # The logarithm's tail is taken as exponential, which allows for the heavy tail of model errors.
-        bars[family] *= np.exp(
-            _exceeded(np.log(np.maximum(scaled[:, family].max(axis=1), 1e-3)), rate / 2, _HEAVY)
-        )
+        # The statistics are squares. An exponential tail for their root allows for heavy-tailed model errors.
+        roots = np.sqrt(np.maximum(scaled[:, family].max(axis=1), 1e-3))
+        bars[family] *= _exceeded(roots, rate / 2, _HEAVY) ** 2
     return replace(
         diagnoser.limits,
         tests=bars[: len(TESTS)],
@@ -116,7 +119,7 @@ def _levels(statistics: np.ndarray) -> np.ndarray:
     return np.maximum([_exceeded(column, _LEVEL) for column in statistics.T], _LEAST)
 
 
-def _exceeded(values: np.ndarray, rate: float, assumed_slope: float | None = None) -> float:
+def _exceeded(values: np.ndarray, rate: float, heavy: float = 0.0) -> float:
     """The value that is exceeded at ``rate``. Beyond the data, their tail is continued as an exponential."""
     count = min(max(int(_TAIL * len(values)), _LEAST_TAIL), len(values) // 2)
     if rate * len(values) >= count:
@@ -124,9 +127,9 @@ def _exceeded(values: np.ndarray, rate: float, assumed_slope: float | None = Non
     rows = np.argpartition(values, -count - 1)[-count - 1 :]
     start = float(values[rows[0]])
     slope = float(np.mean(values[rows[1:]])) - start
-    if assumed_slope is not None and slope < assumed_slope:
+    if slope < heavy * start:
         # Neighbouring samples are one event, and a few events show little of a tail.
-        slope += (assumed_slope - slope) * _EVENTS / (_EVENTS + len(np.unique(rows // _EVENT_LENGTH)))
+        slope += (heavy * start - slope) * _EVENTS / (_EVENTS + len(np.unique(rows // _EVENT_LENGTH)))
     return start + slope * float(np.log(count / (rate * len(values))))
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lumen_id.diagnosis._diagnoser import Diagnoser
+from lumen_id.diagnosis._examples import Namer
 from lumen_id.diagnosis._hypotheses import MODES
 from lumen_id.diagnosis._watch import DISTANCE, Watch
 from lumen_id.estimators import Filter
-from lumen_id.estimators._kernels import DRIFT, GAIN, JUMP, RAMP, SLOW, STUCK
+from lumen_id.estimators._kernels import DRIFT, GAIN, RAMP, SLOW, STUCK
 
 CONFIRM, CONFIRM_LATEST, CLEAR = 30, 150, 20  # samples
-STRONG = 2.0  # a fault is confirmed only this far above the alarm level
+STRONG = 1.5  # a fault is confirmed only this far above the alarm level
 CAUTION = 4.0  # a faulty plant is modelled less well, so a further fault needs this much more evidence
 FLAGGED = 0.3  # the share of the usual evidence that suffices under an external flag
 AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
@@ -52,12 +53,15 @@ class Casebook:
         self._health_scale = tracker.model.ports.health.array("scale")
         self._members = np.arange(len(self._labels))[:, None] == self._label_of
         self._unknown = self._by_label = np.eye(len(self._labels))[-1]
+        self._namer = Namer(diagnoser.examples, self._labels) if diagnoser.examples else None
         self.reset()
 
     def reset(self) -> None:
         self.confirmed: list[Case] = []
         self.suspect: Case | None = None
         self.strength, self._standing, self._flagged = 0.0, 0, False
+        if self._namer:
+            self._namer.reset()
         self._set_bars()
 
     def review(self, flag: bool) -> None:
@@ -72,6 +76,12 @@ class Casebook:
                 self._close(case)
         self._check_streaks()
         self._suspect(flag)
+        # The residuals show all faults at once, so the examples can name only the first.
+        if self._namer and not self.suspect:
+            if not self.confirmed:
+                self._namer.reset()
+            elif len(self.confirmed) == 1 and (case := self.confirmed[0]).mode not in ("frozen", "missing"):
+                case.named = self._namer.name(self.watch.features, case.explanation)
 
     @property
     def _sample(self) -> int:
@@ -82,6 +92,7 @@ class Casebook:
         # Generic factors and unknown faults leave effects that the model cannot follow.
         generic = self._diagnoser.tracked is not self._diagnoser.model
         self._rough = any(not case.mode or (generic and case.before is not None) for case in self.confirmed)
+        factor *= CAUTION if self._rough else 1.0
         parts = any(case.sensor < 0 for case in self.confirmed)
         self.core.doubt[1] = ROUGH if self._rough else FAULTY if parts else 1.0
         self.bank.bars[:] = factor * self._diagnoser.limits.hypotheses
@@ -118,6 +129,10 @@ class Casebook:
                 self._loosen()
             self.suspect, self._standing, self.strength = None, 0, 0.0
             return
+        if self._namer and not self.confirmed:
+            case.named = self._namer.name(self.watch.features, case.explanation)
+            if case.named.argmax() != case.explanation.argmax() and max(case.sensor, case.valve) >= 0:
+                case.mode, case.size, case.sensor, case.valve = "", np.nan, -1, -1
         self.suspect = case
         if self._standing >= CONFIRM and self.strength >= STRONG and bank.spike[0] < 0:
             only_health = bank.shares[bank.kinds <= RAMP].sum() > 0.99
@@ -130,7 +145,7 @@ class Casebook:
         kind, index = bank.kinds[h], bank.indices[h]
         if kind <= RAMP:
             return abs(bank.sizes[h]) < self._health_scale[index] * (
-                AGEING_STEP if kind == JUMP else AGEING_RATE
+                AGEING_RATE if kind == RAMP else AGEING_STEP
             )
         return kind == STUCK and np.isfinite(self.core.held[index])
 
@@ -202,9 +217,10 @@ class Casebook:
 
     def _confirm(self, case: Case) -> None:
         bank, core = self.bank, self.core
-        best = np.argsort(-bank.evidence)[:5]
+        best = np.argsort(-bank.evidence)[:8]
         names = self._diagnoser.hypothesis_names
-        case.evidence = {f"{names[h]} ({MODES[bank.kinds[h]]})": float(bank.evidence[h]) for h in best}
+        for h in best:
+            case.evidence.setdefault(f"{names[h]} ({MODES[bank.kinds[h]]})", float(bank.evidence[h]))
         if not case.mode:
             self._loosen()
         elif bank.kinds[case.hypothesis] > RAMP:

@@ -9,9 +9,8 @@ from lumen_id._jit import jit
 from lumen_id._workers import Workers
 from lumen_id.diagnosis._classifier_compiled import CompiledClassifier
 
-_UNLABELLED = (
-    0.02  # the weight of a fault's not being among the labels, against 1 for its being a typical one
-)
+# The weight of a fault's being only what the hypotheses say, against 1 for its being a typical labelled one.
+_SPECIFIC, _VAGUE = 0.25, 0.02
 _PROTOTYPES = 600
 
 
@@ -22,6 +21,7 @@ class Examples:
     Attributes:
         labels: All that the training data used. The classifier knows those that raised an alarm.
         explained: For each of the classifier's classes, how often the hypotheses gave each diagnosis.
+            A last row weighs each diagnosis itself.
         prototypes: Directions of the quick residual in the training data.
         reach: The cosine to the nearest prototype above which a residual is familiar.
     """
@@ -54,7 +54,7 @@ class Namer:
 
     def __init__(self, examples: Examples, labels: list[str]) -> None:
         self._examples, count = examples, len(examples.classifier.classes)
-        if examples.explained.shape != (count, len(labels)):
+        if examples.explained.shape != (count + 1, len(labels)):
             raise ValueError("the examples do not match the labels")
         self._targets = np.array([labels.index(name) for name in examples.classifier.classes])
         self._now, self._memory = np.zeros(count), np.zeros(count + 2)
@@ -100,10 +100,10 @@ def _combine(
     """Hand each hypothesis's probability to the labelled faults that it has been seen to stand for."""
     familiar = memory[-2] ** 4
     for h in range(len(explanation)):
-        total = _UNLABELLED
+        total = explained[-1, h]
         for c in range(len(targets)):
             total += familiar * memory[c] * explained[c, h]
-        combined[h] += explanation[h] * _UNLABELLED / total
+        combined[h] += explanation[h] * explained[-1, h] / total
         for c in range(len(targets)):
             combined[targets[c]] += explanation[h] * familiar * memory[c] * explained[c, h] / total
 
@@ -134,6 +134,7 @@ def learn_examples(
     explained = np.array([explanations[truth == name].mean(axis=0) for name in classes])
     explained = np.maximum(explained, np.where(vague, 0.3, 0.002))
     explained[np.arange(len(classes)), [order.index(name) for name in classes]] = 1.0
+    explained = np.vstack([explained, np.where(vague, _VAGUE, _SPECIFIC)])
 
     directions = features[:, :n_outputs]
     chosen = np.linspace(0, len(truth) - 1, min(_PROTOTYPES, len(truth))).astype(int)

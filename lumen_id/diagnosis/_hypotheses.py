@@ -12,7 +12,7 @@ from lumen_id.estimators._kernels import BIAS, DRIFT, GAIN, RAMP, SLOW, STUCK
 from lumen_id.models import Model, Ports
 
 HEALTHY, UNKNOWN = "healthy", "unknown"
-MODES = ("jump", "ramp", "gain", "bias", "drift", "stuck", "slow")  # by kind of hypothesis
+MODES = ("jump", "jump", "ramp", "gain", "bias", "drift", "stuck", "slow")  # by kind of hypothesis
 
 
 @dataclass(frozen=True)

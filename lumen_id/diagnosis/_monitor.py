@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from lumen_id.diagnosis._casebook import Case, Casebook
 from lumen_id.diagnosis._context import Context, Finding
 from lumen_id.diagnosis._diagnoser import Diagnoser
-from lumen_id.diagnosis._examples import Namer
 from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN
 from lumen_id.diagnosis._watch import Watch, observe
 from lumen_id.estimators import Filter
@@ -48,7 +47,6 @@ class Monitor:
         bank.position_sensor[:], bank.to_command[:] = diagnoser.positions
         self.watch = Watch(self.filter.core, limits.tests, limits.streaks, limits.residual_covariance)
         self.casebook = Casebook(diagnoser, self.filter, self.watch)
-        self._namer = Namer(diagnoser.examples, self.labels) if diagnoser.examples else None
         self._capability = diagnoser.capability.monitor(feedback=feedback) if diagnoser.capability else None
         count = len(diagnoser.valves)
         shared = np.eye(len(self.labels))[0], np.ones(count, bool), np.full(count, np.nan)
@@ -64,7 +62,7 @@ class Monitor:
 
     def reset(self) -> None:
         """Start a new run."""
-        for part in (self.filter, self.watch, self.casebook, self._namer, self._capability):
+        for part in (self.filter, self.watch, self.casebook, self._capability):
             if part is not None:
                 part.reset()
         self._alert = self._witnessing = False
@@ -133,12 +131,7 @@ class Monitor:
             ]
         self._alert = watch.alarmed[0] = bool(cases)
         if not cases:
-            if self._namer:
-                self._namer.reset()
             return book.strength, self._healthy
-        # The residuals show all faults at once, so the examples can name only the first.
-        if self._namer and len(cases) == 1 and cases[0].mode not in ("frozen", "missing"):
-            cases[0].named = self._namer.name(watch.features, cases[0].explanation)
         stuck_at = core.held.copy()
         for case in cases:
             if case is not book.suspect or case.explanation.max() > 0.5:

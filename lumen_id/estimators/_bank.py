@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lumen_id.estimators._core import Core
-from lumen_id.estimators._kernels import JUMP, RAMP, SLOTS, STUCK, extrapolate
+from lumen_id.estimators._kernels import JUMP, MUFFLED, RAMP, SLOTS, STUCK, extrapolate
 from lumen_id.estimators._record import Record
 from lumen_id.models import Ports
 
@@ -38,7 +38,8 @@ def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
         # A factor that is nominal at one end of its training range, such as a leak, moves only one way.
         below, above = channel.nominal - channel.low, channel.high - channel.nominal
         sign = int(below < 0.1 * above) - int(above < 0.1 * below)
-        found.append(Hypothesis(JUMP, index, 2 * channel.scale, sign=sign, largest=8 * channel.scale))
+        for kind in (JUMP, MUFFLED):
+            found.append(Hypothesis(kind, index, 2 * channel.scale, sign=sign, largest=8 * channel.scale))
         if index < n_rates:
             found.append(
                 Hypothesis(RAMP, index, 0.02 * channel.scale, sign=sign, largest=0.04 * channel.scale)
@@ -80,6 +81,7 @@ class Bank(Record):
     anchor: np.ndarray  # the assumed position of a valve
     observed: np.ndarray
     drive: np.ndarray
+    muffling: np.ndarray
     signatures: np.ndarray  # in single precision, which halves the cost of a step
     moved: np.ndarray
     raw: np.ndarray
@@ -124,12 +126,21 @@ class Bank(Record):
         self.forward, self.direct, self.whitener, self.gain = (
             np.zeros_like(like, np.float32) for like in (core.forward, core.direct, core.whitener, core.gain)
         )
+        self.muffling = np.zeros(count * SLOTS)
         self.position_sensor, self.to_command = np.full(known, -1, np.int64), np.zeros((known, 2))
         self.position, self.sluggish = np.zeros(known), np.zeros(known)
 
     def clear(self, core: Core) -> None:
         """Forget all evidence, so that only onsets from now on count."""
-        for array in (self.status, self.signatures, self.match, self.information, self.excess, self.fit):
+        for array in (
+            self.status,
+            self.signatures,
+            self.match,
+            self.information,
+            self.excess,
+            self.fit,
+            self.muffling,
+        ):
             array.fill(0.0)
         self.evidence[:], self.age[:], self.spike[:] = 0.0, 0, (-1, 0)
         self.position[:] = self.sluggish[:] = core.past[np.arange(len(core.delays)), core.delays]

@@ -17,7 +17,10 @@ from lumen_id._jit import jit
 from lumen_id.estimators._product import product
 from lumen_id.models._kernel import evaluate
 
-JUMP, RAMP, GAIN, BIAS, DRIFT, STUCK, SLOW = range(7)
+# A model fitted on slowly changing health may let it reach outputs at once that really take time. In a
+# MUFFLED jump that direct effect is cancelled at first, and then fades in.
+JUMP, MUFFLED, RAMP, GAIN, BIAS, DRIFT, STUCK, SLOW = range(8)
+FADE = 0.97
 SLOTS = 7  # onsets followed per hypothesis
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
 WILD = 100.0  # a reading this many scales from its prediction is not a measurement
@@ -113,6 +116,20 @@ def novelty(f: Any) -> float:
     for p in range(count):
         nearest = min(nearest, distances[p])
     return max(nearest * np.sqrt(nearest), 1.0)
+
+
+@jit
+def _agitate(f: Any) -> None:
+    """Weigh the process noise by how new this operating point is and how much the commands move."""
+    stir, moves, previous, sample = f.stir, f.moves, f.previous, f.flags[0] - 1
+    if sample % 4 == 0:
+        f.doubt[0] = novelty(f)
+    stir[0, 0] = f.doubt[0] * f.doubt[1]
+    for i in range(len(previous)):
+        now = f.z[f.order + i]
+        move = f.stir_scale[i] * (now - previous[i]) ** 2 if sample else 0.0
+        moves[i], previous[i] = 0.7 * moves[i] + 0.3 * move + 1e-100, now
+        stir[0, 1 + i] = stir[0, 0] * moves[i]
 
 
 @jit
@@ -287,6 +304,10 @@ def _restart(f: Any, b: Any) -> None:
     for h in range(len(kinds)):
         if kinds[h] <= RAMP:
             signatures[indices[h] + (f.rates if kinds[h] == RAMP else 0), victims[h]] = 1.0
+        if kinds[h] == MUFFLED:
+            b.muffling[victims[h]] = 1.0
+            for j in range(len(f.taps)):
+                signatures[f.offsets + j, victims[h]] = -f.direct[j, indices[h]]
 
 
 @jit
@@ -333,6 +354,12 @@ def _propagate(f: Any, b: Any) -> None:
     signatures, jacobian, targets, sources = b.signatures, f.jacobian, f.targets, f.sources
     _drive(f, b)
     transition(f, _rounded(f.forward, b.forward), signatures, b.moved)
+    muffling, direct = b.muffling, f.direct
+    for h in range(len(b.kinds)):
+        for c in range(h * SLOTS, (h + 1) * SLOTS if b.kinds[h] == MUFFLED else 0):
+            for j in range(len(direct)):
+                signatures[f.offsets + j, c] += muffling[c] * (f.decay[j] - FADE) * direct[j, b.indices[h]]
+            muffling[c] *= FADE
     for c in range(b.first_valve * SLOTS, len(b.age)):
         column, drive = f.order + b.indices[c // SLOTS], b.drive[c]
         for r in range(len(targets)):
@@ -471,7 +498,7 @@ def publish(f: Any, b: Any) -> None:
 @jit
 def step(f: Any, b: Any) -> int:
     """Take in ``f.commands`` and ``f.readings``. Return 1 if an event is due to be adopted, -1 on divergence."""
-    past, commands, readings, flags, stir = f.past, f.commands, f.readings, f.flags, f.stir
+    past, commands, readings, flags = f.past, f.commands, f.readings, f.flags
     watching = len(b.kinds) > 0
     if flags[0]:
         if f.feedback:
@@ -486,6 +513,7 @@ def step(f: Any, b: Any) -> int:
         if watching:
             _propagate(f, b)
             _follow(b)
+        _agitate(f)
         _predict(f)
         for i in range(len(past)):
             f.lagged[i] += SLOW_LAG * (past[i, f.delays[i]] - f.lagged[i])
@@ -499,14 +527,6 @@ def step(f: Any, b: Any) -> int:
             _drive(f, b)
             _mix(f, b)
     _linearize(f)
-    if flags[0] % 4 == 0:
-        f.doubt[0] = novelty(f)
-    stir[0, 0] = f.doubt[0] * f.doubt[1]
-    for i in range(len(f.previous)):
-        now = f.z[f.order + i]
-        move = f.stir_scale[i] * (now - f.previous[i]) ** 2 if flags[0] else 0.0
-        f.moves[i], f.previous[i] = 0.7 * f.moves[i] + 0.3 * move + 1e-100, now
-        stir[0, 1 + i] = stir[0, 0] * f.moves[i]
     _weigh(f, readings)
     if watching:
         _restart(f, b)

@@ -116,7 +116,7 @@ def _moments(model: Model, noise: Noise, factors: str, task: tuple[int, Series])
     sensors = np.array([sample.whitener.T for sample in samples]) @ innovations
     noisy = adjoints[1:, core.n_factors : core.rates]
     halves = (slice(0, 1), slice(1, None))
-    process = [np.tensordot(stir[:-1].T, noisy[..., h] @ noisy[..., h].transpose(0, 2, 1), 1) for h in halves]
+    process = [np.tensordot(stir[1:].T, noisy[..., h] @ noisy[..., h].transpose(0, 2, 1), 1) for h in halves]
     sensor = [np.einsum("kwj,kj->wj", weights, np.sum(sensors[..., h] ** 2, axis=2)) for h in halves]
     start = [np.sum(adjoints[0, core.offsets : core.rates, h] ** 2, axis=1) for h in halves]
     return np.array(process), np.array(sensor), np.array(start)
