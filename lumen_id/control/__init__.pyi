@@ -15,10 +15,17 @@ from ._pi import PI as PI
 from ._pi import PIGains as PIGains
 from ._pi_tuning import tune_pi as tune_pi
 from ._planner import MpcSettings as MpcSettings
+from ._policy import Policy as Policy
+from ._policy_file import load_policy as load_policy
+from ._policy_interface import PolicyDesign as PolicyDesign
 from ._recorder import Recorder as Recorder
 from ._recorder import record as record
 from ._references import Profile as Profile
 from ._references import RandomReferences as RandomReferences
+from ._rl import train_policy as train_policy
+from ._rl_episodes import Randomisation as Randomisation
+from ._rl_setup import model_task as model_task
+from ._supervisor import Supervisor as Supervisor
 from ._task import Command as Command
 from ._task import Limit as Limit
 from ._task import Reward as Reward

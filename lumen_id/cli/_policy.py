@@ -1,0 +1,107 @@
+"""The ``train-policy`` command."""
+
+import argparse
+import math
+from typing import TYPE_CHECKING
+
+from lumen_id._errors import LumenError
+from lumen_id.cli._options import Commands, add_command, print_table
+
+if TYPE_CHECKING:
+    from lumen_id.control import Task
+    from lumen_id.models import Model
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "train-policy", _train_policy)
+    parser.add_argument(
+        "model", metavar="MODEL", help="a model, or a diagnoser to learn with its fault flags"
+    )
+    parser.add_argument("--algorithm", choices=("ppo", "sac", "td3"), default="ppo")
+    parser.add_argument("--steps", type=int, metavar="N", help="default: 500,000 for ppo, otherwise 300,000")
+    parser.add_argument(
+        "--envelope", choices=("public", "full"), help="of the built-in engine (default: full)"
+    )
+    for option, text in (
+        ("--track", "another plant's output, and the range of its set points"),
+        ("--limit", "bounds on an output; either may be left out"),
+        ("--command", "a command's bounds (default: those of the model's training data)"),
+    ):
+        parser.add_argument(
+            option, type=span, action="append", default=[], metavar="NAME=LOW:HIGH", help=text
+        )
+    parser.add_argument("--action", choices=("rate", "absolute", "correction"), default="rate")
+    parser.add_argument(
+        "--bound",
+        type=float,
+        default=0.2,
+        metavar="SHARE",
+        help="largest move or correction, of a command's range",
+    )
+    parser.add_argument(
+        "--stack", type=int, default=1, metavar="N", help="samples that the policy sees at once"
+    )
+    parser.add_argument("--discount", type=float, default=0.95)
+    parser.add_argument("--no-context", action="store_true", help="show it no estimates, only the sensors")
+    parser.add_argument(
+        "--no-curriculum", action="store_true", help="train at full difficulty from the start"
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="where the networks train, such as cuda")
+    parser.add_argument("--out", required=True, metavar="FILE")
+
+
+def span(text: str) -> tuple[str, tuple[float, float]]:
+    """``NAME=LOW:HIGH``."""
+    name, bounds = text.rsplit("=", 1)
+    low, high = bounds.split(":")
+    return name.strip(), (float(low or -math.inf), float(high or math.inf))
+
+
+def _train_policy(arguments: argparse.Namespace) -> None:
+    """Train a policy inside a surrogate, with stable-baselines3."""
+    from lumen_id import control
+    from lumen_id._files import check_writable
+    from lumen_id.control._rl_setup import load_surrogate
+
+    source = load_surrogate(arguments.model)
+    task = _task(arguments, getattr(source, "model", source))
+    check_writable(arguments.out)
+    policy = control.train_policy(
+        source,
+        task,
+        algorithm=arguments.algorithm,
+        steps=arguments.steps,
+        design=control.PolicyDesign(
+            action=arguments.action,
+            bound=arguments.bound,
+            stack=arguments.stack,
+            context=not arguments.no_context,
+        ),
+        curriculum=not arguments.no_curriculum,
+        discount=arguments.discount,
+        seed=arguments.seed,
+        device=arguments.device,
+    )
+    policy.save(arguments.out)
+    print(policy)
+    print_table(("output", "mean error in the surrogate (%)"), list(policy.summary["errors"].items()))
+
+
+def _task(arguments: argparse.Namespace, model: "Model") -> "Task":
+    from lumen_id.control import model_task
+    from lumen_id.engine import engine_task
+
+    if arguments.track and not arguments.envelope:
+        return model_task(
+            model, dict(arguments.track), limits=dict(arguments.limit), commands=dict(arguments.command)
+        )
+    names = model.ports.commands.names
+    if len(names) in (2, 5, 6) and not (arguments.track or arguments.limit or arguments.command):
+        task = engine_task(envelope=arguments.envelope or "full", valves=len(names))
+        if task.command_names == names:
+            return task
+    raise LumenError(
+        "Say what to control with --track OUTPUT=LOW:HIGH, and leave out --envelope. Only a model of the "
+        "built-in engine's valves has a task of its own, which takes no --track, --limit or --command."
+    )

@@ -1,0 +1,88 @@
+"""Handing control to a fallback when the plant leaves what a policy was trained on."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._errors import LumenError
+from lumen_id.control._controller import Controller
+
+if TYPE_CHECKING:
+    from lumen_id.diagnosis import Capability, Context
+
+
+class Supervisor(Controller):
+    """Runs ``controller`` until the capability monitor fires, and then ``fallback``, without a bump.
+
+    Both take the measurements that ``capability`` watches. Where there is a context, the monitor and the
+    fallback get its measurements, in which a sensor that is known to be wrong is replaced by its estimate.
+
+    Args:
+        patience: Each sample outside the capability counts one, and each inside takes one off. The
+            fallback takes over at this count, so a lone false alarm changes nothing.
+        resume: The controller returns after this many samples in a row inside. With None it does not
+            return before the next `reset`.
+
+    Attributes:
+        handed_over: Whether the fallback is in charge.
+        reason: What the monitor found at the last hand-over, such as ``response: n_otp``.
+    """
+
+    def __init__(
+        self,
+        controller: Controller,
+        fallback: Controller,
+        capability: "Capability",
+        *,
+        patience: int = 10,
+        resume: int | None = 100,
+    ) -> None:
+        if patience < 1 or (resume is not None and resume < 1):
+            raise LumenError(f"Patience and resume must be at least 1 sample, not {patience} and {resume}.")
+        for part in (controller, fallback):
+            if list(getattr(part, "sensors", None) or capability.outputs) != capability.outputs:
+                raise LumenError(
+                    f"{type(part).__name__} takes {', '.join(part.sensors or ())}, but the monitor "
+                    f"watches {', '.join(capability.outputs)}. Fit both on the same outputs, in one order."
+                )
+        self.controller, self.fallback, self.patience, self.resume = controller, fallback, patience, resume
+        self.sensors, self.diagnoser = capability.outputs, getattr(controller, "diagnoser", None)
+        self._monitor, self._watches_setpoint = capability.monitor(feedback=True), bool(capability.references)
+        self._commands = np.full(len(capability.inputs), np.nan)
+        self._forget()
+
+    def reset(self, commands: ArrayLike) -> None:
+        self._forget()
+        self._give_charge(commands)
+        self._commands = np.array(commands, np.float64)
+
+    def step(
+        self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
+    ) -> np.ndarray:
+        trusted = measurements if context is None else context.measurements
+        inside = (
+            self._monitor.update(self._commands, trusted, setpoint if self._watches_setpoint else ()) <= 1
+        )
+        if self.handed_over:
+            self._count = self._count + 1 if inside else 0
+            switch = self._count == self.resume
+        else:
+            self._count = max(self._count - 1, 0) if inside else self._count + 1
+            switch = self._count >= self.patience
+        if switch:
+            self.handed_over, self._count = not self.handed_over, 0
+            self.reason = self._monitor.reason or self.reason
+            self._give_charge(self._commands)
+        active = self.fallback if self.handed_over else self.controller
+        commands = active.step(trusted if self.handed_over else measurements, setpoint, context)
+        self._commands, self.degraded = np.array(commands, np.float64), getattr(active, "degraded", False)
+        return self._commands.copy()
+
+    def _forget(self) -> None:
+        self.handed_over, self.reason, self._count = False, "", 0
+        self._monitor.reset()
+
+    def _give_charge(self, commands: ArrayLike) -> None:
+        if reset := getattr(self.fallback if self.handed_over else self.controller, "reset", None):
+            reset(commands)
