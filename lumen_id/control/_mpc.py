@@ -1,12 +1,14 @@
 """Model predictive controllers. They share one planner, and differ only in what they know."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import DivergenceError, LumenError
+from lumen_id._jit import jit
 from lumen_id.control._controller import Controller, start_commands, take_vector
 from lumen_id.control._planner import MpcSettings, Planner
 from lumen_id.control._task import Task
@@ -17,7 +19,8 @@ if TYPE_CHECKING:
     from lumen_id.diagnosis import Context, Diagnoser
 
 MAX_SAMPLES = 256
-_OFFSET_DRIFT = 0.01
+_OFFSET_DRIFT, _FIT_SHARE, _SLOWNESS = 0.002, 0.3, 1.0
+_BIAS_SAMPLES = 200
 
 
 class PlanningController(Controller):
@@ -72,7 +75,7 @@ class Mpc(PlanningController):
         self, model: Model, task: Task, *, settings: MpcSettings | None = None, noise: Noise | None = None
     ) -> None:
         super().__init__(Planner(model, task, settings or MpcSettings()), task)
-        noise = noise or default_noise(model, offset_drift=_OFFSET_DRIFT)
+        noise = noise or _steady_noise(model)
         self.filter = Filter(model, factors="none", noise=noise, jumps=False, feedback=True)
 
     def reset(self, commands: ArrayLike) -> None:
@@ -89,21 +92,69 @@ class Mpc(PlanningController):
             planner.state[:] = np.nan
 
 
+def _steady_noise(model: Model) -> Noise:
+    """Offsets that wander freely, but follow no faster than each output's dead time allows.
+
+    The filter's own default chases the model's error during moves. In a loop, that turns a wrong gain into
+    an oscillation.
+    """
+    noise, ports = default_noise(model, offset_drift=_OFFSET_DRIFT), model.ports
+    process = noise.process - (1 - _FIT_SHARE) * default_noise(model).process
+    samples = _SLOWNESS * (2 + ports.commands.delays.max() + ports.outputs.delays)
+    sensor = np.maximum(noise.sensor.diagonal(), process.diagonal()[model.order :] * samples**2)
+    return replace(
+        noise,
+        process=process,
+        sensor=np.diag(sensor),
+        stirred=0 * noise.stirred,
+        familiar=noise.familiar[:, :0],
+    )
+
+
 class AdaptiveMpc(PlanningController):
     """MPC on the monitor's context. It follows health, ignores faulty sensors and plans around stuck valves.
 
     Its `step` needs the context of ``Monitor(diagnoser, feedback=True)``. `run_episode` supplies it.
     """
 
+    _samples = 1
+
     def __init__(self, diagnoser: "Diagnoser", task: Task, *, settings: MpcSettings | None = None) -> None:
-        super().__init__(Planner(diagnoser.tracked, task, settings or MpcSettings()), task)
-        self.diagnoser = diagnoser
+        planner = Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=self._samples)
+        super().__init__(planner, task)
+        self.diagnoser, self._bias = diagnoser, np.zeros(len(planner.offsets))
+
+    def reset(self, commands: ArrayLike) -> None:
+        super().reset(commands)
+        self._bias[:] = 0.0
 
     def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
-        _follow(self.planner, context)
+        planner = self.planner
+        if context is None or context.state.shape != planner.state.shape:
+            raise LumenError(
+                "This controller needs the context of its own diagnoser. "
+                "Pass Monitor(diagnoser, feedback=True).step(last_commands, measurements)."
+            )
+        planner.state[:], planner.health[:], planner.stuck_at[:] = (
+            context.state,
+            context.health,
+            context.stuck_at,
+        )
+        _add_bias(self._bias, context.measurements, context.outputs, context.offsets, planner.offsets)
 
 
-class ScenarioMpc(PlanningController):
+@jit
+def _add_bias(
+    bias: np.ndarray, measured: np.ndarray, estimated: np.ndarray, offsets: np.ndarray, total: np.ndarray
+) -> None:
+    """The monitor's offsets fade, which would leave a steady error. The mean of its residuals removes that."""
+    for j in range(len(bias)):
+        if np.isfinite(measured[j] - estimated[j]):
+            bias[j] += (measured[j] - estimated[j] - bias[j]) / _BIAS_SAMPLES
+        total[j] = offsets[j] + bias[j]
+
+
+class ScenarioMpc(AdaptiveMpc):
     """`AdaptiveMpc` over ``samples`` of the health estimate: the mean cost, and the limits of the worst.
 
     The samples come in opposite pairs, and are the same standard draws at every step.
@@ -120,27 +171,17 @@ class ScenarioMpc(PlanningController):
     ) -> None:
         if samples % 2 or not 2 <= samples <= MAX_SAMPLES:
             raise LumenError(f"Choose an even number of samples from 2 to {MAX_SAMPLES}, not {samples}.")
-        super().__init__(Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=samples), task)
-        self.diagnoser, scales = diagnoser, diagnoser.tracked.ports.health.array("scale")
+        self._samples, scales = samples, diagnoser.tracked.ports.health.array("scale")
+        super().__init__(diagnoser, task, settings=settings)
         draws = np.random.default_rng(seed).standard_normal((samples // 2, len(scales)))
         draws /= np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
         self._draws, self._floor = np.vstack([draws, -draws]), np.diag(1e-10 * scales**2)
 
     def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
-        covariance = _follow(self.planner, context).health_covariance
+        super().inform(measurements, context)
+        assert context is not None
         try:
-            root = np.linalg.cholesky(covariance + self._floor)
+            root = np.linalg.cholesky(context.health_covariance + self._floor)
         except np.linalg.LinAlgError:
-            root = np.diag(np.sqrt(np.abs(covariance.diagonal())))
+            root = np.diag(context.health_std)
         self.planner.health[:, 0] += self._draws @ root.T
-
-
-def _follow(planner: Planner, context: "Context | None") -> "Context":
-    if context is None or context.state.shape != planner.state.shape:
-        raise LumenError(
-            "This controller needs the context of its own diagnoser. "
-            "Pass Monitor(diagnoser, feedback=True).step(last_commands, measurements)."
-        )
-    planner.state[:], planner.offsets[:] = context.state, context.offsets
-    planner.health[:], planner.stuck_at[:] = context.health, context.stuck_at
-    return context

@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._progress import log
-from lumen_id.control._planner_kernels import LANES, UNBOUNDED, accept_plan, pose_plan, pose_target
+from lumen_id.control._planner_kernels import LANES, UNBOUNDED, YIELD, accept_plan, pose_plan, pose_target
 from lumen_id.control._response import (
     check_task,
     error_units,
@@ -18,6 +18,7 @@ from lumen_id.control._response import (
     rest_point,
     rise_samples,
     step_responses,
+    training_samples,
 )
 from lumen_id.control._task import Task
 from lumen_id.estimators._record import Record, entry_point
@@ -26,8 +27,9 @@ from lumen_id.models import Kernel, Model
 MAX_HORIZON = 2000
 _CHECKS = 6  # samples of the horizon at which limits are checked
 _LIMIT_WEIGHT = 2.0  # per sample of the horizon, and per share of an output's reach
-_PULL = 1e-3  # towards the target's commands, where they are more than the set points need
-_ECONOMY = 2e-3
+_PULL = 3e-3  # towards the target's commands, where they are more than the set points need
+_TARGET_WEIGHT, _ECONOMY = 1e4, 2e-3  # of set points and limits, and of the output to minimise
+_CAUTION = 5e-5  # per squared standard deviation from the training data's commands
 _PATIENCE = 3  # failed solves in a row for which the last plan is followed
 
 
@@ -139,11 +141,15 @@ class Planner(Record):
     watched: np.ndarray
     weights: np.ndarray
     present_weights: np.ndarray
+    target_weights: np.ndarray
     emphasis: np.ndarray  # of each sample
     yielding: np.ndarray
     units: np.ndarray  # of a relative error, or 0 for the set point itself
     tolerance: float
     economy: float
+    familiar: np.ndarray  # tracked outputs and then commands, by training samples
+    sharpness: np.ndarray
+    caution: float
     box: np.ndarray
     history: np.ndarray  # the last two set points
     references: np.ndarray
@@ -174,6 +180,7 @@ class Planner(Record):
     sensitivity: np.ndarray
     curvature: np.ndarray
     factors: np.ndarray
+    closeness: np.ndarray
 
     def __init__(
         self,
@@ -203,6 +210,8 @@ class Planner(Record):
         reach = np.maximum(reach, 1e-3 * ports.outputs.array("scale"))
         self._weigh_setpoints(task, settings, reach)
         self._watch_limits(task, settings, reach)
+        self.familiar, self.caution = training_samples(model, task), _CAUTION
+        self.sharpness = 2.0 / ports.outputs.array("scale")[self.watched[: len(task.tracked)]]
         self._allocate(samples, steps, preview)
         self.anchors[_spread(0, steps, settings.linearisations + 1)[:-1]] = True
         self._pose_constants(horizon, steps, limited=settings.rate is not None)
@@ -234,9 +243,10 @@ class Planner(Record):
         weights = [settings.weights.get(name, 1.0) for name in task.tracked] / (
             ranges if ranges.all() else reach
         ) ** 2
-        self.weights = weights / np.mean(weights * reach**2)
+        self.weights = weights / np.exp(np.mean(np.log(weights * reach**2)))
         kept = [limit.name for limit in task.enforced] if settings.priority is None else settings.priority
         self.yielding = ~np.isin(task.tracked, kept) & np.isin(task.tracked, kept).any()
+        self.target_weights = _TARGET_WEIGHT * np.where(self.yielding, YIELD, 1.0) / reach**2
         self.units, self.tolerance = error_units(task, np.zeros(len(ranges))), float(settings.tolerance)
 
     def _watch_limits(self, task: Task, settings: MpcSettings, reach: np.ndarray) -> None:
@@ -293,6 +303,7 @@ class Planner(Record):
             "sensitivity": (steps * watched, width),
             "curvature": (size, width),
             "factors": steps,
+            "closeness": self.familiar.shape[1],
         }
         for names, shape in shapes.items():
             for name in names.split():
@@ -308,7 +319,7 @@ class Planner(Record):
         moves = np.eye(size) - np.eye(size, k=-count)
         gaps = np.repeat(np.diff(self.knots, prepend=-1), count)
         self.penalty = self.move_weight * (moves.T / gaps) @ moves + np.diag(np.repeat(self.pull, count))
-        target = _soft_problem(count, slacks, slacks, 50 * _LIMIT_WEIGHT)
+        target = _soft_problem(count, slacks, slacks, _TARGET_WEIGHT)
         target.matrix[:, count:] = -np.eye(slacks)
         rows = slacks * len(self.checks)
         plan = _soft_problem(size, slacks, rows + size * limited, _LIMIT_WEIGHT * horizon)

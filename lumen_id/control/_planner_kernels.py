@@ -16,8 +16,7 @@ LANES = 8
 UNBOUNDED = 1e30
 _TARGET_REACH = 0.05  # the most that a target's command moves per sample, as a share of its range
 _TARGET_DAMPING = 0.02
-_TARGET_TRACKING = 100.0
-_YIELD = 2e-3  # the weight of a set point that has to give way, relative to its own
+YIELD = 2e-3  # the weight of a set point that has to give way, relative to its own
 
 
 @inline
@@ -42,6 +41,33 @@ def _extrapolate(p: Any) -> None:
         for t in range(len(references)):
             references[t, j] = min(max(now + slope * t, low), high)
     p.counts[0] += 1
+
+
+@jit
+def _stay_familiar(p: Any) -> None:
+    """Draw the target to the commands that the training data used near this set point.
+
+    Spare commands would otherwise wander to wherever the model's errors promise the most.
+    """
+    hessian, gradient, _, _, _ = p.target_problem
+    familiar, closeness, tracked, total = p.familiar, p.closeness, len(p.setpoint), 0.0
+    for k in range(len(closeness)):
+        closeness[k] = 1.0
+    for j in range(tracked):
+        for k in range(len(closeness)):
+            closeness[k] += ((familiar[j, k] - p.history[0, j]) * p.sharpness[j]) ** 2
+    for k in range(len(closeness)):
+        closeness[k] = 1.0 / closeness[k] ** 4
+        total += closeness[k]
+    for i in range(len(p.last) if total > 0.0 else 0):
+        mean = square = 0.0
+        for k in range(len(closeness)):
+            away = (p.rest[p.kernel.n_states + i] - familiar[tracked + i, k]) / p.span[i]
+            mean += closeness[k] * away / total
+            square += closeness[k] * away * away / total
+        weight = p.caution / (square - mean * mean + 1e-4)
+        hessian[i, i] += weight
+        gradient[i] += weight * mean
 
 
 @jit
@@ -82,13 +108,14 @@ def pose_target(p: Any) -> None:
         for k in range(count):
             hessian[i, k] = _TARGET_DAMPING * (i == k)
         for j in range(tracked):
-            weight = _TARGET_TRACKING * p.weights[j] * (_YIELD if p.yielding[j] else 1.0) * slopes[i, n + j]
+            weight = p.target_weights[j] * slopes[i, n + j]
             gradient[i] += weight * (slopes[count, n + j] - p.history[0, j])
             for k in range(count):
                 hessian[i, k] += weight * slopes[k, n + j]
         reach = 0.0 if np.isfinite(p.stuck_at[i]) else _TARGET_REACH
         upper[i] = min(max((p.high[i] - rest[n + i]) / p.span[i], -reach), reach)
         lower[i] = min(max((p.low[i] - rest[n + i]) / p.span[i], -reach), reach)
+    _stay_familiar(p)
     for b in range(len(p.bounds)):
         for i in range(count):
             matrix[b, i] = p.bound_scales[b] * slopes[i, n + p.bounded[b]]
@@ -120,7 +147,7 @@ def _accept_target(p: Any, solution: np.ndarray) -> None:
     p.loss[0] = loss
     for j in range(tracked):
         p.present_weights[j] = p.weights[j] * (
-            max(1.0 / (1.0 + loss * loss), _YIELD) if p.yielding[j] else 1.0
+            max(1.0 / (1.0 + loss * loss), YIELD) if p.yielding[j] else 1.0
         )
 
 

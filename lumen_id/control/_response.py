@@ -5,6 +5,7 @@ import numpy as np
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._task import Task
 from lumen_id.control._trim import trim
+from lumen_id.estimators._generic import GenericFactors
 from lumen_id.models import Model
 from lumen_id.models._kernel import differentiate
 
@@ -59,3 +60,14 @@ def rise_samples(model: Model, task: Task, point: np.ndarray) -> int:
         if not size.max() > 0:
             raise LumenError(f"In this model no command moves '{name}'. Fit it on runs that excite it.")
     return max(1, int((sizes >= 0.63 * sizes.max(axis=0)).argmax(axis=0).max()))
+
+
+def training_samples(model: Model, task: Task) -> np.ndarray:
+    """Tracked outputs and commands that the model was fitted on, as columns. None unless commands are to spare."""
+    inner = model.inner if isinstance(model, GenericFactors) else model
+    n, count, visited = inner.order, len(task.commands), inner.extras.get("visited", np.empty((0, 0)))
+    if count <= len(task.tracked) or visited.shape[1:] != (n + len(inner.ports.inputs),):
+        return np.empty((len(task.tracked) + count, 0))
+    outputs = differentiate(inner.kernel, np.ascontiguousarray(visited, np.float64))[0][:, n:]
+    rows = [inner.ports.outputs.names.index(name) for name in task.tracked]
+    return np.ascontiguousarray(np.hstack([outputs[:, rows], visited[:, n : n + count]]).T)

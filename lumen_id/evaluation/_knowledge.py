@@ -1,8 +1,9 @@
 """What controllers learn from a plant's logs: a model, a diagnoser and PI gains, each fitted once."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,7 +13,7 @@ from lumen_id.control import Briefing, Mpc, MpcSettings, PIGains, Scenario, Trac
 from lumen_id.control._loop import check_rate
 from lumen_id.datasets import Runs
 from lumen_id.evaluation._cache import cached, fingerprint
-from lumen_id.models import Model, load_model
+from lumen_id.models import Channels, Model, load_model
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Diagnoser
@@ -22,7 +23,7 @@ ModelOption: TypeAlias = Model | PathLike | None
 # Whatever is learned comes from seeds at and above this one, and whatever is reported from those below.
 TRAINING_SEED = 2**40
 _SERVICE_EPISODES = 30
-_HEALTH_RUNS = 50
+_WORN_RUNS, _SOUND_RUNS = 30, 10
 
 
 class Learned(ABC):
@@ -86,7 +87,11 @@ class Learned(ABC):
 
 
 class EngineKnowledge(Learned):
-    """From the built-in engine's health campaign, and from episodes with DLR's published scatter."""
+    """The built-in engine's.
+
+    The model comes from a simulator's logs: health is recorded and there is no noise. It is told the sensors'
+    nominal delays and noise levels. The diagnoser and the gains come from noisy episodes with DLR's scatter.
+    """
 
     def __init__(self, envelope: str, valves: int, model: ModelOption, workers: Workers | None) -> None:
         super().__init__(model, workers)
@@ -98,7 +103,7 @@ class EngineKnowledge(Learned):
 
     @property
     def settings(self) -> MpcSettings:
-        return MpcSettings(horizon=1.2, move_weight=0.1, rate=2.5)
+        return MpcSettings(horizon=1.0, move_weight=0.08, rate=2.5)
 
     def _fit(self) -> Model:
         from lumen_id.engine import HEALTH, case_scenario, simulate
@@ -106,8 +111,10 @@ class EngineKnowledge(Learned):
 
         scenario = case_scenario(2, **self._engine)
         commands, sensors = scenario.ports.commands, scenario.sensors
-        return fit(
-            simulate("health", runs=_HEALTH_RUNS, seed=TRAINING_SEED, workers=self._workers, **self._engine),
+        logs = partial(simulate, "health", noise=0.0, workers=self._workers, **self._engine)
+        model = fit(
+            logs(runs=_WORN_RUNS, seed=TRAINING_SEED)
+            + logs(runs=_SOUND_RUNS, seed=TRAINING_SEED + 1, health=()),
             inputs=commands.names,
             outputs=sensors.names,
             health=HEALTH,
@@ -115,6 +122,10 @@ class EngineKnowledge(Learned):
             feedback=False,
             workers=self._workers,
         )
+        pairs = zip(model.ports.outputs, sensors, strict=True)
+        outputs = Channels(replace(own, noise=math.hypot(own.noise, sensor.noise)) for own, sensor in pairs)
+        model.ports = replace(model.ports, outputs=outputs)
+        return model
 
     def _service_logs(self) -> Runs:
         from lumen_id.engine import make_env

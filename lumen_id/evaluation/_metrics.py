@@ -1,6 +1,7 @@
 """The figures of one closed-loop episode. docs/control.md defines them."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ def _moving(setpoints: np.ndarray) -> np.ndarray:
 def _holds(setpoints: np.ndarray) -> Iterator[tuple[int, int]]:
     """The stretches in which no set point moves."""
     edges = [0, *np.flatnonzero(_moving(setpoints)).tolist(), len(setpoints)]
-    return ((start, end) for start, end in zip(edges, edges[1:], strict=False) if end - start > _ALLOWANCE)
+    return ((start, end) for start, end in pairwise(edges) if end - start > _ALLOWANCE)
 
 
 def _steps(setpoints: np.ndarray) -> set[int]:
