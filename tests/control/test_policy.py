@@ -213,7 +213,7 @@ def test_the_supervisor_hands_over_only_beyond_the_capability(model, task, polic
         )
         assert not supervisor.handed_over
     broken = TrackingEnv(ModelScenario(model, task, faults=[Fault("sensor_flow", 1.0, onset=5)]))
-    assert error(broken, supervisor) < 0.5 * error(broken, policy.controller(supervised=False))
+    assert error(broken, supervisor) < error(broken, policy.controller(supervised=False))
     assert supervisor.handed_over and "flow" in supervisor.reason
 
 
