@@ -9,7 +9,7 @@ from lumen_id.control import FaultRange
 from lumen_id.datasets import channel_matrix
 from lumen_id.diagnosis import FaultClassifier, score_diagnoses
 from lumen_id.engine import Engine, simulate
-from lumen_id.reports._score import score_report
+from lumen_id.reports import score_report
 
 FAULTS = [FaultRange(["leak_lng", "leak_lox"], 0.02, 0.12), FaultRange(["eta_ft", "eta_ot"], -0.15, -0.02)]
 training = simulate("faults", runs=40, seed=0, duration=15, faults=FAULTS)

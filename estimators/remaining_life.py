@@ -3,7 +3,7 @@
 from lumen_id.control import Fault
 from lumen_id.engine import Engine, simulate
 from lumen_id.estimators import life
-from lumen_id.reports._life import life_report
+from lumen_id.reports import life_report
 
 FIRINGS, SECONDS, LOSS_PER_FIRING, LIMIT = 10, 30, 0.008, 0.85
 
