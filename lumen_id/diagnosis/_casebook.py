@@ -20,6 +20,7 @@ FAULTY, ROUGH = (
     3.0,
     20.0,
 )  # factors on the process noise after a fault that the model can, or cannot, describe
+MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
 ABRUPT = 10  # samples
 MISFIT = 0.12  # the share of a fault's effect that its hypothesis may leave unexplained
 
@@ -51,6 +52,11 @@ class Casebook:
         self._diagnoser, self._labels = diagnoser, diagnoser.labels
         self._label_of = np.array([self._labels.index(name) for name in diagnoser.hypothesis_names])
         self._health_scale = tracker.model.ports.health.array("scale")
+        noise, nominal = tracker.noise, tracker.model.ports.outputs.array("nominal")
+        white = np.diag(noise.sensor) + noise.sensor_relative * nominal**2
+        self._model_error = (
+            np.diag(diagnoser.limits.residual_covariance) - white if diagnoser.valves else 0 * white
+        )
         self._members = np.arange(len(self._labels))[:, None] == self._label_of
         self._unknown = self._by_label = np.eye(len(self._labels))[-1]
         self._namer = Namer(diagnoser.examples, self._labels) if diagnoser.examples else None
@@ -113,6 +119,8 @@ class Casebook:
             if standing >= (CONFIRM if bank.kinds[leader] <= RAMP else 3):
                 self._absorb(leader)
             ratio, leader = min(ratio, 0.99), -1
+        elif leader >= 0 and self._is_model_error(leader):
+            ratio = min(ratio, 0.99)
         general = 0.0 if self.confirmed else float(self.watch.score[0])
         self.strength = max(ratio, general)
         if self.strength <= 1 and not (flag and not self.confirmed):
@@ -128,6 +136,9 @@ class Casebook:
             if standing >= CLEAR:
                 self._loosen()
             self.suspect, self._standing, self.strength = None, 0, 0.0
+            return
+        if self.confirmed and self.strength < STRONG:
+            self.suspect = None
             return
         if self._namer and not self.confirmed:
             case.named = self._namer.name(self.watch.features, case.explanation)
@@ -148,6 +159,15 @@ class Casebook:
                 AGEING_RATE if kind == RAMP else AGEING_STEP
             )
         return kind == STUCK and np.isfinite(self.core.held[index])
+
+    def _is_model_error(self, h: int) -> bool:
+        """Whether hypothesis ``h`` is a sensor error that came gradually and is no larger than the model's."""
+        bank, core = self.bank, self.core
+        kind, j, age = bank.kinds[h], bank.indices[h], bank.age[bank.best[h]]
+        if not GAIN <= kind < STUCK or age - self._standing <= ABRUPT:
+            return False
+        error = bank.sizes[h] * (core.outputs[j] if kind == GAIN else age + 1 if kind == DRIFT else 1)
+        return error**2 < MODEL_ERRORS**2 * self._model_error[j] * core.stir[0, 0]
 
     def _absorb(self, h: int) -> None:
         bank = self.bank

@@ -107,5 +107,5 @@ def run_features(diagnoser: Diagnoser, data: Data) -> xr.DataArray:
     for k in range(len(table)):
         monitor.step(commands[k], readings[k])
         table[k] = monitor.watch.features
-    names = feature_names(ports.commands.names, ports.outputs.names)
+    names = feature_names(ports.outputs.names)
     return xr.DataArray(table, {"time": run["time"], "feature": names}, ("time", "feature"))

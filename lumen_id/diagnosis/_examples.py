@@ -83,7 +83,7 @@ def _remember(
             cosine += prototypes[p, j] * features[j]
         nearest = max(nearest, cosine)
     memory[-1] += 1.0
-    share = max(2.0 / (memory[-1] + 1.0), 0.01)
+    share = max(1.0 / memory[-1], 0.002)
     for c in range(len(now)):
         memory[c] += share * (now[c] - memory[c])
     memory[-2] += share * ((nearest >= reach) - memory[-2])

@@ -25,12 +25,12 @@ _SHIFT, _SLOW_SHIFT, _SCATTER, _SENSOR_SCATTER, _DISTANCE = (
 )  # weights of a new sample
 _QUICK, _STEADY = 0.3, 0.06  # the same for the residual features
 _CLIP = 6.0  # cumulative tests count no innovation for more, so that they forget an outlier soon
-_RESTART = 64
+_RESTART, _EARLY = 64, 12  # samples
 
 
-def feature_names(commands: list[str], outputs: list[str]) -> list[str]:
-    groups = [f"{group}_{name}" for group in ("quick", "steady") for name in outputs]
-    return [*groups, "log_size", *commands]
+def feature_names(outputs: list[str]) -> list[str]:
+    groups = [f"{group}_{name}" for group in ("quick", "steady", "early") for name in outputs]
+    return [*groups, "log_size"]
 
 
 class Watch(Record):
@@ -38,6 +38,7 @@ class Watch(Record):
     bars: np.ndarray
     score: np.ndarray  # the largest value over its bar
     alarmed: np.ndarray
+    alarm_age: np.ndarray
     averages: np.ndarray
     # Readings that repeat, and readings that are absent.
     last: np.ndarray
@@ -80,7 +81,8 @@ class Watch(Record):
             np.zeros((2, len(ports.inputs))),
             np.zeros((1, m)),
         )
-        self.features = np.zeros(2 * m + 1 + len(ports.commands))
+        self.alarm_age = np.zeros(1, np.int64)
+        self.features = np.zeros(3 * m + 1)
 
     def reset(self) -> None:
         for array in (self.alarmed, self.streaks, self.smoothed, self.older):
@@ -177,9 +179,11 @@ def _describe_residuals(w: Any, f: Any) -> None:
         size = np.sqrt(size)
         for j in range(m):
             features[row * m + j] = smoothed[row, j] / size
-        features[2 * m] = np.log(size)
-    for i in range(len(f.previous)):
-        features[2 * m + 1 + i] = f.past[i, 0]
+        features[3 * m] = np.log(size)
+    # Faults that end alike often begin differently, so the first direction is kept.
+    w.alarm_age[0] = w.alarm_age[0] + 1 if w.alarmed[0] else 0
+    for j in range(m if w.alarm_age[0] <= _EARLY else 0):
+        features[2 * m + j] = features[m + j]
 
 
 @jit

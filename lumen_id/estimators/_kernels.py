@@ -127,8 +127,9 @@ def _agitate(f: Any) -> None:
     stir[0, 0] = f.doubt[0] * f.doubt[1]
     for i in range(len(previous)):
         now = f.z[f.order + i]
-        move = f.stir_scale[i] * (now - previous[i]) ** 2 if sample else 0.0
-        moves[i], previous[i] = 0.7 * moves[i] + 0.3 * move + 1e-100, now
+        # A move is measured from the recent mean, so that a long ramp counts as well as a step.
+        move = now - previous[i] if sample else 0.0
+        moves[i], previous[i] = 0.3 * f.stir_scale[i] * move * move, now - (1.0 - SLOW_LAG) * move
         stir[0, 1 + i] = stir[0, 0] * moves[i]
 
 

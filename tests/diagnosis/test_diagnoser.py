@@ -58,7 +58,7 @@ def test_a_saved_diagnoser_gives_the_same_diagnosis(rig, labelled, tmp_path):
     run = rig(302, faults=[("leak", 200, 0.1)])
     labelled.save(tmp_path / "d.nc")
     assert diagnose(load_diagnoser(tmp_path / "d.nc"), run).equals(diagnose(labelled, run))
-    assert labelled.features(run).shape == (500, 17)
+    assert labelled.features(run).shape == (500, 22)
     (tmp_path / "cut.nc").write_bytes((tmp_path / "d.nc").read_bytes()[:5000])
     with pytest.raises(LumenError, match="damaged"):
         load_diagnoser(tmp_path / "cut.nc")

@@ -111,7 +111,7 @@ def test_data_that_do_not_fit_the_model_are_refused(plant, series, run_of):
         track(model, [run, run.assign_attrs(name="other")])
     with pytest.raises(LumenError, match="flow"):
         track(model, run.drop_vars("flow"))
-    with pytest.raises(LumenError, match="Hz|sample"):
+    with pytest.raises(LumenError, match=r"Hz|sample"):
         track(model, make_run(0.1 * np.arange(100), {name: run[name].to_numpy() for name in run.data_vars}))
     with pytest.raises(LumenError, match="No reading"):
         track(model, run_of(model, commands, 1e6 * readings))
