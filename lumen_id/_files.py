@@ -1,5 +1,6 @@
 """Atomic writes, and the versioned netCDF container that every stored object uses."""
 
+import io
 import json
 import os
 import uuid
@@ -72,13 +73,17 @@ def save_arrays(
     import h5netcdf
     import numpy as np
 
-    with atomic(path) as scratch, h5netcdf.File(scratch, "w") as file:
+    # Built in memory, because HDF5 can crash when the disk fills under it.
+    contents = io.BytesIO()
+    with h5netcdf.File(contents, "w") as file:
         file.attrs.update(stamp(kind, version))
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
         for name, array in {"header": text, **arrays}.items():
             axes = {f"{name}_{axis}": size for axis, size in enumerate(array.shape)}
             file.dimensions.update(axes)
             file.create_variable(name, tuple(axes), data=array, fletcher32=bool(array.ndim and array.size))
+    with atomic(path) as scratch:
+        scratch.write_bytes(contents.getbuffer())
 
 
 def load_arrays(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], dict[str, "np.ndarray"]]:

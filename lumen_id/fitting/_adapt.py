@@ -14,12 +14,13 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, cut_idle, read
-from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, best_of, on_all, release_moving
+from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, on_all, release_moving
 from lumen_id.fitting._feedback import has_feedback
 from lumen_id.fitting._findings import record_findings
 from lumen_id.fitting._growth import Form, NetworkStructure
 from lumen_id.fitting._narx import NarxStructure
 from lumen_id.fitting._optimiser import Estimate, Structure, assess
+from lumen_id.fitting._passes import TRAIN
 from lumen_id.fitting._training import Training, standardise
 from lumen_id.fitting._windows import typical_length
 from lumen_id.models import Ensemble, Kernel, Model, Narx, Network, Ports
@@ -30,10 +31,10 @@ from lumen_id.models._network import Weights, network_kernel
 FREEDOMS = (0.001, 0.004, 0.015, 0.06)
 
 
-class _Factors(Structure):
+class Factors(Structure):
     """A gain and an offset for each input and output of a network, and a speed for each state."""
 
-    def __init__(self, weights: Weights, ports: Ports) -> None:
+    def __init__(self, weights: Weights, ports: Ports, freedom: float = 1.0) -> None:
         self.weights = weights
         commands, health, outputs = len(ports.commands), len(ports.health), len(ports.outputs)
         spreads = [
@@ -44,7 +45,7 @@ class _Factors(Structure):
             (0.03, 2 * outputs),
             (0.1, len(weights.f)),
         ]
-        spread = np.concatenate([np.full(count, value) for value, count in spreads])
+        spread = freedom * np.concatenate([np.full(count, value) for value, count in spreads])
         super().__init__(np.zeros(len(spread)), spread**-2)
 
     def applied(self, parameters: np.ndarray) -> Weights:
@@ -143,24 +144,21 @@ def _adapt(
     starts, outputs = np.zeros((len(sample.records), model.order)), len(model.ports.outputs)
     gain, old = np.zeros((model.order * feedback, outputs)), model
     if isinstance(model, Network):
-        factors = _Factors(model.weights, model.ports)
-        best = trials.train(
-            [Candidate(Estimate(factors, factors.centre, gain[:0], starts), sample)], iterations, 1e-3
-        )[0]
-        best = release_moving(best)
-        while move_delays and (moved := _better_delays(best)) is not None:
-            best = trials.train([moved], iterations // 3, 1e-3)[0]
+        options = [Factors(model.weights, model.ports, freedom) for freedom in (0.02, 1.0)]
+        field = [
+            Candidate(Estimate(factors, factors.centre, gain[:0], starts), sample) for factors in options
+        ]
+        best = release_moving(_least_free(trials.train(field, iterations, 1e-3)))
+        while move_delays and (moved := _better_delays(best, trials)) is not None:
+            best = moved
         log.info("Gains, offsets and dead times: %s", best.describe())
         model = copy.copy(model)
-        model.weights = factors.applied(best.estimate.parameters)
+        model.weights = options[0].applied(best.estimate.parameters)
         sample, starts = best.training, best.estimate.starts
     field = [
         Candidate(Estimate(*around(model, f, feedback=feedback), gain, starts), sample) for f in FREEDOMS
     ]
-    field = trials.train(field, trials.affordable(field, iterations // 2, 0.5), 1e-4)
-    if not np.isfinite(best_of(field).score):
-        raise LumenError("The model diverges on the new runs. Fit a new one instead of adapting it.")
-    best = min(field, key=lambda candidate: candidate.estimate.score() + (not candidate.stable))
+    best = _least_free(trials.train(field, trials.affordable(field, iterations // 2, 0.5), 1e-4))
     log.info("All weights: %s", best.describe())
     whole = on_all(best, training)
     final = trials.train([whole], trials.affordable([whole], iterations // 2, 0.3), 1e-4)[0]
@@ -172,15 +170,28 @@ def _adapt(
     return adapted
 
 
-def _better_delays(candidate: Candidate) -> Candidate | None:
-    """The candidate with the one-sample change of dead time that helps most, if any helps."""
-    training, best = candidate.training, assess(candidate.estimate, candidate.training)
-    ports, least, found = training.ports, best.score(0) - 0.003, None
+def _least_free(field: list[Candidate]) -> Candidate:
+    """The first candidate whose held-out error is as low as any, as far as the data can tell."""
+    scores = np.array([candidate.estimate.score() + (not candidate.stable) for candidate in field])
+    if not np.isfinite(scores).any():
+        raise LumenError("The model diverges on the new runs. Fit a new one instead of adapting it.")
+    return field[np.argmax(scores <= scores.min() + field[scores.argmin()].doubt / 2)]
+
+
+def _better_delays(candidate: Candidate, trials: Trials) -> Candidate | None:
+    """The candidate after the one-sample change of dead time that helps most, if any helps."""
+    training, ports = candidate.training, candidate.training.ports
     single, commands = np.eye(len(ports.delays), dtype=np.int64), len(ports.commands)
     moves = [*single[:commands], single[:commands].sum(axis=0), *single[len(ports.inputs) :]]
-    for delays in (ports.delays + sign * move for move in moves for sign in (1, -1)):
-        if delays.min() >= 0 and delays.max() < typical_length(training) / 2:
-            shifted = training.with_delays(delays)
-            if (score := assess(best, shifted).score(0)) < least:
-                least, found = score, Candidate(best, shifted)
-    return found
+    options = [ports.delays + sign * move for move in moves for sign in (1, -1)]
+    shifted = [
+        training.with_delays(d) for d in options if d.min() >= 0 and d.max() < typical_length(training) / 2
+    ]
+    shifted.sort(key=lambda moved: assess(candidate.estimate, moved).score(TRAIN))
+    field = trials.train([Candidate(candidate.estimate, moved) for moved in shifted[:6]], 4)
+    best = min(field, key=lambda moved: moved.estimate.score(TRAIN))
+    return (
+        best
+        if best.estimate.score(TRAIN) < assess(candidate.estimate, training).score(TRAIN) - 0.005
+        else None
+    )

@@ -14,6 +14,8 @@ from lumen_id.fitting._passes import HELD_OUT, TRAIN
 from lumen_id.fitting._training import Training
 from lumen_id.models._kernel import differentiate
 
+NUDGE = 0.02  # of a state's scale
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -90,17 +92,22 @@ def best_of(candidates: Sequence[Candidate]) -> Candidate:
 
 
 def is_stable(estimate: Estimate, training: Training) -> bool:
-    """Whether the model's rest is stable under commands taken from across the data.
+    """Whether a nudge to the initial state dies out along the data, and the model's rest is stable.
 
     A pole too slow for the longest run to tell from an integrator counts as stable.
     """
     if not np.isfinite(estimate.sums).all():
         return False
+    some = range(0, len(training.records), max(1, len(training.records) // 8))
+    probe = replace(training, records=tuple(replace(training.records[i], at_rest=False) for i in some))
+    plain, nudged = (assess(replace(estimate, starts=estimate.starts[some] + d), probe) for d in (0, NUDGE))
+    if not (nudged.variances() < 4 * plain.variances() + (4 * NUDGE) ** 2).all():
+        return False
     kernel, longest = estimate.structure.kernel(estimate.parameters), max(map(len, training.records))
     n = kernel.n_states
     for record in training.records[:: max(1, len(training.records) // 4)]:
         for k in np.linspace(0, len(record) - 1, 4).astype(int):
-            state = rest_start(kernel, replace(record, inputs=record.inputs[k:]), np.zeros(n))
+            state = rest_start(kernel, replace(record, inputs=record.inputs[k:]))
             if state is not None:
                 transition = differentiate(kernel, np.r_[state, record.inputs[k]][None])[1][0, :n, :n]
                 if np.abs(np.linalg.eigvals(transition)).max() > 1 + 1 / longest:

@@ -40,9 +40,11 @@ def first_responses(training: Training, *, feedback: bool = False) -> np.ndarray
             # What each lag explains beyond all longer ones, in units of the residual variance.
             gains = (last[-2 : -lags - 2 : -1] / last[-1]) ** 2 * (len(inputs) - len(whole))
             onset = int(np.argmin(np.r_[0.0, np.cumsum(gains - penalty)]))
-            # A response that creeps out of the noise says nothing of when it began.
-            if gains[onset : onset + 3 + onset // 4].sum() > (3 + onset / 4) * penalty:
-                found[j, i] = first + onset
+            # A response that is slow to stand clear of the noise began before it showed.
+            clear = np.flatnonzero(np.cumsum(gains[onset:] - 1) > 3 * penalty)
+            quiet = gains[:onset].sum() < onset + 5 * np.sqrt(2 * onset) + 2 * penalty
+            if len(clear) and clear[0] <= 3 + onset // 4 and quiet and onset < 0.8 * lags:
+                found[j, i] = first + max(onset - clear[0], 0)
     return found
 
 

@@ -9,9 +9,10 @@ THRESHOLD = 0.05
 
 
 def feedback_strength(training: Training) -> np.ndarray:
-    """For each command, the share of its surprises that past outputs explain, beyond chance.
+    """For each command, the share of its surprises that the outputs explain, beyond chance.
 
     This is Granger's test, reweighted so that a few large set-point steps do not hide the controller.
+    The present outputs count too if the command opposes them, as a controller does and a direct path does not.
     """
     n_commands, n_outputs = len(training.ports.commands), len(training.ports.outputs)
     lags = max(
@@ -22,18 +23,26 @@ def feedback_strength(training: Training) -> np.ndarray:
     strength, extra = np.zeros(n_commands), output_lags * n_outputs
     if len(inputs) < 4 * (lags * n_commands + extra):
         return strength
-    regressors = columns(inputs[:, :-1, :n_commands], np.ones(len(inputs)), outputs[:, -output_lags - 1 : -1])
+    past = columns(inputs[:, :-1, :n_commands], np.ones(len(inputs)), outputs[:, -output_lags - 1 : -1])
+    present = columns(outputs[:, -1])
+    effects = (
+        np.linalg.solve(gram(past), past.T @ present)[: lags * n_commands]
+        .reshape(lags, n_commands, -1)
+        .sum(axis=0)
+    )
     for i in range(n_commands):
         if np.mean(inputs[:, -1, i] == inputs[:, -2, i]) > 0.7:
             continue  # A command that is mostly held follows a schedule.
-        table, weights = np.column_stack([regressors, inputs[:, -1, i]]), np.ones(len(inputs))
+        table, weights = np.column_stack([past, present, inputs[:, -1, i]]), np.ones(len(inputs))
         for _ in range(4):
             moments = gram(table * weights[:, None])
-            surprise = np.abs(table @ np.r_[np.linalg.solve(moments[:-1, :-1], moments[:-1, -1]), -1.0])
+            law = np.linalg.solve(moments[:-1, :-1], moments[:-1, -1])
+            surprise = np.abs(table @ np.r_[law, -1.0])
             weights = 1 / np.hypot(1.0, surprise / (3 * np.median(surprise) + 1e-4))
-        last = np.linalg.cholesky(moments)[-1] ** 2
-        chance = (extra + 6 * np.sqrt(2 * extra)) / (len(inputs) - regressors.shape[1])
-        strength[i] = max(0.0, last[-extra - 1 : -1].sum() / last[-extra - 1 :].sum() - chance)
+        shares = np.linalg.cholesky(moments)[-1, -extra - n_outputs - 1 :] ** 2
+        counted = extra + n_outputs * (law[-n_outputs:] @ effects[i] < 0)
+        chance = (counted + 6 * np.sqrt(2 * counted)) / (len(inputs) - table.shape[1])
+        strength[i] = max(0.0, shares[:counted].sum() / shares.sum() - chance)
     return strength
 
 

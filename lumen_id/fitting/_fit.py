@@ -16,7 +16,7 @@ from lumen_id.fitting._delays import declared_delays, find_delays
 from lumen_id.fitting._feedback import has_feedback
 from lumen_id.fitting._findings import record_findings
 from lumen_id.fitting._growth import structure_of, weights_of, whiten
-from lumen_id.fitting._narx import NarxStructure, search_narx
+from lumen_id.fitting._narx import search_narx, terms_of
 from lumen_id.fitting._optimiser import assess
 from lumen_id.fitting._search import ORDERS, SHARES, Search
 from lumen_id.fitting._training import Training, prepare
@@ -127,9 +127,8 @@ def _fit_narx(search: Search, sample: Training, training: Training, device: str)
     denoised = None if search.feedback else _denoise(search, sample)
     best = search_narx(sample, denoised, search.trials, lags=search.order, feedback=search.feedback)
     final = search.trials.finish(best, training)
-    assert isinstance(structure := final.estimate.structure, NarxStructure)
     return record_findings(
-        Narx(final.training.ports, structure.terms, final.estimate.parameters), final, best
+        Narx(final.training.ports, terms_of(final.estimate), final.estimate.parameters), final, best
     )
 
 

@@ -180,9 +180,7 @@ def _race(structure: _PhysicalStructure, training: Training, trials: Trials) -> 
         )
         kernel = structure.kernel(parameters := drawn * (start > 0))
         typical = np.zeros(kernel.n_states)
-        starts = [
-            typical if (rest := rest_start(kernel, r, typical)) is None else rest for r in training.records
-        ]
+        starts = [typical if (rest := rest_start(kernel, r)) is None else rest for r in training.records]
         field.append(
             Candidate(
                 Estimate(structure, parameters, np.empty((0, kernel.n_outputs)), np.array(starts)), training

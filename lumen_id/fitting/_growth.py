@@ -50,7 +50,7 @@ class NetworkStructure(Structure):
         return network_kernel(self.shape.unflatten(parameters))
 
     def derivatives(self, parameters: np.ndarray) -> Derivatives:
-        return Derivatives(parameters.astype(np.float32), self.shape.layout, np.empty((0, 0)), np.empty(0))
+        return Derivatives(parameters.astype(np.float32), self.shape.layout)
 
     def sample_work(self, n_states: int, predictor: bool) -> float:
         count = len(self.centre)
@@ -75,7 +75,8 @@ class NetworkStructure(Structure):
         """
         (n, width), first = self.shape.f.shape, self.form.integrators
         poles, right = np.linalg.eig(parameters[: n * width].reshape(n, width)[first:, first:n])
-        gaps = (1 - np.abs(poles)) * self.form.horizon
+        # Beside an integrator, another slow mode would make the model drift from a slightly wrong start.
+        gaps = (1 - np.abs(poles)) * self.form.horizon - 2 * first
         near = np.flatnonzero(gaps < 10)
         jacobian = np.zeros((len(near), len(parameters)))
         if (gaps <= 0).any():
@@ -160,7 +161,7 @@ def whiten(estimate: Estimate, training: Training) -> Estimate:
 
 
 def make_integrator(estimate: Estimate) -> Estimate | None:
-    """A linear model with its slowest pole set to 1, if that pole is real."""
+    """A linear model with its slowest pole set to 1, if that pole is real and the others are well damped."""
     old, weights = structure_of(estimate), weights_of(estimate)
     n = len(weights.f)
     poles, modes = np.linalg.eig(weights.f[:, :n])
@@ -173,10 +174,9 @@ def make_integrator(estimate: Estimate) -> Estimate | None:
     moved = change_basis(estimate, basis, np.zeros(n), old.paces)
     weights = weights_of(moved)
     weights.f[:, 0] = np.eye(n)[0]
-    if n > 1 and np.abs(np.linalg.eigvals(weights.f[1:, 1:n])).max() >= 1:
-        return None
     structure = NetworkStructure(weights, replace(old.form, integrators=1), old.paces)
-    return replace(moved, structure=structure, parameters=weights.flatten())
+    allowed = np.isfinite(structure.violations(weights.flatten())[0]).all()
+    return replace(moved, structure=structure, parameters=weights.flatten()) if allowed else None
 
 
 def add_units(

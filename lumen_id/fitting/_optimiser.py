@@ -40,7 +40,7 @@ class Structure(ABC):
         """Finite differences, unless a family knows better."""
         steps = np.where(parameters + 1e-6 > self.high, -1e-6, 1e-6)
         variants = [self.kernel(moved).parameters for moved in parameters + np.diag(steps)]
-        return Derivatives.by_differences(np.array(variants), steps)
+        return Derivatives(variants=np.array(variants), steps=steps)
 
     def sample_work(self, n_states: int, predictor: bool) -> float:
         """The cost of differentiating one sample, in about a second of one core."""
@@ -61,7 +61,7 @@ class Estimate:
 
     Attributes:
         gain: The predictor's gain, states by outputs. It has no rows in a free-run fit.
-        starts: Each record's initial state. For one at rest, the equilibrium that was last found.
+        starts: Each record's initial state. For one at rest, its equilibrium.
         sums: What `measure` summed over all records.
     """
 
@@ -114,9 +114,9 @@ class Curvature:
         )
 
 
-def rest_start(kernel: Kernel, record: Record, guess: np.ndarray) -> np.ndarray | None:
-    """The equilibrium at the record's first inputs, if there is one."""
-    state = guess.copy()
+def rest_start(kernel: Kernel, record: Record) -> np.ndarray | None:
+    """The equilibrium at the record's first inputs, as a prediction would find it, if there is one."""
+    state = np.zeros(kernel.n_states)
     return state if settle(kernel, state, np.ones(len(state)), record.inputs[0].astype(np.float64)) else None
 
 
@@ -125,7 +125,7 @@ def assess(estimate: Estimate, training: Training, residuals: list[np.ndarray] |
     kernel = estimate.structure.kernel(estimate.parameters)
     sums, starts = np.zeros((3, kernel.n_outputs, 3)), estimate.starts.copy()
     for start, record in zip(starts, training.records, strict=True):
-        if record.at_rest and (rest := rest_start(kernel, record, start)) is not None:
+        if record.at_rest and (rest := rest_start(kernel, record)) is not None:
             start[:] = rest
         kept = NO_RESIDUALS if residuals is None else np.full(record.outputs.shape, np.nan)
         measure(kernel, training.ports.delays, estimate.gain, record.signals(), start.copy(), sums, kept)
@@ -250,6 +250,8 @@ def _propose(estimate: Estimate, system: Curvature, damping: float) -> tuple[Est
         gradient[:count] > 0, estimate.parameters >= structure.high, estimate.parameters <= structure.low
     )
     free = np.flatnonzero(np.r_[structure.free & ~blocked, np.ones(estimate.gain.size, bool)])
+    if not len(free):
+        free = np.flatnonzero(structure.free)  # Every parameter presses on a bound, which will clip it.
     if len(free) < len(matrix):
         matrix = matrix[np.ix_(free, free)]
     diagonal = system.matrix.diagonal()[free] + 1e-12

@@ -23,18 +23,16 @@ class Signals(NamedTuple):
 class Derivatives(NamedTuple):
     """How a kernel depends on the parameters that are fitted.
 
-    A network gives its ``weights`` and ``layout``, and is differentiated exactly. Any other model gives
-    ``variants``: the kernel's parameters again for each fitted one, with that one moved by ``steps``.
+    A network gives its ``weights`` and ``layout``. A model that is linear in its parameters leaves their
+    derivatives at the end of its work array, and gives the ``rows`` of ``out`` that each one adds to. Any other
+    gives ``variants``: the kernel's parameters again for each fitted one, with that one moved by ``steps``.
     """
 
-    weights: np.ndarray
-    layout: np.ndarray
-    variants: np.ndarray
-    steps: np.ndarray
-
-    @classmethod
-    def by_differences(cls, variants: np.ndarray, steps: np.ndarray) -> "Derivatives":
-        return cls(np.empty(0, np.float32), np.zeros(5, np.int64), variants, steps)
+    weights: np.ndarray = np.empty(0, np.float32)
+    layout: np.ndarray = np.zeros(5, np.int64)
+    rows: np.ndarray = np.empty((0, 0), np.int64)
+    variants: np.ndarray = np.empty((0, 0))
+    steps: np.ndarray = np.empty(0)
 
 
 @inline
@@ -141,7 +139,7 @@ def accumulate(
     """
     address, parameters, layout, n, n_inputs, n_outputs, work_size = kernel
     inputs, outputs, part = signals
-    weights, shape, variants, steps = derivatives
+    weights, shape, entered, variants, steps = derivatives
     m, columns, length = n + n_inputs, len(gradient), len(part)
     width, state_units, output_units = m + 1, shape[3], shape[4]
     network, predictor = len(weights) > 0, len(gain) > 0
@@ -150,7 +148,7 @@ def accumulate(
     output_linear = state_hidden + state_units * width
     output_mixing = output_linear + n_outputs * width
     output_hidden = output_mixing + n_outputs * output_units
-    count = len(weights) if network else len(steps)
+    count = len(weights) + len(entered) + len(steps)
     carried = n + output_linear if network and not predictor else columns
 
     z, out, moved = np.zeros(m), np.zeros(n + n_outputs), np.zeros(n + n_outputs)
@@ -160,7 +158,7 @@ def accumulate(
     state_values, state_outer = np.zeros(state_units, single), np.zeros(state_units * width, single)
     output_values, output_outer = np.zeros(output_units, single), np.zeros(output_units * width, single)
     mix, factors = np.zeros(n_outputs, single), np.zeros(n + n_outputs, single)
-    differences = np.zeros((n + n_outputs) * len(steps), single)
+    differences = np.zeros((n + n_outputs) * (count - len(weights)), single)
     spread = np.zeros(n * state_units * width, single)
     for i in range(n * state_units):
         for c in range(width):
@@ -181,6 +179,9 @@ def accumulate(
                 point[i] = z[i]
             _hidden_terms(weights, state_hidden, state_units, point, state_values, state_outer)
             _hidden_terms(weights, output_hidden, output_units, point, output_values, output_outer)
+        for p in range(len(entered)):
+            for i in range(entered.shape[1]):
+                differences[entered[p, i] * count + p] = work[work_size - count + p]
         for p in range(len(steps)):
             call_step(address, variants[p], layout, z, moved, work, work, 0)
             for i in range(n + n_outputs):

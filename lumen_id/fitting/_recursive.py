@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
-from lumen_id.fitting._adapt import around, rebuilt
+from lumen_id.fitting._adapt import Factors, around, rebuilt
 from lumen_id.fitting._optimiser import padded_columns
 from lumen_id.fitting._passes import Signals, accumulate, measure
 from lumen_id.models import Model, Narx, Network
@@ -21,12 +21,13 @@ class RecursiveFit:
 
     Args:
         memory: The time constant of forgetting, in seconds. The default is 2,000 samples.
-        freedom: How far the weights may move, as a share of the prior of a fresh fit.
+        freedom: How far the weights may move, as a share of the prior of a fresh fit. A network's
+            gains, offsets and speeds may always move further, as in `adapt`.
         block: Samples per parameter step.
     """
 
     def __init__(
-        self, model: Model, *, memory: float | None = None, freedom: float = 0.02, block: int = 20
+        self, model: Model, *, memory: float | None = None, freedom: float = 0.005, block: int = 20
     ) -> None:
         if not isinstance(model, Network | Narx):
             raise LumenError(
@@ -40,8 +41,13 @@ class RecursiveFit:
         self._structure, self._parameters = around(model, freedom)
         self._fitted = np.flatnonzero(np.r_[np.ones(n, bool), self._structure.free])
         # The unknowns are the initial state, and then the parameters.
-        self._prior = np.r_[np.ones(n), self._structure.precision][self._fitted]
-        self._information = np.diag(self._prior)
+        covariance = np.diag(np.r_[np.ones(n), 1 / self._structure.precision])
+        if isinstance(model, Network):
+            factors = Factors(model.weights, ports)
+            steps = np.diag(1e-4 * factors.precision**-0.5)
+            likely = 1e4 * (np.array([factors.applied(step).flatten() for step in steps]) - self._parameters)
+            covariance[n:, n:] += likely.T @ likely
+        self._information = self._prior = np.linalg.inv(covariance[np.ix_(self._fitted, self._fitted)])
         self._columns = padded_columns(n, len(self._parameters))
         self._sensitivity = np.eye(n, self._columns, dtype=np.float32)
         self._state: np.ndarray | None = None
@@ -93,10 +99,9 @@ class RecursiveFit:
         rows = (
             self._before + np.arange(self._block)[:, None] + np.r_[-ports.inputs.delays, ports.outputs.delays]
         )
-        aligned = np.hsplit(np.take_along_axis(window, rows, axis=0), [len(ports.inputs)])
-        signals = Signals(
-            *(np.ascontiguousarray(a, np.float32) for a in aligned), np.zeros(self._block, np.int8)
-        )  # type: ignore[call-arg]
+        aligned = np.take_along_axis(window, rows, axis=0).astype(np.float32)
+        inputs, outputs = map(np.ascontiguousarray, np.hsplit(aligned, [len(ports.inputs)]))
+        signals = Signals(inputs, outputs, np.zeros(self._block, np.int8))
         kernel, p = structure.kernel(self._parameters), len(ports.outputs)
         delays, gain, sums = np.zeros_like(ports.delays), np.empty((0, p)), np.zeros((3, p, 3))
         measure(kernel, delays, gain, signals, state.copy(), sums, np.empty((0, 0)))
@@ -110,8 +115,8 @@ class RecursiveFit:
             self._sensitivity.ravel(), np.empty((0, 0), np.float32), jacobian.ravel(), p, 0, gradient,
         )  # fmt: skip
         used, fading = jacobian[:, self._fitted].astype(np.float64), (1 - self._keep) * self._prior
-        self._information = self._keep * self._information + used.T @ used + np.diag(fading)
-        pull = fading * np.r_[np.zeros(n), structure.centre - self._parameters][self._fitted]
+        self._information = self._keep * self._information + used.T @ used + fading
+        pull = fading @ np.r_[np.zeros(n), structure.centre - self._parameters][self._fitted]
         step = np.zeros(self._columns)
         step[self._fitted] = np.linalg.solve(self._information, gradient[self._fitted] + pull)
         for _ in range(8):

@@ -23,6 +23,7 @@ from lumen_id.fitting._growth import (
 )
 from lumen_id.fitting._initial import Subspace
 from lumen_id.fitting._optimiser import Estimate
+from lumen_id.fitting._passes import TRAIN
 from lumen_id.fitting._training import Training
 from lumen_id.fitting._windows import typical_length
 
@@ -48,7 +49,9 @@ class Search:
         effort, subspaces = self.trials.effort, [Subspace(training)]
         if effort.starts > 2 and training.samples < 20_000:
             subspaces.append(Subspace(training, 8))
-        orders = [self.order] if self.order else list(ORDERS)
+        # A linear fit's error is mostly the plant's curvature, which hides the states that many sensors show.
+        least = 0 if self.family == "linear" else min(0.7 * len(training.ports.outputs), 10)
+        orders = [self.order] if self.order else [n for n in ORDERS if n >= least]
         ladder: list[Candidate] = []
         while orders:
             batch, orders = orders[:2], orders[2:]
@@ -58,20 +61,25 @@ class Search:
             ladder += [best_of(fitted[i : i + len(subspaces)]) for i in range(0, len(fitted), len(subspaces))]
             if best_of(ladder).score > before - 0.02 or self.trials.spent > 0.15 * effort.work:
                 break
-        best = best_of(ladder)
-        if not np.isfinite(best.score):
+        ladder = [candidate for candidate in ladder if np.isfinite(candidate.score)]
+        if not ladder:
             raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
+        ladder = self._integrating(ladder)
+        best = best_of(ladder)
         margin = best.doubt + (effort.worthwhile if self.family == "linear" else 0.02)
-        first = next(i for i, candidate in enumerate(ladder) if candidate.score <= best.score + margin)
-        ladder = self._integrating(
-            [candidate for candidate in ladder[first:] if np.isfinite(candidate.score)][:4]
-        )
+        ladder = ladder[next(i for i, c in enumerate(ladder) if c.score <= best.score + margin) :][:4]
         log.info("Linear model: %s", ladder[0].describe())
         return ladder
 
     def run(self, linear: Sequence[Candidate]) -> Candidate:
         """The best candidate on the held-out data."""
-        return self._grow(linear[0] if self.family == "linear" else self._race(linear[:3]))
+        if self.family == "linear":
+            return self._grow(linear[0])
+        best, plain = self._grow(self._race(linear[:3])), best_of(linear)
+        if self.hidden or best.score < plain.score - 0.002:
+            return best
+        log.info("Hidden units bring nothing on held-out data, so the model stays linear.")
+        return plain
 
     def widen(self, candidate: Candidate, size: float) -> Candidate:
         state_units, output_units = (int(np.ceil(share * size)) for share in SHARES[self.family])
@@ -96,17 +104,18 @@ class Search:
 
     def _integrating(self, ladder: list[Candidate]) -> list[Candidate]:
         """The same models with a pure integrator, if the data cannot tell their slowest pole from one."""
-        training, weights = ladder[0].training, weights_of(ladder[0].estimate)
+        best = best_of(ladder)
+        training, weights = best.training, weights_of(best.estimate)
         slowest = np.abs(np.linalg.eigvals(weights.f[:, : len(weights.f)]) - 1).min()
         resting = [record.inputs[0] for record in training.records if record.at_rest]
         if len(resting) > 1 and np.ptp(resting, axis=0).max() > 0.5:
             return ladder  # An integrator rests under one input only.
-        if slowest * typical_length(training) > 10 or ladder[0].estimate.score() > np.log(0.3):
+        if slowest * typical_length(training) > 10 or best.estimate.score(TRAIN) > np.log(0.5):
             return ladder
         training = replace(training, records=tuple(record.released() for record in training.records))
         starts = [Candidate(e, training) for c in ladder if (e := make_integrator(c.estimate)) is not None]
         fitted = self.trials.train(starts, self.trials.effort.iterations, 1e-4)
-        if not fitted or best_of(fitted).score > best_of(ladder).score + 0.02 + ladder[0].doubt:
+        if not fitted or best_of(fitted).score > best.score + 0.02 + 2 * best.doubt:
             return ladder
         log.info("The plant integrates its inputs.")
         return fitted

@@ -172,7 +172,7 @@ def standardise(runs: Runs, ports: Ports) -> Training:
             )
         )
         outputs[~np.isfinite(outputs)] = np.nan
-        at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs)
+        at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, len(runs))
         records.append(Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest))
     if (count := sum(int(np.isfinite(record.outputs).any(axis=1).sum()) for record in records)) < MIN_SAMPLES:
         raise LumenError(
@@ -238,11 +238,14 @@ def _healthy_value(channel: Channel, attributes: dict) -> float:
     return min(near, key=lambda value: abs(value - channel.nominal), default=channel.nominal)
 
 
-def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray) -> bool:
-    """Whether the commands open with a hold, during which no output has a trend."""
+def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray, runs: int) -> bool:
+    """Whether the commands open with a hold, during which no output has a trend.
+
+    A wrong "yes" costs most with few runs, and a free initial state then costs least, so the hold must be longer.
+    """
     moved = np.abs(commands[:200] - commands[0]).max(axis=1) > 0.03
     hold = int(moved.argmax()) if moved.any() else len(moved)
-    if hold < 5:
+    if hold < (5 if runs >= 4 else np.clip(len(commands) / 60, 5, 100)):
         return False
     for column in outputs[:hold].T:
         time = np.flatnonzero(np.isfinite(column))

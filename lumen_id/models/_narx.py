@@ -64,10 +64,11 @@ def _step(
         jacobian[i] = 0.0
     for t in range(count):
         term = 5 + n + t * (degree + 1)
-        value = parameters[coefficients + t]
+        value = 1.0
         for a in range(degree):
             value *= work[layout[term + 1 + a]]
-        work[y + layout[term]] += value
+        work[y + p + t] = value  # The fitter reads these: they are the derivatives by the coefficients.
+        work[y + layout[term]] += parameters[coefficients + t] * value
         for a in range(degree if differentiate else 0):
             column = layout[term + 1 + a]
             if column < m:
@@ -102,7 +103,9 @@ def narx_kernel(terms: Terms, coefficients: np.ndarray, ports: Ports | None = No
         [[n, m, p, *factors.shape], sources, np.column_stack([terms.outputs, factors]).ravel()]
     )
     parameters = np.concatenate([centre, inverse, offset, scale, coefficients])
-    return Kernel(_step.address, parameters, layout.astype(np.int64), n, terms.n_inputs, p, m + 1 + p)
+    return Kernel(
+        _step.address, parameters, layout.astype(np.int64), n, terms.n_inputs, p, m + 1 + p + len(factors)
+    )
 
 
 class Narx(Model):

@@ -1,0 +1,12 @@
+from ._demo import demo as demo
+from ._diagnosis import diagnosis_report as diagnosis_report
+from ._envelope import plot_envelopes as plot_envelopes
+from ._evaluation import evaluation_report as evaluation_report
+from ._health import health_report as health_report
+from ._life import life_report as life_report
+from ._life import plot_history as plot_history
+from ._overview import overview_plot as overview_plot
+from ._overview import overview_report as overview_report
+from ._score import score_report as score_report
+from ._validation import comparison_report as comparison_report
+from ._validation import validation_report as validation_report
