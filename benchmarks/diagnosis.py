@@ -46,10 +46,10 @@ def outside_engine(folder: Path) -> Table:
         rows.append((name, *figures(test, [np.unique(labels)[peer.predict(smoothed(run))] for run in test])))
     return Table(
         "Faults of the outside engine",
-        "Default settings, 68 training and 36 test runs, 14 kinds of fault. Shares are of samples, and the score is "
-        "the mean of 1 − false alarms, detected and named. Without labels only sensor and valve faults have names, "
-        "so the last column counts those runs that end rightly named. The peers see every signal, raw and smoothed "
-        "over 0.25, 1 and 4 s.",
+        "Default settings, 68 training and 36 test runs, 14 kinds of fault. Shares are of samples, and the "
+        "score is the mean of 1 − false alarms, detected and named. Without labels only sensor and valve "
+        "faults have names, so the last column counts those runs that end rightly named. The peers see "
+        "every signal, raw and smoothed over 0.25, 1 and 4 s.",
         [
             "Method",
             "Score",
@@ -127,9 +127,9 @@ def tennessee_eastman(folder: Path) -> Table:
     rows.insert(1, row("The same, at its own alarm level", next(iter(scores.values())), 1.0))
     return Table(
         "Tennessee Eastman",
-        "Downs and Vogel's process, with Russell, Chiang and Braatz's data. Fitted on `d00` with default settings and "
-        "no inputs. The threshold is the tenth highest score on `d00_te`. Our score stays above 1 while a confirmed "
-        "fault lasts. Faults 3, 9 and 15 are nearly invisible.",
+        "Downs and Vogel's process, with Russell, Chiang and Braatz's data. Fitted on `d00` with default "
+        "settings and no inputs. The threshold is the tenth highest score on `d00_te`. Our score stays "
+        "above 1 while a confirmed fault lasts. Faults 3, 9 and 15 are nearly invisible.",
         ["Method", "Missed, mean of 21 faults", "Without 3, 9 and 15", "False alarms on `d00_te`"],
         rows,
     )

@@ -49,10 +49,10 @@ class Outcome(NamedTuple):
 
 
 def run(data: Path) -> list[Table]:
-    workers, logs = Workers(), simulate("health", runs=40, seed=TRAINING_SEED, envelope=ENVELOPE)
+    workers, logs = Workers(), simulate("health", runs=24, seed=TRAINING_SEED, envelope=ENVELOPE)
     whole = calibrated(lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=SENSORS, health=HEALTH))
     known = [name for name in HEALTH if not name.startswith("leak")]
-    logs = simulate("health", runs=30, seed=TRAINING_SEED, envelope=ENVELOPE, health=known)
+    logs = simulate("health", runs=24, seed=TRAINING_SEED, envelope=ENVELOPE, health=known)
     leakless = calibrated(lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=SENSORS, health=known))
     return [
         abrupt(whole, RUNS, workers),
@@ -64,7 +64,7 @@ def run(data: Path) -> list[Table]:
 
 
 def calibrated(model: lumen_id.models.Model) -> Diagnoser:
-    healthy = simulate(case=3, runs=150, seed=2 * TRAINING_SEED, envelope=ENVELOPE)
+    healthy = simulate(case=3, runs=120, seed=2 * TRAINING_SEED, envelope=ENVELOPE)
     return fit_diagnoser(healthy, model=model)
 
 
@@ -116,11 +116,12 @@ def abrupt(diagnoser: Diagnoser, runs: int, workers: Workers, first: int = 0) ->
     ]
     return Table(
         "Abrupt faults of the built-in engine",
-        f"Case 3 engines (`{ENVELOPE}` envelope) follow random set points under PI feedback for 21 s, with one fault "
-        "of 5 % or more. The model is learned from 40 min of the nominal engine's health campaign, and the alarm is "
-        "calibrated on 150 healthy runs. No labelled fault is used. In time means within 0.5 s, or 2 s for the R_OF "
-        "reading. A run is named rightly if its last sample is, and a shaft's bearing, turbine and nozzle count as "
-        "one. These figures are our engine's, not LUMEN's.",
+        f"Case 3 engines (`{ENVELOPE}` envelope) follow random set points under PI feedback for 21 s, with "
+        "one fault of 5 % or more. The model is learned from 24 min of the nominal engine's health "
+        "campaign, and the alarm is calibrated on 120 healthy runs. No labelled fault is used. In time "
+        "means within 0.5 s, or 2 s for the R_OF reading. A run is named rightly if its last sample is, "
+        "and a shaft's bearing, turbine and nozzle count as one. These figures are our engine's, not "
+        "LUMEN's.",
         ["Fault", "Runs", "In time, %", "Median delay, s", "95th percentile, s", "Named rightly, %"],
         rows,
     )
@@ -161,7 +162,8 @@ def unknown(leakless: Diagnoser, workers: Workers, first: int = 4000) -> Table:
         )
     return Table(
         "A fault that nothing describes",
-        "The same setting, with a model that was fitted without leaks, so that no hypothesis or label has them.",
+        "The same setting, with a model that was fitted without leaks, so that no hypothesis or label has "
+        "them.",
         ["Fault", "Runs", "Detected in time, %", "Called `unknown` at the end, %"],
         rows,
     )
@@ -185,8 +187,9 @@ def false_alarms(diagnoser: Diagnoser, hours: float, workers: Workers, first: in
     measured = samples * diagnoser.model.ports.dt / 3600
     return Table(
         "False alarms",
-        "A new case 3 engine every 15 min throttles to random set points, while each turbine loses 3 to 10 % and wall "
-        "heat gains up to 8 %. Alarms less than 1 s apart count as one. The stated rate is the default, 0.01 %.",
+        "A new case 3 engine every 15 min throttles to random set points, while each turbine loses 3 to 10 "
+        "% and wall heat gains up to 8 %. Alarms less than 1 s apart count as one. The stated rate is the "
+        "default, 0.01 %.",
         ["Engine-hours", "False alarms", "Per hour", "Alarmed samples, %"],
         [(measured, alarms, alarms / measured, 100 * alarmed / samples)],
     )
@@ -210,7 +213,8 @@ def endurance(diagnoser: Diagnoser, steps: int = 1_000_000) -> Table:
     return Table(
         "Monitor step",
         f"{steps:,} calls of `Monitor.step` on one healthy engine, with {len(covariance)} filter states, "
-        f"{len(diagnoser.hypotheses)} hypotheses and the capability check. Memory is counted from the first tenth on.",
+        f"{len(diagnoser.hypotheses)} hypotheses and the capability check. Memory is counted from the first "
+        "tenth on.",
         [
             "Median, µs",
             "Mean, µs",

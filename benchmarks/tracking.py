@@ -150,9 +150,10 @@ def speed(model: Model, test: Runs) -> Table:
     gap = np.abs(peers[0].x[: len(FACTORS)] - plain.health).max()
     return Table(
         "Filter speed",
-        f"The health model above, with {len(plain.core.mean)} filter states, over one run of {count} samples, start "
-        "included. filterpy's extended filter gets the same state and our compiled model. It has no test for "
-        f"jumps and constant noise levels, and its last health estimate is within {100 * gap:.2f} points of ours.",
+        f"The health model above, with {len(plain.core.mean)} filter states, over one run of {count} "
+        "samples, start included. filterpy's extended filter gets the same state and our compiled model. "
+        "It has no test for jumps and constant noise levels, and its last health estimate is within "
+        f"{100 * gap:.2f} points of ours.",
         ["Filter", "µs per sample", "Times faster than filterpy"],
         rows,
     )

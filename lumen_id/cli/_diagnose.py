@@ -83,7 +83,7 @@ def _track(arguments: argparse.Namespace) -> int:
                 f"{result.attrs['name']}: these sensors and commands cannot separate {', '.join(group)}."
             )
     if arguments.report:
-        from lumen_id.reports._health import health_report
+        from lumen_id.reports import health_report
 
         health_report(results, arguments.report)
     return exit_status(runs) or int(len(results) < len(runs))
@@ -91,9 +91,11 @@ def _track(arguments: argparse.Namespace) -> int:
 
 def _fit_diagnoser(arguments: argparse.Namespace) -> None:
     """Learn healthy behaviour and any labelled faults, and calibrate the alarm."""
+    from lumen_id._files import check_writable
     from lumen_id.diagnosis import fit_diagnoser
     from lumen_id.models import load_model
 
+    check_writable(arguments.out)
     model = load_model(arguments.model) if arguments.model else None
     with workers(arguments) as chosen:
         diagnoser = fit_diagnoser(
@@ -130,7 +132,7 @@ def _diagnose(arguments: argparse.Namespace) -> int:
     for result in results:
         print(f"{result.attrs['name']}: {verdict(result)}")
     if arguments.report:
-        from lumen_id.reports._diagnosis import diagnosis_report
+        from lumen_id.reports import diagnosis_report
 
         diagnosis_report(diagnoser, results, arguments.report)
     return exit_status(runs) or int(len(results) < len(runs))

@@ -161,7 +161,7 @@ class Casebook:
         return kind == STUCK and np.isfinite(self.core.held[index])
 
     def _is_model_error(self, h: int) -> bool:
-        """Whether hypothesis ``h`` is a sensor error that came gradually and is no larger than the model's."""
+        """Whether hypothesis ``h`` is a gradual sensor error that is no larger than the model's."""
         bank, core = self.bank, self.core
         kind, j, age = bank.kinds[h], bank.indices[h], bank.age[bank.best[h]]
         if not GAIN <= kind < STUCK or age - self._standing <= ABRUPT:

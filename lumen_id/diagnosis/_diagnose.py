@@ -27,9 +27,9 @@ def diagnose(diagnoser: Diagnoser, data: Data, *, flag: str | None = None) -> xr
 
     Returns:
         Per sample: ``score``, ``alarm``, ``fault``, ``p_LABEL``, ``size``, ``onset``, ``group``, ``capable``,
-        ``mode`` and ``faults`` as in `Context`, with lists joined by ``|``; then ``FACTOR`` and ``FACTOR_std``,
-        and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute ``findings`` lists the
-        confirmed faults as JSON.
+        ``mode`` and ``faults`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
+        ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
+        ``findings`` lists the confirmed faults as JSON.
     """
     run, monitor = one_run(data, "diagnose"), Monitor(diagnoser)
     commands, readings = signals(diagnoser.model, run)

@@ -77,7 +77,7 @@ def fault_name(hypothesis: Hypothesis, ports: Ports, valves: tuple[Valve, ...]) 
 
 
 def position_maps(model: Model, valves: tuple[Valve, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Each valve's position sensor or -1, and the line from its reading to the command that holds it there."""
+    """Each valve's position sensor or -1, and the line from its reading to the matching command."""
     sensors, lines = np.full(len(valves), -1), np.zeros((len(valves), 2))
     commands, outputs = model.ports.commands, model.ports.outputs.names
     for index, valve in enumerate(valves):

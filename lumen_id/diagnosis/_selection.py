@@ -33,8 +33,8 @@ def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
     if count < _LEAST_SAMPLES:
         where = f" whose '{label}' is '{HEALTHY}'" if label else ""
         raise LumenError(
-            f"A diagnoser needs at least {_LEAST_SAMPLES} healthy samples, in stretches of {_SHORTEST} or more, "
-            f"but the data hold {count}{where}. Add healthy runs."
+            f"A diagnoser needs at least {_LEAST_SAMPLES} healthy samples, in stretches of {_SHORTEST} or "
+            f"more, but the data hold {count}{where}. Add healthy runs."
         )
     return stretches
 
@@ -46,7 +46,7 @@ def choose_channels(
     label: str | None,
     model: Model | None,
 ) -> tuple[list[str], list[str]]:
-    """The commands and sensors. Defaults leave out constant channels, and a constant one by name is refused."""
+    """The commands and sensors. A constant one is left out, or refused if it was named."""
     first = stretches[0]
     if model is not None:
         own = model.ports.commands.names, model.ports.outputs.names
@@ -91,7 +91,7 @@ def _varies(column: np.ndarray) -> bool:
 
 
 def split_folds(stretches: list[xr.Dataset], count: int) -> list[tuple[list[xr.Dataset], list[xr.Dataset]]]:
-    """Training and held-out parts, ``count`` times: whole runs, or from few runs, blocks with a gap between."""
+    """Training and held-out parts, ``count`` times: whole runs or, from few runs, blocks with a gap."""
     names = list(dict.fromkeys(stretch.attrs["name"] for stretch in stretches))
     lengths = np.bincount(
         [names.index(s.attrs["name"]) for s in stretches], [s.sizes["time"] for s in stretches]

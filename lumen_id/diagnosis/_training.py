@@ -47,9 +47,12 @@ def fit_diagnoser(
         inputs: The commands. They default to the channels with that role, and there may be none.
         outputs: The sensors. They default to the other channels with that role.
         label: The channel that names each sample's fault, or says ``healthy``. Without, all data is healthy.
-        model: A model of the plant. Its health inputs become faults that need no examples. Without, one is fitted.
-        valves: The command and position sensor of each valve, by name. ``u_NAME`` and ``x_NAME`` pair by default.
-        false_alarm_rate: The share of healthy samples that may raise an alarm. It is calibrated on held-out runs.
+        model: A model of the plant. Its health inputs become faults that need no examples.
+            Without, one is fitted.
+        valves: The command and position sensor of each valve, by name.
+            ``u_NAME`` and ``x_NAME`` pair by default.
+        false_alarm_rate: The share of healthy samples that may raise an alarm.
+            It is calibrated on held-out runs.
         classifier: A scikit-learn classifier for the labelled faults.
     """
     if not 0 < false_alarm_rate <= 0.2:
@@ -74,7 +77,8 @@ def fit_diagnoser(
     series = [signals(diagnoser.model, stretch) for stretch in stretches]
     limits = calibrate(diagnoser, familiar, held_out, series, false_alarm_rate)
     log.info(
-        f"Calibrated for false alarms on {100 * false_alarm_rate:g} % of samples, from {len(held_out)} held-out ones"
+        f"Calibrated for false alarms on {100 * false_alarm_rate:g} % of samples, from {len(held_out)} "
+        "held-out ones"
     )
     summary = {
         "false_alarm_rate": false_alarm_rate,
@@ -111,7 +115,7 @@ def _with_model(
 def _without_inputs(
     stretches: list[xr.Dataset], outputs: list[str], workers: Workers | None
 ) -> tuple[Diagnoser, np.ndarray, np.ndarray]:
-    """An autoregression is quick to fit, so every part of the data is held out in turn, and all of it is used."""
+    """An autoregression is quick to fit, so each part is held out in turn, and then all are used."""
     dt, units = sample_time(stretches[0]), [stretches[0][name].attrs["units"] for name in outputs]
 
     def series(parts: list[xr.Dataset]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -170,7 +174,7 @@ def _learn_labels(
 def _alarmed_samples(
     diagnoser: Diagnoser, task: tuple[np.ndarray, np.ndarray, np.ndarray]
 ) -> tuple[np.ndarray, ...]:
-    """The faulty samples of a run that raise an alarm, their features, and what the hypotheses make of them."""
+    """A run's faulty samples that raise an alarm, their features, and what the hypotheses say."""
     commands, readings, faulty = task
     monitor, alarmed = Monitor(diagnoser), np.zeros(len(faulty), bool)
     features, explanations = (

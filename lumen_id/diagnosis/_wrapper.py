@@ -40,8 +40,8 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
             names = list(getattr(env.unwrapped, "observation_names", ()))
             if getattr(env.unwrapped, "normalise", False) or not set(ports.outputs.names) <= set(names):
                 raise LumenError(
-                    f"The monitor needs {', '.join(ports.outputs.names)} in the plant's units. Put them in the "
-                    "observation without normalising, or pass `signals` to say where they are."
+                    f"The monitor needs {', '.join(ports.outputs.names)} in the plant's units. Put them in "
+                    "the observation without normalising, or pass `signals` to say where they are."
                 )
             self._sensors = [names.index(name) for name in ports.outputs.names]
             self._flag = [names.index("fault_flag")] if "fault_flag" in names else []

@@ -498,7 +498,7 @@ def publish(f: Any, b: Any) -> None:
 
 @jit
 def step(f: Any, b: Any) -> int:
-    """Take in ``f.commands`` and ``f.readings``. Return 1 if an event is due to be adopted, -1 on divergence."""
+    """Take in ``f.commands`` and ``f.readings``. Return 1 if an event is due, and -1 on divergence."""
     past, commands, readings, flags = f.past, f.commands, f.readings, f.flags
     watching = len(b.kinds) > 0
     if flags[0]:

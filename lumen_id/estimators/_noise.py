@@ -13,7 +13,7 @@ from lumen_id.models._kernel import differentiate
 # How far a health factor is expected to be from nominal, and to move per sample, in units of its scale.
 _START, _WALK, _RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5
 RATE_DECAY = 1 - 1 / 5000
-# On new runs a model's error lasts longer than on those that it was fitted to, and it grows when commands move.
+# On new runs a model's error lasts longer than in the fit, and it grows when commands move.
 _LASTING, _STIRRED = 10.0, 20.0
 _NEAR = 0.3  # the share of the error's variance that arises close to the training data
 # The variance of a reading per squared move. A valve's travel is limited in ways that a model barely learns.

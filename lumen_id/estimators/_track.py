@@ -21,7 +21,8 @@ def one_run(data: Data, verb: str) -> xr.Dataset:
     runs = read(data)
     if len(runs) != 1:
         raise LumenError(
-            f"{verb} takes one run, but the data hold {len(runs)}. Call it for each run of lumen_id.read(...)."
+            f"{verb} takes one run, but the data hold {len(runs)}. Call it for each run of "
+            "lumen_id.read(...)."
         )
     return runs[0]
 

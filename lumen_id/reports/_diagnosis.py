@@ -30,7 +30,8 @@ def diagnosis_report(
         page.table(["Run", "Verdict"], [(run.attrs["name"], verdict(run)) for run in runs])
         if len(alarmed) > MOST_PLOTTED:
             page.text(
-                f"The {MOST_PLOTTED} runs with the longest alarms follow. Diagnose another alone for its plots."
+                f"The {MOST_PLOTTED} runs with the longest alarms follow. Diagnose another alone for its "
+                "plots."
             )
         for run in alarmed[:MOST_PLOTTED]:
             add_diagnosis(page, diagnoser, run, prefix=f"{run.attrs['name']}: ")

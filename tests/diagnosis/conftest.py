@@ -1,5 +1,7 @@
 """A small pump rig with two valves, written apart from the model that the diagnoser is given."""
 
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models._network import Weights
 
 SENSORS = {"x_a": 0.5, "x_b": 0.5, "speed": 100.0, "flow": 5.0, "heat": 300.0, "pressure": 40.0, "level": 2.0}
-# Speed, flow and heat respond to themselves, to the two positions, and to drive, friction, cooling and a leak.
+# Speed, flow and heat respond to themselves, the two positions, and drive, friction, cooling and a leak.
 DYNAMICS = np.array([[0.7, 0.05, 0], [0.1, 0.6, 0], [0.03, -0.02, 0.92]])
 BY_POSITION = np.array([[0.3, 0], [0, 0.35], [0.0, 0.03]])
 BY_HEALTH = np.array([[0.1, -0.1, 0, 0], [0, 0, 0, -0.1], [0, 0, -0.04, 0]])
@@ -18,16 +20,16 @@ READOUT = np.array([[1.0, 0, 0], [0, 1, 0], [0, 0, 1], [0.5, 0.6, -0.2], [0.6, -
 HEALTH = ("drive", "friction", "cooling")
 
 
+Fault = namedtuple("Fault", "name first size mode last", defaults=("gain", None))
+
+
 def rig_run(seed, samples=500, faults=(), ageing=0.0, name=None):
-    """``faults`` holds (name, first sample, size, mode, last sample), of which the last two are optional."""
+    """``faults`` holds the arguments of `Fault`."""
     rng = np.random.default_rng(seed)
     commands = np.repeat(rng.uniform(0.35, 0.65, (samples // 15 + 1, 2)), 15, axis=0)[:samples]
     health, speeds = np.zeros((samples, 4)), np.full((samples, 2), 0.6)
     health[:, 0] = -ageing * np.arange(samples) / samples
-    labels, faults = (
-        np.full(samples, "healthy", "U20"),
-        [(*f, "gain", None)[:3] + (f[3:] + ("gain", None)[len(f) - 3 :]) for f in faults],
-    )
+    labels, faults = np.full(samples, "healthy", "U20"), [Fault(*fault) for fault in faults]
     for fault, first, size, _, last in faults:
         labels[first:last] = fault
         if fault in (*HEALTH, "leak"):
@@ -80,11 +82,11 @@ def rig_model(with_health=True):
         dt=0.05,
         commands=Channels(Channel(name=name, delay=1, nominal=0.5, scale=0.1) for name in ("u_a", "u_b")),
         outputs=Channels(
-            Channel(name=name, nominal=level, scale=0.1 if name[0] == "x" else level / 10, noise=0.003 * level,
-                    error=0.001 * level, error_time=1.0)
+            Channel(name=name, nominal=level, scale=0.1 if name[0] == "x" else level / 10,
+                    noise=0.003 * level, error=0.001 * level, error_time=1.0)
             for name, level in SENSORS.items()
         ),
-        health=Channels(Channel(name=name, nominal=1.0, scale=0.05, low=0.8, high=1.2) for name in HEALTH[:count]),
+        health=Channels(Channel(name=n, nominal=1.0, scale=0.05, low=0.8, high=1.2) for n in HEALTH[:count]),
     )  # fmt: skip
     return Network(ports, Weights(f, np.zeros((5, 0)), none, h, np.zeros((7, 0)), none))
 
