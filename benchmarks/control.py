@@ -22,8 +22,8 @@ EPISODES = 50
 OURS, ORACLE = "adaptive-mpc", "oracle-mpc"
 ERRORS = ["mape_p_cc", "mape_r_of"]
 SETUP = (
-    f"Seeds 0 to {EPISODES - 1} of each case, with full sensor noise. Nothing was tuned on them. Errors are in "
-    "percent of the set point, on the true outputs, as p_cc / r_of. These are our engine's figures, not LUMEN's."
+    f"Seeds 0 to {EPISODES - 1}, with full sensor noise. Nothing was tuned on them. Errors are in percent of "
+    "the set point, on the true outputs, as p_cc / r_of. These are our engine's figures, not LUMEN's."
 )
 
 
@@ -58,6 +58,10 @@ def _settling(rows: pd.DataFrame) -> np.ndarray:
     return np.concatenate(rows["settling_s"].tolist())
 
 
+def _breaches(rows: pd.DataFrame) -> str:
+    return f"{(rows['violation_s'] > 0).sum()}, {rows['violation_s'].max():.2f} s"
+
+
 def _errors(results: dict[str, Evaluation]) -> Table:
     arms = results["public"].episodes["controller"].unique().tolist()
     rows = [
@@ -66,7 +70,7 @@ def _errors(results: dict[str, Evaluation]) -> Table:
         for envelope, result in results.items()
         for case in range(1, 8)
     ]
-    method = f"{SETUP} Episodes with a stuck valve, or in which the oracle loses a set point, are scored further down."
+    method = f"{SETUP} Episodes with a stuck valve or a set point out of reach are scored further down."
     return Table("Tracking error", method, ["Envelope", "Case", "Episodes", *arms], rows)
 
 
@@ -78,7 +82,7 @@ def _quality(result: Evaluation) -> Table:
             [
                 case,
                 _pair(ours[[f"settled_{name}" for name in ERRORS]].mean()),
-                f"{(ours['violation_s'] > 0).sum()}, {ours['violation_s'].max():.2f} s",
+                _breaches(ours),
                 float(ours["oscillation"].max()),
                 float(ours["valve_travel"].mean() / pi["valve_travel"].mean()),
                 ", ".join(f"{100 * np.mean(_settling(own) < 1):.0f}" for own in (ours, oracle, pi)),
@@ -134,9 +138,9 @@ def _losses(results: dict[str, Evaluation]) -> Table:
                 + [f"{(delays <= 1).sum()} of {len(delays)}"]
             )
     method = (
-        f"The last three columns are for `{OURS}`: the episodes in which it keeps every limit, of those in which the "
-        "oracle does; its longest time over a limit in those; and how often its flag is up within 1 s of the oracle's "
-        "first losing a set point."
+        f"The last three columns are for `{OURS}`: the episodes in which it keeps every limit, of those in "
+        "which the oracle does; its longest time over a limit in those; and how often its flag is up within "
+        "1 s of the oracle's first losing a set point."
     )
     header = [
         "Envelope",
@@ -180,24 +184,25 @@ def fixed_opening_mpc(briefing: Briefing) -> Mpc:
 def _five_valves() -> Table:
     arms = ["mpc", {"mpc, fixed-opening target": fixed_opening_mpc}, OURS, ORACLE]
     episodes = evaluate(2, arms, episodes=EPISODES, valves=5).episodes
-    rows: list[list[object]] = [
-        [label, _pair(own[ERRORS].mean())]
-        + [", ".join(f"{value:.2f}" for value in (times.mean(), np.quantile(times, 0.9), times.max()))]
-        + [
-            f"{(own['violation_s'] > 0).sum()}, {own['violation_s'].max():.2f} s",
-            float(own["total_m_vent"].mean()),
-        ]
-        for label, own in episodes.groupby("controller", sort=False)
-        for times in [_settling(own)]
-    ]
+    rows: list[list[object]] = []
+    for label, own in episodes.groupby("controller", sort=False):
+        times, vented = _settling(own), float(own["total_m_vent"].mean())
+        settling = f"{100 * np.mean(times < 1.5):.0f} %, {times.mean():.2f} s, {times.max():.2f} s"
+        rows.append([label, _pair(own[ERRORS].mean()), settling, _breaches(own), vented])
     rows.append(
-        ["DLR's MPC, on its own model and profile", "1.4 / 0.6", "1.5, -, 3.0", "coolant flow, 22 steps", ""]
+        [
+            "DLR's MPC, on its own model and profile",
+            "1.4 / 0.6",
+            "-, 1.5 s, 3.0 s",
+            "coolant flow, 22 steps",
+            "",
+        ]
     )
-    method = f"Case 2 with five valves, 35 to 80 bar and all eight limits. {SETUP} DLR's row is quoted second-hand."
+    method = f"Case 2 with five valves, 35 to 80 bar and all limits. {SETUP} DLR's row is second-hand."
     header = [
         "Controller",
         "Error",
-        "Settling (s): mean, p90, longest",
+        "Settling: under 1.5 s, mean, longest",
         "Episodes over a limit, longest",
         "Vented (kg)",
     ]
@@ -230,9 +235,9 @@ def _against_ipopt() -> Table:
         [name, step, step / rows[0][1], f"{100 * (cost / rows[0][2] - 1):+.2f}"] for name, step, cost in rows
     ]
     method = (
-        "`mpc` on two episodes of case 2. IPOPT solves the same horizon problem, warm-started, to a tolerance of 1e-5, "
-        "and only its own call is timed. Ours is the whole optimisation, with the target selector. The cost is the "
-        "MPC's own, summed along the true closed loop."
+        "`mpc` on two episodes of case 2. IPOPT solves the same horizon problem, warm-started, to a "
+        "tolerance of 1e-5, and only its own call is timed. Ours is the whole optimisation, with the target "
+        "selector. The cost is the MPC's own, summed along the true closed loop."
     )
     return Table(
         "One MPC step", method, ["Solver", "Median (µs)", "Times ours", "Closed-loop cost (%)"], rows

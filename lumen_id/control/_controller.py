@@ -26,7 +26,7 @@ class Controller(ABC):
 
     Attributes:
         sensors: The measurements that `step` takes, in order. None is all that the plant has.
-        diagnoser: If set, the loop runs a monitor on it and passes its context. Otherwise the context is None.
+        diagnoser: If set, the loop runs a monitor on it and passes its context. Otherwise that is None.
         degraded: Raised while the set points cannot all be met.
     """
 

@@ -55,7 +55,8 @@ def run_episode(
 def check_rate(model: Model, dt: float) -> None:
     if abs(model.ports.dt / dt - 1) > 1e-3:
         raise LumenError(
-            f"The model steps every {model.ports.dt:g} s, and the plant every {dt:g} s. Fit it at the plant's rate."
+            f"The model steps every {model.ports.dt:g} s, and the plant every {dt:g} s. "
+            "Fit it at the plant's rate."
         )
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lumen_id.diagnosis import Context, Diagnoser
 
 MAX_SAMPLES = 256
-_OFFSET_DRIFT, _FIT_SHARE, _SLOWNESS = 0.002, 0.3, 1.0
+_OFFSET_DRIFT, _FIT_SHARE, _SLOWNESS = 0.002, 0.2, 1.5
 _BIAS_SAMPLES = 200
 
 
@@ -41,7 +41,7 @@ class PlanningController(Controller):
 
     @property
     def failures(self) -> int:
-        """How many samples since the reset had no solution. It then follows its last plan briefly, and holds."""
+        """How many samples since the reset had no solution. It then follows its last plan, and holds."""
         return self.planner.failures
 
     def reset(self, commands: ArrayLike) -> None:
@@ -63,7 +63,7 @@ class PlanningController(Controller):
 
 
 class Mpc(PlanningController):
-    """MPC on a fixed model. A filter estimates its state and an offset per output, which removes steady errors.
+    """MPC on a fixed model. A filter estimates its state, and an offset per output against steady errors.
 
     With a Wiener model this is DLR's design, and with a linear one the classical design.
 
@@ -147,7 +147,7 @@ class AdaptiveMpc(PlanningController):
 def _add_bias(
     bias: np.ndarray, measured: np.ndarray, estimated: np.ndarray, offsets: np.ndarray, total: np.ndarray
 ) -> None:
-    """The monitor's offsets fade, which would leave a steady error. The mean of its residuals removes that."""
+    """The monitor's offsets fade, which would leave a steady error. Its mean residual removes that."""
     for j in range(len(bias)):
         if np.isfinite(measured[j] - estimated[j]):
             bias[j] += (measured[j] - estimated[j] - bias[j]) / _BIAS_SAMPLES

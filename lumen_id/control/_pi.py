@@ -23,7 +23,7 @@ _POINTS = 25  # about how many set points the schedule holds
 
 @dataclass(frozen=True, kw_only=True)
 class PIGains:
-    """The gains of the decoupled loops, each of which has a plant gain of 1. The first three have one per loop.
+    """The gains of the decoupled loops, whose plants have a gain of 1. The first three have one per loop.
 
     Attributes:
         integral: Per second.
@@ -182,14 +182,9 @@ def _step(p: Any) -> None:
                     trim += p.slopes[k, i, j] * (filtered[b, 2, j] - setpoints[k, j])
                     error = filtered[b, 1, j] - filtered[b, 0, j]
                     if np.isfinite(error):
-                        direct += share * p.decouplers[k, i, j] * gains[0, j] * error
-                        growth += (
-                            share
-                            * p.decouplers[k, i, j]
-                            * gains[1, j]
-                            * error
-                            * np.isfinite(p.measurements[b, j])
-                        )
+                        push = share * p.decouplers[k, i, j] * error
+                        direct += gains[0, j] * push
+                        growth += gains[1, j] * push * np.isfinite(p.measurements[b, j])
                 ahead += share * p.feedforward * trim
             trailing = ahead if p.restart[b] else p.trailing[b, i]
             direct += trailing + p.lead[0, i] * (ahead - trailing)
@@ -225,7 +220,7 @@ class PI(Controller):
         self._loops.reset(start_commands(commands, self.task))
 
     def follow(self, commands: ArrayLike) -> None:
-        """Say that ``commands`` were applied in place of the last result, so that the next continues from them."""
+        """Say that ``commands`` were applied in place of the last result. The next continues from them."""
         applied = start_commands(commands, self.task)
         self._loops.integral += applied - self._loops.commands
         self._loops.commands[:] = applied

@@ -9,7 +9,6 @@ import daqp
 import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
-from lumen_id._progress import log
 from lumen_id.control._planner_kernels import LANES, UNBOUNDED, YIELD, accept_plan, pose_plan, pose_target
 from lumen_id.control._response import (
     check_task,
@@ -41,7 +40,7 @@ class MpcSettings:
         horizon: Seconds to look ahead, beyond the dead time. The default is twice the rise time.
         move_weight: The cost of moving a command, relative to the error that the move would cause in one
             sample once it has acted. Raise it for calmer commands, or for a poor model.
-        weights: A factor on the squared error of any tracked output, which is measured in its set points' range.
+        weights: A factor on the squared error of any tracked output, measured in its set points' range.
         rate: The fastest that a command may move, in its unit per second: one number, or some by name.
         margin: The share of each limit by which the plan stays clear of it.
         priority: The set points to keep when not all can be met. The default is those that have a limit.
@@ -60,7 +59,7 @@ class MpcSettings:
 
     def __post_init__(self) -> None:
         rates = self.rate.values() if isinstance(self.rate, Mapping) else [self.rate]
-        positive = {
+        positive: dict[str, Any] = {
             "horizon": [self.horizon],
             "move_weight": [self.move_weight],
             "weights": self.weights.values(),
@@ -252,10 +251,13 @@ class Planner(Record):
     def _watch_limits(self, task: Task, settings: MpcSettings, reach: np.ndarray) -> None:
         outputs = self.model.ports.outputs.names
         minimised = [task.minimise] if task.minimise else []
-        for name in (*(limit.name for limit in task.enforced), *minimised):
+        limits = task.enforced
+        for name in (*(limit.name for limit in limits), *minimised):
             if name not in outputs:
-                log.warning(f"The model has no output '{name}', so the MPC cannot watch it. Fit it with one.")
-        limits = [limit for limit in task.enforced if limit.name in outputs]
+                raise LumenError(
+                    f"The task watches '{name}', which the model does not predict. Fit the model with that "
+                    "output, or take it out of the task."
+                )
         names = list(dict.fromkeys([*task.tracked, *(limit.name for limit in limits)]))
         sides = [
             (
@@ -267,7 +269,7 @@ class Planner(Record):
             for bound, sign in ((limit.low, -1), (limit.high, 1))
             if np.isfinite(bound)
         ]
-        economical = bool(minimised) and minimised[0] in outputs and len(self.span) > len(task.tracked)
+        economical = bool(minimised) and len(self.span) > len(task.tracked)
         self.watched = np.array([outputs.index(name) for name in names + minimised * economical], np.int64)
         self.economy = float(_ECONOMY / reach[self.watched[-1]] * economical)
         places, bounds, signs = np.reshape(sides, (-1, 3)).T
@@ -332,7 +334,7 @@ class Planner(Record):
     @cached_property
     def handle(self) -> Any:
         self.kernel, self.slope_kernel = self.model.kernel, self._slopes or self.model.kernel
-        return Record.handle.func(self)
+        return vars(Record)["handle"].func(self)
 
     @cached_property
     def _steps(self) -> tuple[Callable[..., Any], ...]:

@@ -41,7 +41,7 @@ def rest_point(model: Model, task: Task, setpoint: np.ndarray) -> np.ndarray:
 
 
 def step_responses(model: Model, point: np.ndarray, samples: int = _LONGEST) -> np.ndarray:
-    """The linearised response to each command at ``point``, without dead times: samples, outputs, commands."""
+    """The linear step responses at ``point``, without dead times: samples by outputs by commands."""
     n, count = model.order, len(model.ports.commands)
     jacobian = differentiate(model.kernel, point[None])[1][0, :, : n + count]
     moved = np.vstack([np.zeros((n, count)), np.eye(count)])
@@ -63,7 +63,7 @@ def rise_samples(model: Model, task: Task, point: np.ndarray) -> int:
 
 
 def training_samples(model: Model, task: Task) -> np.ndarray:
-    """Tracked outputs and commands that the model was fitted on, as columns. None unless commands are to spare."""
+    """Tracked outputs and commands that the model was fitted on, as columns, if there are spare commands."""
     inner = model.inner if isinstance(model, GenericFactors) else model
     n, count, visited = inner.order, len(task.commands), inner.extras.get("visited", np.empty((0, 0)))
     if count <= len(task.tracked) or visited.shape[1:] != (n + len(inner.ports.inputs),):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from lumen_id._errors import LumenError
 from lumen_id.control import PI, AdaptiveMpc, Briefing, Controller, Mpc, ScenarioMpc, TrackingEnv
+from lumen_id.evaluation._knowledge import watchable
 from lumen_id.evaluation._oracle import OracleMpc
 
 Factory: TypeAlias = Callable[..., Any]
@@ -18,9 +19,13 @@ Choices: TypeAlias = Choice | Mapping[str, Choice] | Sequence[Choice | Mapping[s
 ORACLE = "oracle-mpc"
 BUILT_IN: dict[str, Callable[[Briefing], Controller]] = {
     "pi": lambda told: PI(told.model, told.task, gains=told.gains),
-    "mpc": lambda told: Mpc(told.model, told.task, settings=told.settings),
-    "adaptive-mpc": lambda told: AdaptiveMpc(told.diagnoser, told.task, settings=told.settings),
-    "scenario-mpc": lambda told: ScenarioMpc(told.diagnoser, told.task, settings=told.settings),
+    "mpc": lambda told: Mpc(told.model, watchable(told.task, told.model), settings=told.settings),
+    "adaptive-mpc": lambda told: AdaptiveMpc(
+        told.diagnoser, watchable(told.task, told.model), settings=told.settings
+    ),
+    "scenario-mpc": lambda told: ScenarioMpc(
+        told.diagnoser, watchable(told.task, told.model), settings=told.settings
+    ),
 }
 
 
@@ -79,7 +84,7 @@ def _factory(choice: Choice) -> Factory:
             ) from error
     if not callable(found):
         raise LumenError(
-            f"Unknown controller {choice!r}. Choose from {', '.join(BUILT_IN)}, {ORACLE}, the path of a saved "
-            "policy, module:Class, or a function that makes a controller from a briefing."
+            f"Unknown controller {choice!r}. Choose from {', '.join(BUILT_IN)}, {ORACLE}, the path of a "
+            "saved policy, module:Class, or a function that makes a controller from a briefing."
         )
     return found

@@ -51,19 +51,19 @@ def evaluate(
 
     Args:
         cases: Of the built-in engine, 1 to 7. The default is 2.
-        controllers: Each is ``pi``, ``mpc``, ``adaptive-mpc``, ``scenario-mpc``, ``oracle-mpc``, the path of a
-            saved policy, ``module:Class``, or a callable that makes a `Controller` from a `Briefing`. A mapping
-            gives them labels. Every episode has a new controller.
+        controllers: Each is ``pi``, ``mpc``, ``adaptive-mpc``, ``scenario-mpc``, ``oracle-mpc``, the path of
+            a saved policy, ``module:Class``, or a callable that makes a `Controller` from a `Briefing`. A
+            mapping gives them labels. Every episode has a new controller.
         envelope, valves: As for `make_env`.
         model: A model or its file. The default is learned from the plant's logs, once, and cached.
         env: The Gymnasium id of another plant, in place of ``cases``.
-        observations, dt: That plant's observation names and sample time, unless it states them itself. The set
-            point of ``X`` is ``X_ref``.
+        observations, dt: That plant's observation names and sample time, unless it states them itself. The
+            set point of ``X`` is ``X_ref``.
     """
     if not (1 <= episodes <= MAX_EPISODES and 0 <= seed <= TRAINING_SEED - episodes):
         raise LumenError(
-            f"Choose 1 to {MAX_EPISODES:,} episodes and a seed from 0 to {TRAINING_SEED - MAX_EPISODES:,}, not "
-            f"{episodes} and {seed}. Larger seeds are kept for training."
+            f"Choose 1 to {MAX_EPISODES:,} episodes and a seed from 0 to {TRAINING_SEED - MAX_EPISODES:,}, "
+            f"not {episodes} and {seed}. Larger seeds are kept for training."
         )
     named, workers = name_controllers(controllers), workers or Workers()
     knowledge: Learned
@@ -80,6 +80,9 @@ def evaluate(
     # Making each controller once fits whatever it needs here, so that no worker has to.
     for choice in named.values():
         make_controller(choice, knowledge.briefing(first), first)
+    for limit in first.task.enforced if model is not None else ():
+        if limit.name not in knowledge.model.ports.outputs.names:
+            log.warning(f"The model does not predict '{limit.name}', so no MPC on it can keep that limit.")
 
     size = int(np.clip(episodes * len(makers) // (16 * workers.count), 1, _LARGEST_BATCH))
     seeds = range(seed, seed + episodes)
@@ -117,7 +120,7 @@ def _run_batch(
     controllers: dict[str, Choice], knowledge: Learned, batch: _Batch
 ) -> tuple[list[dict[str, Any]], dict[str, xr.Dataset]]:
     env = batch.make_env()
-    briefing, rows, kept = knowledge.briefing(env), [], {}
+    briefing, rows, kept = knowledge.briefing(env), [], dict[str, xr.Dataset]()
     oracle = next((label for label, choice in controllers.items() if choice == ORACLE), None)
     for seed in batch.seeds:
         runs = {}

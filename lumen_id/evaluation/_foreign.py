@@ -131,7 +131,7 @@ class ForeignKnowledge(Learned):
 
     def _excitation(self) -> Runs:
         env, rng = self._plant.make(), np.random.default_rng(0)
-        task, runs, samples = env.task, [], 0
+        task, runs, samples = env.task, list[xr.Dataset](), 0
         longest = max(4.0, task.duration / env.dt / 5)
         while samples < _EXCITATION and len(runs) < _MOST_EPISODES:
             commands, ended = env.reset(seed=TRAINING_SEED + len(runs))[1]["commands"].copy(), False
@@ -153,7 +153,9 @@ class ForeignKnowledge(Learned):
 
     def _service_logs(self) -> Runs:
         env = self._plant.make()
-        return self._under_mpc(env, int(np.clip(_SERVICE * env.dt / env.task.duration, 3, _MOST_EPISODES)))
+        return self._under_mpc(
+            self.model, env, int(np.clip(_SERVICE * env.dt / env.task.duration, 3, _MOST_EPISODES))
+        )
 
     def _tuning_scenario(self) -> Scenario:
         env = self._plant.make()

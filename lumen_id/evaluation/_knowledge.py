@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,7 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lumen_id._files import PathLike, load_arrays, save_arrays
 from lumen_id._workers import Workers
-from lumen_id.control import Briefing, Mpc, MpcSettings, PIGains, Scenario, TrackingEnv, run_episode, tune_pi
+from lumen_id.control import (
+    Briefing,
+    Mpc,
+    MpcSettings,
+    PIGains,
+    Scenario,
+    Task,
+    TrackingEnv,
+    run_episode,
+    tune_pi,
+)
 from lumen_id.control._loop import check_rate
 from lumen_id.datasets import Runs
 from lumen_id.evaluation._cache import cached, fingerprint
@@ -23,11 +34,17 @@ ModelOption: TypeAlias = Model | PathLike | None
 # Whatever is learned comes from seeds at and above this one, and whatever is reported from those below.
 TRAINING_SEED = 2**40
 _SERVICE_EPISODES = 30
-_WORN_RUNS, _SOUND_RUNS = 30, 10
+
+
+def watchable(task: Task, model: Model) -> Task:
+    """The task without what ``model`` does not predict. An evaluation still scores every limit."""
+    known = model.ports.outputs.names
+    limits = tuple(limit for limit in task.limits if limit.name in known)
+    return replace(task, limits=limits, minimise=task.minimise if task.minimise in known else None)
 
 
 class Learned(ABC):
-    """The `Knowledge` of one plant. It holds the plant's name and never the plant, since controllers see it."""
+    """The `Knowledge` of one plant. Controllers see it, so it holds the plant's name and never the plant."""
 
     def __init__(self, model: ModelOption, workers: Workers | None) -> None:
         self._given = model if model is None or isinstance(model, Model) else load_model(model)
@@ -75,8 +92,8 @@ class Learned(ABC):
     def _recipe_with_model(self) -> Any:
         return [self.recipe, self._given and fingerprint(*self._given.pack())]
 
-    def _under_mpc(self, env: TrackingEnv, episodes: int) -> Runs:
-        controller = Mpc(self.model, env.task, settings=self.settings)
+    def _under_mpc(self, model: Model, env: TrackingEnv, episodes: int) -> Runs:
+        controller = Mpc(model, watchable(env.task, model), settings=self.settings)
         return Runs(run_episode(env, controller, seed=TRAINING_SEED + number) for number in range(episodes))
 
     def briefing(self, env: TrackingEnv) -> Briefing:
@@ -103,21 +120,39 @@ class EngineKnowledge(Learned):
 
     @property
     def settings(self) -> MpcSettings:
-        return MpcSettings(horizon=1.0, move_weight=0.08, rate=2.5)
+        if self._engine["valves"] == 2:
+            return MpcSettings(horizon=1.0, move_weight=0.08, rate=2.5, linearisations=2)
+        # The throttles act at once and their gains vary most, so a fast one soon outruns the model.
+        rates = {"u_tfv": 2.5, "u_tov": 1.5, "u_fcv": 0.3, "u_xcv": 0.2, "u_ocv": 0.5}
+        return MpcSettings(horizon=1.0, move_weight=0.5, rate=rates, weights={"r_of": 0.3}, margin=0.02)
 
     def _fit(self) -> Model:
-        from lumen_id.engine import HEALTH, case_scenario, simulate
+        from lumen_id.engine import HEALTH, make_env, simulate
+
+        logs = partial(simulate, "health", noise=0.0, workers=self._workers, **self._engine)
+        sound = partial(logs, seed=TRAINING_SEED + 1, health=())
+        # The order is fixed, since on noise-free logs the search starts too high and trains poorly.
+        if self._engine["valves"] == 2:
+            return self._fit_to(logs(runs=30, seed=TRAINING_SEED) + sound(runs=10), order=7, health=HEALTH)
+        # With spare valves the MPC goes where no test sequence did, so a first model's episodes are added.
+        tests, order = sound(runs=18), 7 + self._engine["valves"]
+        first = self._fit_to(tests, order=order, effort="quick")
+        episodes = self._under_mpc(first, make_env(2, noise=0.0, **self._engine), 30)
+        return self._fit_to(tests + episodes, order=order)
+
+    def _fit_to(self, logs: Runs, *, order: int, health: Sequence[str] = (), effort: str = "normal") -> Model:
+        from lumen_id.engine import case_scenario
         from lumen_id.fitting import fit
 
         scenario = case_scenario(2, **self._engine)
         commands, sensors = scenario.ports.commands, scenario.sensors
-        logs = partial(simulate, "health", noise=0.0, workers=self._workers, **self._engine)
         model = fit(
-            logs(runs=_WORN_RUNS, seed=TRAINING_SEED)
-            + logs(runs=_SOUND_RUNS, seed=TRAINING_SEED + 1, health=()),
+            logs,
             inputs=commands.names,
             outputs=sensors.names,
-            health=HEALTH,
+            health=health,
+            order=order,
+            effort=effort,
             delays={channel.name: channel.delay * scenario.ports.dt for channel in (*commands, *sensors)},
             feedback=False,
             workers=self._workers,
@@ -130,7 +165,7 @@ class EngineKnowledge(Learned):
     def _service_logs(self) -> Runs:
         from lumen_id.engine import make_env
 
-        return self._under_mpc(make_env(3, **self._engine), _SERVICE_EPISODES)
+        return self._under_mpc(self.model, make_env(3, **self._engine), _SERVICE_EPISODES)
 
     def _tuning_scenario(self) -> Scenario:
         from lumen_id.engine import case_scenario

@@ -19,8 +19,8 @@ _CALM, _ALLOWANCE = 40, 20  # samples within the band that mean recovery, and th
 def episode_metrics(run: xr.Dataset, task: Task) -> dict[str, Any]:
     """Errors in percent and times in seconds, on true values where the run has them as ``X_true``.
 
-    ``settling_s`` and ``overshoot`` are lists, with an entry per step of the set points. After a shutdown, the
-    rest of the task's duration counts as an error of 100 % and as time over a limit.
+    ``settling_s`` and ``overshoot`` are lists, with an entry per step of the set points. After a shutdown,
+    the rest of the task's duration counts as an error of 100 % and as time over a limit.
     """
     dt = sample_time(run)
     setpoints, errors = _table(run, task.reference_names), relative_errors(run, task)
@@ -78,7 +78,7 @@ def relative_errors(run: xr.Dataset, task: Task) -> np.ndarray:
 
 
 def first_loss(oracle: xr.Dataset, task: Task) -> int | None:
-    """The first sample from which the oracle, with its flag up, stays outside the band for a step's allowance."""
+    """The sample from which the oracle, its flag up, first stays outside the band for a step's allowance."""
     lost = oracle["degraded"].values & (np.abs(relative_errors(oracle, task)) > BAND).any(axis=1)
     lasting = np.flatnonzero(np.convolve(lost, np.ones(_ALLOWANCE, int))[_ALLOWANCE - 1 :] == _ALLOWANCE)
     return int(lasting[0]) if len(lasting) else None

@@ -1,4 +1,7 @@
-"""The oracle: the same MPC, told everything about the plant except its future set points."""
+"""The oracle: the same MPC, told everything about the plant except its future set points.
+
+It marks what is attainable.
+"""
 
 from typing import Any
 
@@ -13,7 +16,7 @@ from lumen_id.models import Kernel, Model
 
 
 class OracleMpc(PlanningController):
-    """MPC with the true model and state, and the coming disturbances and faults. It marks what is attainable."""
+    """MPC with the true model and state, and the coming disturbances and faults."""
 
     def __init__(self, env: TrackingEnv, task: Task, *, settings: MpcSettings | None = None) -> None:
         self.task, self.sensors = task, ()

@@ -45,7 +45,7 @@ class Evaluation:
     examples: dict[Case, dict[str, xr.Dataset]]
 
     def summary(self) -> list[dict[str, Any]]:
-        """For each case and controller: means over all episodes, their tail, and the same by kind of episode."""
+        """For each case and controller: means over all episodes, their tail, and both by kind of episode."""
         differences, entries = self.differences(), []
         for (case, controller), rows in self.episodes.groupby(["case", "controller"], sort=False):
             entry = {"case": np.asarray(case).item(), "controller": controller, **self.figures(rows)}
@@ -60,7 +60,7 @@ class Evaluation:
         return entries
 
     def figures(self, rows: pd.DataFrame) -> dict[str, Any]:
-        """The means and the 90th percentiles of some rows of `episodes`. Steps are pooled over the episodes."""
+        """The means and 90th percentiles of some rows of `episodes`. Their steps are pooled."""
         groups = {
             **dict.fromkeys(("mape", "settled_mape", "iae"), self.task.tracked),
             "limit_s": [limit.name for limit in self.task.limits if f"limit_s_{limit.name}" in rows],
@@ -86,7 +86,7 @@ class Evaluation:
     def differences(self, *, kind: str | None = None, pooled: bool = False) -> pd.DataFrame:
         """Each controller's percentage error less that of each earlier one, with paired 95 % intervals.
 
-        The mean has Student's interval. The tail, the 90th percentile, has a bootstrap one from 20 episodes on.
+        The mean has Student's interval. The 90th percentile has a bootstrap one, from 20 episodes on.
 
         Args:
             kind: Keep only episodes of this kind.

@@ -28,8 +28,8 @@ def evaluation_report(result: "Evaluation", path: PathLike) -> None:
     page.verdict(_verdict(result), good=not rows["shutdown"].any())
     page.text(
         f"Every controller ran the same {rows['seed'].nunique()} episodes of each case, from seed "
-        f"{rows['seed'].min()}. Errors are in percent of the set point. A step has settled once every output stays "
-        "within 2 %. p90 is the 90th percentile."
+        f"{rows['seed'].min()}. Errors are in percent of the set point. A step has settled once every "
+        "output stays within 2 %. p90 is the 90th percentile."
         + " The figures are those of a stand-in engine, not of LUMEN."
         * result.plant.startswith("the built-in")
     )

@@ -174,6 +174,11 @@ def test_bad_settings_are_named(settings, message):
         Mpc(plant(), task_for(plant()), settings=MpcSettings(**settings))
 
 
+def test_a_limit_that_the_model_cannot_see_is_refused():
+    with pytest.raises(LumenError, match="'d', which the model does not predict"):
+        Mpc(plant(), task_for(plant(), limits=(Limit("d", high=1),)))
+
+
 def test_the_pi_does_not_wind_up_and_takes_over_without_a_bump():
     model = plant()
     task = task_for(model, ((10, 10), (15, 10), (15, 10), (10, 10)), (0, 0.5, 30, 30), duration=36)
