@@ -23,8 +23,8 @@ from lumen_id.engine import engine_task
 from lumen_id.evaluation import evaluate
 
 SEEDS, EPISODES = range(3), 50
-BASELINE = Setting("rate", stack=8, discount=0.9)
-_TRIED = "TRIED"
+BASELINE = Setting("rate", stack=8, discount=0.95)
+_TRIED = "six settings (rate or absolute actions, 4 or 8 samples, discounts of 0.9 to 0.98)"
 OURS, BARE, SAC = "ours", "ours without its supervisor", "model-free SAC"
 
 

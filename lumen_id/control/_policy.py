@@ -13,7 +13,7 @@ from lumen_id._files import PathLike
 from lumen_id.control._controller import Briefing, Controller, start_commands, take_vector
 from lumen_id.control._pi import PI, PIGains
 from lumen_id.control._policy_interface import Interface, PolicyDesign
-from lumen_id.control._supervisor import Supervisor
+from lumen_id.control._supervisor import Supervisor, next_context
 from lumen_id.control._task import Task
 from lumen_id.diagnosis._context import Context
 from lumen_id.estimators import Filter
@@ -154,7 +154,7 @@ class PolicyController(Controller):
         take_vector(self._setpoint, setpoint, "set point", policy.task.tracked)
         if policy.design.context and (context is None or self.diagnoser is None):
             self._monitor = self._monitor or make_monitor(policy)
-            context = self._monitor.step(interface.commands, self._readings)
+            context = next_context(self._monitor, interface.commands, self._readings)
         interface.observe(self._readings, self._setpoint, context, self._observation)
         action = policy.actor(self._observation).astype(np.float64)
         if not np.isfinite(action.sum() + self._setpoint.sum()):

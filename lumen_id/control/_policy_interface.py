@@ -84,6 +84,7 @@ class Interface:
         ports, names = model.ports, model.ports.outputs.names
         limited = [names.index(limit.name) for limit in task.enforced if limit.name in names]
         self._limited = np.array([j for j in dict.fromkeys(limited) if j not in self._tracked], np.int64)
+        self._context_sizes = (int(model.delay_lines[-1]), len(ports.health), len(names))
         self._delays = ports.commands.delays
         self._ahead = self._delays.max() + np.array(_AHEAD, np.int64)
         self._health = np.array([ports.health.array("nominal"), ports.health.array("scale")])
@@ -104,6 +105,10 @@ class Interface:
         outputs = readings
         if self._model is not None:
             outputs, readings = context.outputs, context.measurements
+            if (len(context.state), len(context.health), len(outputs)) != self._context_sizes:
+                raise LumenError(
+                    "This context is not from the policy's own diagnoser. Pass that one's, or None."
+                )
             _describe_context(
                 self._kernel,
                 (context.state, context.offsets, context.health, context.health_std, context.stuck_at),

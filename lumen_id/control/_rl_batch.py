@@ -10,6 +10,7 @@ from lumen_id.control._episode import NEVER, Scenario, stream
 from lumen_id.control._policy_interface import Interface
 from lumen_id.control._response import error_units
 from lumen_id.control._rl_episodes import SETPOINTS
+from lumen_id.control._supervisor import next_context
 from lumen_id.control._task import Reward
 
 
@@ -52,6 +53,7 @@ class TrainingBatch:
         self._setpoints = np.zeros((size, self._batch.steps + 1, len(scenario.task.tracked)))
         self._ends, self._flag_from = np.zeros(size, np.int64), np.zeros(size, np.int64)
         self._commands = np.zeros((size, len(scenario.task.commands)))
+        self._trusted = np.zeros((size, len(scenario.sensors)))
         self._observations = np.zeros((size, self._interfaces[0].width), np.float32)
 
     @property
@@ -61,13 +63,14 @@ class TrainingBatch:
 
     @property
     def signals(self) -> np.ndarray:
-        """Each episode's last commands, readings, set points, true relative errors and sample number."""
+        """Per episode: last commands, trusted readings, set points, true relative errors, and the sample."""
         batch = self._batch
         setpoints = self._setpoints[np.arange(self.size), batch.samples]
-        readings = batch.rows[:, : batch.setpoint.start]
         truth = batch.rows[:, batch.truth][:, [batch.truth_names.index(name) for name in batch.tracked]]
         errors = np.abs(truth - batch.rows[:, batch.setpoint]) / error_units(self.scenario.task, setpoints)
-        return np.column_stack([batch.rows[:, batch.commands], readings, setpoints, errors, batch.samples])
+        return np.column_stack(
+            [batch.rows[:, batch.commands], self._trusted, setpoints, errors, batch.samples]
+        )
 
     def reset(self, *, stagger: bool = True) -> np.ndarray:
         """Start all episodes. ``stagger`` cuts them short at random, so that they do not end together."""
@@ -113,6 +116,7 @@ class TrainingBatch:
         for place in places:
             interface, measured = self._interfaces[place], readings[place]
             if self._monitors:
-                context = self._monitors[place].step(interface.commands, measured, flag=flags[place])
+                context = next_context(self._monitors[place], interface.commands, measured, flags[place])
+            self._trusted[place] = measured if context is None else context.measurements
             interface.observe(measured, setpoints[place], context, self._observations[place])
         np.nan_to_num(self._observations, copy=False)

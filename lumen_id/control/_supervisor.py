@@ -1,22 +1,32 @@
 """Handing control to a fallback when the plant leaves what a policy was trained on."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._errors import LumenError
+from lumen_id._errors import DivergenceError, LumenError
 from lumen_id.control._controller import Controller
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Capability, Context
 
 
+def next_context(monitor: Any, commands: ArrayLike, measurements: ArrayLike, flag: bool = False) -> "Context":
+    """Step a monitor in a control loop, which must go on: one that diverges starts afresh."""
+    try:
+        return monitor.step(commands, measurements, flag=flag)
+    except DivergenceError:
+        monitor.reset()
+        return monitor.step(commands, measurements, flag=flag)
+
+
 class Supervisor(Controller):
     """Runs ``controller`` until the capability monitor fires, and then ``fallback``, without a bump.
 
-    Both take the measurements that ``capability`` watches. Where there is a context, the monitor and the
-    fallback get its measurements, in which a sensor that is known to be wrong is replaced by its estimate.
+    Both take the measurements that ``capability`` watches. If ``controller`` has a diagnoser, the capability
+    monitor and the fallback get its context's measurements, in which an estimate replaces a wrong sensor.
+    Given no context, the supervisor then makes its own.
 
     Args:
         patience: Each sample outside the capability counts one, and each inside takes one off. The
@@ -50,6 +60,7 @@ class Supervisor(Controller):
         self.sensors, self.diagnoser = capability.outputs, getattr(controller, "diagnoser", None)
         self._monitor, self._watches_setpoint = capability.monitor(feedback=True), bool(capability.references)
         self._commands = np.full(len(capability.inputs), np.nan)
+        self._watcher: Any = None
         self._forget()
 
     def reset(self, commands: ArrayLike) -> None:
@@ -60,6 +71,11 @@ class Supervisor(Controller):
     def step(
         self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
     ) -> np.ndarray:
+        if context is None and self.diagnoser is not None:
+            from lumen_id.diagnosis import Monitor
+
+            self._watcher = self._watcher or Monitor(self.diagnoser, feedback=True)
+            context = next_context(self._watcher, self._commands, measurements)
         trusted = measurements if context is None else context.measurements
         inside = (
             self._monitor.update(self._commands, trusted, setpoint if self._watches_setpoint else ()) <= 1
@@ -82,6 +98,8 @@ class Supervisor(Controller):
     def _forget(self) -> None:
         self.handed_over, self.reason, self._count = False, "", 0
         self._monitor.reset()
+        if self._watcher is not None:
+            self._watcher.reset()
 
     def _give_charge(self, commands: ArrayLike) -> None:
         if reset := getattr(self.fallback if self.handed_over else self.controller, "reset", None):

@@ -30,6 +30,7 @@ from lumen_id.control._pi import rule_of_thumb
 from lumen_id.control._policy import Actor, make_monitor, policy_controller
 from lumen_id.control._rl_batch import TrainingBatch
 from lumen_id.control._rl_episodes import SETPOINTS, SurrogateScenario
+from lumen_id.datasets import channel_matrix
 from lumen_id.diagnosis import fit_diagnoser
 from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models._network import Weights
@@ -247,6 +248,12 @@ def test_a_policy_carries_its_diagnoser(model, task, tmp_path):
     assert loaded.task.commands == (Command("u_pump", 0.1, 0.9),) and loaded.task.limits[0].high == 7
     run = run_episode(env, loaded.controller(), options={"faults": [Fault("sensor_flow", 0.2, onset=5)]})
     assert run["diagnosis"][-1] == "sensor_flow"
+    alone = loaded.controller()
+    alone.reset(env.episode.commands)
+    replayed = [
+        alone.step(row[:2], row[2:])[0] for row in channel_matrix(run, ["flow", "level", "level_ref"])
+    ]
+    np.testing.assert_allclose(replayed[:-1], run["u_pump"][:-1], atol=1e-9)
 
 
 def test_a_policy_is_refused_on_another_task(model, task, policy, tmp_path):
