@@ -46,8 +46,11 @@ def register(commands: Commands) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Compare controllers in closed loop, on the same episodes."""
+    from lumen_id._files import check_writable
     from lumen_id.evaluation import evaluate
 
+    if arguments.report:
+        check_writable(arguments.report)
     if any(":" in name for name in (*arguments.controller, arguments.env or "")):
         sys.path.append("")  # module:NAME may be in the current folder
     with workers(arguments) as pool:

@@ -126,7 +126,7 @@ def pose_target(p: Any) -> None:
 def _accept_target(p: Any, solution: np.ndarray) -> None:
     """Move the steady state by ``solution``, and set each set point's weight by whether all can be met."""
     n, count, tracked, slopes = p.kernel.n_states, len(p.last), len(p.setpoint), p.rest_slopes
-    size, free = 1.0, 0
+    size, free, travelling = 1.0, 0, False
     for r in range(slopes.shape[1]):
         for i in range(count):
             slopes[count, r] += slopes[i, r] * solution[i]
@@ -138,11 +138,14 @@ def _accept_target(p: Any, solution: np.ndarray) -> None:
     for i in range(count):
         p.rest[n + i] += solution[i] * p.span[i]
         free += not np.isfinite(p.stuck_at[i])
+        travelling |= abs(solution[i]) > 0.999 * _TARGET_REACH
     at_rest = ahead = 0.0
     for j in range(tracked):
         tolerance = p.tolerance * (p.units[j] if p.units[j] else abs(p.history[0, j]) + 1e-300)
         at_rest = max(at_rest, abs(slopes[count, n + j] - p.history[0, j]) / tolerance)
         ahead = max(ahead, abs(p.shortfall[j]) / tolerance)
+    if travelling:  # a target that is still on its way proves no new loss
+        at_rest = min(at_rest, p.loss[0])
     loss = UNBOUNDED if free < min(tracked, count) else min(at_rest, ahead)
     p.loss[0] = loss
     for j in range(tracked):

@@ -121,7 +121,7 @@ class EngineKnowledge(Learned):
     @property
     def settings(self) -> MpcSettings:
         if self._engine["valves"] == 2:
-            return MpcSettings(horizon=1.0, move_weight=0.08, rate=2.5, linearisations=2)
+            return MpcSettings(horizon=1.0, move_weight=0.22, rate=2.5, linearisations=2)
         # The throttles act at once and their gains vary most, so a fast one soon outruns the model.
         rates = {"u_tfv": 2.5, "u_tov": 1.5, "u_fcv": 0.3, "u_xcv": 0.2, "u_ocv": 0.5}
         return MpcSettings(horizon=1.0, move_weight=0.5, rate=rates, weights={"r_of": 0.3}, margin=0.02)

@@ -113,7 +113,15 @@ def test_limits_come_first_then_the_priority_and_the_loss_is_flagged():
     assert final(run, "b") == pytest.approx(10.3, abs=0.01)
     assert final(run, "a") < 10.8
     assert not run["degraded"][:20].any()
-    assert run["degraded"][25:].all()
+    assert run["degraded"][30:].all()
+
+
+def test_a_large_step_within_reach_raises_no_flag():
+    model = plant()
+    task = task_for(model, ((8.5, 10), (8.5, 10), (11.5, 10)))
+    run = play(model, task, Mpc(model, task, settings=MpcSettings(rate=0.2)))
+    assert final(run, "a") == pytest.approx(11.5, abs=0.01)
+    assert not run["degraded"].any()
 
 
 def test_a_ramp_is_followed_without_lag():
