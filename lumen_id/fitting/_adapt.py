@@ -84,7 +84,9 @@ def around(model: Network | Narx, freedom: float, *, feedback: bool = False) -> 
         moves = differentiate(model.kernel, np.ascontiguousarray(seen))[0][:, :n] - seen[:, :n]
         paces = np.sqrt(np.mean(moves**2, axis=0)).clip(1e-4)
         integrators = int(np.allclose(weights.f[:, 0], np.eye(n)[0], rtol=0, atol=1e-9))
-        form = Form(model.family, 20_000, len(model.ports.commands) * feedback, integrators)
+        form = Form(
+            model.family, 20_000, indirect=len(model.ports.commands) * feedback, integrators=integrators
+        )
         structure, parameters = NetworkStructure(weights, form, paces), weights.flatten()
         spread = weights.unflatten(structure.precision**-0.5)
         spread.f[...], spread.h[...] = paces[:, None], 1.0

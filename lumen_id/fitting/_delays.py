@@ -43,6 +43,8 @@ def first_responses(training: Training, *, feedback: bool = False) -> np.ndarray
             # A response that is slow to stand clear of the noise began before it showed.
             clear = np.flatnonzero(np.cumsum(gains[onset:] - 1) > 3 * penalty)
             quiet = gains[:onset].sum() < onset + 5 * np.sqrt(2 * onset) + 2 * penalty
+            # A slow output's tail can pass for a long dead time, but it has no sharp start.
+            quiet &= onset < 10 or gains[onset : onset + 2 + onset // 10].sum() > 12 * penalty
             if len(clear) and clear[0] <= 3 + onset // 4 and quiet and onset < 0.8 * lags:
                 found[j, i] = first + max(onset - clear[0], 0)
     return found

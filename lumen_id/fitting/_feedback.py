@@ -31,8 +31,8 @@ def feedback_strength(training: Training) -> np.ndarray:
         .sum(axis=0)
     )
     for i in range(n_commands):
-        if np.mean(inputs[:, -1, i] == inputs[:, -2, i]) > 0.7:
-            continue  # A command that is mostly held follows a schedule.
+        if np.mean(np.abs(np.diff(inputs[:, -3:, i], min(2, lags))) < 1e-3) > 0.6:
+            continue  # A command that mostly holds or ramps follows a schedule.
         table, weights = np.column_stack([past, present, inputs[:, -1, i]]), np.ones(len(inputs))
         for _ in range(4):
             moments = gram(table * weights[:, None])

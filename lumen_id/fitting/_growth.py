@@ -12,6 +12,7 @@ from lumen_id.models._network import Weights, network_kernel
 
 # Standard deviations of the prior on each block of weights. That of wf is per unit of a state's pace.
 PRIOR = {"f": 10.0, "wf": 1.5, "vf": 0.5, "h": 10.0, "wh": 1.0, "vh": 0.5}
+HEALTH_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -19,22 +20,34 @@ class Form:
     """What a network must respect as it is fitted.
 
     Attributes:
-        horizon: The length of a run, in samples. Poles much slower than this need strong evidence.
+        horizon: The length of a run, in samples.
+        decay: How many time constants of the slowest mode that length must hold. A mode that
+            outlasts the runs would only give each run an offset of its own, and then mislead on new ones.
+        stiffness: The weight of the penalty that keeps it so.
+        health: How many trailing inputs are health factors. They bend the response far less than commands.
         indirect: How many leading inputs have no direct path to the outputs. Under feedback, the commands.
         integrators: How many leading states only sum up the others, and drive none of them.
     """
 
     family: str
     horizon: int
+    decay: float = 0.1
+    stiffness: float = 100.0
+    health: int = 0
     indirect: int = 0
     integrators: int = 0
 
 
 class NetworkStructure(Structure):
-    """The weights of one size and form. ``paces`` is how far each state typically moves in a step."""
+    """The weights of one size and form. ``paces`` is how far each state typically moves in a step, and
+    ``rests`` are points ``z`` near which the model must come to a well-damped rest.
+    """
 
-    def __init__(self, shape: Weights, form: Form, paces: np.ndarray) -> None:
+    def __init__(
+        self, shape: Weights, form: Form, paces: np.ndarray, rests: np.ndarray | None = None
+    ) -> None:
         self.shape, self.form, self.paces = shape, form, paces
+        self.rests = np.empty((0, shape.f.shape[1])) if rests is None else rests
         n, direct = len(shape.f), slice(len(shape.f), len(shape.f) + form.indirect)
         free = Weights(*(np.ones(block.shape, bool) for block in shape.blocks.values()))
         free.h[:, direct] = free.vh[:, direct] = False
@@ -44,6 +57,8 @@ class NetworkStructure(Structure):
             free.vf[:, :n] = False
         spread = Weights(*(np.full(block.shape, PRIOR[name]) for name, block in shape.blocks.items()))
         spread.wf[...] *= paces[:, None]
+        for block in (spread.vf, spread.vh):
+            block[:, -1 - form.health : -1] *= HEALTH_SHARE
         super().__init__(np.zeros(free.flatten().size), spread.flatten() ** -2.0, free.flatten())
 
     def kernel(self, parameters: np.ndarray) -> Kernel:
@@ -69,25 +84,32 @@ class NetworkStructure(Structure):
         )
 
     def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A barrier that keeps the linear part's poles inside the unit circle.
+        """A penalty on modes that are too slow, at ``rests`` and where every hidden unit is saturated.
 
-        The hidden units are bounded, so then no bounded input can make the model diverge.
+        An unstable pole in the second case is refused. The units are bounded, so no bounded input can then
+        make the model diverge.
         """
-        (n, width), first = self.shape.f.shape, self.form.integrators
-        poles, right = np.linalg.eig(parameters[: n * width].reshape(n, width)[first:, first:n])
-        # Beside an integrator, another slow mode would make the model drift from a slightly wrong start.
-        gaps = (1 - np.abs(poles)) * self.form.horizon - 2 * first
-        near = np.flatnonzero(gaps < 10)
-        jacobian = np.zeros((len(near), len(parameters)))
-        if (gaps <= 0).any():
-            return np.full(len(near), np.inf), jacobian
-        left = np.linalg.pinv(right) if len(near) else right
-        for row, i in zip(jacobian, near, strict=True):
-            slope = np.outer(left[i], right[:, i]) * np.exp(-1j * np.angle(poles[i]))
-            row[: n * width].reshape(n, width)[first:, first:n] = (
-                slope.real * self.form.horizon / gaps[i] ** 2
-            )
-        return 1 / gaps[near] - 0.1, jacobian
+        weights, form = self.shape.unflatten(parameters), self.form
+        own, sums = slice(form.integrators, len(self.paces)), self.rests @ weights.vf.T
+        slopes = np.vstack([np.zeros(len(weights.vf)), (1 + sums**2) ** -1.5])
+        poles, right = np.linalg.eig(
+            weights.f[own, own] + weights.wf[own] * slopes[:, None] @ weights.vf[:, own]
+        )
+        if (np.abs(poles[0]) >= 1).any():
+            return np.full(1, np.inf), np.zeros((1, len(parameters)))
+        shortfall = form.decay - (1 - np.abs(poles)) * form.horizon
+        points, modes = np.nonzero(shortfall > 0)
+        jacobian = np.zeros((len(points), len(parameters)))
+        for row, k, i in zip(jacobian, points, modes, strict=True):
+            left, mode = np.linalg.pinv(right[k])[i] * np.exp(-1j * np.angle(poles[k, i])), right[k, :, i]
+            slope, into, out = weights.unflatten(row), weights.vf[:, own] @ mode, left @ weights.wf[own]
+            slope.f[own, own] = np.outer(left, mode).real
+            if k:
+                bends = -3 * sums[k - 1] * (1 + sums[k - 1] ** 2) ** -2.5
+                slope.wf[own] = np.outer(left, slopes[k] * into).real
+                slope.vf[...] = np.outer((out * into).real * bends, self.rests[k - 1])
+                slope.vf[:, own] += np.outer(out * slopes[k], mode).real
+        return form.stiffness * shortfall[points, modes], form.stiffness * form.horizon * jacobian
 
 
 def structure_of(estimate: Estimate) -> NetworkStructure:
@@ -161,7 +183,7 @@ def whiten(estimate: Estimate, training: Training) -> Estimate:
 
 
 def make_integrator(estimate: Estimate) -> Estimate | None:
-    """A linear model with its slowest pole set to 1, if that pole is real and the others are well damped."""
+    """A linear model with its slowest pole set to 1, if that pole is real and the others are stable."""
     old, weights = structure_of(estimate), weights_of(estimate)
     n = len(weights.f)
     poles, modes = np.linalg.eig(weights.f[:, :n])
@@ -174,7 +196,8 @@ def make_integrator(estimate: Estimate) -> Estimate | None:
     moved = change_basis(estimate, basis, np.zeros(n), old.paces)
     weights = weights_of(moved)
     weights.f[:, 0] = np.eye(n)[0]
-    structure = NetworkStructure(weights, replace(old.form, integrators=1), old.paces)
+    # Beside an integrator, another slow mode would make the model drift from a slightly wrong start.
+    structure = NetworkStructure(weights, replace(old.form, integrators=1, decay=20.0), old.paces)
     allowed = np.isfinite(structure.violations(weights.flatten())[0]).all()
     return replace(moved, structure=structure, parameters=weights.flatten()) if allowed else None
 
@@ -184,10 +207,11 @@ def add_units(
 ) -> Estimate:
     """Add hidden units with zero output weights."""
     weights = weights_of(estimate)
-    width = weights.f.shape[1]
+    width, health = weights.f.shape[1], structure_of(estimate).form.health
 
     def drawn(count: int) -> np.ndarray:
-        fresh = random.normal(size=(count, width)) * 0.6 / np.sqrt(width - 1)
+        fresh = random.normal(size=(count, width)) * 0.6 / np.sqrt(width - 1 - health)
+        fresh[:, -1 - health : -1] *= HEALTH_SHARE
         fresh[:, -1] = random.uniform(-1, 1, count)
         return fresh
 
@@ -222,3 +246,16 @@ def add_state(estimate: Estimate, pole: float, random: np.random.Generator) -> E
         starts=np.column_stack([estimate.starts, estimate.starts @ mixture[:n]]),
         damping=max(estimate.damping, 1e-3),
     )
+
+
+def anchor(estimate: Estimate, training: Training) -> Estimate:
+    """The same model, held to be well damped at the equilibria that its runs start from.
+
+    Near a mode that is not, the equilibrium leaps with the weights, and the optimiser stalls.
+    """
+    old, pairs = structure_of(estimate), zip(estimate.starts, training.records, strict=True)
+    rests = [np.r_[start, record.inputs[0], 1.0] for start, record in pairs if record.at_rest]
+    if not rests:
+        return estimate
+    some = np.array(rests[:: -(-len(rests) // 48)])
+    return replace(estimate, structure=NetworkStructure(old.shape, old.form, old.paces, some))

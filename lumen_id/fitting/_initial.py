@@ -45,8 +45,8 @@ class Subspace:
         self._states, self._next = past @ projection, later @ projection
         self._inputs, self._outputs = inputs[:, depth], outputs[:, depth]
 
-    def model(self, order: int, *, feedthrough: bool = True) -> tuple[Weights, np.ndarray]:
-        """A stable linear model, and the gain of its one-step predictor."""
+    def model(self, order: int, radius: float, *, feedthrough: bool = True) -> tuple[Weights, np.ndarray]:
+        """A linear model with its poles within ``radius``, and the gain of its one-step predictor."""
         n = min(order, self._states.shape[1])
         z = columns(self._states[:, :n], self._inputs, np.ones(len(self._inputs)))
         f = np.linalg.solve(gram(z), z.T @ self._next[:, :n]).T
@@ -55,8 +55,8 @@ class Subspace:
         errors = self._outputs - z @ h.T
         gain = np.linalg.solve(gram(errors), errors.T @ (self._next[:, :n] - z @ f.T)).T
         poles, modes = np.linalg.eig(f[:, :n])
-        if np.abs(poles).max() > 0.9995:
-            poles = poles * np.minimum(1, 0.9995 / np.maximum(np.abs(poles), 0.5))
+        if np.abs(poles).max() > radius:
+            poles = poles * np.minimum(1, radius / np.maximum(np.abs(poles), 0.5))
             f[:, :n] = (modes * poles @ np.linalg.pinv(modes)).real
         if np.abs(np.linalg.eigvals(f[:, :n] - gain @ h[:, :n])).max() >= 1:
             gain[:] = 0

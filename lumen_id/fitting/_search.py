@@ -17,13 +17,14 @@ from lumen_id.fitting._growth import (
     NetworkStructure,
     add_state,
     add_units,
+    anchor,
     make_integrator,
+    structure_of,
     weights_of,
     whiten,
 )
 from lumen_id.fitting._initial import Subspace
-from lumen_id.fitting._optimiser import Estimate
-from lumen_id.fitting._passes import TRAIN
+from lumen_id.fitting._optimiser import Estimate, assess
 from lumen_id.fitting._training import Training
 from lumen_id.fitting._windows import typical_length
 
@@ -50,8 +51,9 @@ class Search:
         if effort.starts > 2 and training.samples < 20_000:
             subspaces.append(Subspace(training, 8))
         # A linear fit's error is mostly the plant's curvature, which hides the states that many sensors show.
-        least = 0 if self.family == "linear" else min(0.7 * len(training.ports.outputs), 10)
+        least = 0 if self.family == "linear" else min(0.6 * len(training.ports.outputs), 8)
         orders = [self.order] if self.order else [n for n in ORDERS if n >= least]
+        margin = effort.worthwhile if self.family == "linear" else 0.06
         ladder: list[Candidate] = []
         while orders:
             batch, orders = orders[:2], orders[2:]
@@ -59,14 +61,14 @@ class Search:
             fitted = self.trials.train(starts, effort.iterations // 2, 1e-3)
             before = min((candidate.score for candidate in ladder), default=np.inf)
             ladder += [best_of(fitted[i : i + len(subspaces)]) for i in range(0, len(fitted), len(subspaces))]
-            if best_of(ladder).score > before - 0.02 or self.trials.spent > 0.15 * effort.work:
+            if best_of(ladder).score > before - 0.6 * margin or self.trials.spent > 0.15 * effort.work:
                 break
         ladder = [candidate for candidate in ladder if np.isfinite(candidate.score)]
         if not ladder:
             raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
         ladder = self._integrating(ladder)
         best = best_of(ladder)
-        margin = best.doubt + (effort.worthwhile if self.family == "linear" else 0.02)
+        margin += best.doubt
         ladder = ladder[next(i for i, c in enumerate(ladder) if c.score <= best.score + margin) :][:4]
         log.info("Linear model: %s", ladder[0].describe())
         return ladder
@@ -83,8 +85,9 @@ class Search:
 
     def widen(self, candidate: Candidate, size: float) -> Candidate:
         state_units, output_units = (int(np.ceil(share * size)) for share in SHARES[self.family])
-        estimate = whiten(candidate.estimate, candidate.training)
-        return replace(candidate, estimate=add_units(estimate, state_units, output_units, self.trials.random))
+        estimate = whiten(assess(candidate.estimate, candidate.training), candidate.training)
+        estimate = add_units(estimate, state_units, output_units, self.trials.random)
+        return replace(candidate, estimate=anchor(estimate, candidate.training))
 
     def _deepen(self, candidate: Candidate) -> Candidate:
         slowest = np.clip(typical_length(candidate.training) / 10, 2, 100)
@@ -92,10 +95,17 @@ class Search:
         return replace(candidate, estimate=add_state(candidate.estimate, pole, self.trials.random))
 
     def _linear_start(self, subspace: Subspace, order: int, training: Training) -> Candidate:
-        weights, gain = subspace.model(order, feedthrough=not self.feedback)
+        ports = training.ports
         form = Form(
-            self.family, min(typical_length(training), 2000), len(training.ports.commands) * self.feedback
+            self.family,
+            typical_length(training),
+            decay=0.1 if self.family == "linear" else 2.0,
+            stiffness=0.05 * np.sqrt(training.samples * len(ports.outputs)),
+            health=len(ports.health),
+            indirect=len(ports.commands) * self.feedback,
         )
+        radius = max(1 - (form.decay + 1) / form.horizon, 0.5)
+        weights, gain = subspace.model(order, radius, feedthrough=not self.feedback)
         structure = NetworkStructure(weights, form, np.ones(len(gain)))
         starts = np.zeros((len(training.records), len(gain)))
         return Candidate(
@@ -110,12 +120,12 @@ class Search:
         resting = [record.inputs[0] for record in training.records if record.at_rest]
         if len(resting) > 1 and np.ptp(resting, axis=0).max() > 0.5:
             return ladder  # An integrator rests under one input only.
-        if slowest * typical_length(training) > 10 or best.estimate.score(TRAIN) > np.log(0.5):
+        if slowest * typical_length(training) > 10:
             return ladder
         training = replace(training, records=tuple(record.released() for record in training.records))
         starts = [Candidate(e, training) for c in ladder if (e := make_integrator(c.estimate)) is not None]
         fitted = self.trials.train(starts, self.trials.effort.iterations, 1e-4)
-        if not fitted or best_of(fitted).score > best.score + 0.02 + 2 * best.doubt:
+        if not fitted or best_of(fitted).score > min(best.score + 0.02 + 2 * best.doubt, np.log(0.3)):
             return ladder
         log.info("The plant integrates its inputs.")
         return fitted
@@ -125,7 +135,13 @@ class Search:
         trials, effort, training = self.trials, self.trials.effort, linear[0].training
         channels = len(training.ports.inputs) + len(training.ports.outputs)
         size = self.hidden or min(np.sqrt(training.samples) / 8, 5 + channels / 2, 16)
-        field = [self.widen(linear[-1 - i % len(linear)], size) for i in range(effort.starts)]
+        bases = [linear[i % len(linear)] for i in (1, 0, 2, 1, 0, 2)]
+        if not structure_of(linear[0].estimate).form.integrators:
+            # Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical.
+            subspace = Subspace(training)
+            for i in (0, 2, 4):
+                bases[i] = self._linear_start(subspace, bases[i].estimate.starts.shape[1], training)
+        field = [self.widen(bases[i % len(bases)], size) for i in range(effort.starts)]
         while len(field) > 2 and trials.affordable(field, effort.iterations, 0.2) < effort.iterations / 2:
             field = field[:-2]
         while len(field) > 1:
