@@ -3,9 +3,8 @@
 import io
 import json
 import os
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,34 +15,54 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
+_unfinished: set[Path] = set()
+
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that replaces ``path`` only once the block has finished."""
-    target = Path(path)
-    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.part{target.suffix}")
+    """Yield a scratch path that replaces ``path`` only once the block has finished.
+
+    A link is followed, and a file that is replaced keeps its permissions.
+    """
+    check_writable(path)
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{os.urandom(6).hex()}.part{Path(path).suffix}")
+    _unfinished.add(scratch)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        with suppress(OSError):
+            scratch.chmod(target.stat().st_mode & 0o777)
         scratch.replace(target)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
-        raise LumenError(
-            f"Cannot write {target}: {reason}. Free some space or choose another path."
-        ) from error
+        raise LumenError(f"Cannot write {path}: {reason}. Free some space or choose another path.") from error
     finally:
-        if scratch.exists():
+        with suppress(OSError):
+            scratch.unlink()
+        _unfinished.discard(scratch)
+
+
+def discard_unfinished() -> None:
+    """Remove the scratch files of all writes in progress, before the process ends abruptly."""
+    for scratch in list(_unfinished):
+        with suppress(OSError):
             scratch.unlink()
 
 
 def check_writable(path: PathLike) -> None:
-    """Refuse an output path now, rather than after minutes of work."""
-    target = Path(path).absolute()
-    folder = next(parent for parent in target.parents if parent.exists())
-    if target.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise LumenError(f"Cannot write a file at {path}. Choose another path.")
+    """Refuse an output path now, rather than after minutes of work. Only a plain file is ever replaced."""
+    target = Path(os.path.realpath(path))
+    try:
+        folder = next(parent for parent in target.parents if parent.exists())
+        free = not target.exists() or (target.is_file() and os.access(target, os.W_OK))
+        allowed = free and folder.is_dir() and os.access(folder, os.W_OK)
+    except (OSError, StopIteration):
+        allowed = False
+    if not allowed:
+        raise LumenError(f"Cannot write {path}. Name a plain file in a folder that you may write to.")
 
 
 def stamp(kind: str, version: int) -> dict[str, Any]:

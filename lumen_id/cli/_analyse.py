@@ -2,9 +2,9 @@
 
 import argparse
 import math
+from functools import partial
 
-from lumen_id._errors import LumenError
-from lumen_id._progress import log
+from lumen_id.cli._batch import Batch
 from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
 from lumen_id.cli._reading import add_data, exit_status, read_data
 
@@ -114,18 +114,9 @@ def _predict(arguments: argparse.Namespace) -> int:
     from lumen_id.models import load_model
 
     model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)
-    results, failures = [], []
-    for run in runs:
-        try:
-            results.append(predict_run(model, run, warmup=arguments.warmup, interval=arguments.interval))
-        except LumenError as error:
-            failures.append(error)
-    for failure in failures[not results :]:
-        log.warning("%s", failure)
-    if not results:
-        raise failures[0]
-    write_table(results, arguments.out)
-    return 1 if failures else exit_status(runs)
+    batch = Batch(runs, partial(predict_run, model, warmup=arguments.warmup, interval=arguments.interval))
+    write_table(batch, arguments.out)
+    return batch.exit_status()
 
 
 def _validate(arguments: argparse.Namespace) -> int:

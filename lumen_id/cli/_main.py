@@ -2,12 +2,21 @@
 
 import argparse
 import logging
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from lumen_id._errors import LumenError
+from lumen_id._files import check_writable, discard_unfinished
 from lumen_id._progress import log
 from lumen_id.cli import _analyse, _control, _data, _demo, _diagnose, _engine, _export, _fit, _life, _policy
+
+_INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet")
+_OUTPUTS = ("out", "report", "plot", "history", "draft_map")
+_INTERRUPTED = "lumen-id: interrupted. No file was left half written."
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -22,19 +31,79 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
-    arguments = _parser().parse_args(argv)
+    """Run one command, and return its exit status. Without ``argv`` it also handles signals."""
+    if argv is None:
+        _handle_signals()
     handler, level = logging.StreamHandler(sys.stderr), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        return arguments.run(arguments) or 0
+        return _run(argv)
     except LumenError as error:
-        print(f"lumen-id: {error}", file=sys.stderr)
-        return 1
+        log.error("lumen-id: %s", error)
+    except MemoryError:
+        log.error("lumen-id: out of memory. Split the data into shorter runs, or use fewer --workers.")
+    except BrokenPipeError:
+        return 141
+    except OSError as error:
+        log.error("lumen-id: %s", error)
     except KeyboardInterrupt:
-        print("lumen-id: interrupted. Existing files are unchanged.", file=sys.stderr)
+        log.error(_INTERRUPTED)
         return 130
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+    return 1
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        _check_outputs(arguments)
+        return arguments.run(arguments) or 0
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError:
+            # Python would try to flush again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    """Before any work, refuse an output that cannot be written, or that would replace another argument."""
+
+    def paths(options: Sequence[str]) -> list[str]:
+        values = (getattr(arguments, option, None) or [] for option in options)
+        return [path for value in values for path in ([value] if isinstance(value, str) else value)]
+
+    taken = {os.path.realpath(path) for path in paths(_INPUTS) if Path(path).is_file()}
+    for path in paths(_OUTPUTS):
+        if os.path.realpath(path) in taken:
+            raise LumenError(
+                f"This command already uses {path}, and would overwrite it. Choose another name."
+            )
+        taken.add(os.path.realpath(path))
+        if Path(path).suffix and not Path(path).is_dir():
+            check_writable(path)
+
+
+def _handle_signals() -> None:
+    """End at once on Ctrl-C or a polite kill.
+
+    An exception would not do: compilers and HDF5 swallow or mangle one, and Python would wait for threads.
+    """
+
+    def stop(number: int, _: object) -> None:
+        discard_unfinished()
+        with suppress(OSError):
+            os.write(2, f"{_INTERRUPTED}\n".encode())
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        os._exit(128 + number)  # a container's first process survives its own signal
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    # The process that then frees the workers' locks inherits this, and does so quietly.
+    sys.warnoptions.append("ignore:resource_tracker")

@@ -48,6 +48,11 @@ class Runs(Sequence[xr.Dataset]):
     def names(self) -> list[str]:
         return [e.name if isinstance(e, StoredRun) else e.attrs.get("name", "run") for e in self._entries]
 
+    @property
+    def lengths(self) -> list[int]:
+        """The samples in each run. Stored runs are not loaded for this."""
+        return [e.samples if isinstance(e, StoredRun) else e.sizes["time"] for e in self._entries]
+
     def save(self, path: PathLike) -> None:
         """Store all runs as one netCDF file, which `read` and plain xarray open."""
         save_runs(self, path)

@@ -1,12 +1,10 @@
 """Stored runs: one netCDF file that holds a contiguous ragged array. docs/logs.md describes the format."""
 
-import io
 import json
-import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice
@@ -18,7 +16,9 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic, check_stamp, reading, stamp
+from lumen_id.datasets._limits import check_memory
 from lumen_id.datasets._run import decode_labels, describe, encode_labels, is_text, make_run
+from lumen_id.datasets._shield import PatientFile, uninterrupted
 
 FORMAT = 1
 UNFINISHED = "UNFINISHED"
@@ -143,51 +143,22 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-class _PatientFile(io.FileIO):
-    """Holds back a write error until it is closed, because HDF5 can crash the process if it meets one."""
-
-    error: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
-        try:
-            while rest and not self.error:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.error = error
-        if len(whole) > 2**19 and hasattr(os, "posix_fadvise"):  # let the disk start on it now
-            with suppress(OSError):
-                os.posix_fadvise(self.fileno(), self.tell() - len(whole), len(whole), os.POSIX_FADV_DONTNEED)
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.error = self.error or error
-            return self.tell()
-
-    def __exit__(self, *details: Any) -> None:
-        super().__exit__(*details)
-        if self.error:
-            raise self.error
-
-
 def save_runs(runs: Iterable[xr.Dataset], path: PathLike) -> None:
     """Store runs as one netCDF file. They are written as they come, so they need not fit in memory."""
     import h5netcdf
 
-    with (
-        atomic(path) as scratch,
-        _PatientFile(scratch, "w+") as raw,
-        h5netcdf.File(raw, "w", rdcc_nbytes=0) as file,
-    ):
-        writer = _Writer(file)
+    with atomic(path) as scratch, PatientFile(scratch) as raw, ExitStack() as closing:
+        with uninterrupted():
+            file = h5netcdf.File(raw, "w", rdcc_nbytes=0)
+            closing.callback(uninterrupted()(file.close))
+            writer = _Writer(file)
         for run in runs:
-            writer.add(run)
+            with uninterrupted():
+                writer.add(run)
             if raw.error:
                 return
-        writer.finish()
+        with uninterrupted():
+            writer.finish()
 
 
 def save_parts(runs: Iterable[xr.Dataset], folder: PathLike, *, part_bytes: int = 2**28) -> None:
@@ -284,6 +255,10 @@ class StoredRun:
         self._file, self._index = file, index
         self._run: xr.Dataset | None = None
 
+    @property
+    def samples(self) -> int:
+        return int(self._file.edges[self._index + 1] - self._file.edges[self._index])
+
     def renamed(self, name: str) -> "StoredRun":
         other = StoredRun(self._file, self._index)
         other.name = name
@@ -294,6 +269,7 @@ class StoredRun:
             return self._run
         file = self._file
         variables = file.channels[self._index].split()
+        check_memory(8 * self.samples * (len(variables) + 1), f"Loading run '{self.name}' ({file.path.name})")
         time, *columns = file.samples(self._index, ["time", *variables])
         channels, details = {}, {}
         for variable, values in zip(variables, columns, strict=True):

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
-from lumen_id.datasets._run import channel_matrix, decode_labels, encode_labels, is_text
+from lumen_id.datasets._run import channel_matrix, encode_labels, is_text
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._storage import save_runs
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_BATCH_CELLS = 2**18
 
 
-def _as_text(text: str) -> str:
-    """Keep a spreadsheet from running a name or label as a formula. `read` removes the mark."""
-    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+def _cell(text: str) -> str:
+    """Text, quoted if need be, and marked so that no spreadsheet runs it. `read` removes the mark."""
+    text = f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',"\n\r') else text
 
 
 def write_table(data: xr.Dataset | Iterable[xr.Dataset], path: PathLike, *, units: bool = False) -> None:
@@ -41,21 +43,47 @@ def _write_csv(runs: Runs, path: PathLike, with_units: bool) -> None:
     for run in runs:
         for channel in map(str, run.data_vars):
             units[channel] = units.get(channel) or run.variables[channel].attrs.get("units", "") * with_units
-    headers = {name: _as_text(f"{name} [{unit}]" if unit else name) for name, unit in units.items()}
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        for index, (run, name) in enumerate(zip(runs, runs.names, strict=True)):
-            columns = {"run": _as_text(name)} if len(runs) > 1 else {}
-            cells = {headers[channel]: _cells(run, channel, unit) for channel, unit in units.items()}
-            pd.DataFrame(columns | cells).to_csv(file, index=False, header=not index, lineterminator="\n")
+    headers = [_cell(f"{name} [{unit}]" if unit else name) for name, unit in units.items()]
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        file.write(",".join(["run"] * (len(runs) > 1) + headers).encode() + b"\n")
+        for run, name in zip(runs, runs.names, strict=True):
+            columns = [_values(run, channel, unit) for channel, unit in units.items()]
+            for start in range(0, run.sizes["time"], rows := max(1, _BATCH_CELLS // len(columns))):
+                cells = [_cells(column[start : start + rows]) for column in columns]
+                file.write(_lines([_cell(name)] * (len(runs) > 1) + cells))
 
 
-def _cells(run: xr.Dataset, name: str, unit: str) -> np.ndarray:
+def _values(run: xr.Dataset, name: str, unit: str) -> np.ndarray:
     if name not in run.variables:
-        return np.full(run.sizes["time"], np.nan)
+        return np.broadcast_to(np.nan, run.sizes["time"])
     values = run.variables[name].values
-    if is_text(values):
-        codes, labels = encode_labels(values)
-        return decode_labels(codes, [_as_text(label) for label in labels])
-    if unit:
+    if unit and not is_text(values):
         return channel_matrix(run, [name], [unit])[:, 0]
     return values.astype(np.int8) if values.dtype.kind == "b" else values
+
+
+def _cells(values: np.ndarray) -> Any:
+    """The values as Arrow strings. A float takes its shortest exact form, and never looks like an integer."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if is_text(values):
+        codes, labels = encode_labels(values)
+        return pa.array(list(map(_cell, labels)), pa.string()).take(codes)
+    cells = pa.array(values, from_pandas=True).cast(pa.string())
+    if values.dtype.kind != "f":
+        return cells
+    return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")), _join(cells, ".0", ""), cells)
+
+
+def _join(*parts: Any) -> Any:
+    """Join strings or arrays of them, row by row. The last part is the separator."""
+    import pyarrow.compute as pc
+
+    return pc.binary_join_element_wise(*parts, null_handling="replace")
+
+
+def _lines(columns: list[Any]) -> Any:
+    """The bytes of these rows. Arrow's own CSV writer would put every text in quotes."""
+    _, offsets, text = _join(_join(*columns, ","), "\n", "").buffers()
+    return text[: int(np.frombuffer(offsets, np.int32)[len(columns[-1])])]

@@ -12,7 +12,7 @@ from lumen_id.fitting._warmup import WINDOW, estimate_state
 from lumen_id.models import Ensemble, Model
 from lumen_id.models._ensemble import Forecast
 from lumen_id.models._kernel import advance
-from lumen_id.models._series import input_matrix, output_matrix
+from lumen_id.models._series import check_room, input_matrix, output_matrix
 
 
 def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
@@ -113,6 +113,7 @@ def predict_run(
 ) -> xr.Dataset:
     """`predict`, for exactly one run."""
     check_warmup(run, warmup)
+    check_room(model.ports, run, 4 if interval is None else 8, "Predicting")
     ports = model.ports
     inputs = input_matrix(ports, run)
     measured = output_matrix(ports, run)[:warmup] if warmup else np.empty((0, len(ports.outputs)))

@@ -6,6 +6,7 @@ from lumen_id.models import Channels, Model
 from lumen_id.models._kernel import differentiate
 
 _MARGIN = 0.05
+_BLOCK = 2**14
 
 
 class Region:
@@ -30,17 +31,23 @@ class Region:
 
     def outside(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Per sample of a free run, the channel that lies furthest outside the region, or ""."""
-        values = np.column_stack([inputs, outputs])
+        whole = np.column_stack([inputs, outputs])
+        blocks = (np.arange(k, min(k + _BLOCK, len(whole))) for k in range(0, len(whole), _BLOCK))
+        culprits = np.concatenate([self._culprits(whole, samples) for samples in blocks])
+        return np.array([*self._channels.names, ""], object)[culprits]
+
+    def _culprits(self, whole: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        values = whole[samples]
         low, high, scale = (self._channels.array(field) for field in ("low", "high", "scale"))
         margin = _MARGIN * np.where(np.isfinite(high - low), high - low, 0.0)
         excess = np.maximum(low - margin - values, values - high - margin) / scale
         culprit = np.where((excess > 0).any(axis=1), excess.argmax(axis=1), -1)
         if self._tree is not None:
             shifts = np.r_[-self._ports.inputs.delays, self._ports.outputs.delays]
-            aligned = np.clip(np.arange(len(values))[:, None] + shifts, 0, len(values) - 1)
-            points = np.take_along_axis(values, aligned, axis=0) / scale
+            aligned = np.clip(samples[:, None] + shifts, 0, len(whole) - 1)
+            points = np.take_along_axis(whole, aligned, axis=0) / scale
             nearby = self._tree.query(points, distance_upper_bound=self._reach)[0]
             novel = np.isinf(nearby) & (culprit < 0)
             nearest = self._tree.data[self._tree.query(points[novel])[1]]
             culprit[novel] = np.abs(points[novel] - nearest).argmax(axis=1)
-        return np.array([*self._channels.names, ""], object)[culprit]
+        return culprit

@@ -18,23 +18,28 @@ class ResidualTests:
 
     def add(self, inputs: np.ndarray, residuals: np.ndarray) -> None:
         """Take in one run, as samples by channels. NaN residuals are skipped."""
-        samples, errors = len(residuals), np.nan_to_num(residuals)
+        samples, kept = len(residuals), slice(self._lags + 1)
         if not samples:
             return
-        centred = (inputs - inputs.mean(axis=0)) * (np.ptp(inputs, axis=0) > 0)
         size = fft.next_fast_len(2 * max(samples, self._lags + 1), real=True)
-        u, e, squares = (fft.rfft(series, size, axis=0) for series in (centred, errors, errors**2))
-        kept = slice(self._lags + 1)
-        auto_u, auto_e = (fft.irfft(np.abs(spectrum) ** 2, size, axis=0) for spectrum in (u, e))
-        self._auto += auto_e[kept]
-        # This variance holds even where the noise level varies.
-        self._auto_variance += fft.irfft(np.abs(squares) ** 2, size, axis=0)[kept]
+        u = fft.rfft((inputs - inputs.mean(axis=0)) * (np.ptp(inputs, axis=0) > 0), size, axis=0)
+        auto_u = fft.irfft(np.abs(u) ** 2, size, axis=0)
         self._input_energy += auto_u[0]
-        for i in range(len(self._inputs)):
-            self._cross[:, i] += fft.irfft(e * u[:, i, None].conj(), size, axis=0)[kept]
-        # Bartlett's formula: slow residuals and slow inputs correlate by chance far more than white ones.
         overlap = np.maximum(samples - np.arange(self._lags + 1), 0) / samples**2
-        self._cross_variance += overlap[:, None, None] * (auto_u.T @ auto_e)
+        # A long run's outputs are taken in turn, which bounds the memory.
+        for first in range(0, len(self._outputs), width := max(1, 2**20 // size)):
+            some = slice(first, first + width)
+            errors = np.nan_to_num(residuals[:, some])
+            e = fft.rfft(errors, size, axis=0)
+            for i in range(len(self._inputs)):
+                self._cross[:, i, some] += fft.irfft(e * u[:, i, None].conj(), size, axis=0)[kept]
+            auto_e = fft.irfft(np.abs(e) ** 2, size, axis=0)
+            self._auto[:, some] += auto_e[kept]
+            # Bartlett's formula: slow residuals and slow inputs correlate by chance far more than white ones.
+            self._cross_variance[..., some] += overlap[:, None, None] * (auto_u.T @ auto_e)
+            # This variance holds even where the noise level varies.
+            squares = np.abs(fft.rfft(errors**2, size, axis=0)) ** 2
+            self._auto_variance[:, some] += fft.irfft(squares, size, axis=0)[kept]
 
     def result(self) -> xr.Dataset:
         """Correlations, the half-widths of their 95 % bands, and a p-value for each whole test.

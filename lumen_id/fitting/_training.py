@@ -6,9 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets import Runs, channel_matrix, channel_name, check_sample_time, describe, sample_time
+from lumen_id.datasets import (
+    Runs,
+    channel_matrix,
+    channel_name,
+    check_sample_time,
+    describe,
+    has_channel,
+    sample_time,
+)
+from lumen_id.datasets._limits import check_memory
 from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN, Signals
 from lumen_id.models import Channel, Channels, Ports
 from lumen_id.models._series import hold_gaps, input_matrix, output_matrix
@@ -107,36 +117,38 @@ def prepare(
 ) -> Training:
     """Check the named channels, and standardise them."""
     _check_names(inputs, outputs, health)
+    samples, channels = sum(runs.lengths), len(inputs) + len(outputs) + len(health)
+    check_memory(samples * (4 * channels + 1), f"Fitting {samples:,} samples", "Fit on fewer of the runs.")
+    return standardise(runs, _ports(runs, inputs, outputs, health))
+
+
+def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> Ports:
     first = runs[0]
     names = [channel_name(first, name) for name in (*inputs, *health, *outputs)]
-    units = [str(first[name].attrs.get("units", "")) for name in names]
+    units = [""] * len(names)
     dt, n_inputs = sample_time(first), len(inputs) + len(health)
 
-    summaries = []
-    for run in runs:
+    summaries = np.empty((len(names), 5, len(runs)))
+    for index in range(len(runs)):
+        run = runs[index] if index else first
         check_sample_time(run, dt)
-        units = [
-            unit or str(run[channel_name(run, n)].attrs.get("units", ""))
-            for n, unit in zip(names, units, strict=True)
-        ]
-        values = np.array(channel_matrix(run, names, units))
-        hold_gaps(values[:, :n_inputs], names, run)
-        summaries.append([_summarise(column[np.isfinite(column)]) for column in values.T])
+        for j, name in enumerate(names):
+            units[j] = units[j] or str(run.variables[channel_name(run, name)].attrs.get("units", ""))
+            summaries[j, :, index] = _summarise(_column(run, name, units[j], hold=j < n_inputs))
     where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
     channels = [
         _channel(name, unit, summary, where)
-        for name, unit, summary in zip(names, units, np.array(summaries).transpose(1, 2, 0), strict=True)
+        for name, unit, summary in zip(names, units, summaries, strict=True)
     ]
     factors = [
         replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]
     ]
-    ports = Ports(
+    return Ports(
         dt=dt,
         commands=Channels(channels[: len(inputs)]),
         health=Channels(factors),
         outputs=Channels(channels[n_inputs:]),
     )
-    return standardise(runs, ports)
 
 
 def on_data_scale(ports: Ports, runs: Runs) -> Ports:
@@ -148,7 +160,7 @@ def on_data_scale(ports: Ports, runs: Runs) -> Ports:
     def scaled(group: Channels, values: np.ndarray) -> Channels:
         channels = []
         for channel, column in zip(group, values.T, strict=False):
-            count, mean, variance, low, high = map(float, _summarise(column[np.isfinite(column)]))
+            count, mean, variance, low, high = map(float, _summarise(column))
             if count and variance and not np.isfinite(channel.high - channel.low):
                 unit = channel.unit or str(
                     runs[0][channel_name(runs[0], channel.name)].attrs.get("units", "")
@@ -162,18 +174,7 @@ def on_data_scale(ports: Ports, runs: Runs) -> Ports:
 
 def standardise(runs: Runs, ports: Ports) -> Training:
     """The runs on the scale of ``ports``, in an order that depends only on their contents."""
-    records = []
-    for index, run in enumerate(runs):
-        inputs, outputs = (
-            np.ascontiguousarray((values - group.array("nominal")) / group.array("scale"), np.float32)
-            for values, group in (
-                (input_matrix(ports, run), ports.inputs),
-                (output_matrix(ports, run), ports.outputs),
-            )
-        )
-        outputs[~np.isfinite(outputs)] = np.nan
-        at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, len(runs))
-        records.append(Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest))
+    records = [_record(index, runs[index], ports, len(runs)) for index in range(len(runs))]
     if (count := sum(int(np.isfinite(record.outputs).any(axis=1).sum()) for record in records)) < MIN_SAMPLES:
         raise LumenError(
             f"There are {count} measured samples from {describe(runs[0])} on, and a fit needs at least "
@@ -182,10 +183,34 @@ def standardise(runs: Runs, ports: Ports) -> Training:
     if sum(record.at_rest for record in records) > 0.6 * len(records):
         # Such a campaign's other runs only lack a first hold. The fit frees any that prove to be moving.
         records = [replace(record, at_rest=True) for record in records]
-    records.sort(
-        key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1))
-    )
+    if len(records) > 1:
+        records.sort(
+            key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1))
+        )
     return Training(ports, tuple(records))
+
+
+def _column(run: xr.Dataset, name: str, unit: str, *, hold: bool) -> np.ndarray:
+    """One channel. Reading them in turn, a long run is never copied whole in double precision."""
+    values = channel_matrix(run, [name], [unit])
+    return (hold_gaps(values, [name], run) if hold else values)[:, 0]
+
+
+def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
+    check_sample_time(run, ports.dt)
+    groups = ports.inputs, ports.outputs
+    inputs, outputs = (np.zeros((run.sizes["time"], len(group)), np.float32) for group in groups)
+    for matrix, group in zip((inputs, outputs), groups, strict=True):
+        for target, channel in zip(matrix.T, group, strict=True):
+            if channel.name in ports.health.names and not has_channel(run, channel.name):
+                continue
+            values = _column(run, channel.name, channel.unit, hold=matrix is inputs)
+            values -= channel.nominal
+            target[:] = np.divide(values, channel.scale, out=values)
+            del values
+    outputs[np.isinf(outputs)] = np.nan
+    at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, runs)
+    return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest)
 
 
 def _check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> None:
@@ -206,6 +231,8 @@ def _check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence
 
 
 def _summarise(values: np.ndarray) -> tuple[float, ...]:
+    if not (known := np.isfinite(values)).all():
+        values = values[known]
     if not len(values):
         return 0.0, 0.0, 0.0, np.inf, -np.inf
     return len(values), values.mean(), values.var(), values.min(), values.max()
@@ -241,7 +268,7 @@ def _healthy_value(channel: Channel, attributes: dict) -> float:
 def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray, runs: int) -> bool:
     """Whether the commands open with a hold, during which no output has a trend.
 
-    A wrong "yes" costs most with few runs, and a free initial state then costs least, so the hold must be longer.
+    With few runs a wrong "yes" costs most and a free initial state least, so the hold must be longer.
     """
     moved = np.abs(commands[:200] - commands[0]).max(axis=1) > 0.03
     hold = int(moved.argmax()) if moved.any() else len(moved)

@@ -1,6 +1,7 @@
 """How well a model does on runs that it has not seen."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from lumen_id.fitting._region import Region
 from lumen_id.fitting._residuals import ResidualTests
 from lumen_id.fitting._responses import step_responses
 from lumen_id.models import Model
-from lumen_id.models._series import input_matrix, output_matrix
+from lumen_id.models._series import check_room, input_matrix, output_matrix
 
 LEVEL = 0.95
 SIGNIFICANCE = 0.01
@@ -139,17 +140,10 @@ def _columns(table: xr.Dataset, *names: str) -> list[list[Any]]:
 def _sums(measured: np.ndarray, error: np.ndarray, width: np.ndarray, nominal: np.ndarray) -> np.ndarray:
     """What `_errors` needs from one run, by output."""
     size, centred = np.abs(error), measured - nominal
+    total = partial(np.nansum, axis=0)
     with np.errstate(all="ignore"):
-        terms = (
-            np.isfinite(error),
-            error,
-            error**2,
-            size / np.abs(measured),
-            size <= width,
-            centred,
-            centred**2,
-        )
-    return np.array([np.nansum(term, axis=0) for term in terms])
+        of_errors = total(np.isfinite(error)), total(error), total(error**2), total(size / np.abs(measured))
+        return np.array([*of_errors, total(size <= width), total(centred), total(centred**2)])
 
 
 def _errors(sums: np.ndarray, largest: np.ndarray, names: list[str]) -> xr.Dataset:
@@ -183,7 +177,7 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
         raise LumenError(f"The horizon must be 1 to {MAX_HORIZON} samples, not {horizon}.")
     runs, ports, region = read(data), model.ports, Region(model)
     names, dead_time = ports.outputs.names, int(ports.inputs.delays.max() + ports.outputs.delays.max())
-    lengths = [run.sizes["time"] for run in runs]
+    lengths = runs.lengths
     ahead = HorizonErrors(model, min(horizon, max(lengths) // 2), sum(lengths))
     tests = ResidualTests(ports.commands.names, names, max(1, min(25 + dead_time, max(lengths) // 4)))
     sums, largest = np.zeros((7, len(names))), np.full(len(names), np.nan)
@@ -194,6 +188,7 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
         skip = min(length // 10, 50 + dead_time) if warmup is None else warmup
         try:
             check_warmup(run, skip)
+            check_room(ports, run, 16, "Validating")
             inputs, measured = input_matrix(ports, run), output_matrix(ports, run)
             measured[np.isinf(measured)] = np.nan
             if np.isnan(measured[skip:]).all():

@@ -23,10 +23,7 @@ def windows(
             continue
         starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
         index = (starts[:, None] + np.arange(length))[..., None]
-        outputs, time = record.outputs.copy(), np.arange(len(record))
-        for column in () if complete else outputs.T:
-            missing = np.isnan(column)
-            column[missing] = np.interp(time[missing], time[~missing], column[~missing])
+        outputs = record.outputs if complete else _interpolated(record.outputs)
         input_index = np.maximum(index - ports.inputs.delays * shifted, 0)
         output_index = np.maximum(index + ports.outputs.delays * shifted, 0)
         input_parts.append(record.inputs[input_index, np.arange(len(ports.inputs))])
@@ -36,6 +33,16 @@ def windows(
     inputs, outputs = np.concatenate(input_parts), np.concatenate(output_parts)
     whole = ~np.isnan(outputs).any(axis=(1, 2))
     return inputs[whole], outputs[whole]
+
+
+def _interpolated(outputs: np.ndarray) -> np.ndarray:
+    if not np.isnan(outputs).any():
+        return outputs
+    outputs = outputs.copy()
+    for column in outputs.T:
+        missing = np.isnan(column)
+        column[missing] = np.interp(np.flatnonzero(missing), np.flatnonzero(~missing), column[~missing])
+    return outputs
 
 
 def typical_length(training: Training) -> int:

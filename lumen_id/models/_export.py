@@ -93,9 +93,10 @@ def export(model: Model, path: PathLike, *, to: str) -> Path:
 
             save_torch(model, scratch)
         else:
-            function = to_casadi(model)
-            scratch.touch()
-            function.save(str(scratch))
+            # The same text as Function.save writes, which would not notice a full disk.
+            serializer = import_extra("casadi", "export").StringSerializer()
+            serializer.pack(to_casadi(model))
+            scratch.write_text(serializer.encode(), "ascii")
         card.write_text(json.dumps(_card(model), indent=2), "utf-8")
     return card_path
 

@@ -1,5 +1,6 @@
 """A model as a torch module."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def save_torch(model: Model, path: Path) -> None:
     """Write a ``torch.export`` program if ``path`` ends in .pt2, and TorchScript otherwise."""
     module = TorchModel(model)
     example = tuple(module.get_buffer(name).repeat(2, 1) for name in ("rest_state", "nominal_inputs"))
-    with path.open("wb") as file:
+    with io.BytesIO() as file:  # torch does not survive a full disk
         if path.suffix == ".pt2":
             batch = {0: torch.export.Dim("batch")}
             program = torch.export.export(module, example, dynamic_shapes=(batch, batch))
@@ -53,3 +54,4 @@ def save_torch(model: Model, path: Path) -> None:
         else:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 torch.jit.save(torch.jit.trace(module, example), file)
+        path.write_bytes(file.getvalue())

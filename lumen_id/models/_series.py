@@ -5,6 +5,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets import channel_matrix, check_sample_time, describe, has_channel
+from lumen_id.datasets._limits import check_memory
 from lumen_id.models._ports import Ports
 
 
@@ -17,6 +18,12 @@ def hold_gaps(values: np.ndarray, names: list[str], run: xr.Dataset) -> np.ndarr
         last = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
         values[:, column] = values[last, column]
     return values
+
+
+def check_room(ports: Ports, run: xr.Dataset, copies: float, work: str) -> None:
+    """Refuse a run whose channels do not fit in memory as many times over as ``work`` needs them."""
+    values = run.sizes["time"] * (len(ports.inputs) + len(ports.outputs))
+    check_memory(8 * values * copies, f"{work} {describe(run)}")
 
 
 def input_matrix(ports: Ports, run: xr.Dataset, *, health: bool = True) -> np.ndarray:
