@@ -25,3 +25,4 @@ from .fitting import predict as predict
 from .fitting import validate as validate
 from .models import export as export
 from .models import load_model as load_model
+from .control import train_policy as train_policy

@@ -160,7 +160,7 @@ def _adapt(
     field = [
         Candidate(Estimate(*around(model, f, feedback=feedback), gain, starts), sample) for f in FREEDOMS
     ]
-    best = _least_free(trials.train(field, trials.affordable(field, iterations // 2, 0.5), 1e-4))
+    best = _least_free(trials.train(field, trials.affordable(field, iterations, 0.5), 1e-4))
     log.info("All weights: %s", best.describe())
     whole = on_all(best, training)
     final = trials.train([whole], trials.affordable([whole], iterations // 2, 0.3), 1e-4)[0]

@@ -41,7 +41,8 @@ def fit_committee(
     field = trials.train(field, trials.affordable(field, iterations, 0.5))
     field = [member for member in field if member.stable] or [best_of(field)]
 
-    members, order = [], 0
+    members: list[Candidate] = []
+    order = 0
     for i in np.argsort(_risks(field))[: trials.effort.starts]:
         order += field[i].estimate.starts.shape[1]
         if not members or order <= MAX_ORDER:

@@ -75,7 +75,8 @@ def fit(
     with threadpool_limits(1):
         training = prepare(runs if keep_idle else cut_idle(runs), inputs, outputs, health)
         sample = training.subset(EFFORTS[effort].samples)
-        if feedback is None and (feedback := has_feedback(sample)):
+        feedback = has_feedback(sample) if feedback is None else feedback
+        if feedback:
             log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
         sample = sample.with_delays(find_delays(sample, feedback=feedback, declared=delays)).split()
         trials = Trials(EFFORTS[effort], seed, workers or Workers())

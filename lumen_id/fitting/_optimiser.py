@@ -177,7 +177,9 @@ def _sum_records(
         gradient += own[n : n + count]
         if not record.at_rest:
             moving.append((index, rows[:, :n].T.astype(np.float64) @ rows[:, : n + count], own[:n]))
-    shared = sketch[:, n : n + count].astype(np.float64 if count < EXACT_BELOW else np.float32, copy=False)
+    shared: np.ndarray = sketch[:, n : n + count].astype(
+        np.float64 if count < EXACT_BELOW else np.float32, copy=False
+    )
     products = np.array([product for _, product, _ in moving]).reshape(-1, n, n + count)
     return Curvature(
         (shared.T @ shared).astype(np.float64, copy=False),

@@ -147,10 +147,9 @@ class GreyBox(Model):
         centre = np.r_[self.state_nominal, self.complete_inputs(None)]
         spread = np.r_[self.state_scale, self.ports.inputs.array("scale")]
         points = centre + spread * np.sin(np.arange(16 * len(centre)) ** 2).reshape(16, -1)
+        n, values = self.order, self._values
         with np.errstate(all="ignore"):
-            return np.array(
-                [np.concatenate(self.function(*np.split(z, [self.order]), self._values)) for z in points]
-            )
+            return np.array([np.concatenate(self.function(z[:n], z[n:], values)) for z in points])
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings = {

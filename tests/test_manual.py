@@ -1,0 +1,56 @@
+"""The manual's code and the worked examples run as written, and its links and reference are whole."""
+
+import importlib
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import lumen_id
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    path for folder in ("datasets", "estimators", "diagnosis") for path in sorted(ROOT.glob(f"{folder}/*.py"))
+]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
+def test_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text(code_of(page), "utf-8")
+    assert runpy.run_path("page.py", run_name="__main__")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [str(example)])
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
+
+
+def test_every_public_name_is_documented():
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    for package in (name for name in lumen_id.__all__ if (ROOT / "lumen_id" / name).is_dir()):
+        module = importlib.import_module(f"lumen_id.{package}")
+        for name in module.__all__:
+            assert getattr(module, name).__doc__, name
+            assert f"`{name}" in reference, f"Run `python docs/make_api.py` to add {name}."
