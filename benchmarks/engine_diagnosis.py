@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from lumen_id.control import Fault, FaultRange
 from lumen_id.diagnosis import Diagnoser, Monitor, fit_diagnoser
 from lumen_id.engine import HEALTH, case_scenario, simulate
 from lumen_id.estimators._track import signals
+from lumen_id.models import Channels, Network
 
 ENVELOPE = "public"
 SENSORS = case_scenario(3, envelope=ENVELOPE).sensors.names
@@ -50,10 +52,8 @@ class Outcome(NamedTuple):
 
 def run(data: Path) -> list[Table]:
     workers, logs = Workers(), simulate("health", runs=24, seed=TRAINING_SEED, envelope=ENVELOPE)
-    whole = calibrated(lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=SENSORS, health=HEALTH))
-    known = [name for name in HEALTH if not name.startswith("leak")]
-    logs = simulate("health", runs=24, seed=TRAINING_SEED, envelope=ENVELOPE, health=known)
-    leakless = calibrated(lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=SENSORS, health=known))
+    model = lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=SENSORS, health=HEALTH)
+    whole, leakless = calibrated(model), calibrated(without_leaks(model))
     return [
         abrupt(whole, RUNS, workers),
         gradual(whole, workers),
@@ -63,9 +63,21 @@ def run(data: Path) -> list[Table]:
     ]
 
 
-def calibrated(model: lumen_id.models.Model) -> Diagnoser:
+def without_leaks(model: Network) -> Network:
+    """The model with its leak inputs removed, as if they were always nominal."""
+    ports, weights = model.ports, model.weights
+    leaks = [model.order + i for i, name in enumerate(ports.inputs.names) if name.startswith("leak")]
+    blocks = {name: np.delete(getattr(weights, name), leaks, axis=1) for name in ("f", "vf", "h", "vh")}
+    health = Channels(channel for channel in ports.health if not channel.name.startswith("leak"))
+    reduced = Network(replace(ports, health=health), replace(weights, **blocks))
+    visited = model.extras["visited"]
+    reduced.extras = model.extras | {"visited": np.delete(visited, leaks, axis=1)}
+    return reduced
+
+
+def calibrated(model: Network) -> Diagnoser:
     healthy = simulate(case=3, runs=120, seed=2 * TRAINING_SEED, envelope=ENVELOPE)
-    return fit_diagnoser(healthy, model=model)
+    return fit_diagnoser(healthy, model=model, false_alarm_rate=5e-6)
 
 
 def outcome(diagnoser: Diagnoser, faults: FaultRange, seed: int) -> Outcome:
@@ -162,7 +174,7 @@ def unknown(leakless: Diagnoser, workers: Workers, first: int = 4000) -> Table:
         )
     return Table(
         "A fault that nothing describes",
-        "The same setting, with a model that was fitted without leaks, so that no hypothesis or label has "
+        "The same setting, with the leak inputs removed from the model, so that no hypothesis or label has "
         "them.",
         ["Fault", "Runs", "Detected in time, %", "Called `unknown` at the end, %"],
         rows,
@@ -188,8 +200,8 @@ def false_alarms(diagnoser: Diagnoser, hours: float, workers: Workers, first: in
     return Table(
         "False alarms",
         "A new case 3 engine every 15 min throttles to random set points, while each turbine loses 3 to 10 "
-        "% and wall heat gains up to 8 %. Alarms less than 1 s apart count as one. The stated rate is the "
-        "default, 0.01 %.",
+        "% and wall heat gains up to 8 %. Alarms less than 1 s apart count as one. The stated rate is "
+        "0.0005 % of samples, as an alarm lasts several.",
         ["Engine-hours", "False alarms", "Per hour", "Alarmed samples, %"],
         [(measured, alarms, alarms / measured, 100 * alarmed / samples)],
     )

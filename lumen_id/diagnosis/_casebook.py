@@ -22,7 +22,8 @@ FAULTY, ROUGH = (
 )  # factors on the process noise after a fault that the model can, or cannot, describe
 MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
 ABRUPT = 10  # samples
-MISFIT = 0.12  # the share of a fault's effect that its hypothesis may leave unexplained
+# The share of a fault's effect that its hypothesis may leave unexplained. A sensor's needs no model.
+MISFIT, SENSOR_MISFIT = 0.12, 0.015
 
 
 @dataclass
@@ -188,9 +189,10 @@ class Casebook:
         kind, index, column = int(bank.kinds[h]), int(bank.indices[h]), bank.best[h]
         age, fit, size = int(bank.age[column]), max(float(bank.fit[column]), 0.0), float(bank.sizes[h])
         # What the hypothesis leaves of the innovations, against chance and the model's own error.
+        allowed = SENSOR_MISFIT if GAIN <= kind < STUCK else MISFIT
         terms = (age + 1) * len(core.readings)
         misfit = (float(bank.excess[column]) - fit) / (
-            5 * (2 * terms) ** 0.5 + 0.15 * terms + 30 + MISFIT * fit
+            5 * (2 * terms) ** 0.5 + 0.15 * terms + 30 + allowed * fit
         )
         doubt = max(misfit, 0.0) ** 6
         explanation = self._by_label / (1 + doubt)

@@ -36,9 +36,11 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
                 "The context can be added only to a flat Box. Wrap the environment in FlattenObservation."
             )
         self._signals = signals or self._named_signals
-        if signals is None:
+        if signals is None:  # our environments give single precision only when they normalise
             names = list(getattr(env.unwrapped, "observation_names", ()))
-            if getattr(env.unwrapped, "normalise", False) or not set(ports.outputs.names) <= set(names):
+            if env.unwrapped.observation_space.dtype != np.float64 or not set(ports.outputs.names) <= set(
+                names
+            ):
                 raise LumenError(
                     f"The monitor needs {', '.join(ports.outputs.names)} in the plant's units. Put them in "
                     "the observation without normalising, or pass `signals` to say where they are."

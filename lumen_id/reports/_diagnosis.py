@@ -8,6 +8,7 @@ import xarray as xr
 
 from lumen_id._files import PathLike
 from lumen_id.diagnosis import Diagnoser, verdict
+from lumen_id.diagnosis._diagnose import SEPARATOR
 from lumen_id.reports._health import MOST_PLOTTED, finish_grid, mark_onsets, plot_health
 from lumen_id.reports._page import Page
 
@@ -77,9 +78,17 @@ def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, pr
 
 
 def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> None:
-    time, faults = diagnosis["time"].to_numpy(), diagnosis["fault"].to_numpy().astype(str)
-    names, counts = np.unique(faults[diagnosis["alarm"].to_numpy() > 0], return_counts=True)
-    bands = {name: faults == name for name in names[np.argsort(-counts)][:_MOST_BANDS].tolist()}
+    time = diagnosis["time"].to_numpy()
+    combinations, codes = np.unique(diagnosis["faults"].to_numpy().astype(str), return_inverse=True)
+    listed = [text.split(SEPARATOR) for text in combinations.tolist()]
+    present = {
+        name: np.array([name in names for names in listed])[codes]
+        for names in listed
+        for name in names
+        if name
+    }
+    longest = sorted(present, key=lambda name: -present[name].sum())[:_MOST_BANDS]
+    bands = {name: present[name] for name in sorted(longest, key=lambda name: present[name].argmax())}
     bands |= {"alarm": diagnosis["alarm"].to_numpy() > 0, "not capable": diagnosis["capable"].to_numpy() == 0}
     with page.figure(
         "The score, with the alarm level at 1, and what was flagged when.", 2, row_height=1.8

@@ -18,7 +18,7 @@ def test_matches_the_exact_kalman_filter_with_dense_noise_and_missing_sensors(pl
     noise = replace(
         default_noise(model), process=1e-4 * q @ q.T, sensor=1e-3 * r @ r.T, sensor_motion=np.zeros(4),
         rate_start=np.zeros(2), rate_walk=np.zeros(2), health_walk=np.full(2, 1e-4),
-        stirred=np.zeros((2, 7, 7)),
+        stirred=np.zeros((2, 7, 7)), offset_decay=np.full(4, 0.9),
     )  # fmt: skip
     commands, readings = series(model, 1500, 1)
     readings[rng.random(readings.shape) < 0.2] = np.nan
