@@ -13,6 +13,7 @@ from target_gym import PHNeutralization
 
 from lumen_id._workers import Workers
 from lumen_id.control import Command, Mpc, MpcSettings, RandomReferences, Task, record
+from lumen_id.estimators import default_noise
 from lumen_id.fitting import fit
 from lumen_id.models import Model
 
@@ -64,8 +65,10 @@ def identify() -> list[Model]:
     ]
 
 
-def with_mpc(model: Model, settings: MpcSettings) -> Callable[[np.ndarray], Agent]:
-    controller = Mpc(model, TASK, settings=settings)
+def with_mpc(model: Model, settings: MpcSettings, quick: bool = False) -> Callable[[np.ndarray], Agent]:
+    """The MPC's own filter is slow on purpose. A probe without noise allows the ``quick`` one."""
+    noise = default_noise(model, offset_drift=0.01) if quick else None
+    controller = Mpc(model, TASK, settings=settings, noise=noise)
 
     def start(first: np.ndarray) -> Agent:
         controller.reset([command_of(first)])
@@ -102,8 +105,9 @@ def play(start: Callable[[np.ndarray], Agent], seeds: Sequence[int]) -> np.ndarr
 
 def main() -> None:
     models, shipped = identify(), Plant.source.make_pid()
-    grid = [MpcSettings(horizon=h, move_weight=w) for h, w in product((15.0, 30.0), (0.01, 0.03, 0.1))]
-    model, settings = max(product(models, grid), key=lambda pair: play(with_mpc(*pair), TUNING)[:, 0].mean())
+    grid = [MpcSettings(horizon=15.0, move_weight=weight) for weight in (0.01, 0.03, 0.1)]
+    choices = product(models, grid, (False, True))
+    model, settings, quick = max(choices, key=lambda choice: play(with_mpc(*choice), TUNING)[:, 0].mean())
 
     def gains_at(point: np.ndarray) -> list[float]:
         return [shipped.Kp * np.exp(point[0]), shipped.Ki * np.exp(point[1]), point[2]]
@@ -118,11 +122,13 @@ def main() -> None:
         "shipped": with_pid(),
         "retuned": with_pid(gains_at(best.x)),
         "default": with_mpc(models[0], MpcSettings()),
-        "tuned": with_mpc(model, settings),
+        "tuned": with_mpc(model, settings, quick),
     }
     results = {name: play(start, REPORTED).tolist() for name, start in controllers.items()}
     chosen = {"horizon": settings.horizon, "move_weight": settings.move_weight, "gains": gains_at(best.x)}
-    print(json.dumps({"results": results, "orders": [models[0].order, model.order], **chosen}))
+    print(
+        json.dumps({"results": results, "quick": quick, "orders": [models[0].order, model.order], **chosen})
+    )
 
 
 if __name__ == "__main__":

@@ -50,14 +50,15 @@ def run(data: Path) -> list[Table]:
         means = results[name].mean(axis=0).tolist()
         rows.append([label, f"{means[0]:.1f}", *paired, *means[1:]])
     pid = ", ".join(f"{gain:.3g}" for gain in study["gains"])
+    speed = "quick" if study["quick"] else "default"
     method = (
         "target-gym 0.6.1's `PHNeutralization`, with its hidden buffer flow, on seeds 0 to 49. The return "
         "is that package's own, and at most 300. We fit a Wiener model (`fit` finds order "
         f"{study['orders'][0]}) to 20 episodes of random steps, from pH and command alone, and run `Mpc` on "
         "it. The library is unchanged. Both tunings maximise the return on 12 other seeds. They chose "
-        f"order {study['orders'][1]}, a horizon of {study['horizon']:g} s and a move weight of "
-        f"{study['move_weight']:g}, and the PID gains {pid}. "
-        "Differences are paired, with 95 % intervals."
+        f"order {study['orders'][1]}, the {speed} filter, a horizon of {study['horizon']:g} s and a move "
+        f"weight of {study['move_weight']:g}, and the PID gains {pid}. Differences are paired, with 95 % "
+        "intervals."
     )
     header = [
         "Controller",

@@ -25,7 +25,7 @@ from lumen_id.evaluation import evaluate
 SEEDS, EPISODES = range(3), 50
 BASELINE = Setting("rate", stack=8, discount=0.95)
 _TRIED = "six settings (rate or absolute actions, 4 or 8 samples, discounts of 0.9 to 0.98)"
-OURS, BARE, SAC = "ours", "ours without its supervisor", "model-free SAC"
+OURS, SAC = "ours", "model-free SAC"
 
 
 def _noted(policy: Policy, device: str, seconds: float) -> Policy:
@@ -64,15 +64,12 @@ def _policies() -> dict[tuple[str, int], Policy]:
     return {key: load_policy(path) for key, path in paths.items()}
 
 
-def _controller(policy: Policy, supervised: bool, briefing: Briefing) -> Controller:
-    return policy.controller(supervised=supervised)
+def _controller(policy: Policy, briefing: Briefing) -> Controller:
+    return policy.controller()
 
 
 def _episodes(policies: dict[tuple[str, int], Policy]) -> pd.DataFrame:
-    controllers = {
-        f"{kind}:{seed}": partial(_controller, own, True) for (kind, seed), own in policies.items()
-    }
-    controllers |= {f"{BARE}:{seed}": partial(_controller, policies[OURS, seed], False) for seed in SEEDS}
+    controllers = {f"{kind}:{seed}": partial(_controller, own) for (kind, seed), own in policies.items()}
     rows = evaluate(CASES, controllers, episodes=EPISODES).episodes
     rows[["method", "training"]] = rows["controller"].str.split(":", expand=True)
     return rows.assign(error=rows["mape_p_cc"] + rows["mape_r_of"])
@@ -83,7 +80,7 @@ def run(data: Path) -> list[Table]:
     episodes, rows = _episodes(policies), []
     for case, own in episodes.groupby("case"):
         baseline = own[own["method"] == SAC].groupby("seed")["error"].mean()
-        for name in (OURS, BARE, SAC):
+        for name in (OURS, SAC):
             part = own[own["method"] == name]
             change = part.groupby("seed")["error"].mean() - baseline
             rows.append(
@@ -111,14 +108,14 @@ def run(data: Path) -> list[Table]:
         "each. Stuck valves are included. Intervals are 95 %, paired by episode. Each of our seeds has its "
         f"own {_surrogate.STEPS:,} engine steps: {_surrogate.HEALTH_RUNS} runs of the health campaign, with "
         f"health logged and the nominal dead times declared, for the model, and {_surrogate.SERVICE_RUNS} "
-        "episodes of case 3 for the diagnoser. It then takes the defaults of `train_policy`, and its "
-        f"monitor gets case 6's flag. The SAC has {_model_free.STEPS:,} engine steps, drawn evenly from "
-        "these five cases and rewarded on the true outputs, and a gradient step for each. It sees all "
-        f"sensors and the same set-point and error inputs as ours, but no flag. It has {BASELINE.action} "
-        f"actions, stacks {BASELINE.stack} samples, and has a discount of {BASELINE.discount}, two layers "
-        f"of {_sac.HIDDEN[0]}, batches of {_sac.BATCH}, automatic entropy and a rate that falls from "
-        f"{_sac.LEARNING_RATE:g}. That was the best, on other episodes, of {_TRIED}. A test holds its "
-        "update equal to that of stable-baselines3."
+        "episodes of case 3 for the diagnoser. It then takes the defaults of `train_policy`, runs under "
+        f"its supervisor, and its monitor gets case 6's flag. The SAC has {_model_free.STEPS:,} engine "
+        "steps, drawn evenly from these five cases and rewarded on the true outputs, and a gradient step "
+        "for each. It sees all sensors and the same set-point and error inputs as ours, but no flag. It "
+        f"has {BASELINE.action} actions, stacks {BASELINE.stack} samples, and has a discount of "
+        f"{BASELINE.discount}, two layers of {_sac.HIDDEN[0]}, batches of {_sac.BATCH}, automatic entropy "
+        f"and a rate that falls from {_sac.LEARNING_RATE:g}. That was the best, on other episodes, of "
+        f"{_TRIED}. A test holds its update equal to that of stable-baselines3."
     )
     training = [
         [

@@ -82,7 +82,8 @@ class Policy:
     def controller(self, *, supervised: bool = True) -> Controller:
         """The policy as a controller. If ``supervised``, the PI takes over beyond the policy's capability."""
         if supervised and self.capability is not None:
-            return Supervisor(PolicyController(self), self.pi(), self.capability)
+            monitor = make_monitor(self) if self.design.context else None
+            return Supervisor(PolicyController(self), self.pi(), self.capability, monitor=monitor)
         return PolicyController(self)
 
     def pi(self) -> PI:
@@ -111,7 +112,7 @@ class FilterMonitor:
     """Contexts from a filter alone: state and health, but no diagnosis."""
 
     def __init__(self, model: Model) -> None:
-        self._filter = Filter(model, factors="health", feedback=True)
+        self.model, self._filter = model, Filter(model, factors="health", feedback=True)
         count, parts = len(model.ports.commands), self._filter.core.parts
         self._parts = [parts[name] for name in ("state", "offsets", "outputs", "health", "health_std")]
         valves = np.ones(count, bool), np.full(count, np.nan)
@@ -152,7 +153,7 @@ class PolicyController(Controller):
         policy, interface = self.policy, self._interface
         take_vector(self._readings, measurements, "measurements", self._names)
         take_vector(self._setpoint, setpoint, "set point", policy.task.tracked)
-        if policy.design.context and (context is None or self.diagnoser is None):
+        if policy.design.context and context is None:
             self._monitor = self._monitor or make_monitor(policy)
             context = next_context(self._monitor, interface.commands, self._readings)
         interface.observe(self._readings, self._setpoint, context, self._observation)

@@ -215,7 +215,14 @@ def test_the_supervisor_hands_over_only_beyond_the_capability(model, task, polic
         assert not supervisor.handed_over
     broken = TrackingEnv(ModelScenario(model, task, faults=[Fault("sensor_flow", 1.0, onset=5)]))
     assert error(broken, supervisor) < error(broken, policy.controller(supervised=False))
-    assert supervisor.handed_over and "flow" in supervisor.reason
+    assert supervisor.handed_over and supervisor.reason.endswith(("flow", "efficiency"))
+
+
+def test_the_supervisor_hands_over_when_health_leaves_the_training_range(model, task, policy):
+    supervisor = policy.controller()
+    env = TrackingEnv(ModelScenario(model, task, ageing={"efficiency": (-0.3, -0.3)}))
+    run_episode(env, supervisor)
+    assert supervisor.handed_over and supervisor.reason == "health: efficiency"
 
 
 def test_the_hand_over_is_bumpless_and_can_be_undone(model, task, policy):
