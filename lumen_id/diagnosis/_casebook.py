@@ -37,6 +37,7 @@ class Case:
     size: float = np.nan
     sensor: int = -1
     valve: int = -1
+    disturbed: int = -1  # the sensor that an unknown fault moves most
     before: np.ndarray | None = None  # health before a change of it
     error: float = 0.0  # a dropped sensor's smoothed error
     peak: float = 0.0
@@ -127,6 +128,8 @@ class Casebook:
         if self.strength <= 1 and not (flag and not self.confirmed):
             self.suspect, self._standing = None, 0
             return
+        if not self._standing:
+            self._worst = np.zeros(len(self._labels))
         self._standing += 1
         case = self._explain(leader) if leader >= 0 else self._unexplained()
         gradual = self._sample - case.onset - standing > ABRUPT
@@ -137,6 +140,12 @@ class Casebook:
             if standing >= CLEAR:
                 self._loosen()
             self.suspect, self._standing, self.strength = None, 0, 0.0
+            return
+        # A sensor that an unknown fault had already disturbed is more of that fault.
+        if case.sensor >= 0 and any(case.sensor == known.disturbed for known in self.confirmed):
+            if standing >= ABRUPT:
+                self._loosen()
+            self.suspect, self._standing = None, 0
             return
         if self.confirmed and self.strength < STRONG:
             self.suspect = None
@@ -194,6 +203,10 @@ class Casebook:
         misfit = (float(bank.excess[column]) - fit) / (
             5 * (2 * terms) ** 0.5 + 0.15 * terms + 30 + allowed * fit
         )
+        # The filter soon absorbs what a sensor fault cannot explain, so its worst misfit is remembered.
+        label = self._label_of[h]
+        if GAIN <= kind < STUCK and age >= ABRUPT / 2:
+            misfit = self._worst[label] = max(misfit, self._worst[label])
         doubt = max(misfit, 0.0) ** 6
         explanation = self._by_label / (1 + doubt)
         explanation[-1] = doubt / (1 + doubt)
@@ -244,6 +257,8 @@ class Casebook:
         for h in best:
             case.evidence.setdefault(f"{names[h]} ({MODES[bank.kinds[h]]})", float(bank.evidence[h]))
         if not case.mode:
+            m = len(core.readings)
+            case.disturbed = int(np.abs(self.watch.features[m : 2 * m]).argmax())
             self._loosen()
         elif bank.kinds[case.hypothesis] > RAMP:
             self._adopt(self._members[self._label_of[case.hypothesis]])

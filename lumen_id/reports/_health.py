@@ -59,7 +59,7 @@ def plot_health(page: Page, health: xr.Dataset, factors: list[str], onsets: list
             axis.fill_between(time, mean - band, mean + band, alpha=0.25, linewidth=0)
             axis.plot(time, mean)
             axis.set_title(name, loc="left")
-            margin = 2 * np.median(band) + 1e-12
+            margin = 2 * np.median(band) + 0.05 * np.ptp(mean) + 1e-12
             axis.set_ylim(mean[len(mean) // 50 :].min() - margin, mean[len(mean) // 50 :].max() + margin)
             mark_onsets(axis, onsets)
         finish_grid(axes, len(factors))
