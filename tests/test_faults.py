@@ -167,6 +167,21 @@ def test_running_out_of_memory_gives_a_message(folder, monkeypatch, capsys):
     assert "out of memory" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("command", "memory"),
+    [
+        ("predict model.nc run.nc --out out.nc", 10_000),
+        ("predict model.nc run.nc --out out.nc", 40_000),
+        ("validate model.nc run.nc", 40_000),
+        (f"{FIT} --out out.nc", 25_000),
+    ],
+)
+def test_work_that_cannot_fit_in_memory_is_refused(folder, command, memory, monkeypatch, capsys):
+    monkeypatch.setattr("lumen_id.datasets._limits._container_memory", lambda: memory)
+    assert main(command.split()) == 1
+    assert "GB of memory, and the limit here is" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("command", BATCHES)
 @pytest.mark.parametrize("flaw", ["unreadable", "incomplete", "damaged"])
 def test_one_bad_log_is_reported_and_the_rest_go_on(folder, heater, command, flaw, capsys):
@@ -219,7 +234,7 @@ def test_only_a_plain_file_is_replaced(tmp_path):
     assert pipe.is_fifo()
 
 
-def test_the_package_works_where_no_cache_can_be_written(tmp_path):
+def test_the_package_works_where_no_cache_can_be_written(stock, tmp_path):
     # A file stands wherever a cache folder would be made, which stops even root.
     shutil.copytree(
         Path(lumen_id.__file__).parent, copy := tmp_path / "lumen_id", ignore=lambda *_: ["__pycache__"]
@@ -228,12 +243,11 @@ def test_the_package_works_where_no_cache_can_be_written(tmp_path):
         (package / "__pycache__").touch()
     (blocked := tmp_path / "home").touch()
     places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    model = Path(__file__).parent / "fixtures" / "format-1" / "linear.nc"
     script = (
         "import sys, lumen_id; model = lumen_id.load_model(sys.argv[1])\n"
         "print(lumen_id.__file__, model.simulate([model.ports.inputs.array('nominal')] * 5).shape)"
     )
-    result = python(script, model, cwd=tmp_path, env=os.environ | places)
+    result = python(script, stock / "model.nc", cwd=tmp_path, env=os.environ | places)
     assert (result.stdout, result.stderr) == (f"{copy / '__init__.py'} (5, 2)\n", "")
 
 

@@ -115,7 +115,7 @@ def _predict(arguments: argparse.Namespace) -> int:
 
     model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)
     batch = Batch(runs, partial(predict_run, model, warmup=arguments.warmup, interval=arguments.interval))
-    write_table(batch, arguments.out)
+    write_table(batch.results(), arguments.out)
     return batch.exit_status()
 
 

@@ -13,19 +13,14 @@ if TYPE_CHECKING:
 
 
 class Batch:
-    """Yields ``work(run)`` as each is ready, so that the results need not fit in memory together.
+    """``work(run)`` for each run. A run that fails is reported and left out, unless all do."""
 
-    A run that fails is reported and left out, unless all do. ``mapper`` is ``map`` or `Workers.map`.
-    """
+    def __init__(self, runs: "Runs", work: Callable[[Any], Any]) -> None:
+        self._runs, self._work, self._failures = runs, work, 0
 
-    def __init__(
-        self, runs: "Runs", work: Callable[[Any], Any], mapper: Callable[..., Iterator[Any]] = map
-    ) -> None:
-        self._runs, self._outcomes = runs, mapper(partial(_attempt, work), runs)
-        self._failures = 0
-
-    def __iter__(self) -> Iterator[Any]:
-        for outcome in self._outcomes:
+    def results(self, mapper: Callable[..., Iterator[Any]] = map) -> Iterator[Any]:
+        """Each as it is ready, so that all need not fit in memory. ``mapper`` may be `Workers.map`."""
+        for outcome in mapper(partial(_attempt, self._work), self._runs):
             if not isinstance(outcome, LumenError):
                 yield outcome
                 continue
