@@ -39,7 +39,8 @@ def diagnose(diagnoser: Diagnoser, data: Data, *, flag: str | None = None) -> xr
     probabilities = np.empty((count, len(monitor.labels)))
     health, deviations = np.empty((2, count, len(ports.health)))
     words = np.full((4, count), "", object)
-    words[0], reasons = monitor.labels[0], {}
+    words[0] = monitor.labels[0]
+    reasons: dict[str, float] = {}
     try:
         for k in range(count):
             context = monitor.step(commands[k], readings[k], flag=flags[k])

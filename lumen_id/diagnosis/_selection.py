@@ -17,8 +17,8 @@ _SHORTEST, _LEAST_SAMPLES = 20, 200
 def run_labels(run: xr.Dataset, label: str) -> np.ndarray:
     """Each sample's label as text: ``healthy`` in any letter case, and empty where there is none."""
     values = run[channel_name(run, label)].to_numpy()
-    names, codes = np.unique(values.astype(str), return_inverse=True)
-    names = [name.strip() for name in names.tolist()]
+    found, codes = np.unique(values.astype(str), return_inverse=True)
+    names = [name.strip() for name in found.tolist()]
     return np.array([HEALTHY if n.lower() == HEALTHY else "" if n == "nan" else n for n in names])[codes]
 
 

@@ -1,7 +1,6 @@
 """The arrays of one filter, and its estimate before the first sample."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -180,10 +179,8 @@ class Core(Record):
         self._output_delays = ports.outputs.delays
         self.reset()
 
-    @cached_property
-    def handle(self) -> Any:
+    def _bind(self) -> None:
         self.kernel, self.shift_column = self.model.kernel, self.shift.reshape(-1, 1)
-        return Record.handle.func(self)
 
     def reset(self) -> None:
         for name in self._cleared:

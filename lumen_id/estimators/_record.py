@@ -56,8 +56,12 @@ class Record:
 
     _local: ClassVar[tuple[str, ...]] = ("handle",)
 
+    def _bind(self) -> None:
+        """Set the attributes that are valid in this process only."""
+
     @cached_property
     def handle(self) -> Any:
+        self._bind()
         names = list(type(self).__annotations__)
         values = tuple(getattr(self, name) for name in names)
         return _make(_RecordType(list(zip(names, map(numba.typeof, values), strict=True))), values)
