@@ -88,8 +88,8 @@ class IpoptPlanner(Planner):
     def _improve(self) -> np.ndarray:
         guess = np.r_[(self.plan / self.span).ravel(), np.zeros(len(self.bounds))]
         point, parameters = casadi.DM(guess), casadi.DM(np.concatenate(self._parameters()))
-        start = time.perf_counter()
+        start = time.thread_time()
         solution = self._solver(x0=point, p=parameters, **self._arguments)
-        self.times.append(time.perf_counter() - start)
+        self.times.append(time.thread_time() - start)
         self._arguments |= {"lam_x0": solution["lam_x"], "lam_g0": solution["lam_g"]}
         return solution["x"].full().ravel() - guess

@@ -240,7 +240,7 @@ def _against_ipopt() -> Table:
         "selector. The cost is the MPC's own, summed along the true closed loop."
     )
     return Table(
-        "One MPC step", method, ["Solver", "Median (µs)", "Times ours", "Closed-loop cost (%)"], rows
+        "One MPC step", method, ["Solver", "Median CPU time (µs)", "Times ours", "Closed-loop cost (%)"], rows
     )
 
 
@@ -249,9 +249,9 @@ def _timed(owner: object, method: str) -> list[float]:
     times, original = [], getattr(owner, method)
 
     def wrapper() -> object:
-        start = time.perf_counter()
+        start = time.thread_time()
         result = original()
-        times.append(time.perf_counter() - start)
+        times.append(time.thread_time() - start)
         return result
 
     setattr(owner, method, wrapper)
