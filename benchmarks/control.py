@@ -261,7 +261,7 @@ def _timed(owner: object, method: str) -> list[float]:
 def _speed() -> Table:
     briefing, env = engine_briefing(envelope="public"), make_env(7, envelope="public")
     controller, times = AdaptiveMpc(briefing.diagnoser, briefing.task, settings=briefing.settings), []
-    monitor = Monitor(briefing.diagnoser, feedback=True)
+    monitor, later = Monitor(briefing.diagnoser, feedback=True), []
     for seed in range(21):
         (observation, info), ended = env.reset(seed=seed), False
         monitor.reset()
@@ -271,6 +271,7 @@ def _speed() -> Table:
             context = monitor.step(info["commands"], observation[:-2])
             commands = controller.step(observation[:-2], observation[-2:], context)
             times += [1e6 * (time.perf_counter() - start)] * (seed > 0)
+            later += times[-1:] * (env.sample > 0)
             observation, _, *ends, info = env.step(commands)
             ended = any(ends)
     seconds = []
@@ -282,6 +283,7 @@ def _speed() -> Table:
     rows = [
         ["Monitor and adaptive MPC, median (µs)", float(np.median(times))],
         ["The same, 99.9th percentile (µs)", float(np.quantile(times, 0.999))],
+        ["The same, without each episode's first sample (µs)", float(np.quantile(later, 0.999))],
         ["120 episodes on one worker (s)", seconds[0]],
         ["Speed-up on two workers, once they have started", seconds[0] / seconds[1]],
     ]
