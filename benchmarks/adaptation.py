@@ -13,6 +13,7 @@ from lumen_id.engine import case_logs, simulate
 from lumen_id.models import Model
 
 INPUTS, OUTPUTS = ["u_tfv", "u_tov"], ["p_cc", "r_of"]
+FACTORS = ["eta_ft", "eta_ot", "wall_heat"]
 
 
 def _error(model: Model, runs: Runs) -> np.ndarray:
@@ -24,10 +25,10 @@ def _error(model: Model, runs: Runs) -> np.ndarray:
 
 def _fine_tuning(seeds: range) -> Iterator[list[object]]:
     old = fit(
-        simulate("health", runs=20, seed=1),
+        simulate("health", runs=20, seed=1, health=FACTORS),
         inputs=INPUTS,
         outputs=OUTPUTS,
-        health=["eta_ft", "eta_ot", "wall_heat"],
+        health=FACTORS,
     )
     for seed in seeds:
         minute, test = case_logs(4, seed), case_logs(4, seed, runs=4, log_seed=2, noise=0)
@@ -84,7 +85,7 @@ def run(data: Path) -> list[Table]:
         Table(
             "Fine-tuning on a case 4 engine",
             "Free-run error in percent, p_cc / R_OF, on four new noise-free runs of each changed engine. The old "
-            "model is a default fit to 20 minutes of the health campaign.",
+            "model is a default fit to 20 minutes of the health campaign, with three factors.",
             [
                 "Seed",
                 "Old model",

@@ -17,7 +17,7 @@ THOROUGH, NARX = {"effort": "thorough"}, {"family": "narx"}
 # Each record's reader, unit, best published errors, and the settings to try beside the default.
 RECORDS: dict[str, tuple[Any, str, str, list[dict[str, str]]]] = {
     "Silverbox": (_records.silverbox, "mV", "0.23 / 0.26 / 0.23", [THOROUGH, NARX]),
-    "Wiener-Hammerstein": (_records.wiener_hammerstein, "mV", "0.241", [THOROUGH]),
+    "Wiener-Hammerstein": (_records.wiener_hammerstein, "mV", "0.241", []),
     "Cascaded Tanks": (_records.cascaded_tanks, "V", "0.306", [THOROUGH, NARX]),
     "EMPS": (_records.emps, "mm", "2.64", [THOROUGH, {"family": "linear"}]),
     "Coupled drives": (_records.coupled_drives, "V", "0.096 / 0.074", [THOROUGH, NARX]),
