@@ -189,7 +189,7 @@ def start_table() -> Table:
     size, rows = Size(samples=1000), []
     cost(partial(write_data, size))
     jobs = {"`--help`": Job("--help")} | JOBS
-    for name in "`--help`", "`info`", "`predict`", "`fit`, linear", "`diagnose`":
+    for name in "`--help`", "`info`", "`predict`", "`fit`, linear":
         with TemporaryDirectory() as cache:
             options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True, "capture_output": True}
             start = partial(subprocess.run, program + jobs[name].text(size).split(), **options)

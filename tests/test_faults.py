@@ -173,6 +173,8 @@ def test_running_out_of_memory_gives_a_message(folder, monkeypatch, capsys):
         ("predict model.nc run.nc --out out.nc", 10_000),
         ("predict model.nc run.nc --out out.nc", 40_000),
         ("validate model.nc run.nc", 40_000),
+        ("track model.nc run.nc --out out.nc", 60_000),
+        ("diagnose diagnoser.nc run.nc --out out.nc", 60_000),
         (f"{FIT} --out out.nc", 25_000),
     ],
 )

@@ -2,14 +2,14 @@
 
 import argparse
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from lumen_id._errors import LumenError
 from lumen_id._progress import log
+from lumen_id.cli._batch import Batch
 from lumen_id.cli._options import Commands, add_command, add_workers, names, workers
-from lumen_id.cli._reading import add_data, exit_status, read_data
+from lumen_id.cli._reading import add_data, read_data
 
 
 def register(commands: Commands) -> None:
@@ -74,28 +74,30 @@ def _track(arguments: argparse.Namespace) -> int:
 
     task = partial(track, load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
     runs = read_data(arguments, skip_bad=True)
+    batch, results = Batch(runs, task), []
     with workers(arguments) as chosen:
-        results = _succeeded(chosen.map(partial(_attempt, task), runs, compiled=True))
-    write_table(results, arguments.out)
-    for result in results:
-        for group in json.loads(result.attrs["inseparable"]):
-            log.info(
-                f"{result.attrs['name']}: these sensors and commands cannot separate {', '.join(group)}."
-            )
+
+        def noted() -> Iterator[Any]:
+            for result in batch.results(partial(chosen.map, compiled=True)):
+                for group in json.loads(result.attrs["inseparable"]):
+                    name, factors = result.attrs["name"], ", ".join(group)
+                    log.info(f"{name}: these sensors and commands cannot separate {factors}.")
+                results.extend([result] if arguments.report else [])
+                yield result
+
+        write_table(noted(), arguments.out)
     if arguments.report:
         from lumen_id.reports import health_report
 
         health_report(results, arguments.report)
-    return exit_status(runs) or int(len(results) < len(runs))
+    return batch.exit_status()
 
 
 def _fit_diagnoser(arguments: argparse.Namespace) -> None:
     """Learn healthy behaviour and any labelled faults, and calibrate the alarm."""
-    from lumen_id._files import check_writable
     from lumen_id.diagnosis import fit_diagnoser
     from lumen_id.models import load_model
 
-    check_writable(arguments.out)
     model = load_model(arguments.model) if arguments.model else None
     with workers(arguments) as chosen:
         diagnoser = fit_diagnoser(
@@ -125,32 +127,19 @@ def _diagnose(arguments: argparse.Namespace) -> int:
 
     diagnoser = load_diagnoser(arguments.diagnoser)
     runs = read_data(arguments, skip_bad=True)
-    task = partial(_attempt, partial(diagnose, diagnoser, flag=arguments.flag))
+    batch, results, verdicts = Batch(runs, partial(diagnose, diagnoser, flag=arguments.flag)), [], []
     with workers(arguments) as chosen:
-        results = _succeeded(workers_for(chosen, sum(run.sizes["time"] for run in runs)).map(task, runs))
-    write_table(results, arguments.out)
-    for result in results:
-        print(f"{result.attrs['name']}: {verdict(result)}")
+
+        def noted() -> Iterator[Any]:
+            for result in batch.results(workers_for(chosen, sum(runs.lengths)).map):
+                verdicts.append(f"{result.attrs['name']}: {verdict(result)}")
+                results.extend([result] if arguments.report else [])
+                yield result
+
+        write_table(noted(), arguments.out)
     if arguments.report:
         from lumen_id.reports import diagnosis_report
 
         diagnosis_report(diagnoser, results, arguments.report)
-    return exit_status(runs) or int(len(results) < len(runs))
-
-
-def _attempt(task: Callable[[Any], Any], run: Any) -> Any:
-    try:
-        return task(run)
-    except LumenError as error:
-        return error
-
-
-def _succeeded(outcomes: Iterable[Any]) -> list[Any]:
-    """The results of a batch. A run that failed is reported, unless all did."""
-    listed = list(outcomes)
-    errors = [outcome for outcome in listed if isinstance(outcome, LumenError)]
-    if errors and len(errors) == len(listed):
-        raise errors[0]
-    for error in errors:
-        log.warning(f"Skipped: {error}")
-    return [outcome for outcome in listed if not isinstance(outcome, LumenError)]
+    print("\n".join(verdicts))
+    return batch.exit_status()

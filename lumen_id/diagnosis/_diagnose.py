@@ -14,6 +14,7 @@ from lumen_id.diagnosis._diagnoser import Diagnoser
 from lumen_id.diagnosis._monitor import Monitor
 from lumen_id.diagnosis._watch import feature_names
 from lumen_id.estimators._track import one_run, signals
+from lumen_id.models._series import check_room
 
 SEPARATOR = "|"
 PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
@@ -32,6 +33,7 @@ def diagnose(diagnoser: Diagnoser, data: Data, *, flag: str | None = None) -> xr
         ``findings`` lists the confirmed faults as JSON.
     """
     run, monitor = one_run(data, "diagnose"), Monitor(diagnoser)
+    check_room(diagnoser.model.ports, run, 12, "Diagnosing")
     commands, readings = signals(diagnoser.model, run)
     count, ports, start = len(readings), monitor.model.ports, float(run["time"][0])
     flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * count
@@ -88,11 +90,7 @@ def diagnose_runs(
 ) -> list[xr.Dataset]:
     """`diagnose` each run, in parallel."""
     runs = read(data)
-    return list(
-        workers_for(workers, sum(run.sizes["time"] for run in runs)).map(
-            partial(diagnose, diagnoser, flag=flag), runs
-        )
-    )
+    return list(workers_for(workers, sum(runs.lengths)).map(partial(diagnose, diagnoser, flag=flag), runs))
 
 
 def workers_for(workers: Workers | None, samples: int) -> Workers:

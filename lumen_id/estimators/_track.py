@@ -13,7 +13,7 @@ from lumen_id.estimators._noise import Noise
 from lumen_id.estimators._separability import inseparable, unobserved
 from lumen_id.estimators._smoother import smooth_health
 from lumen_id.models import Model
-from lumen_id.models._series import input_matrix, output_matrix
+from lumen_id.models._series import check_room, input_matrix, output_matrix
 
 
 def one_run(data: Data, verb: str) -> xr.Dataset:
@@ -55,6 +55,7 @@ def track(
         apart; and ``unobserved``, those that it does not show at all.
     """
     run = one_run(data, "track")
+    check_room(model.ports, run, 20 if smooth else 10, "Tracking")
     commands, readings = signals(model, run)
     tracker = Filter(model, factors=factors, initial=initial, noise=noise)
     if not tracker.core.n_factors:
