@@ -65,16 +65,16 @@ class Job:
 
 
 JOBS = {
-    "`import`, from CSV": Job("import logs --out out.nc", 10**6, 1000),
-    "`info`": Job("info runs.nc", runs=1000),
-    "`advise`": Job("advise runs.nc {channels}", runs=1000),
-    "`fit`, linear": Job(f"{FIT} --model linear"),
-    NEURAL: Job(f"{FIT} --order 3 --hidden 6", 10**6),
+    "`import`, from CSV": Job("import logs --out out.nc", 10**6, 100),
+    "`info`": Job("info runs.nc", runs=100),
+    "`advise`": Job("advise runs.nc {channels}", 10**6, 1000),
+    "`fit`, linear": Job(f"{FIT} --model linear", 10**6),
+    NEURAL: Job(f"{FIT} --order 3 --hidden 6", 10**5),
     "`predict`": Job("predict model.nc runs.nc --out out.nc"),
     "`predict`, to CSV": Job("predict model.nc runs.nc --out out.csv", 10**6, 1000),
-    "`validate`": Job("validate model.nc runs.nc", 10**6, 1000),
+    "`validate`": Job("validate model.nc runs.nc", 10**6, 100),
     "`track`": Job(f"track model.nc runs.nc {ALONE} --out out.nc", 10**6, 1000),
-    "`fit-diagnoser`": Job(f"fit-diagnoser runs.nc --model model.nc {ALONE} --out out.nc", 10**5, 100),
+    "`fit-diagnoser`": Job(f"fit-diagnoser runs.nc --model model.nc {ALONE} --out out.nc", 10**4, 10),
     "`diagnose`": Job(f"diagnose diagnoser.nc runs.nc {ALONE} --out out.nc", 10**5, 100),
     "`score`": Job(f"score diagnoser.nc runs.nc --label fault {ALONE}", 10**5, 100),
 }
