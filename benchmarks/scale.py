@@ -203,7 +203,10 @@ def start_table() -> Table:
 def workers_table() -> Table:
     """Wall times. This comes last, since a process that has started workers must not be forked."""
     logs = simulate("excitation", runs=2, envelope="public", workers=Workers(1))
-    channels = {"inputs": ["u_tfv", "u_tov"], "outputs": ["p_cc", "r_of"]}
+    channels = {
+        "inputs": ["u_tfv", "u_tov"],
+        "outputs": ["p_cc", "r_of", "t_turbine", "n_otp", "n_ftp", "p_rc"],
+    }
     model = fit(logs, **channels, effort="quick", order=4, hidden=6, workers=Workers(1))
     diagnoser, runs = load_diagnoser("diagnoser.nc"), list(plant_runs(Size(samples=2500, runs=40)))
     jobs = {
