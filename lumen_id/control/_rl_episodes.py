@@ -117,7 +117,8 @@ class SurrogateScenario:
         references = self.task.references
         task = replace(self.task, references=_Narrowed(references, references.low, references.high, envelope))
         changed = rng.random((2, len(health))) * len(health) < _CHANGED * np.array([[1.0], [0.5]])
-        starts, drifts = changed * rng.uniform(*(strength * settings.health * self._reach), changed.shape)
+        fall, rise = strength * settings.health * self._reach
+        starts, drifts = changed * rng.uniform(fall, rise, changed.shape)
         starts += health.array("nominal")
         scenario = ModelScenario(
             self.model,
@@ -129,7 +130,8 @@ class SurrogateScenario:
             noise=noise * settings.noise,
         )
         episode = scenario.draw(seed, faults)
-        np.clip(episode.conditions, *(health.array("nominal") + self._reach), out=episode.conditions)
+        low, high = health.array("nominal") + self._reach
+        np.clip(episode.conditions, low, high, out=episode.conditions)
         self._add_model_error(episode, rng, strength * settings.model_error)
         if rng.random() < strength:
             episode.model = self._late_models[rng.integers(settings.delay + 1)]

@@ -42,6 +42,10 @@ class Supervisor(Controller):
         reason: What the monitor found at the last hand-over, such as ``response: n_otp``.
     """
 
+    handed_over: bool
+    reason: str
+    _count: int
+
     def __init__(
         self,
         controller: Controller,

@@ -12,6 +12,7 @@ from lumen_id import control, diagnosis, engine, estimators, evaluation, fitting
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Runs, make_run
+from lumen_id.fitting._predict import predict_run
 
 ENVELOPE = "public"
 SENSORS = ("p_cc", "r_of", "m_lox", "m_lng", "t_turbine", "p_rc", "n_otp", "n_ftp")
@@ -47,7 +48,7 @@ def run_chain(workers: Workers) -> Chain:
     (training, model), *_ = workers.map(call, tasks)
     log.info("2/5 Predicting a new run")
     unseen = _simulate("excitation", seed=1, duration=30, noise=0)[0]
-    prediction = fitting.predict(model, unseen)
+    prediction = predict_run(model, unseen)
     log.info("3/5 Tracking ageing")
     worn = _simulate(case=2, seed=2, duration=60, ageing=WEAR)[0]
     health = estimators.track(model, worn)
