@@ -12,7 +12,9 @@ TOPICS = sorted(path.stem for path in HERE.glob("[a-z]*.py"))
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of outside data; docs/results.md lists its layout")
+    parser.add_argument(
+        "data", type=Path, help="the folder of outside data; docs/results.md lists its layout"
+    )
     parser.add_argument("topics", nargs="*", help=f"default: all of {', '.join(TOPICS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.topics) - set(TOPICS):

@@ -5,14 +5,12 @@ names its interpreter. Without, one is made in the user's cache folder, with pip
 """
 
 import json
-import os
 import subprocess
-import venv
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
+from benchmarks._environment import interpreter
 from benchmarks._table import Table
 
 ROOT = Path(__file__).parents[1]
@@ -22,18 +20,8 @@ _NEEDS = (
 )
 
 
-def _interpreter() -> str:
-    if given := os.environ.get("TARGET_GYM_PYTHON"):
-        return given
-    folder = platformdirs.user_cache_path("lumen_id") / "target-gym"
-    python = str(folder / ("Scripts" if os.name == "nt" else "bin") / "python")
-    venv.create(folder, with_pip=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *_NEEDS.split()], check=True)
-    return python
-
-
 def run(data: Path) -> list[Table]:
-    command = [_interpreter(), "-W", "ignore", "-m", "benchmarks._ph_study"]
+    command = [interpreter("target-gym", _NEEDS), "-W", "ignore", "-m", "benchmarks._ph_study"]
     printed = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     study = json.loads(printed.splitlines()[-1])
     results = {name: np.array(table) for name, table in study["results"].items()}

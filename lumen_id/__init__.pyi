@@ -10,6 +10,8 @@ from . import reports as reports
 from ._errors import DivergenceError as DivergenceError
 from ._errors import LumenError as LumenError
 from ._workers import Workers as Workers
+from .control import load_policy as load_policy
+from .control import train_policy as train_policy
 from .datasets import read as read
 from .diagnosis import Monitor as Monitor
 from .diagnosis import diagnose as diagnose
@@ -25,4 +27,3 @@ from .fitting import predict as predict
 from .fitting import validate as validate
 from .models import export as export
 from .models import load_model as load_model
-from .control import train_policy as train_policy

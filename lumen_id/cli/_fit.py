@@ -4,7 +4,6 @@ import argparse
 from typing import TYPE_CHECKING
 
 from lumen_id._errors import LumenError
-from lumen_id._files import check_writable
 from lumen_id.cli._options import Commands, add_command, add_workers, assignment, names, print_table, workers
 from lumen_id.cli._reading import add_data, read_data
 
@@ -51,7 +50,6 @@ def _fit(arguments: argparse.Namespace) -> None:
     """Fit a model to runs, or adapt one to a changed plant."""
     from lumen_id import fitting, load_model
 
-    check_writable(arguments.out)
     shared = {name: getattr(arguments, name) for name in ("effort", "feedback", "keep_idle", "seed")}
     with workers(arguments) as pool:
         if arguments.start:
