@@ -58,7 +58,7 @@ def _evaluate(plant: Plant, b: int, k: Any, known: Any, layout: np.ndarray) -> N
         z[n + i] = plant.applied[row, b, i] if row >= 0 else plant.initial[b, i]
     for i in range(plant.conditions.shape[2]):
         z[n + count + i] = plant.conditions[k, b, i]
-    call_step(plant.address, plant.parameters[b], layout, z, plant.out, plant.work, plant.work, 0)  # type: ignore[call-arg]
+    call_step(plant.address, plant.parameters[b], layout, z, plant.out, plant.work, plant.work, 0)
 
 
 @_borrowing

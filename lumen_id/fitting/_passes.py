@@ -1,6 +1,6 @@
 """The optimiser's two compiled passes over one record: its errors, and their derivatives."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,9 +106,7 @@ def _hidden_terms(
 
 
 @inline
-def _add_scaled(
-    target: np.ndarray, at: int, factor: float, source: np.ndarray, start: int, count: int
-) -> None:
+def _add_scaled(target: np.ndarray, at: int, factor: Any, source: np.ndarray, start: int, count: int) -> None:
     for i in range(count):
         target[np.uint64(at + i)] += factor * source[np.uint64(start + i)]
 

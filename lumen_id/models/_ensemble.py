@@ -66,7 +66,7 @@ def _step(
     for member in range(members):
         for i in range(n):
             work[i] = z[member * n + i]
-        call_step(  # type: ignore[call-arg]
+        call_step(
             layout[5],
             weights[member * size :],
             numba.carray(layout, 5),
@@ -114,7 +114,7 @@ def _filter(
             for i in range(m):
                 z[n + i] = _shift(state, line, delays[i], inputs[k, i])
                 line += delays[i]
-            call_step(kernel.address, parameters[member], kernel.layout, z, out, jacobian, work, 0)  # type: ignore[call-arg]
+            call_step(kernel.address, parameters[member], kernel.layout, z, out, jacobian, work, 0)
             for i in range(n):
                 state[i] = out[i]
             for j in range(p):
