@@ -61,7 +61,13 @@ class Search:
             fitted = self.trials.train(starts, effort.iterations // 2, 1e-3)
             before = min((candidate.score for candidate in ladder), default=np.inf)
             ladder += [best_of(fitted[i : i + len(subspaces)]) for i in range(0, len(fitted), len(subspaces))]
-            if best_of(ladder).score > before - 0.6 * margin or self.trials.spent > 0.15 * effort.work:
+            # A linear model that explains next to nothing, as of a rectified output, cannot judge the order.
+            blind = self.family != "linear" and best_of(ladder).estimate.score() > np.log(0.9)
+            if blind and batch[-1] < 3 and orders:
+                ladder = []
+            elif blind and batch[-1] < 6:
+                continue
+            elif best_of(ladder).score > before - 0.6 * margin or self.trials.spent > 0.15 * effort.work:
                 break
         ladder = [candidate for candidate in ladder if np.isfinite(candidate.score)]
         if not ladder:
