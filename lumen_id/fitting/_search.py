@@ -61,23 +61,25 @@ class Search:
             fitted = self.trials.train(starts, effort.iterations // 2, 1e-3)
             before = min((candidate.score for candidate in ladder), default=np.inf)
             ladder += [best_of(fitted[i : i + len(subspaces)]) for i in range(0, len(fitted), len(subspaces))]
-            # A linear model that explains next to nothing, as of a rectified output, cannot judge the order.
-            blind = self.family != "linear" and best_of(ladder).estimate.score() > np.log(0.9)
-            if blind and batch[-1] < 3 and orders:
-                ladder = []
-            elif blind and batch[-1] < 6:
+            if self._blind(ladder) and batch[-1] < 6:
                 continue
-            elif best_of(ladder).score > before - 0.6 * margin or self.trials.spent > 0.15 * effort.work:
+            if best_of(ladder).score > before - 0.6 * margin or self.trials.spent > 0.15 * effort.work:
                 break
         ladder = [candidate for candidate in ladder if np.isfinite(candidate.score)]
         if not ladder:
             raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
         ladder = self._integrating(ladder)
+        if self._blind(ladder):
+            ladder = ladder[-4:]
         best = best_of(ladder)
         margin += best.doubt
         ladder = ladder[next(i for i, c in enumerate(ladder) if c.score <= best.score + margin) :][:4]
         log.info("Linear model: %s", ladder[0].describe())
         return ladder
+
+    def _blind(self, ladder: Sequence[Candidate]) -> bool:
+        """Whether linear models explain too little to judge the order, as with a rectified output."""
+        return self.family != "linear" and best_of(ladder).estimate.score() > np.log(0.9)
 
     def run(self, linear: Sequence[Candidate]) -> Candidate:
         """The best candidate on the held-out data."""
