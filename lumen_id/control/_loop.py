@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lumen_id._errors import DivergenceError, LumenError, check_choice
+from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._controller import Controller, take_vector
 from lumen_id.control._environment import TrackingEnv
+from lumen_id.control._supervisor import next_context
 from lumen_id.models import Model
 
 
@@ -84,11 +85,7 @@ class _Watcher:
         if self._monitor is None:
             return None
         flag = self._flag is not None and observation[self._flag] > 0
-        try:
-            context = self._monitor.step(commands, observation[self._places], flag=flag)
-        except DivergenceError:
-            self._monitor.reset()
-            context = self._monitor.step(commands, observation[self._places], flag=flag)
+        context = next_context(self._monitor, commands, observation[self._places], flag)
         self._verdicts.append((context.alarm, context.capable, context.fault))
         return context
 
