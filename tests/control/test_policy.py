@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from lumen_id import LumenError
 from lumen_id._files import load_arrays, save_arrays
@@ -130,6 +131,17 @@ def test_every_design_trains_and_survives_its_file(algorithm, design, model, tas
     )
     np.testing.assert_array_equal(first["u_pump"], second["u_pump"])
     assert first["u_pump"].std() > 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 40_000), ("sac", 20_000), ("td3", 20_000)])
+def test_a_policy_learns_on_a_gpu_and_runs_without_one(algorithm, steps, model, task):
+    gains = rule_of_thumb(model, task)
+    trained = train_policy(
+        model, task, algorithm=algorithm, steps=steps, discount=0.9, gains=gains, device="cuda"
+    )
+    env = TrackingEnv(ModelScenario(model, task, faults=[Fault("efficiency", -0.1, onset=5)]))
+    assert error(env, trained.controller(supervised=False)) < error(env, PI(model, task))
 
 
 def test_the_same_seed_gives_the_same_policy(model, task):
