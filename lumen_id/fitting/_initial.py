@@ -1,8 +1,9 @@
-"""Linear models to start from, by subspace identification."""
+"""Models to start from, by subspace identification."""
 
 import numpy as np
 
 from lumen_id._errors import LumenError
+from lumen_id.fitting._regression import regress
 from lumen_id.fitting._training import Training
 from lumen_id.fitting._windows import columns, gram, typical_length, windows
 from lumen_id.models._network import Weights
@@ -62,3 +63,17 @@ class Subspace:
             gain[:] = 0
         none = np.zeros((0, z.shape[1]))
         return Weights(f, np.zeros((n, 0)), none, h, np.zeros((len(h), 0)), none), gain
+
+    def network(self, start: Weights, spread: np.ndarray) -> Weights:
+        """``start``, which is `model` with idle hidden units, with those fitted to these states.
+
+        Its poles stay, so it remains stable. A hidden weight that is 0 in every unit stays 0, and ``spread``
+        is the prior on the others.
+        """
+        n = len(start.f)
+        z = columns(self._states[:, :n], self._inputs, np.ones(len(self._inputs)))
+        fed, vf, f = start.vf.any(axis=0), start.vf.copy(), start.f.copy()
+        moves = self._next[:, :n] - z[:, :n] @ f[:, :n].T
+        f[:, n:], wf, vf[:, fed] = regress(z[:, fed], z[:, n:], moves, vf[:, fed], spread[fed])
+        h, wh, vh = regress(z, z, self._outputs, start.vh, spread)
+        return Weights(f, wf, vf, h, wh, vh)

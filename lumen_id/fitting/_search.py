@@ -13,6 +13,7 @@ from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.fitting._candidates import Candidate, Trials, best_of, release_moving
 from lumen_id.fitting._growth import (
+    HEALTH_SHARE,
     Form,
     NetworkStructure,
     add_state,
@@ -22,6 +23,7 @@ from lumen_id.fitting._growth import (
     structure_of,
     weights_of,
     whiten,
+    with_weights,
 )
 from lumen_id.fitting._initial import Subspace
 from lumen_id.fitting._optimiser import Estimate, assess
@@ -30,6 +32,8 @@ from lumen_id.fitting._windows import typical_length
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 40)
 MAX_PARAMETERS = 4000
+_MANY_SENSORS, _ENOUGH_SAMPLES = 5, 5000
+_REGRESSION_PRIOR = 0.16
 # Hidden units in the state and in the output equation, per unit of size.
 SHARES = {"linear": (0.0, 0.0), "wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
 
@@ -91,10 +95,13 @@ class Search:
         log.info("Hidden units bring nothing on held-out data, so the model stays linear.")
         return plain
 
-    def widen(self, candidate: Candidate, size: float) -> Candidate:
+    def _units(self, size: float) -> tuple[int, int]:
         state_units, output_units = (int(np.ceil(share * size)) for share in SHARES[self.family])
+        return state_units, output_units
+
+    def widen(self, candidate: Candidate, size: float) -> Candidate:
         estimate = whiten(assess(candidate.estimate, candidate.training), candidate.training)
-        estimate = add_units(estimate, state_units, output_units, self.trials.random)
+        estimate = add_units(estimate, *self._units(size), self.trials.random)
         return replace(candidate, estimate=anchor(estimate, candidate.training))
 
     def _deepen(self, candidate: Candidate) -> Candidate:
@@ -152,12 +159,36 @@ class Search:
         field = [self.widen(bases[i % len(bases)], size) for i in range(effort.starts)]
         while len(field) > 2 and trials.affordable(field, effort.iterations, 0.2) < effort.iterations / 2:
             field = field[:-2]
+        if self._shows_state(linear[0]):
+            # These begin so far ahead that one ordinary start is enough, in case they all fail.
+            field = field[: len(field) > 2] + self._regressed(linear, min(len(field), 3), size)
         while len(field) > 1:
             iterations = trials.affordable(field, effort.iterations * (2 if len(field) > 2 else 3) // 3, 0.2)
             field = sorted(trials.train(field, iterations), key=lambda candidate: candidate.score)
             log.info("Best of %d starts: %s", len(field), field[0].describe())
             field = field[: 1 if len(field) == 2 else max(2, len(field) // 4 * 2)]
         return release_moving(field[0])
+
+    def _shows_state(self, linear: Candidate) -> bool:
+        """Whether there are sensors enough to read a nonlinear plant's state from its recent past."""
+        training, form = linear.training, structure_of(linear.estimate).form
+        many = len(training.ports.outputs) >= _MANY_SENSORS and training.samples >= _ENOUGH_SAMPLES
+        return many and not self.feedback and not form.integrators
+
+    def _regressed(self, linear: Sequence[Candidate], count: int, size: float) -> list[Candidate]:
+        """Networks fitted to the subspace states one step at a time, which is far easier than in a free run."""
+        training, random, tasks = linear[0].training, self.trials.random, []
+        subspaces = [Subspace(training.without_held_out(), horizon) for horizon in (4, 30)]
+        orders = [candidate.estimate.starts.shape[1] for candidate in linear]
+        orders.sort(key=lambda order: abs(order - len(training.ports.outputs)))
+        for i in range(count):
+            start = self._linear_start(subspaces[i % 2], orders[i // 2 % len(orders)], training).estimate
+            tasks.append(
+                (subspaces[i % 2], add_units(start, *self._units(self.hidden or 1.5 * size), random))
+            )
+        estimates = self.trials.workers.map(_regress, tasks, compiled=True)
+        whitened = [whiten(assess(estimate, training), training) for estimate in estimates]
+        return [Candidate(anchor(estimate, training), training) for estimate in whitened]
 
     def _grow(self, best: Candidate) -> Candidate:
         """Try two changes a round, and keep one if it pays."""
@@ -166,6 +197,8 @@ class Search:
             changes = self._changes(best, failures)
             if not changes:
                 break
+            if trials.affordable(changes, effort.iterations, 0.2) < effort.iterations / 4:
+                changes = changes[:1]  # A few steps on each of two would show nothing.
             winner = best_of(trials.train(changes, trials.affordable(changes, effort.iterations, 0.2)))
             gain, needed = best.score - winner.score, max(effort.worthwhile, best.doubt)
             failures = 0 if gain > needed else failures + 1
@@ -186,3 +219,11 @@ class Search:
             training = best.training.with_delays(delays - shorter * np.ceil(delays / 4).astype(int))
             changes[1] = replace(changes[1], training=training)
         return [change for change in changes if len(change.estimate.parameters) <= MAX_PARAMETERS]
+
+
+def _regress(task: tuple[Subspace, Estimate]) -> Estimate:
+    subspace, start = task
+    weights = weights_of(start)
+    spread = np.full(weights.f.shape[1], _REGRESSION_PRIOR)
+    spread[-1 - structure_of(start).form.health : -1] *= HEALTH_SHARE
+    return with_weights(start, subspace.network(weights, spread))

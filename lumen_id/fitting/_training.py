@@ -102,6 +102,16 @@ class Training:
             records.append(marked if record.at_rest else marked.released())
         return replace(self, records=tuple(records))
 
+    def without_held_out(self) -> Self:
+        """Each stretch of training samples, as a record of its own."""
+        records = []
+        for whole in self.records:
+            edges = np.flatnonzero(np.diff(np.r_[False, whole.part == TRAIN, False])).reshape(-1, 2)
+            for start, stop in edges.tolist():
+                inputs, outputs, part = (array[start:stop] for array in whole.signals())
+                records.append(Record(whole.index, inputs, outputs, part, whole.at_rest and start == 0))
+        return replace(self, records=tuple(records))
+
     def subset(self, limit: int) -> Self:
         """About ``limit`` samples, from runs spread evenly over the data."""
         if self.samples <= limit:
