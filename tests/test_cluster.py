@@ -161,7 +161,7 @@ def test_a_worker_with_another_release_is_refused(running, monkeypatch):
 
 def test_a_lost_scheduler_gives_a_clear_message(running, monkeypatch):
     running.grow(1)
-    monkeypatch.setattr("lumen_id._workers._CONNECT_SECONDS", 2)
+    monkeypatch.setattr("lumen_id._workers._cluster._CONNECT_SECONDS", 2)
     with Workers(scheduler=running.address) as workers:
         results = workers.map(time.sleep, [0, 5, 5])
         next(results)
@@ -172,7 +172,7 @@ def test_a_lost_scheduler_gives_a_clear_message(running, monkeypatch):
 
 
 def test_an_absent_scheduler_gives_a_clear_message(monkeypatch):
-    monkeypatch.setattr("lumen_id._workers._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("lumen_id._workers._cluster._CONNECT_SECONDS", 0.5)
     with socket.socket() as deaf, pytest.raises(LumenError, match="No Dask scheduler answers"):
         deaf.bind((HOST, 0))
         list(Workers(scheduler=f"tcp://{HOST}:{deaf.getsockname()[1]}").map(abs, [1]))

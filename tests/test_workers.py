@@ -72,9 +72,25 @@ def test_work_that_a_task_starts_stays_in_that_task(compiled):
 
 
 def test_a_killed_worker_gives_a_clear_message_and_is_replaced():
+    caller = os.getpid()
+
+    def work(_):
+        time.sleep(0.02) if os.getpid() == caller else os.kill(os.getpid(), signal.SIGKILL)
+
     with pytest.raises(LumenError, match=r"worker process was killed.*--workers 1"):
-        list(Workers(2).map(lambda _: os.kill(os.getpid(), signal.SIGKILL), range(40)))
-    assert list(Workers(2).map(abs, [-1, -2])) == [1, 2]
+        list(Workers(2).map(work, range(3000)))
+    assert any(pid != os.getpid() for pid in Workers(2).map(slow_pid, range(3000)))
+
+
+def slow_pid(_):
+    time.sleep(0.02)
+    return os.getpid()
+
+
+def test_the_caller_is_one_of_the_workers():
+    seen = set()
+    assert any(seen.add(pid) or len(seen) == 2 for pid in Workers(2).map(slow_pid, range(3000)))
+    assert os.getpid() in seen
 
 
 def test_no_workers_is_refused():

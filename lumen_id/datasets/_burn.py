@@ -33,8 +33,8 @@ def find_burns(
     time: np.ndarray, values: np.ndarray, threshold: float | None = None
 ) -> list[tuple[float, float]]:
     """The start and end of each stretch in which a signal stands well above an idle level near zero."""
-    known = np.isfinite(values)
-    time, values = time[known], values[known]
+    if not (known := np.isfinite(values)).all():
+        time, values = time[known], values[known]
     if len(values) < 20:
         return []
     if threshold is None:
@@ -127,7 +127,7 @@ def cut_idle(runs: Runs) -> Runs:
     Other runs, and those already cut by ``read(..., burn=...)``, stay whole.
     """
     result = []
-    for index, run in enumerate(runs):
+    for index, run in enumerate(runs.lazily()):
         names = [] if "burn" in run.attrs else _by_name(channels_with_role(run, "sensor"), _SURE)
         pieces = _cut(run, names[:1], Settings())
         # Many returns to zero with little rest between them are the experiment itself.
@@ -135,7 +135,7 @@ def cut_idle(runs: Runs) -> Runs:
         if pieces and (len(pieces) <= 3 or kept < 0.25 * run.sizes["time"]):
             for piece in pieces:
                 log.info("In %s: %s", describe(run), piece.attrs["processing"][-1])
-            result.append(Runs(pieces))
+            result.append(Runs(piece.load() for piece in pieces))
         else:
             result.append(runs[index : index + 1])
     return Runs.join(result)

@@ -13,7 +13,8 @@ from lumen_id.datasets._read import report_skipped, stream
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._settings import ChannelMap, load_settings
 from lumen_id.datasets._sources import Data, sources
-from lumen_id.datasets._storage import save_parts, stored_kind
+from lumen_id.datasets._storage import save_parts
+from lumen_id.datasets._stored import stored_kind
 from lumen_id.datasets._tables import write_table
 
 

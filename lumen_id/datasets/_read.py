@@ -62,7 +62,7 @@ def read(
         "merge": merge,
     }
     settings = load_settings(channel_map, options)
-    if isinstance(data, Runs) and not _changes_runs(settings):
+    if isinstance(data, Runs) and data and not _changes_runs(settings):
         return data
     skipped: list[str] = []
     parts, values = [], 0
@@ -72,7 +72,7 @@ def read(
             values, "Store the logs with `lumen-id import` first: stored runs are read as they are needed."
         )
         parts.append(part)
-    report_skipped(skipped, bool(parts), skip_bad)
+    report_skipped(skipped, any(parts), skip_bad)
     runs = Runs.join(parts)
     runs.skipped = tuple(skipped)
     return runs

@@ -13,6 +13,7 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id.datasets._units import convert
 
 ROLES = ("command", "sensor", "reference", "truth", "label")
+HEALTHY = "healthy"  # the label of a sample without a fault
 _RATE_TOLERANCE = 1e-3
 
 
@@ -34,6 +35,14 @@ def default_role(name: str, *, text: bool = False) -> str:
 
 def is_text(values: np.ndarray) -> bool:
     return values.dtype.kind in "OSTU"
+
+
+def attribute_value(value: Any) -> Any:
+    """An attribute from a binary file as a plain number or text, if it is a single one."""
+    if getattr(value, "shape", ()) is None:  # how HDF5 gives an empty one
+        return ""
+    value = value.item() if getattr(value, "size", 0) == 1 else value
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def decode_labels(codes: np.ndarray, labels: Sequence[str]) -> np.ndarray:
@@ -152,8 +161,17 @@ def sample_time(run: xr.Dataset) -> float:
 
 
 def check_sample_time(run: xr.Dataset, dt: float) -> None:
-    """Refuse a run that is sampled at another rate than ``1 / dt``."""
-    if run.sizes["time"] > 1 and abs((found := sample_time(run)) - dt) > _RATE_TOLERANCE * dt:
+    """Refuse a run that is sampled at another rate than ``1 / dt``, or that skips samples."""
+    time = run.variables["time"].values
+    if len(time) < 2:
+        return
+    steps = np.diff(time)
+    if not steps.max() < 1.9 * steps.min():
+        raise LumenError(
+            f"The samples of {describe(run)} are {steps.min():.6g} to {steps.max():.6g} s apart. "
+            f"Put it on a uniform grid with --rate {1 / dt:.6g} (in Python, read(..., rate={1 / dt:.6g}))."
+        )
+    if abs((found := sample_time(run)) - dt) > _RATE_TOLERANCE * dt:
         raise LumenError(
             f"The sample rate of {describe(run)} is {1 / found:.6g} Hz, but {1 / dt:.6g} Hz is needed. "
             f"Resample it with --rate {1 / dt:.6g} (in Python, read(..., rate={1 / dt:.6g}))."

@@ -9,7 +9,8 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets._recording import unused
-from lumen_id.datasets._storage import StoredRun, save_parts, save_runs
+from lumen_id.datasets._storage import save_parts, save_runs
+from lumen_id.datasets._stored import StoredRun
 
 
 class Runs(Sequence[xr.Dataset]):
@@ -52,6 +53,10 @@ class Runs(Sequence[xr.Dataset]):
     def lengths(self) -> list[int]:
         """The samples in each run. Stored runs are not loaded for this."""
         return [e.samples if isinstance(e, StoredRun) else e.sizes["time"] for e in self._entries]
+
+    def lazily(self) -> Iterator[xr.Dataset]:
+        """Each run in turn, to read from. Of a long one on disk, only the parts that are asked for load."""
+        return (e.load(lazy=True) if isinstance(e, StoredRun) else e for e in self._entries)
 
     def save(self, path: PathLike) -> None:
         """Store all runs as one netCDF file, which `read` and plain xarray open."""

@@ -25,7 +25,8 @@ from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import describe
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings, names_file
-from lumen_id.datasets._storage import UNFINISHED, open_runs, stored_kind
+from lumen_id.datasets._storage import UNFINISHED
+from lumen_id.datasets._stored import open_runs, stored_kind
 from lumen_id.datasets._timeline import split_runs
 
 Data: TypeAlias = PathLike | xr.Dataset | pd.DataFrame | np.ndarray | Mapping[str, Any] | Runs | Iterable[Any]

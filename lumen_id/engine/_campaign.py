@@ -1,8 +1,9 @@
 """Test campaigns on the engine: runs for fitting, for tracking health and for diagnosis."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -18,6 +19,8 @@ from lumen_id.engine import _hot_fire, _pilot
 from lumen_id.engine._cases import case_scenario, fault_ranges
 from lumen_id.engine._scenario import EngineScenario
 from lumen_id.engine._signals import DT, HEALTH
+
+Run = TypeVar("Run")
 
 KINDS = ("excitation", "health", "faults")
 MAX_SAMPLES_IN_MEMORY = 10_000_000
@@ -137,10 +140,7 @@ class Campaign:
 
     def stream(self, indices: range, workers: Workers | None = None) -> Iterator[xr.Dataset]:
         """The same runs, made in parallel and held a few at a time."""
-        size = max(1, _SAMPLES_PER_TASK // self.samples_per_run)
-        tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
-        for runs in (workers or Workers()).map(self.make, tasks, compiled=self.is_small):
-            yield from runs
+        return share_out(self, self.make, indices, workers)
 
     def _case_run(self, index: int) -> xr.Dataset:
         simulator = Simulator(self.scenario, 1)
@@ -204,6 +204,16 @@ class Campaign:
             references=self.case is not None,
             health=[] if plain else [*HEALTH, *changed],
         )
+
+
+def share_out(
+    campaign: Campaign, make: Callable[[range], list[Run]], indices: range, workers: Workers | None
+) -> Iterator[Run]:
+    """What ``make`` gives for these runs of a campaign, a few runs to a task."""
+    size = max(1, _SAMPLES_PER_TASK // campaign.samples_per_run)
+    tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
+    for runs in (workers or Workers()).map(make, tasks, compiled=campaign.is_small):
+        yield from runs
 
 
 def simulate(

@@ -13,8 +13,8 @@ from lumen_id._files import PathLike, atomic
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.control import Fault, FaultRange
-from lumen_id.datasets._storage import UNFINISHED, save_runs
-from lumen_id.engine._campaign import MAX_SAMPLES_IN_MEMORY, Campaign
+from lumen_id.datasets._storage import UNFINISHED, PlainRun, plain_run, save_runs
+from lumen_id.engine._campaign import MAX_SAMPLES_IN_MEMORY, Campaign, share_out
 from lumen_id.engine._parameters import CALIBRATION
 
 SAMPLES_PER_PART = 150_000
@@ -28,17 +28,17 @@ def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | Non
     becomes a folder of parts, of any total size. If that is interrupted, the same call goes on from the
     last whole part.
     """
-    target = Path(path)
+    target, workers = Path(path), workers or Workers()
     if target.suffix.lower() == ".nc":
         if campaign.runs * campaign.samples_per_run > MAX_SAMPLES_IN_MEMORY:
             raise LumenError(
                 f"A campaign of more than {MAX_SAMPLES_IN_MEMORY:,} samples is written in parts, so that it "
                 f"can resume. Give a folder, such as {target.with_suffix('')}, in place of {target}."
             )
-        save_runs(campaign.stream(range(campaign.runs), workers), target)
+        _write_part(campaign, workers, (target, range(campaign.runs)))
         return
     _claim(target, campaign)
-    workers, size = workers or Workers(), max(1, SAMPLES_PER_PART // campaign.samples_per_run)
+    size = max(1, SAMPLES_PER_PART // campaign.samples_per_run)
     parts = {
         target.resolve() / f"part-{number:05d}.nc": range(start, min(start + size, campaign.runs))
         for number, start in enumerate(range(0, campaign.runs, size))
@@ -53,7 +53,11 @@ def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | Non
 
 
 def _write_part(campaign: Campaign, workers: Workers, part: tuple[Path, range]) -> None:
-    save_runs(campaign.stream(part[1], workers), part[0])
+    save_runs(share_out(campaign, partial(_plain_runs, campaign), part[1], workers), part[0])
+
+
+def _plain_runs(campaign: Campaign, indices: range) -> list[PlainRun]:
+    return list(map(plain_run, campaign.make(indices)))
 
 
 def _claim(folder: Path, campaign: Campaign) -> None:

@@ -25,6 +25,7 @@ from lumen_id.models._series import hold_gaps, input_matrix, output_matrix
 
 MIN_SAMPLES = 50
 MAX_CHANNELS = 100
+_BLOCK = 2**18  # samples that are converted at a time
 
 
 @dataclass(frozen=True)
@@ -123,14 +124,11 @@ def prepare(
 
 
 def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> Ports:
-    first = runs[0]
-    names = [channel_name(first, name) for name in (*inputs, *health, *outputs)]
-    units = [""] * len(names)
-    dt, n_inputs = sample_time(first), len(inputs) + len(health)
-
-    summaries = np.empty((len(names), 5, len(runs)))
-    for index in range(len(runs)):
-        run = runs[index] if index else first
+    wanted, n_inputs = (*inputs, *health, *outputs), len(inputs) + len(health)
+    units, summaries = [""] * len(wanted), np.empty((len(wanted), 5, len(runs)))
+    for index, run in enumerate(runs.lazily()):
+        if not index:
+            first, names, dt = run, [channel_name(run, name) for name in wanted], sample_time(run)
         check_sample_time(run, dt)
         for j, name in enumerate(names):
             units[j] = units[j] or str(run.variables[channel_name(run, name)].attrs.get("units", ""))
@@ -174,7 +172,7 @@ def on_data_scale(ports: Ports, runs: Runs) -> Ports:
 
 def standardise(runs: Runs, ports: Ports) -> Training:
     """The runs on the scale of ``ports``, in an order that depends only on their contents."""
-    records = [_record(index, runs[index], ports, len(runs)) for index in range(len(runs))]
+    records = [_record(index, run, ports, len(runs)) for index, run in enumerate(runs.lazily())]
     if (count := sum(int(np.isfinite(record.outputs).any(axis=1).sum()) for record in records)) < MIN_SAMPLES:
         raise LumenError(
             f"There are {count} measured samples from {describe(runs[0])} on, and a fit needs at least "
@@ -200,15 +198,16 @@ def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
     check_sample_time(run, ports.dt)
     groups = ports.inputs, ports.outputs
     inputs, outputs = (np.zeros((run.sizes["time"], len(group)), np.float32) for group in groups)
-    for matrix, group in zip((inputs, outputs), groups, strict=True):
-        for target, channel in zip(matrix.T, group, strict=True):
-            if channel.name in ports.health.names and not has_channel(run, channel.name):
-                continue
-            values = _column(run, channel.name, channel.unit, hold=matrix is inputs)
-            values -= channel.nominal
-            target[:] = np.divide(values, channel.scale, out=values)
-            del values
-    outputs[np.isinf(outputs)] = np.nan
+    for start in range(0, len(inputs), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        block = run.isel(time=rows) if len(inputs) > _BLOCK else run
+        for matrix, group in zip((inputs[rows], outputs[rows]), groups, strict=True):
+            for target, channel in zip(matrix.T, group, strict=True):
+                if channel.name not in ports.health.names or has_channel(run, channel.name):
+                    values = channel_matrix(block, [channel.name], [channel.unit])[:, 0]
+                    target[:] = (values - channel.nominal) / channel.scale
+            matrix[np.isinf(matrix)] = np.nan
+    hold_gaps(inputs, ports.inputs.names, run)
     at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, runs)
     return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest)
 

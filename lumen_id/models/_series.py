@@ -15,8 +15,9 @@ def hold_gaps(values: np.ndarray, names: list[str], run: xr.Dataset) -> np.ndarr
         known = np.isfinite(values[:, column])
         if not known.any():
             raise LumenError(f"Input '{names[column]}' has no values in {describe(run)}. Leave that run out.")
-        last = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
-        values[:, column] = values[last, column]
+        gaps = np.flatnonzero(~known)
+        before = np.maximum.accumulate(np.where(np.diff(gaps, prepend=-2) > 1, gaps - 1, -1))
+        values[gaps, column] = values[np.where(before < 0, known.argmax(), before), column]
     return values
 
 
@@ -36,7 +37,7 @@ def input_matrix(ports: Ports, run: xr.Dataset, *, health: bool = True) -> np.nd
     names, units = (np.array(field)[logged].tolist() for field in (ports.inputs.names, ports.inputs.units))
     values = np.tile(ports.inputs.array("nominal"), (run.sizes["time"], 1))
     if names:
-        values[:, logged] = hold_gaps(np.array(channel_matrix(run, names, units)), names, run)
+        values[:, logged] = hold_gaps(channel_matrix(run, names, units), names, run)
     return values
 
 

@@ -15,7 +15,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._clock import is_time_name
 from lumen_id.datasets._limits import MAX_CHANNELS, check_size
 from lumen_id.datasets._recording import Column, Recording, Table, tidy
-from lumen_id.datasets._run import ROLES
+from lumen_id.datasets._run import ROLES, attribute_value
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import normalise, split_header
 
@@ -35,13 +35,8 @@ class Group:
     attributes: dict[str, Any]
 
 
-def _scalar(value: Any) -> Any:
-    value = value.item() if getattr(value, "size", 0) == 1 else value
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
 def _lookup(attributes: Mapping[str, Any], keys: tuple[str, ...], kind: Any) -> Any:
-    folded = {str(key).casefold(): _scalar(value) for key, value in attributes.items()}
+    folded = {str(key).casefold(): attribute_value(value) for key, value in attributes.items()}
     return next((folded[key] for key in keys if isinstance(folded.get(key), kind) and folded[key]), None)
 
 
@@ -57,7 +52,7 @@ def as_column(header: str, values: np.ndarray, attributes: Mapping[str, Any]) ->
     elif values.dtype.kind == "c":
         raise LumenError(f"'{name}' holds complex numbers. Store its parts as two channels.")
     elif values.dtype.kind != "M" and role != "label":
-        cells = pd.Series(values, dtype=object).map(_scalar)
+        cells = pd.Series(values, dtype=object).map(attribute_value)
         numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         words = cells.fillna("").astype(str)
         values = numbers if 2 * np.isfinite(numbers).sum() >= (words != "").sum() else words.to_numpy(object)
@@ -76,7 +71,7 @@ def _vectors(group: Group, notes: list[str]) -> Iterator[tuple[str, np.ndarray, 
             parts = array.T if array.shape[0] >= array.shape[1] else array
             names, units = (np.ravel(attributes.get(key, [])) for key in ("columns", "units"))
             for index, part in enumerate(parts):
-                label = _scalar(names[index]) if len(names) == len(parts) else f"{name}_{index + 1}"
+                label = attribute_value(names[index]) if len(names) == len(parts) else f"{name}_{index + 1}"
                 yield str(label), part, {"units": units[index]} if len(units) == len(parts) else attributes
         else:
             notes.append(f"left out '{name}', of shape {array.shape}")
@@ -132,7 +127,7 @@ def from_groups(groups: list[Group]) -> Recording:
             if uses[table.run, column.name] > 1 and group.path and not is_time_name(column.name):
                 column.name = f"{group.path[-1]}.{column.name}"
     scalars = {
-        str(key): _scalar(value)
+        str(key): attribute_value(value)
         for group in groups
         if not group.path
         for key, value in group.attributes.items()
@@ -164,7 +159,7 @@ def read_hdf5(path: Path, settings: Settings) -> Recording:
                 or "MATLAB_object_decode" in attributes
             ):
                 notes.append(f"left out '{name}', which is not a plain array")
-            elif _scalar(attributes.get("MATLAB_class")) == "char":
+            elif attribute_value(attributes.get("MATLAB_class")) == "char":
                 group.attributes[leaf] = "".join(map(chr, dataset[...].ravel()))
             elif dataset.size == 1:
                 group.attributes[leaf] = dataset[...]

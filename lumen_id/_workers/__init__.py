@@ -1,0 +1,88 @@
+"""One mechanism for parallel work: local threads, local processes, or a Dask cluster."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from typing import Any, Self, TypeVar
+
+from lumen_id._errors import LumenError
+from lumen_id._workers._pool import Pool, inside_task
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """Where independent pieces of work run. Results never depend on this choice.
+
+    Args:
+        count: Local cores to use. The default is all of them.
+        scheduler: The address of a Dask scheduler, to run there instead.
+    """
+
+    def __init__(self, count: int | None = None, *, scheduler: str | None = None) -> None:
+        import loky
+
+        if count is not None and count < 1:
+            raise LumenError(f"The number of workers must be at least 1, not {count}.")
+        self.count = count or loky.cpu_count()
+        self.scheduler = scheduler
+
+    def map(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], *, compiled: bool = False
+    ) -> Iterator[Result]:
+        """Yield ``function(task)`` for each task, in order, with few results held at a time.
+
+        Pass ``compiled=True`` for work that runs without the GIL, which then uses threads and copies nothing.
+        Work that is started from within a task runs in that task.
+        """
+        alone = self.count == 1 or (isinstance(tasks, Sized) and len(tasks) < 2)
+        if inside_task() or (alone and not self.scheduler):
+            yield from map(function, tasks)
+            return
+        pool = self._remote if self.scheduler else self._local(function, compiled)
+        pending: deque[Any] = deque()
+        try:
+            for task in tasks:
+                pending.append(pool.submit(function, task))
+                if len(pending) > 4 * pool.width:
+                    yield pool.result(pending.popleft())
+            while pending:
+                yield pool.result(pending.popleft())
+        except KeyboardInterrupt:
+            pool.interrupt()
+            raise
+        finally:
+            for ticket in pending:
+                pool.cancel(ticket)
+
+    def close(self) -> None:
+        """Disconnect from the cluster, if there is one."""
+        if "_remote" in self.__dict__:
+            self.__dict__.pop("_remote").client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Workers, (1,)
+
+    def _local(self, function: Callable[[Any], Any], compiled: bool) -> Pool:
+        from lumen_id._workers._processes import Processes
+
+        return _threads(self.count) if compiled else Processes(self.count, function)
+
+    @cached_property
+    def _remote(self) -> Pool:
+        from lumen_id._workers._cluster import Cluster
+
+        return Cluster(str(self.scheduler))
+
+
+@cache
+def _threads(count: int) -> Pool:
+    return Pool(ThreadPoolExecutor(count), count)

@@ -1,0 +1,135 @@
+"""Local processes, with the calling one as one of the workers."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import loky
+from threadpoolctl import ThreadpoolController
+
+from lumen_id._errors import LumenError
+from lumen_id._workers._pool import Pool, run_task
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_IDLE_SECONDS = 300
+
+
+@dataclass
+class _Ticket:
+    function: Callable[[Any], Any]
+    task: Any
+    future: Future
+
+
+class Processes(Pool):
+    """``count - 1`` processes for one function. They are kept for the next.
+
+    Whenever the caller would have to wait, it runs a task itself. So work begins at once, and that share of
+    it is never copied. A thread stands in for each process, and takes a task only when that one is free.
+    """
+
+    def __init__(self, count: int, function: Callable[[Any], Any]) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Trying to resize an executor")  # it waits for those starting
+            self._processes = loky.get_reusable_executor(
+                count - 1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_serve, initargs=(os.getpid(),)
+            )
+        # Packed before the caller runs it, which may change what it refers to.
+        self._packed = cloudpickle.dumps(function)
+        self._open: deque[_Ticket] = deque()
+        self._libraries = ThreadpoolController()
+        with _reporting_loss():
+            ready = [self._send(_unpack, self._packed) for _ in range(count - 1)]
+        # No task waits for a process that has yet to import what the function needs.
+        threads = ThreadPoolExecutor(count - 1, initializer=lambda: ready.pop().exception())
+        super().__init__(threads, count)
+
+    def submit(self, function: Callable[[Any], Any], task: Any) -> _Ticket:
+        self._open.append(ticket := _Ticket(function, task, self.executor.submit(self._run_there, task)))
+        return ticket
+
+    def result(self, ticket: _Ticket) -> Any:
+        while self._open and not ticket.future.done():
+            if (other := self._open.popleft()).future.cancel():
+                self._run_here(other)
+        if self._open and self._open[0] is ticket:
+            self._open.popleft()
+        return ticket.future.result()
+
+    def cancel(self, ticket: _Ticket) -> None:
+        ticket.future.cancel()
+
+    def interrupt(self) -> None:
+        self._processes.shutdown(kill_workers=True)
+
+    def _send(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        with _children_ignore_ctrl_c():
+            return self._processes.submit(function, *arguments)
+
+    def _run_there(self, task: Any) -> Any:
+        with _reporting_loss():
+            return self._send(_run_packed, self._packed, task).result()
+
+    def _run_here(self, ticket: _Ticket) -> None:
+        ticket.future = Future()
+        try:
+            with self._libraries.limit(limits=1):
+                ticket.future.set_result(run_task(ticket.function, ticket.task))
+        except Exception as error:
+            ticket.future.set_exception(error)
+
+
+@contextmanager
+def _reporting_loss() -> Iterator[None]:
+    try:
+        yield
+    except loky.process_executor.TerminatedWorkerError as error:
+        raise LumenError(
+            "A worker process was killed, most often for lack of memory. Try fewer, such as --workers 1."
+        ) from error
+
+
+def _unpack(packed: bytes) -> None:
+    pickle.loads(packed)
+
+
+def _run_packed(packed: bytes, task: Any) -> Any:
+    return run_task(pickle.loads(packed), task)
+
+
+@contextmanager
+def _children_ignore_ctrl_c() -> Iterator[None]:
+    """Processes that start in this block inherit a signal mask, which guards them until `_serve` runs."""
+    from multiprocessing import resource_tracker
+
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would lift the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent process, and end when it does."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
