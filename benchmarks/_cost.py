@@ -3,6 +3,7 @@
 import io
 import multiprocessing
 import resource
+import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 from lumen_id.cli import main
+
+PROGRAM = [sys.executable, "-c", "import sys; from lumen_id.cli import main; sys.exit(main())"]
 
 
 @dataclass(frozen=True)

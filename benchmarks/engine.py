@@ -7,11 +7,14 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import gymnasium
+import loky
 import numpy as np
 
+from benchmarks._cost import PROGRAM
 from benchmarks._table import Table, best_time
 from lumen_id import Workers, read
 from lumen_id.engine import (
@@ -101,8 +104,25 @@ def _campaigns() -> Table:
 
         store(1, 1, "runs.nc")
         hundred, alone = store(100, 1, "runs.nc"), store(1000, 1, "runs.nc")
+        loky.get_reusable_executor(reuse=True).shutdown()  # an earlier topic may have left workers running
         starting, started = store(1000, 2, "runs.nc"), store(1000, 2, "runs.nc")
         parts = [store(1000, count, f"parts-{count}") for count in (1, 2)]
+        line = [
+            *PROGRAM,
+            "simulate",
+            "--campaign",
+            "excitation",
+            "--runs",
+            "1000",
+            "--out",
+            f"{folder}/runs.nc",
+        ]
+        typed = [
+            best_time(
+                partial(subprocess.run, [*line, "--workers", count], check=True, capture_output=True), 1
+            )
+            for count in "12"
+        ]
         rows += [
             ("100 runs to one file, 1 worker", hundred, ""),
             ("1,000 runs to one file, 1 worker", alone, ""),
@@ -110,6 +130,8 @@ def _campaigns() -> Table:
             ("The same, 2 running workers", started, alone / started),
             ("1,000 runs to a folder of parts, 1 worker", parts[0], ""),
             ("The same, 2 running workers", parts[1], parts[0] / parts[1]),
+            ("1,000 runs to one file, as a command in a new process, 1 worker", typed[0], ""),
+            ("The same, 2 workers", typed[1], typed[0] / typed[1]),
             ("Opening the file of 1,000 runs", best_time(lambda: read(Path(folder, "runs.nc")), 1), ""),
         ]
     return Table(

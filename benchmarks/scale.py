@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
@@ -11,17 +10,18 @@ from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import loky
 import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
-from benchmarks._cost import Cost, command, cost
+from benchmarks._cost import PROGRAM, Cost, command, cost
 from benchmarks._table import Table, best_time
 from lumen_id import Workers, evaluate, fit, load_diagnoser
 from lumen_id.datasets import make_run, save_runs, write_table
 from lumen_id.diagnosis import diagnose_runs
-from lumen_id.engine import simulate
+from lumen_id.engine import Campaign, simulate, write_campaign
 
 RUN_LENGTH = 200
 NEURAL = "`fit`, neural, of fixed size"
@@ -68,7 +68,7 @@ JOBS = {
     "`import`, from CSV": Job("import logs --out out.nc", 10**6, 100),
     "`info`": Job("info runs.nc", runs=100),
     "`advise`": Job("advise runs.nc {channels}", 10**6, 1000),
-    "`fit`, linear": Job(f"{FIT} --model linear", 10**6),
+    "`fit`, linear": Job(f"{FIT} --model linear"),
     NEURAL: Job(f"{FIT} --order 3 --hidden 6", 10**5),
     "`predict`": Job("predict model.nc runs.nc --out out.nc"),
     "`predict`, to CSV": Job("predict model.nc runs.nc --out out.csv", 10**6, 1000),
@@ -185,14 +185,13 @@ def memory_table() -> Table:
 
 def start_table() -> Table:
     """Wall times of new processes."""
-    program = [sys.executable, "-c", "import sys; from lumen_id.cli import main; sys.exit(main())"]
     size, rows = Size(samples=1000), []
     cost(partial(write_data, size))
     jobs = {"`--help`": Job("--help")} | JOBS
     for name in "`--help`", "`info`", "`predict`", "`fit`, linear":
         with TemporaryDirectory() as cache:
             options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True, "capture_output": True}
-            start = partial(subprocess.run, program + jobs[name].text(size).split(), **options)
+            start = partial(subprocess.run, PROGRAM + jobs[name].text(size).split(), **options)
             rows.append([name, best_time(start, 1), best_time(start, 1)])
     method = (
         "Wall seconds of a new process on 1,000 samples: with an empty cache of compiled code, and again."
@@ -208,25 +207,37 @@ def workers_table() -> Table:
         "outputs": ["p_cc", "r_of", "t_turbine", "n_otp", "n_ftp", "p_rc"],
     }
     model = fit(logs, **channels, effort="quick", order=4, hidden=6, workers=Workers(1))
-    diagnoser, runs = load_diagnoser("diagnoser.nc"), list(plant_runs(Size(samples=2500, runs=40)))
+    diagnoser, runs = load_diagnoser("diagnoser.nc"), list(plant_runs(Size(samples=2500, runs=60)))
     jobs = {
-        "`simulate`, 500 one-minute runs": lambda workers: simulate("excitation", runs=500, workers=workers),
-        "`evaluate`, 48 episodes of MPC": lambda workers: evaluate(
-            2, "mpc", episodes=48, envelope="public", model=model, workers=workers
+        "`write_campaign`, 1,000 one-minute runs to one file": (
+            1000,
+            lambda count, workers: write_campaign(
+                "campaign.nc", Campaign(campaign="excitation", runs=count), workers=workers
+            ),
         ),
-        "`diagnose_runs`, 40 runs of 2,500 samples": lambda workers: diagnose_runs(
-            diagnoser, runs, workers=workers
+        "`evaluate`, 100 episodes of MPC": (
+            100,
+            lambda count, workers: evaluate(
+                2, "mpc", episodes=count, envelope="public", model=model, workers=workers
+            ),
+        ),
+        "`diagnose_runs`, 60 runs of 2,500 samples": (
+            60,
+            lambda count, workers: diagnose_runs(diagnoser, runs[:count], workers=workers),
         ),
     }
     rows = []
-    for name, job in jobs.items():
-        first, two, one = (best_time(partial(job, Workers(count)), 1) for count in (2, 2, 1))
-        rows.append([name, one, first, two, one / two])
+    for name, (count, job) in jobs.items():
+        job(1, Workers(1))
+        one, first, two = (best_time(partial(job, count, Workers(cores)), 1) for cores in (1, 2, 2))
+        loky.get_reusable_executor(reuse=True).shutdown()
+        rows.append([name, one, first, two, one / first, one / two])
     method = (
-        f"Wall seconds of the Python call, on {os.cpu_count()} cores. At first, the workers must start or "
-        "load their code."
+        f"Wall seconds of the Python call, on {os.cpu_count()} cores. At first, the second worker has yet to "
+        "start."
     )
-    return Table("Two workers", method, ["Job", "1 worker", "2, at first", "2, again", "Speed-up"], rows)
+    header = ["Job", "1 worker", "2, at first", "2, again", "Speed-up at first", "Speed-up again"]
+    return Table("Two workers", method, header, rows)
 
 
 def run(data: Path) -> list[Table]:

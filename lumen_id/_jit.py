@@ -1,7 +1,7 @@
 """The one way in which this package compiles code.
 
 numba's cache notices edits only in the file of the function that it caches. So compiled functions that
-call each other share a file, and models are called through `lumen_id.models.evaluate`.
+call each other share a file, and models are called through `models._kernel.evaluate`.
 """
 
 from collections.abc import Callable

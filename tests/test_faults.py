@@ -210,6 +210,7 @@ def test_one_bad_log_is_reported_and_the_rest_go_on(folder, heater, command, fla
     [
         "predict model.nc runs.nc --out runs.nc",
         "predict model.nc runs.nc --out ./model.nc",
+        "predict model.nc . --out run.nc",
         "track model.nc runs.nc --out out.csv --report out.csv",
     ],
 )
@@ -254,12 +255,20 @@ def test_the_package_works_where_no_cache_can_be_written(stock, tmp_path):
 
 
 def test_a_second_start_compiles_nothing(folder):
-    commands = [command for command in WRITERS if not command.startswith(("info", "export"))]
+    commands = [command for command in WRITERS if "torch" not in command and "info" not in command]
     commands += [
         f"advise runs.nc {CHANNELS}",
         f"fit runs.nc {CHANNELS} --effort quick --order 2 --hidden 2 --workers 1 --out old.nc",
         "simulate --case 4 --duration 5 --out old.nc",
+        "info runs.nc",
+        f"compare runs.nc {CHANNELS} --models linear --effort quick --workers 1",
+        "score diagnoser.nc labelled.nc --label fault --workers 1",
+        "calibrate --check",
+        "simulate --campaign excitation --envelope public --out engine.nc",
+        "fit engine.nc --inputs u_tfv,u_tov --outputs p_cc,r_of --model linear --order 3 --effort quick --out old.nc",
+        "evaluate --case 2 --controller mpc --episodes 1 --envelope public --model old.nc --workers 1",
     ]
+    write_table(read("run.nc")[0].assign(fault=("time", ["healthy"] * 300)), "labelled.nc")
     script = """
 import sys
 from numba.core import event

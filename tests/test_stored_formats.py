@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from lumen_id import Workers, diagnose, fit_diagnoser, load_diagnoser, load_model, predict, read
+from lumen_id._families import FAMILIES, learned_families
 from lumen_id.control import load_policy, model_task, train_policy
 from lumen_id.control._pi import rule_of_thumb
 from lumen_id.datasets import Runs, channel_matrix, make_run
@@ -21,10 +22,8 @@ from lumen_id.diagnosis._capability import fit_capability, load_capability
 from lumen_id.engine import Engine
 from lumen_id.estimators import fit_fleet, load_fleet
 from lumen_id.models import GreyBox, Parameter
-from lumen_id.models._storage import _CLASSES
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-1"
-FAMILIES = ("linear", "wiener", "hammerstein", "neural", "narx", "ensemble")
 INPUTS, OUTPUTS = ["u_valve", "u_power"], ["pressure", "temperature"]
 
 
@@ -78,7 +77,7 @@ def history(life, share=1.0):
 
 RESULTS = {
     "runs": lambda path: sampled(read(path)[0], [*INPUTS, *OUTPUTS]),
-    **dict.fromkeys(FAMILIES, free_run),
+    **dict.fromkeys(learned_families(), free_run),
     "greybox": lambda path: sampled(predict(load_model(path, function=heater_step), probe()), OUTPUTS),
     "engine": engine_response,
     "diagnoser": diagnosis,
@@ -95,7 +94,7 @@ def test_a_stored_file_gives_its_stored_results(kind):
 
 
 def test_every_model_family_has_a_fixture():
-    assert _CLASSES.keys() <= RESULTS.keys()
+    assert FAMILIES.keys() <= RESULTS.keys()
 
 
 def write_missing():
@@ -127,7 +126,7 @@ def write_missing():
     parameters = {"speed": Parameter(0.35, 0, 1), "loss": Parameter(0.05, 0, 1)}
     makers = {
         "runs": lambda: Runs([faulty(50, "leak")]),
-        **{family: partial(model, family) for family in FAMILIES},
+        **{family: partial(model, family) for family in learned_families()},
         "greybox": lambda: GreyBox(
             heater_step, dt=0.1, inputs=INPUTS, outputs=OUTPUTS, parameters=parameters, state=[3.0, 20.0]
         ),

@@ -93,6 +93,15 @@ def test_the_caller_is_one_of_the_workers():
     assert os.getpid() in seen
 
 
+def test_threads_work_in_a_process_that_was_forked_after_their_use():
+    script = (
+        "import os, signal; from lumen_id import Workers\n"
+        "work = lambda: sum(Workers(2).map(abs, range(50), compiled=True))\n"
+        "work(); os.wait() if os.fork() else (signal.alarm(30), print(work()))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1225\n"
+
+
 def test_no_workers_is_refused():
     with pytest.raises(LumenError, match="at least 1"):
         Workers(0)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from lumen_id._errors import LumenError
@@ -74,15 +74,12 @@ class Workers:
     def _local(self, function: Callable[[Any], Any], compiled: bool) -> Pool:
         from lumen_id._workers._processes import Processes
 
-        return _threads(self.count) if compiled else Processes(self.count, function)
+        return (
+            Pool(ThreadPoolExecutor(self.count), self.count) if compiled else Processes(self.count, function)
+        )
 
     @cached_property
     def _remote(self) -> Pool:
         from lumen_id._workers._cluster import Cluster
 
         return Cluster(str(self.scheduler))
-
-
-@cache
-def _threads(count: int) -> Pool:
-    return Pool(ThreadPoolExecutor(count), count)

@@ -4,8 +4,19 @@ import argparse
 import math
 from functools import partial
 
+from lumen_id._families import learned_families
 from lumen_id.cli._batch import Batch
-from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
+from lumen_id.cli._options import (
+    Commands,
+    add_channels,
+    add_command,
+    add_effort,
+    add_workers,
+    names,
+    print_json,
+    print_table,
+    workers,
+)
 from lumen_id.cli._reading import add_data, exit_status, read_data
 
 
@@ -16,9 +27,7 @@ def register(commands: Commands) -> None:
     validate = add_command(commands, "validate", _validate)
     for parser in (advise, compare):
         add_data(parser)
-        parser.add_argument("--inputs", type=names, required=True, metavar="A,B")
-        parser.add_argument("--outputs", type=names, required=True, metavar="C,D")
-        parser.add_argument("--health", type=names, default=[], metavar="E,F")
+        add_channels(parser, required=True)
     for parser in (predict, validate):
         parser.add_argument("model", metavar="MODEL")
         add_data(parser, many=parser is validate)
@@ -28,11 +37,10 @@ def register(commands: Commands) -> None:
         parser.add_argument("--report", metavar="FILE.html", help="draw the results")
 
     compare.add_argument(
-        "--models", type=names, default="linear,wiener,hammerstein,neural,narx", metavar="A,B",
-        help="the families to fit (default: %(default)s); ensemble is another",
+        "--models", type=names, default=",".join(learned_families(slow=False)), metavar="A,B",
+        help=f"any of {', '.join(learned_families())} (default: %(default)s)",
     )  # fmt: skip
-    compare.add_argument("--seed", type=int, default=0)
-    compare.add_argument("--effort", choices=("quick", "normal", "thorough"), default="normal")
+    add_effort(compare)
     compare.add_argument("--out", metavar="model.nc", help="fit the winner to all the data, and save it")
     add_workers(compare)
 
@@ -96,7 +104,7 @@ def _compare(arguments: argparse.Namespace) -> None:
         if arguments.out:
             fit(runs, family=next(iter(comparison.validations)), workers=pool, **options).save(arguments.out)
     if arguments.report:
-        from lumen_id.reports._validation import comparison_report
+        from lumen_id.reports import comparison_report
 
         comparison_report(comparison, arguments.report)
     if arguments.json:
@@ -121,13 +129,13 @@ def _predict(arguments: argparse.Namespace) -> int:
 
 def _validate(arguments: argparse.Namespace) -> int:
     """Measure a model's errors by output and horizon, and test its residuals."""
-    from lumen_id.fitting import validate
+    from lumen_id.fitting._validate import WHITE, validate
     from lumen_id.models import load_model
 
     model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)
     validation = validate(model, runs, warmup=arguments.warmup, horizon=arguments.horizon)
     if arguments.report:
-        from lumen_id.reports._validation import validation_report
+        from lumen_id.reports import validation_report
 
         validation_report(validation, arguments.report)
     if arguments.json:
@@ -143,6 +151,6 @@ def _validate(arguments: argparse.Namespace) -> int:
         print()
         for warning in validation.warnings:
             print(f"Warning: {warning}")
-        for note in validation.notes or ["The one-step errors are white, and unrelated to the inputs."]:
+        for note in validation.notes or [WHITE]:
             print(f"Note: {note}")
     return 1 if validation.failures else exit_status(runs)

@@ -57,7 +57,7 @@ def _info(arguments: argparse.Namespace) -> int:
     if arguments.draft_map:
         summary.write_map(arguments.draft_map)
     if arguments.report or arguments.plot:
-        from lumen_id.reports._overview import overview_plot, overview_report
+        from lumen_id.reports import overview_plot, overview_report
 
         for write, path in (overview_report, arguments.report), (overview_plot, arguments.plot):
             if path:

@@ -3,17 +3,17 @@
 import argparse
 
 from lumen_id._workers import Workers
-from lumen_id.cli._options import Commands, add_command
+from lumen_id.cli._options import Commands, add_command, add_workers
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "demo", _demo)
     parser.add_argument("--out", default="lumen-demo", metavar="DIR", help="default: ./lumen-demo")
-    parser.add_argument("--workers", type=int, metavar="N", help="local cores to use (default: all)")
+    add_workers(parser, cluster=False)
 
 
 def _demo(arguments: argparse.Namespace) -> None:
     """Run the whole chain on the built-in engine, and write a report."""
-    from lumen_id.reports._demo import demo
+    from lumen_id.reports import demo
 
     print(demo(arguments.out, workers=Workers(arguments.workers)))

@@ -1,25 +1,11 @@
 """The commands of the built-in engine: simulate and calibrate."""
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
-
-_RECIPE_OPTIONS = (
-    "campaign",
-    "case",
-    "runs",
-    "seed",
-    "envelope",
-    "valves",
-    "duration",
-    "scatter",
-    "health",
-    "noise",
-    "style",
-)
 
 
 def register(commands: Commands) -> None:
@@ -61,7 +47,9 @@ def _simulate(arguments: argparse.Namespace) -> None:
     from lumen_id.engine import Campaign, write_campaign
     from lumen_id.engine._campaign_files import read_recipe
 
-    given = {name: value for name in _RECIPE_OPTIONS if (value := getattr(arguments, name)) is not None}
+    given = {
+        f.name: value for f in fields(Campaign) if (value := getattr(arguments, f.name, None)) is not None
+    }
     campaign = read_recipe(arguments.recipe, given) if arguments.recipe else Campaign(**given)
     with workers(arguments) as pool:
         write_campaign(arguments.out, campaign, workers=pool)

@@ -4,7 +4,17 @@ import argparse
 from typing import TYPE_CHECKING
 
 from lumen_id._errors import LumenError
-from lumen_id.cli._options import Commands, add_command, add_workers, assignment, names, print_table, workers
+from lumen_id._families import learned_families
+from lumen_id.cli._options import (
+    Commands,
+    add_channels,
+    add_command,
+    add_effort,
+    add_workers,
+    assignment,
+    print_table,
+    workers,
+)
 from lumen_id.cli._reading import add_data, read_data
 
 if TYPE_CHECKING:
@@ -14,16 +24,12 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "fit", _fit)
     add_data(parser)
-    parser.add_argument("--inputs", type=names, metavar="A,B", help="the commands")
-    parser.add_argument("--outputs", type=names, metavar="C,D", help="the sensors to predict")
+    add_channels(parser, required=False)
     parser.add_argument(
-        "--health", type=names, metavar="E,F", help="logged health factors, for `track` to estimate"
-    )
-    parser.add_argument(
-        "--model", metavar="FAMILY", help="linear, wiener, hammerstein, neural (default), narx or ensemble"
+        "--model", metavar="FAMILY", help=f"{', '.join(learned_families())} (default: neural)"
     )
     parser.add_argument("--from", dest="start", metavar="MODEL", help="adapt this model to the data")
-    parser.add_argument("--effort", choices=("quick", "normal", "thorough"), default="normal")
+    add_effort(parser)
     parser.add_argument("--order", type=int, metavar="N", help="fix the number of states, or of NARX lags")
     parser.add_argument("--hidden", type=int, metavar="N", help="fix the number of hidden units")
     parser.add_argument(
@@ -40,7 +46,6 @@ def register(commands: Commands) -> None:
         help="whether a controller was acting (default: detect)",
     )
     parser.add_argument("--keep-idle", action="store_true", help="also learn from idling around a burn")
-    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu", help="where an ensemble trains, such as cuda")
     add_workers(parser)
     parser.add_argument("--out", required=True, metavar="model.nc")
@@ -59,9 +64,9 @@ def _fit(arguments: argparse.Namespace) -> None:
         else:
             model = fitting.fit(
                 read_data(arguments),
-                inputs=arguments.inputs or (),
-                outputs=arguments.outputs or (),
-                health=arguments.health or (),
+                inputs=arguments.inputs,
+                outputs=arguments.outputs,
+                health=arguments.health,
                 family=arguments.model or "neural",
                 order=arguments.order,
                 hidden=arguments.hidden,

@@ -78,13 +78,16 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         return [path for value in values for path in ([value] if isinstance(value, str) else value)]
 
     taken = {os.path.realpath(path) for path in paths(_INPUTS) if Path(path).is_file()}
+    folders = {Path(path).resolve() for path in paths(["data"])}
     for path in paths(_OUTPUTS):
-        if os.path.realpath(path) in taken:
+        target = Path(path)
+        a_log = target.suffix.lower() in (".csv", ".nc") and target.parent.resolve() in folders
+        if os.path.realpath(path) in taken or (a_log and target.is_file()):
             raise LumenError(
                 f"This command already uses {path}, and would overwrite it. Choose another name."
             )
         taken.add(os.path.realpath(path))
-        if Path(path).suffix and not Path(path).is_dir():
+        if target.suffix and not target.is_dir():
             check_writable(path)
 
 

@@ -34,9 +34,29 @@ def assignment(text: str) -> tuple[str, float]:
     return name.strip(), float(value)
 
 
-def add_workers(parser: argparse.ArgumentParser) -> None:
+def add_channels(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    """The channels of a fit."""
+    add = parser.add_argument
+    add("--inputs", type=names, default=[], required=required, metavar="A,B", help="the commands")
+    add("--outputs", type=names, default=[], required=required, metavar="C,D", help="the sensors to predict")
+    add(
+        "--health",
+        type=names,
+        default=[],
+        metavar="E,F",
+        help="logged health factors, for `track` to estimate",
+    )
+
+
+def add_effort(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--effort", choices=("quick", "normal", "thorough"), default="normal")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def add_workers(parser: argparse.ArgumentParser, *, cluster: bool = True) -> None:
     parser.add_argument("--workers", type=int, metavar="N", help="local cores to use (default: all)")
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+    if cluster:
+        parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
 
 
 def workers(arguments: argparse.Namespace) -> Workers:

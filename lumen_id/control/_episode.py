@@ -7,9 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
-from lumen_id.control._faults import HEALTHY, SENSOR_MODES, Fault, FaultRange, draw_faults
+from lumen_id.control._faults import SENSOR_MODES, Fault, FaultRange, draw_faults
 from lumen_id.control._task import Task
 from lumen_id.control._trim import trim
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.models import Channels, Model, Ports
 
 MAX_STEPS = 1_000_000

@@ -7,8 +7,6 @@ import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
 
-HEALTHY = "healthy"
-
 # A faulty sensor reads ``gain * value + offset * nominal``. Each mode gives that gain and offset from the
 # fault's present size and its age in seconds. A gain of NaN repeats the last reading.
 SENSOR_MODES: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray | float, np.ndarray | float]]] = {

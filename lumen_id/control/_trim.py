@@ -4,8 +4,8 @@ import numpy as np
 
 from lumen_id._jit import jit
 from lumen_id.control._task import Task
-from lumen_id.models import Kernel, Model, buffers, evaluate
-from lumen_id.models._kernel import solve
+from lumen_id.models import Kernel, Model
+from lumen_id.models._kernel import buffers, evaluate, solve
 
 
 def trim(

@@ -55,7 +55,7 @@ class Runs(Sequence[xr.Dataset]):
         return [e.samples if isinstance(e, StoredRun) else e.sizes["time"] for e in self._entries]
 
     def lazily(self) -> Iterator[xr.Dataset]:
-        """Each run in turn, to read from. Of a long one on disk, only the parts that are asked for load."""
+        """Each run in turn, read-only. A long one that is on disk loads only the parts that are asked for."""
         return (e.load(lazy=True) if isinstance(e, StoredRun) else e for e in self._entries)
 
     def save(self, path: PathLike) -> None:

@@ -8,10 +8,10 @@ from ._cases import fault_ranges as fault_ranges
 from ._cases import make_env as make_env
 from ._cases import make_vector_env as make_vector_env
 from ._comparison import compare_with_published as compare_with_published
+from ._conditions import HEALTH as HEALTH
 from ._engine import Engine as Engine
 from ._operating_map import operating_map as operating_map
 from ._parameters import PARAMETERS as PARAMETERS
 from ._parameters import EngineParameter as EngineParameter
 from ._scenario import EngineScenario as EngineScenario
-from ._signals import HEALTH as HEALTH
 from ._tasks import engine_task as engine_task

@@ -17,8 +17,9 @@ from lumen_id.control._simulator import Simulator
 from lumen_id.datasets import Runs
 from lumen_id.engine import _hot_fire, _pilot
 from lumen_id.engine._cases import case_scenario, fault_ranges
+from lumen_id.engine._conditions import HEALTH
 from lumen_id.engine._scenario import EngineScenario
-from lumen_id.engine._signals import DT, HEALTH
+from lumen_id.engine._signals import DT
 
 Run = TypeVar("Run")
 

@@ -6,6 +6,7 @@ from lumen_id._errors import check_choice
 from lumen_id.control import Fault, FaultRange, Reward, TrackingEnv, TrackingVectorEnv
 from lumen_id.control._environment import RewardOption
 from lumen_id.control._references import References
+from lumen_id.engine._conditions import FAULT_KINDS
 from lumen_id.engine._scenario import EngineScenario
 from lumen_id.engine._signals import VALVES, sensor_names
 from lumen_id.engine._tasks import engine_task
@@ -17,15 +18,12 @@ def fault_ranges(valves: int = 2, *, every_kind: bool = False) -> tuple[FaultRan
     """The five kinds of fault in cases 6 and 7, or with ``every_kind`` those of the fault campaign."""
     sensors = [f"sensor_{name}" for name in sensor_names(valves)]
     in_cases = (
-        FaultRange(("bearing_ftp", "bearing_otp"), 0.10, 0.25),
-        FaultRange(("blockage_ftp", "blockage_otp"), 0.10, 0.25),
-        FaultRange(("leak_lng", "leak_lox"), 0.05, 0.12),
+        *(FaultRange(kind.names, *kind.sizes) for kind in FAULT_KINDS if kind.in_cases),
         FaultRange(sensors, 0.05, 0.20, signed=True),
         FaultRange([f"stuck_{valve}" for valve in VALVES[:valves]]),
     )
     others = (
-        FaultRange(("eta_ft", "eta_ot"), -0.20, -0.05),
-        FaultRange(("wall_heat",), 0.05, 0.12),
+        *(FaultRange(kind.names, *kind.sizes) for kind in FAULT_KINDS if not kind.in_cases),
         FaultRange([f"slow_{valve}" for valve in VALVES[:valves]], 0.85, 0.95),
         FaultRange(sensors, 0.05, 0.20, "bias", signed=True),
         FaultRange(sensors, 0.03, 0.15, "drift", signed=True),

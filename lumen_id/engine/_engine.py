@@ -8,9 +8,10 @@ import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.engine import _physics
+from lumen_id.engine._conditions import CONDITIONS, HEALTH
 from lumen_id.engine._envelopes import Envelope, find_envelope
 from lumen_id.engine._parameters import PARAMETERS
-from lumen_id.engine._signals import CONDITIONS, DT, HEALTH, SIGNALS, VALVES, sensor_names
+from lumen_id.engine._signals import DT, SIGNALS, VALVES, sensor_names
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports
 
 _LEAST_SUBSTEPS = 3

@@ -11,8 +11,9 @@ import numpy as np
 
 from lumen_id._jit import inline, jit
 from lumen_id.engine import _methane
+from lumen_id.engine._conditions import CONDITIONS
 from lumen_id.engine._parameters import PARAMETERS
-from lumen_id.engine._signals import CONDITIONS, DT, SIGNALS, VALVES
+from lumen_id.engine._signals import DT, SIGNALS, VALVES
 from lumen_id.models import StepFunction
 
 # Name, typical value and typical deviation. Each commanded valve adds its position, speed and last command.

@@ -8,10 +8,11 @@ import numpy as np
 from lumen_id.control import Episode
 from lumen_id.control._simulator import Simulator
 from lumen_id.control._stepping import follow, govern
+from lumen_id.engine._conditions import HEALTH
 from lumen_id.engine._engine import Engine
 from lumen_id.engine._envelopes import task_limits
 from lumen_id.engine._operating_map import output_names, setpoint_grid
-from lumen_id.engine._signals import DT, HEALTH
+from lumen_id.engine._signals import DT
 
 # Random steps on each valve: the range of their length in seconds, their largest share of the opening, and
 # the share of them that are not zero. Slow steps, dither, and the kicks that a fast controller gives.

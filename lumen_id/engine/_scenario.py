@@ -10,10 +10,11 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
 from lumen_id.control._episode import NEVER, check_faults, sample_times, stream
 from lumen_id.control._faults import draw_faults
+from lumen_id.engine._conditions import CONDITIONS, FAULT_KINDS, HEALTH
 from lumen_id.engine._engine import Engine
 from lumen_id.engine._operating_map import output_names, setpoint_grid
 from lumen_id.engine._parameters import PARAMETERS
-from lumen_id.engine._signals import CONDITIONS, DT, HEALTH, SIGNALS, VALVES, sensor_names
+from lumen_id.engine._signals import DT, SIGNALS, VALVES, sensor_names
 from lumen_id.engine._start import start_at_rest
 from lumen_id.models import Channels, Ports
 
@@ -41,10 +42,9 @@ _WEAR = {"eta_ft": (-0.12, -0.06), "eta_ot": (-0.12, -0.06), "wall_heat": (0.0, 
 
 # Wandering health takes at most about this share of a shaft's drive. With more, the limits cannot be kept.
 _MOST_LOSS = 0.3
-_SHAFT_LOSSES = (
-    {"eta_ft": -1.0, "bearing_ftp": 0.8, "blockage_ftp": 0.7, "leak_lng": 1.0},
-    {"eta_ot": -1.0, "bearing_otp": 0.8, "blockage_otp": 0.7, "leak_lox": 1.0},
-)
+_SHAFT_LOSSES = [
+    {kind.names[side]: kind.shaft_loss for kind in FAULT_KINDS if kind.shaft_loss} for side in (0, 1)
+]
 
 # Each feed pressure runs straight between independent Gaussian values, this far apart and of this deviation.
 _FEED_INTERVAL, _FEED_DEVIATION = 5.0, 0.03

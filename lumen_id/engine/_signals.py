@@ -1,39 +1,11 @@
-"""The engine's valves, health inputs and outputs, with their units, lags and noise."""
+"""The engine's valves and outputs, with their units, lags and noise."""
 
 from dataclasses import dataclass
-
-from lumen_id.models import Channel
 
 DT = 0.05
 
 # A task with N valves commands the first N.
 VALVES = ("tfv", "tov", "fcv", "xcv", "ocv", "bpv")
-
-HEALTH = (
-    *("eta_ft", "eta_ot", "wall_heat"),
-    *("bearing_ftp", "bearing_otp", "blockage_ftp", "blockage_otp", "leak_lng", "leak_lox"),
-)
-
-# Every input but the commands. `low` and `high` bound what the health campaign covers.
-CONDITIONS = {
-    name: Channel(name=name, nominal=nominal, scale=(high - low) / 4, low=low, high=high)
-    for name, nominal, low, high in (
-        ("eta_ft", 1.0, 0.78, 1.1),  # turbine torque
-        ("eta_ot", 1.0, 0.78, 1.1),
-        ("wall_heat", 1.0, 0.9, 1.12),
-        ("bearing_ftp", 0.0, 0.0, 0.28),  # added share of the pump's torque
-        ("bearing_otp", 0.0, 0.0, 0.28),
-        ("blockage_ftp", 0.0, 0.0, 0.28),  # lost share of the turbine nozzle's area
-        ("blockage_otp", 0.0, 0.0, 0.28),
-        ("leak_lng", 0.0, 0.0, 0.14),  # share of the pump's flow that is lost at its outlet
-        ("leak_lox", 0.0, 0.0, 0.14),
-        ("feed_lox", 1.0, 0.8, 1.1),  # pump inlet pressure
-        ("feed_lng", 1.0, 0.8, 1.1),
-        ("main_valves", 1.0, 0.0, 1.0),  # opening of MOV and MFV, for start-up and shutdown
-        ("starter", 0.0, 0.0, 1.0),  # spin-up gas on both turbines
-        *((f"slow_{valve}", 0.0, 0.0, 0.95) for valve in VALVES),  # lost share of speed and acceleration
-    )
-}
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lumen_id._errors import LumenError, check_choice
+from lumen_id._families import FAMILIES
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, cut_idle, read
 from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, on_all, release_moving
 from lumen_id.fitting._feedback import has_feedback
-from lumen_id.fitting._findings import record_findings
-from lumen_id.fitting._growth import Form, NetworkStructure
-from lumen_id.fitting._narx import NarxStructure
+from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._optimiser import Estimate, Structure, assess
 from lumen_id.fitting._passes import TRAIN
 from lumen_id.fitting._training import Training, standardise
 from lumen_id.fitting._windows import typical_length
-from lumen_id.models import Ensemble, Kernel, Model, Narx, Network, Ports
-from lumen_id.models._kernel import differentiate
+from lumen_id.models import Ensemble, Kernel, Model, Network, Ports
 from lumen_id.models._network import Weights, network_kernel
 
 # How far the weights may move, as shares of the prior of a fresh fit.
@@ -64,6 +62,9 @@ class Factors(Structure):
     def kernel(self, parameters: np.ndarray) -> Kernel:
         return network_kernel(self.applied(parameters))
 
+    def model(self, parameters: np.ndarray, ports: Ports) -> Network:
+        return Network(ports, self.applied(parameters))
+
     def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n = len(self.weights.f)
         old, new = (
@@ -72,33 +73,14 @@ class Factors(Structure):
         return np.full(int(new > max(old + 1e-9, 1 - 1e-6)), np.inf), np.zeros((0, len(parameters)))
 
 
-def around(model: Network | Narx, freedom: float, *, feedback: bool = False) -> tuple[Structure, np.ndarray]:
-    """The model's structure with a prior at its present parameters, and those parameters."""
-    structure: Structure
-    if isinstance(model, Narx):
-        structure, parameters = NarxStructure(model.terms), model.coefficients
-        structure.precision = np.full(len(parameters), freedom**-2)
-    else:
-        weights, n = model.weights, model.order
-        seen = model.extras.get("visited", np.r_[np.ones(n), model.complete_inputs(None)][None])
-        moves = differentiate(model.kernel, np.ascontiguousarray(seen))[0][:, :n] - seen[:, :n]
-        paces = np.sqrt(np.mean(moves**2, axis=0)).clip(1e-4)
-        integrators = int(np.allclose(weights.f[:, 0], np.eye(n)[0], rtol=0, atol=1e-9))
-        form = Form(
-            model.family, 20_000, indirect=len(model.ports.commands) * feedback, integrators=integrators
-        )
-        structure, parameters = NetworkStructure(weights, form, paces), weights.flatten()
-        spread = weights.unflatten(structure.precision**-0.5)
-        spread.f[...], spread.h[...] = paces[:, None], 1.0
-        structure.precision = (freedom * spread.flatten()) ** -2
-    structure.centre = parameters
-    return structure, parameters
-
-
-def rebuilt(model: Network | Narx, ports: Ports, parameters: np.ndarray) -> Network | Narx:
-    if isinstance(model, Narx):
-        return Narx(ports, model.terms, parameters)
-    return Network(ports, model.weights.unflatten(parameters))
+def prior_of(model: Model, freedom: float, *, feedback: bool = False) -> Structure:
+    """The model's structure, centred on its present parameters."""
+    prior = FAMILIES[model.family].load("prior") if model.family in FAMILIES else None
+    if prior is None:
+        other = "adapt" if isinstance(model, Ensemble) else "fit"
+        other = "fit_greybox" if hasattr(model, "parameter_bounds") else other
+        raise LumenError(f"The {model.family} family cannot be adapted in this way. Use `{other}`.")
+    return prior(model, freedom, feedback)
 
 
 def adapt(
@@ -117,10 +99,7 @@ def adapt(
     The options are those of `fit`.
     """
     check_choice("effort", effort, EFFORTS)
-    if not isinstance(model, Network | Narx | Ensemble):
-        raise LumenError(
-            f"A {model.family} model is adapted through its named parameters. Use `fit_greybox`."
-        )
+    prior_of(model.member(0) if isinstance(model, Ensemble) else model, 1.0)  # refuse before any reading
     runs, trials = read(data), Trials(EFFORTS[effort], seed, workers or Workers())
     with threadpool_limits(1):
         training = standardise(runs if keep_idle else cut_idle(runs), model.ports)
@@ -140,8 +119,8 @@ def adapt(
 
 
 def _adapt(
-    model: Network | Narx, training: Training, trials: Trials, feedback: bool, *, move_delays: bool = False
-) -> Network | Narx:
+    model: Model, training: Training, trials: Trials, feedback: bool, *, move_delays: bool = False
+) -> Model:
     sample, iterations = training.subset(trials.effort.samples).split(), trials.effort.iterations
     starts, outputs = np.zeros((len(sample.records), model.order)), len(model.ports.outputs)
     gain, old = np.zeros((model.order * feedback, outputs)), model
@@ -157,14 +136,13 @@ def _adapt(
         model = copy.copy(model)
         model.weights = options[0].applied(best.estimate.parameters)
         sample, starts = best.training, best.estimate.starts
-    field = [
-        Candidate(Estimate(*around(model, f, feedback=feedback), gain, starts), sample) for f in FREEDOMS
-    ]
+    priors = [prior_of(model, freedom, feedback=feedback) for freedom in FREEDOMS]
+    field = [Candidate(Estimate(prior, prior.centre, gain, starts), sample) for prior in priors]
     best = _least_free(trials.train(field, trials.affordable(field, iterations, 0.5), 1e-4))
     log.info("All weights: %s", best.describe())
     whole = on_all(best, training)
     final = trials.train([whole], trials.affordable([whole], iterations // 2, 0.3), 1e-4)[0]
-    adapted = record_findings(rebuilt(model, final.training.ports, final.estimate.parameters), final, best)
+    adapted = finished_model(final, best)
     if "visited" in old.extras:
         adapted.extras["visited"] = np.vstack(
             [old.extras["visited"][::4], adapted.extras["visited"][::4], old.extras["visited"][2::4]]

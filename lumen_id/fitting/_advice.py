@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lumen_id._errors import LumenError
-from lumen_id.datasets import Data, Runs, channel_matrix, read
+from lumen_id.datasets import Data, Runs, channel_matrix, cut_idle, read
 from lumen_id.fitting._delays import first_responses
 from lumen_id.fitting._excitation import (
     bandwidths,
@@ -18,7 +17,7 @@ from lumen_id.fitting._excitation import (
     redundancy,
 )
 from lumen_id.fitting._feedback import THRESHOLD, feedback_strength
-from lumen_id.fitting._training import Training, prepare
+from lumen_id.fitting._training import Training, check_names, prepare
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,12 @@ class Advice:
 def advise(
     data: Data, *, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()
 ) -> Advice:
-    """Check ``data`` before a fit: weak or collinear excitation, dead times and feedback."""
-    runs = read(data)
-    if any(isinstance(group, str) for group in (inputs, outputs, health)):
-        raise LumenError('Give channels as lists of names, such as inputs=["u_tfv"].')
+    """Check ``data`` before a fit: weak or collinear excitation, dead times and feedback.
+
+    As in `fit`, the idling around a burn is left out.
+    """
+    check_names(inputs, outputs, health)
+    runs = cut_idle(read(data))
     constant = _constant(runs, [*inputs, *outputs, *health])
     varying = [[name for name in group if name not in constant] for group in (inputs, outputs, health)]
     # With nothing left that varies, the refusal that a fit would give is the advice.
@@ -125,7 +126,7 @@ def advise(
 
 def _constant(runs: Runs, names: list[str]) -> list[str]:
     low, high = np.full((2, len(names)), np.nan)
-    for run in runs:
+    for run in runs.lazily():
         values = channel_matrix(run, names)
         low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
     return [name for name, same in zip(names, low == high, strict=True) if same]

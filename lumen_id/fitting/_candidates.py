@@ -3,11 +3,12 @@
 Effort is counted in estimated operations, never by the clock, so a seed gives the same model on a busy machine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.fitting._optimiser import Estimate, assess, improve, rest_start
 from lumen_id.fitting._passes import HELD_OUT, TRAIN
@@ -139,6 +140,26 @@ class Trials:
         """``iterations``, cut to what ``share`` of the budget buys."""
         work = sum(candidate.step_work for candidate in candidates)
         return int(min(max(share * self.effort.work / work, 4), iterations))
+
+    def grow(
+        self,
+        best: Candidate,
+        changes: Callable[[Candidate, int], Sequence[Candidate]],
+        iterations: int,
+        share: float,
+    ) -> Candidate:
+        """Train ``changes(best, rounds that failed)``, and keep the winner, for as long as that pays."""
+        effort, failures = self.effort, 0
+        while failures < effort.patience and self.spent < 0.7 * effort.work:
+            if not (field := changes(best, failures)):
+                break
+            winner = best_of(self.train(field, self.affordable(field, iterations, share)))
+            gain, needed = best.score - winner.score, max(effort.worthwhile, best.doubt)
+            failures = 0 if gain > needed else failures + 1
+            if gain > needed / 2:
+                best = winner
+                log.info("Improved: %s", best.describe())
+        return best
 
     def finish(self, best: Candidate, training: Training) -> Candidate:
         """Refine the winner on all of ``training``, unless that makes it unstable."""

@@ -9,14 +9,13 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError, check_choice
+from lumen_id._families import learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
-from lumen_id.datasets import Data, Runs, read
+from lumen_id.datasets import Data, Runs, cut_idle, read
 from lumen_id.fitting._fit import fit
 from lumen_id.fitting._validate import Validation, validate
 from lumen_id.models import Model
-
-FAMILIES = ("linear", "wiener", "hammerstein", "neural", "narx", "ensemble")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def compare(
     inputs: Sequence[str],
     outputs: Sequence[str],
     health: Sequence[str] = (),
-    families: Sequence[str] = FAMILIES[:-1],
+    families: Sequence[str] | None = None,
     held_out: Data | None = None,
     seed: int = 0,
     effort: str = "normal",
@@ -89,11 +88,13 @@ def compare(
         held_out: The runs to rank on. The default takes every fourth run from ``data`` or, from fewer than
             four, the last quarter of each.
 
-    The other arguments are those of `fit`.
+    The other arguments are those of `fit`. As there, the idling around a burn is left out.
     """
+    families = learned_families(slow=False) if families is None else families
     for family in families or [""]:
-        check_choice("model family", family, FAMILIES)
-    training, test = hold_out(read(data)) if held_out is None else (read(data), read(held_out))
+        check_choice("model family", family, learned_families())
+    runs = cut_idle(read(data))
+    training, test = hold_out(runs) if held_out is None else (runs, cut_idle(read(held_out)))
     results, seconds, failures = {}, {}, {}
     for family in dict.fromkeys(families):
         log.info("Fitting the %s family.", family)

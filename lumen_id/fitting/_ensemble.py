@@ -11,21 +11,23 @@ from functools import partial
 import numpy as np
 
 from lumen_id._progress import log
-from lumen_id._workers import Workers
-from lumen_id.fitting._candidates import is_stable
+from lumen_id.fitting._candidates import EFFORTS, is_stable
+from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._growth import add_units, structure_of, weights_of, whiten, with_weights
 from lumen_id.fitting._likelihood import Series, Trainer, check_device
+from lumen_id.fitting._network import fit_single
 from lumen_id.fitting._optimiser import Estimate, assess, improve
 from lumen_id.fitting._passes import GAP, TRAIN
 from lumen_id.fitting._predict import expected_error
+from lumen_id.fitting._search import Search
 from lumen_id.fitting._training import Record, Training
-from lumen_id.models import Channels, Ensemble, Network, Ports
+from lumen_id.models import Channels, Ensemble, Ports
 from lumen_id.models._ensemble import Noise
 from lumen_id.models._network import Weights
 
 MEMBERS = 5
 # By effort: Levenberg-Marquardt steps that set the members apart, and then steps of Adam.
-_STEPS = {"quick": (8, 100), "normal": (25, 300), "thorough": (80, 1500)}
+_STEPS = {EFFORTS["quick"]: (8, 100), EFFORTS["normal"]: (25, 300), EFFORTS["thorough"]: (80, 1500)}
 _NOISE_UNITS = 6
 _WINDOW = 64
 _REFRESHES = 5
@@ -140,22 +142,17 @@ def _calibrate(model: Ensemble, training: Training, starts: np.ndarray, expected
     return replace(model.noise, level=model.noise.level + np.r_[np.zeros_like(shift), shift])
 
 
-def fit_ensemble(
-    network: Network,
-    base: Estimate,
-    training: Training,
-    *,
-    seed: int,
-    effort: str,
-    device: str,
-    workers: Workers | None,
-) -> Ensemble:
-    """An ensemble around a finished neural fit: ``network``, which is ``base`` as fitted to ``training``."""
-    iterations, steps = _STEPS[effort]
-    training, workers = replace(training, ports=network.ports), workers or Workers()
+def fit_ensemble(search: Search, sample: Training, training: Training) -> Ensemble:
+    device, search, trials = check_device(search.device), replace(search, family="neural"), search.trials
+    best, final = fit_single(search, search.linear_models(sample), training)
+    network, base = finished_model(final, best), final.estimate
+    (iterations, steps), seed = _STEPS[trials.effort], int(trials.random.integers(2**30))
+    training = replace(final.training, ports=network.ports)
     log.info("Ensemble: setting %d members apart.", MEMBERS)
     members = list(
-        workers.map(partial(_start_member, base, training, iterations, seed), range(MEMBERS), compiled=True)
+        trials.workers.map(
+            partial(_start_member, base, training, iterations, seed), range(MEMBERS), compiled=True
+        )
     )
     random, series, unit_ports = np.random.default_rng(seed), _series(training), _standardised(training.ports)
     starts = np.stack([member.starts for member in members], axis=1)
@@ -168,7 +165,7 @@ def fit_ensemble(
         shape=(MEMBERS, batch, length),
         rates=list(map(_rates, members)),
         feedback=bool(len(base.gain)),
-        device=check_device(device),
+        device=device,
         random=random,
     )
     limits = [1.1 * member.variances() for member in members]

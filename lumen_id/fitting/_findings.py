@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,14 +12,13 @@ from lumen_id.fitting._passes import HELD_OUT
 from lumen_id.models import Channels, Model
 from lumen_id.models._kernel import rollout
 
-Fitted = TypeVar("Fitted", bound=Model)
-
 _SAMPLES = 300_000
 _POINTS = 1000
 
 
-def record_findings(model: Fitted, final: Candidate, tested: Candidate) -> Fitted:
-    """Complete ``model``, which is ``final``. ``tested`` is its last version with data held out."""
+def finished_model(final: Candidate, tested: Candidate) -> Model:
+    """``final`` as a model, with its findings. ``tested`` is its last version with data held out."""
+    model = final.estimate.structure.model(final.estimate.parameters, final.training.ports)
     training = final.training.subset(_SAMPLES)
     place = {record.index: i for i, record in enumerate(final.training.records)}
     starts = final.estimate.starts[[place[record.index] for record in training.records]]
@@ -30,7 +28,7 @@ def record_findings(model: Fitted, final: Candidate, tested: Candidate) -> Fitte
     )
     held = assess(replace(tested.estimate, gain=tested.estimate.gain[:0]), tested.training)
     variances = np.where(held.sums[HELD_OUT, :, 0] > 0, held.variances(HELD_OUT), np.nan)
-    record_noise(model, residuals, np.nan_to_num(variances))
+    _record_noise(model, residuals, np.nan_to_num(variances))
     _record_region(model, Candidate(estimate, training))
     ports = final.training.ports
     errors = (np.sqrt(variances) * ports.outputs.array("scale")).tolist()
@@ -64,7 +62,7 @@ def _record_region(model: Model, fitted: Candidate) -> None:
     )
 
 
-def record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.ndarray | None = None) -> None:
+def _record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.ndarray) -> None:
     """Split standardised ``residuals`` into white sensor noise and slow model error, and store both.
 
     The lag-one covariance is the slow part's variance, since white noise adds nothing to it. Training
@@ -95,8 +93,7 @@ def record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.nda
     np.fill_diagonal(correlation, 1.0)
     values, vectors = np.linalg.eigh(correlation)
     correlation = vectors * values.clip(0.01) @ vectors.T
-    if held_out is not None:
-        slow = np.sqrt(slow * np.maximum(slow, held_out - white))
+    slow = np.sqrt(slow * np.maximum(slow, held_out - white))
     scale = outputs.array("scale")
     spread = scale * np.sqrt(slow / correlation.diagonal())
     model.extras["error_covariance"] = correlation * np.outer(spread, spread)

@@ -1,26 +1,21 @@
 """`fit`: from runs to a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lumen_id._errors import LumenError, check_choice
+from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, cut_idle, read
-from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, on_all
-from lumen_id.fitting._committee import SHORT, fit_committee
+from lumen_id.fitting._candidates import EFFORTS, Trials
 from lumen_id.fitting._delays import declared_delays, find_delays
 from lumen_id.fitting._feedback import has_feedback
-from lumen_id.fitting._findings import record_findings
-from lumen_id.fitting._growth import structure_of, weights_of, whiten
-from lumen_id.fitting._narx import search_narx, terms_of
-from lumen_id.fitting._optimiser import assess
-from lumen_id.fitting._search import ORDERS, SHARES, Search
-from lumen_id.fitting._training import Training, prepare
-from lumen_id.models import Model, Narx, Network
+from lumen_id.fitting._search import ORDERS, Search
+from lumen_id.fitting._training import prepare
+from lumen_id.models import Model
 
 MAX_HIDDEN = 64
 
@@ -52,7 +47,7 @@ def fit(
         inputs: The commands.
         outputs: The sensors to predict.
         health: Health factors that these runs log, and that `lumen_id.track` will estimate.
-        family: "linear", "wiener", "hammerstein", "neural", "narx" or "ensemble".
+        family: Such as "linear", "narx" or "ensemble". docs/models.md describes each.
         effort: "quick", "normal" or "thorough". Each takes several times as long as the one before.
         order: Fixes the number of states, or for NARX the longest lag.
         hidden: Fixes the number of hidden units.
@@ -62,7 +57,7 @@ def fit(
         seed: The same seed gives the same model, with any ``workers``.
         device: Where torch trains an ensemble, such as "cuda".
     """
-    check_choice("model family", family, [*SHARES, *_OTHER_FAMILIES])
+    check_choice("model family", family, learned_families())
     check_choice("effort", effort, EFFORTS)
     for name, value, low, high in (
         ("order", order, 1, ORDERS[-1]),
@@ -80,69 +75,6 @@ def fit(
             log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
         sample = sample.with_delays(find_delays(sample, feedback=feedback, declared=delays)).split()
         trials = Trials(EFFORTS[effort], seed, workers or Workers())
-        search = Search(family, trials, feedback, order, hidden, np.isnan(declared_delays(sample, delays)))
-        if family in SHARES:
-            return _fit_network(search, sample, training)
-        return _OTHER_FAMILIES[family](search, sample, training, device)
-
-
-def _fit_network(search: Search, sample: Training, training: Training) -> Network:
-    linear = search.linear_models(sample)
-    single = search.family == "linear" or search.order or search.feedback
-    if training.samples <= SHORT and not single and not structure_of(linear[0].estimate).form.integrators:
-        best, final = fit_committee(search, linear, training)
-    else:
-        best = search.run(linear)
-        final = _finish_network(search, best, training)
-    return record_findings(Network(final.training.ports, weights_of(final.estimate)), final, best)
-
-
-def _finish_network(search: Search, best: Candidate, training: Training) -> Candidate:
-    final = search.trials.finish(best, training)
-    return replace(final, estimate=whiten(final.estimate, final.training))
-
-
-def _fit_ensemble(search: Search, sample: Training, training: Training, device: str) -> Model:
-    from lumen_id.fitting._ensemble import fit_ensemble
-    from lumen_id.fitting._likelihood import check_device
-
-    check_device(device)
-    search, trials = replace(search, family="neural"), search.trials
-    best = search.run(search.linear_models(sample))
-    final = _finish_network(search, best, training)
-    network = record_findings(Network(final.training.ports, weights_of(final.estimate)), final, best)
-    effort = next(name for name, level in EFFORTS.items() if level is trials.effort)
-    seed = int(trials.random.integers(2**30))
-    return fit_ensemble(
-        network,
-        final.estimate,
-        final.training,
-        seed=seed,
-        effort=effort,
-        device=device,
-        workers=trials.workers,
-    )
-
-
-def _fit_narx(search: Search, sample: Training, training: Training, device: str) -> Model:
-    denoised = None if search.feedback else _denoise(search, sample)
-    best = search_narx(sample, denoised, search.trials, lags=search.order, feedback=search.feedback)
-    final = search.trials.finish(best, training)
-    return record_findings(
-        Narx(final.training.ports, terms_of(final.estimate), final.estimate.parameters), final, best
-    )
-
-
-def _denoise(search: Search, sample: Training) -> Training:
-    """``sample`` with the outputs of a quick neural fit in place of the measured ones."""
-    trials = Trials(EFFORTS["quick"], int(search.trials.random.integers(2**30)), search.trials.workers)
-    quick = replace(search, family="neural", trials=trials, order=None, movable=np.zeros_like(search.movable))
-    teacher, residuals = on_all(quick.run(quick.linear_models(sample)), sample), list[np.ndarray]()
-    assess(teacher.estimate, teacher.training, residuals)
-    pairs = zip(sample.records, residuals, strict=True)
-    return replace(
-        sample, records=tuple(replace(r, outputs=(r.outputs - e).astype(np.float32)) for r, e in pairs)
-    )
-
-
-_OTHER_FAMILIES = {"narx": _fit_narx, "ensemble": _fit_ensemble}
+        movable = np.isnan(declared_delays(sample, delays))
+        search = Search(family, trials, feedback, order, hidden, movable, device)
+        return FAMILIES[family].load("fit")(search, sample, training)

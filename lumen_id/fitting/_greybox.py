@@ -14,7 +14,7 @@ from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, best_of, release_moving
 from lumen_id.fitting._feedback import has_feedback
-from lumen_id.fitting._findings import record_findings
+from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._optimiser import Estimate, Structure, add_priors, curvature, rest_start
 from lumen_id.fitting._training import Training, on_data_scale, standardise
 from lumen_id.models import Kernel, Model, Ports, StepFunction
@@ -119,6 +119,15 @@ class _PhysicalStructure(Structure):
             work_size=m + inner.work_size,
         )
 
+    def model(self, parameters: np.ndarray, ports: Ports) -> Model:
+        model = self.start.with_parameters(self.values(parameters))
+        if not np.array_equal(model.ports.delays, ports.delays):
+            raise LumenError(
+                "A parameter that sets a dead time cannot be fitted. Leave it out of `parameters`."
+            )
+        model.ports = ports
+        return model
+
     def sample_work(self, n_states: int, predictor: bool) -> float:
         return 2e-8 * n_states * (2 * n_states + len(self.names))
 
@@ -162,14 +171,7 @@ def fit_greybox(
                 [replace(best, estimate=replace(best.estimate, gain=gain))], trials.effort.iterations
             )[0]
         final = trials.finish(best, training)
-        values = structure.values(final.estimate.parameters)
-        fitted = structure.start.with_parameters(values)
-        fitted.ports = training.ports
-        if not np.array_equal(fitted.ports.delays, structure.start.with_parameters(values).ports.delays):
-            raise LumenError(
-                "A parameter that sets a dead time cannot be fitted. Leave it out of `parameters`."
-            )
-        return _with_uncertainty(record_findings(fitted, final, best), structure, final)
+        return _with_uncertainty(finished_model(final, best), structure, final)
 
 
 def _race(structure: _PhysicalStructure, training: Training, trials: Trials) -> Candidate:

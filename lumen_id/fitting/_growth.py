@@ -7,6 +7,7 @@ import numpy as np
 from lumen_id.fitting._optimiser import Estimate, Structure
 from lumen_id.fitting._passes import Derivatives
 from lumen_id.fitting._training import Training
+from lumen_id.models import Network, Ports
 from lumen_id.models._kernel import Kernel, rollout
 from lumen_id.models._network import Weights, network_kernel
 
@@ -63,6 +64,9 @@ class NetworkStructure(Structure):
 
     def kernel(self, parameters: np.ndarray) -> Kernel:
         return network_kernel(self.shape.unflatten(parameters))
+
+    def model(self, parameters: np.ndarray, ports: Ports) -> Network:
+        return Network(ports, self.shape.unflatten(parameters))
 
     def derivatives(self, parameters: np.ndarray) -> Derivatives:
         return Derivatives(parameters.astype(np.float32), self.shape.layout)

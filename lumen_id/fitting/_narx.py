@@ -10,12 +10,14 @@ from scipy.linalg import solve_triangular
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id.fitting._candidates import Candidate, Trials, best_of
+from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, on_all
+from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._optimiser import Estimate, Structure, add_priors, assess, curvature
 from lumen_id.fitting._passes import TRAIN, Derivatives
+from lumen_id.fitting._search import Search
 from lumen_id.fitting._training import Training
 from lumen_id.fitting._windows import gram, typical_length, windows
-from lumen_id.models import Kernel, Ports
+from lumen_id.models import Kernel, Model, Narx, Ports
 from lumen_id.models._narx import Factor, Terms, narx_kernel
 
 MAX_CANDIDATE_TERMS = 1500
@@ -32,6 +34,9 @@ class NarxStructure(Structure):
     def kernel(self, parameters: np.ndarray) -> Kernel:
         return narx_kernel(self.terms, parameters)
 
+    def model(self, parameters: np.ndarray, ports: Ports) -> Narx:
+        return Narx(ports, self.terms, parameters)
+
     def derivatives(self, parameters: np.ndarray) -> Derivatives:
         memory = self.terms.memory
         return Derivatives(
@@ -44,6 +49,30 @@ class NarxStructure(Structure):
     def describe(self) -> str:
         degree, lags = max(map(len, self.terms.products)), max(lag for _, lag in self.terms.memory)
         return f"{len(self.terms.products)} terms of degree {degree}, {lags} lags"
+
+
+def fit_narx(search: Search, sample: Training, training: Training) -> Model:
+    denoised = None if search.feedback else _denoise(search, sample)
+    best = _search_terms(sample, denoised, search.trials, lags=search.order, feedback=search.feedback)
+    return finished_model(search.trials.finish(best, training), best)
+
+
+def narx_prior(model: Narx, freedom: float, feedback: bool) -> Structure:
+    structure = NarxStructure(model.terms)
+    structure.centre, structure.precision = model.coefficients, np.full(len(model.coefficients), freedom**-2)
+    return structure
+
+
+def _denoise(search: Search, sample: Training) -> Training:
+    """``sample`` with the outputs of a quick neural fit in place of the measured ones."""
+    trials = Trials(EFFORTS["quick"], int(search.trials.random.integers(2**30)), search.trials.workers)
+    quick = replace(search, family="neural", trials=trials, order=None, movable=np.zeros_like(search.movable))
+    teacher, residuals = on_all(quick.run(quick.linear_models(sample)), sample), list[np.ndarray]()
+    assess(teacher.estimate, teacher.training, residuals)
+    pairs = zip(sample.records, residuals, strict=True)
+    return replace(
+        sample, records=tuple(replace(r, outputs=(r.outputs - e).astype(np.float32)) for r, e in pairs)
+    )
 
 
 def terms_of(estimate: Estimate) -> Terms:
@@ -131,7 +160,7 @@ def _candidate(terms: Terms, coefficients: np.ndarray, training: Training, feedb
     return Candidate(assess(replace(estimate, damping=1e-4), training), training)
 
 
-def search_narx(
+def _search_terms(
     training: Training, denoised: Training | None, trials: Trials, *, lags: int | None, feedback: bool
 ) -> Candidate:
     """The best NARX model on the held-out data.
@@ -155,18 +184,11 @@ def search_narx(
         field = sorted(trials.train(field, trials.affordable(field, iterations, 0.1)), key=lambda c: c.score)
         log.info("Best of %d: %s", len(field), field[0].describe())
         field, iterations = field[: max(1, len(field) // 3)], 2 * iterations
-    best, failures = field[0], 0
-    while failures < trials.effort.patience and trials.spent < 0.7 * trials.effort.work:
-        grown = [c for degree in (2, 3) if (c := _extended(best, degree, feedback, trials)) is not None]
-        if not grown:
-            break
-        winner = best_of(trials.train(grown, trials.affordable(grown, trials.effort.iterations // 2, 0.1)))
-        gain, needed = best.score - winner.score, max(trials.effort.worthwhile, best.doubt)
-        failures = 0 if gain > needed else failures + 1
-        if gain > needed / 2:
-            best = winner
-            log.info("Improved: %s", best.describe())
-    return best
+
+    def extensions(best: Candidate, _: int) -> list[Candidate]:
+        return [c for degree in (2, 3) if (c := _extended(best, degree, feedback, trials)) is not None]
+
+    return trials.grow(field[0], extensions, trials.effort.iterations // 2, 0.1)
 
 
 def _with_terms(candidate: Candidate, added: list[tuple[int, tuple[Factor, ...]]]) -> Candidate:

@@ -10,6 +10,7 @@ from scipy.linalg import cho_solve
 from lumen_id._workers import Workers
 from lumen_id.fitting._passes import HELD_OUT, LANES, TRAIN, Derivatives, accumulate, measure
 from lumen_id.fitting._training import Record, Training
+from lumen_id.models import Model, Ports
 from lumen_id.models._kernel import Kernel, differentiate, settle
 
 SKETCH_ROWS = 8  # per parameter
@@ -35,6 +36,10 @@ class Structure(ABC):
 
     @abstractmethod
     def kernel(self, parameters: np.ndarray) -> Kernel: ...
+
+    @abstractmethod
+    def model(self, parameters: np.ndarray, ports: Ports) -> Model:
+        """The same in the plant's units."""
 
     def derivatives(self, parameters: np.ndarray) -> Derivatives:
         """Finite differences, unless a family knows better."""

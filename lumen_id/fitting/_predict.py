@@ -52,11 +52,6 @@ def expected_error(model: Model) -> np.ndarray:
     return np.minimum(np.sqrt(2 * total**2 - outputs.array("noise") ** 2), 1.2 * total)
 
 
-def free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    """The outputs of `forecast`."""
-    return forecast(model, inputs, measured).mean
-
-
 def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None:
     """Refuse outputs that lie a thousand training ranges from nominal, or that are not numbers."""
     channels = model.ports.outputs

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
-from lumen_id.fitting._adapt import Factors, around, rebuilt
+from lumen_id.fitting._adapt import Factors, prior_of
 from lumen_id.fitting._optimiser import padded_columns
 from lumen_id.fitting._passes import Signals, accumulate, measure
-from lumen_id.models import Model, Narx, Network
+from lumen_id.models import Model, Network
 from lumen_id.models._kernel import settle
 
 
@@ -29,16 +29,13 @@ class RecursiveFit:
     def __init__(
         self, model: Model, *, memory: float | None = None, freedom: float = 0.005, block: int = 20
     ) -> None:
-        if not isinstance(model, Network | Narx):
-            raise LumenError(
-                f"A {model.family} model cannot be fitted recursively. Use a network or NARX model."
-            )
         ports, n = model.ports, model.order
         memory = 2000 * ports.dt if memory is None else memory
         if not (block >= 1 and freedom > 0 and memory > block * ports.dt):
             raise LumenError("`block` and `freedom` must be positive, and `memory` longer than one block.")
         self._start, self._block, self._keep = model, block, np.exp(-block * ports.dt / memory)
-        self._structure, self._parameters = around(model, freedom)
+        self._structure = prior_of(model, freedom)
+        self._parameters = self._structure.centre
         self._fitted = np.flatnonzero(np.r_[np.ones(n, bool), self._structure.free])
         # The unknowns are the initial state, and then the parameters.
         covariance = np.diag(np.r_[np.ones(n), 1 / self._structure.precision])
@@ -64,7 +61,7 @@ class RecursiveFit:
     @property
     def model(self) -> Model:
         """The model as adapted so far."""
-        adapted = rebuilt(self._start, self._start.ports, self._parameters)
+        adapted = self._structure.model(self._parameters, self._start.ports)
         adapted.summary, adapted.extras = dict(self._start.summary), dict(self._start.extras)
         return adapted
 

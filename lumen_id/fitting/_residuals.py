@@ -51,7 +51,12 @@ class ResidualTests:
         cross_std = np.sqrt(np.maximum(self._cross_variance[1:], 0.0))
         with np.errstate(all="ignore"):
             norm = np.sqrt(self._input_energy[:, None] * energy)
-            whiteness = special.chdtrc(lags, ((self._auto[1:] / auto_std) ** 2).sum(axis=0))
+            # A sensor that is read at every few samples has no pairs at the other lags.
+            paired = self._auto_variance[1:] > 1e-10 * self._auto_variance[0]
+            statistic = np.where(paired, self._auto[1:] / auto_std, 0.0) ** 2
+            whiteness = np.where(
+                paired.any(axis=0), special.chdtrc(paired.sum(axis=0), statistic.sum(axis=0)), np.nan
+            )
             largest = np.abs(self._cross[1:] / cross_std).max(axis=0)
             independence = np.minimum(lags * special.erfc(largest / np.sqrt(2)), 1.0)
             variables = {

@@ -44,6 +44,7 @@ class Search:
     order: int | None
     hidden: int | None
     movable: np.ndarray
+    device: str
 
     def linear_models(self, training: Training) -> list[Candidate]:
         """The smallest linear model that is about as good as any, and then some larger ones."""
@@ -160,19 +161,7 @@ class Search:
         return release_moving(field[0])
 
     def _grow(self, best: Candidate) -> Candidate:
-        """Try two changes a round, and keep one if it pays."""
-        trials, effort, failures = self.trials, self.trials.effort, 0
-        while failures < effort.patience and trials.spent < 0.7 * effort.work:
-            changes = self._changes(best, failures)
-            if not changes:
-                break
-            winner = best_of(trials.train(changes, trials.affordable(changes, effort.iterations, 0.2)))
-            gain, needed = best.score - winner.score, max(effort.worthwhile, best.doubt)
-            failures = 0 if gain > needed else failures + 1
-            if gain > needed / 2:
-                best = winner
-                log.info("Improved: %s", best.describe())
-        return best
+        return self.trials.grow(best, self._changes, self.trials.effort.iterations, 0.2)
 
     def _changes(self, best: Candidate, failures: int) -> list[Candidate]:
         weights = weights_of(best.estimate)

@@ -117,7 +117,7 @@ def prepare(
     runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()
 ) -> Training:
     """Check the named channels, and standardise them."""
-    _check_names(inputs, outputs, health)
+    check_names(inputs, outputs, health)
     samples, channels = sum(runs.lengths), len(inputs) + len(outputs) + len(health)
     check_memory(samples * (4 * channels + 1), f"Fitting {samples:,} samples", "Fit on fewer of the runs.")
     return standardise(runs, _ports(runs, inputs, outputs, health))
@@ -212,7 +212,7 @@ def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
     return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest)
 
 
-def _check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> None:
+def check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> None:
     if any(isinstance(group, str) for group in (inputs, outputs, health)):
         raise LumenError('Give channels as lists of names, such as inputs=["u_tfv"].')
     if not inputs or not outputs:

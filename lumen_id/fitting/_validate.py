@@ -21,6 +21,7 @@ from lumen_id.models._series import check_room, input_matrix, output_matrix
 LEVEL = 0.95
 SIGNIFICANCE = 0.01
 MAX_HORIZON = 10_000
+WHITE = "The one-step errors are white, and unrelated to the inputs."  # said in place of any notes
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,9 @@ class Validation:
         found, tests = [], self.residuals
         for name in self.model.ports.outputs.names:
             own = tests.sel(output=name)
-            if own["whiteness_p"] < SIGNIFICANCE:
+            if np.isnan(own["whiteness_p"]):
+                found.append(f"'{name}' has too few measurements to test its one-step errors.")
+            elif own["whiteness_p"] < SIGNIFICANCE:
                 found.append(
                     f"The one-step errors of '{name}' are not white "
                     f"(correlation up to {float(abs(own['autocorrelation']).max()):.2f})."

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lumen_id._jit import jit
-from lumen_id.models import Kernel, Model, buffers, evaluate
-from lumen_id.models._kernel import differentiate
+from lumen_id.models import Kernel, Model
+from lumen_id.models._kernel import buffers, differentiate, evaluate
 
 WINDOW = 500
 _PAST_MODES = 32

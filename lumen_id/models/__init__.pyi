@@ -7,8 +7,6 @@ from ._greybox import GreyBox as GreyBox
 from ._greybox import Parameter as Parameter
 from ._kernel import Kernel as Kernel
 from ._kernel import StepFunction as StepFunction
-from ._kernel import buffers as buffers
-from ._kernel import evaluate as evaluate
 from ._model import Equilibrium as Equilibrium
 from ._model import Linearization as Linearization
 from ._model import Model as Model

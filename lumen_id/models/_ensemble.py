@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from lumen_id._errors import LumenError
 from lumen_id._jit import jit
 from lumen_id.models._kernel import Kernel, StepFunction, _shift, buffers, call_step
-from lumen_id.models._model import Model
-from lumen_id.models._network import Network, Weights, network_kernel
+from lumen_id.models._model import Model, PortableStep
+from lumen_id.models._network import Network, Weights, network_kernel, portable_network
 from lumen_id.models._ports import Channels, Ports
 
 
@@ -243,6 +243,9 @@ class Ensemble(Model):
             n_states=self.order,
             work_size=columns + rows + rows * columns + one.work_size,
         )
+
+    def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
+        return portable_network(self.weights)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         blocks = [weights.blocks for weights in self.weights]

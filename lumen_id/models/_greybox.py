@@ -11,7 +11,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 from numpy.typing import ArrayLike
 
-from lumen_id._errors import LumenError
+from lumen_id._errors import LumenError, check_choice
 from lumen_id._jit import OPTIONS
 from lumen_id.models._kernel import SIGNATURE, Kernel
 from lumen_id.models._model import Model
@@ -127,6 +127,8 @@ class GreyBox(Model):
 
     def with_parameters(self, values: Mapping[str, float]) -> Self:
         """A copy with some parameters changed."""
+        for name in values:
+            check_choice("parameter", name, self._declared)
         changed = copy.copy(self)
         changed.summary, changed.extras = {}, {}
         changed._declared = self._declared | {

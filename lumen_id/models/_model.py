@@ -1,6 +1,7 @@
 """The interface that every model offers, learned or physical."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,9 @@ from lumen_id.models._kernel import Kernel, advance, differentiate, rollout, set
 from lumen_id.models._ports import Ports
 
 MODEL_FORMAT = 1
+
+Join = Callable[[Sequence[Any]], Any]
+PortableStep = Callable[[Mapping[str, Any], Any, Join], Any]
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Model(ABC):
     output's, newest first. ``inputs`` are the commands followed by the health inputs; given the commands
     alone, health is nominal.
 
-    A family defines `family`, `make_kernel`, `to_stored` and `from_stored`.
+    A family defines `family`, `make_kernel`, `to_stored` and `from_stored`, and for export `portable_step`.
 
     Attributes:
         ports: Names, units, dead times, ranges and noise levels.
@@ -79,6 +83,17 @@ class Model(ABC):
     @abstractmethod
     def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         """Undo `to_stored`."""
+
+    def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
+        """``step(constants, z, join)``, which gives the next ``x`` and the outputs, and those constants.
+
+        Signals are standardised rows. It may use only what torch and CasADi share: arithmetic, ``@``,
+        picking columns by an integer vector, and ``join``, which sets columns side by side.
+        """
+        raise LumenError(
+            f"The {self.family} family cannot be exported, since its equations are code. "
+            "Simulate it, fit a neural model to those runs, and export that."
+        )
 
     @cached_property
     def kernel(self) -> Kernel:

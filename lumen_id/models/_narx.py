@@ -1,6 +1,8 @@
 """Polynomial NARX models with several inputs and outputs."""
 
+import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from lumen_id.models._kernel import Kernel, StepFunction
-from lumen_id.models._model import Model
+from lumen_id.models._model import Join, Model, PortableStep
 from lumen_id.models._ports import Ports
 
 Factor = tuple[int, int]
@@ -108,6 +110,15 @@ def narx_kernel(terms: Terms, coefficients: np.ndarray, ports: Ports | None = No
     )
 
 
+def _portable_step(constants: Mapping[str, Any], z: Any, join: Join) -> Any:
+    known = join([z, 0 * z[:, :1] + 1])
+    products = math.prod(
+        known[:, columns] for name, columns in constants.items() if name.startswith("factor")
+    )
+    outputs = products @ constants["coefficients"]
+    return join([join([known, outputs])[:, constants["sources"]], outputs])
+
+
 class Narx(Model):
     """Each output is a polynomial in past outputs and in present and past inputs. See `equations`."""
 
@@ -138,6 +149,12 @@ class Narx(Model):
 
     def make_kernel(self) -> Kernel:
         return narx_kernel(self.terms, self.coefficients, self.ports)
+
+    def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
+        factors, sources = self.terms.indices
+        coefficients = self.coefficients[:, None] * np.eye(self.terms.n_outputs)[list(self.terms.outputs)]
+        columns = {f"factor_{place}": column for place, column in enumerate(factors.T)}
+        return _portable_step, columns | {"coefficients": coefficients, "sources": sources}
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {"outputs": self.terms.outputs, "products": self.terms.products}, {

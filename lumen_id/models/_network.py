@@ -1,5 +1,6 @@
 """Linear, Wiener, Hammerstein and neural state-space models, which share one form."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from lumen_id._simd import add_combination
 from lumen_id.models._kernel import Kernel, StepFunction
-from lumen_id.models._model import Model
+from lumen_id.models._model import Join, Model, PortableStep
 from lumen_id.models._ports import Ports
 
 
@@ -126,6 +127,34 @@ def network_kernel(weights: Weights, ports: Ports | None = None) -> Kernel:
     return Kernel(_step.address, parameters, weights.layout, n, n_inputs, n_outputs, work_size)
 
 
+def _portable_step(constants: Mapping[str, Any], z: Any, join: Join) -> Any:
+    out = z @ constants["linear"] + constants["linear_bias"]
+    if "hidden" not in constants:
+        return out
+    s = z @ constants["hidden"] + constants["hidden_bias"]
+    return out + (s / (1 + s * s) ** 0.5) @ constants["mixing"]
+
+
+def portable_network(members: Sequence[Weights]) -> tuple[PortableStep, dict[str, np.ndarray]]:
+    """One network that steps every member's state and averages their outputs."""
+    count, (n, m, p, state_units, output_units) = len(members), members[0].layout
+    states, units = count * n, state_units + output_units
+    linear, hidden = np.zeros((states + m + 1, states + p)), np.zeros((states + m + 1, count * units))
+    mixing = np.zeros((count * units, states + p))
+    for index, own in enumerate(members):
+        x, first = slice(index * n, (index + 1) * n), index * units
+        z = np.r_[x, states : states + m + 1]
+        linear[z, x] = own.f.T
+        linear[z, states:] += own.h.T / count
+        hidden[z, first : first + units] = np.vstack([own.vf, own.vh]).T
+        mixing[first : first + state_units, x] = own.wf.T
+        mixing[first + state_units : first + units, states:] = own.wh.T / count
+    constants = {"linear": linear[:-1], "linear_bias": linear[-1:]}
+    return _portable_step, constants | (
+        {"hidden": hidden[:-1], "hidden_bias": hidden[-1:], "mixing": mixing} if units else {}
+    )
+
+
 class Network(Model):
     """A learned state-space model. Its family says where it has hidden units.
 
@@ -145,6 +174,9 @@ class Network(Model):
 
     def make_kernel(self) -> Kernel:
         return network_kernel(self.weights, self.ports)
+
+    def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
+        return portable_network([self.weights])
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {}, self.weights.blocks

@@ -13,8 +13,7 @@ from lumen_id.diagnosis import verdict
 from lumen_id.reports._demo_chain import FACTORS, LEAK, SENSORS, TURBINE_LOSS, Chain, run_chain
 from lumen_id.reports._diagnosis import add_diagnosis
 from lumen_id.reports._evaluation import add_episode
-from lumen_id.reports._health import finish_grid, mark_onsets
-from lumen_id.reports._page import Page, plot
+from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets, plot
 
 _AGEING = FACTORS[:3]
 _TRUTH: dict[str, Any] = {"color": "k", "linestyle": "--", "linewidth": 0.9}
@@ -179,7 +178,7 @@ def _draw_overview(axes: np.ndarray, chain: Chain) -> None:
     diagnose.plot(leaking["time"], 100 * diagnosis[LEAK.name], label="estimate")
     diagnose.plot(leaking["time"], 100 * leaking[LEAK.name], label="truth", **_TRUTH)
     names = " and ".join(finding["name"] for finding in json.loads(diagnosis.attrs["findings"])) or "unnamed"
-    shade = {"color": "#b3362c", "alpha": 0.1, "linewidth": 0, "transform": diagnose.get_xaxis_transform()}
+    shade = {"color": RED, "alpha": 0.1, "linewidth": 0, "transform": diagnose.get_xaxis_transform()}
     diagnose.fill_between(
         leaking["time"], 0, 1, where=diagnosis["alarm"] > 0, label=f"alarm: {names}", **shade
     )

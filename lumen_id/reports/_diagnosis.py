@@ -9,8 +9,8 @@ import xarray as xr
 from lumen_id._files import PathLike
 from lumen_id.diagnosis import Diagnoser, verdict
 from lumen_id.diagnosis._diagnose import SEPARATOR
-from lumen_id.reports._health import MOST_PLOTTED, finish_grid, mark_onsets, plot_health
-from lumen_id.reports._page import Page
+from lumen_id.reports._health import MOST_PLOTTED, plot_health
+from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets
 
 _MOST_RESIDUALS, _MOST_BANDS = 15, 8
 
@@ -95,7 +95,7 @@ def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> No
     ) as axes:
         top, bottom = axes[:, 0]
         top.semilogy(time, np.maximum(diagnosis["score"], 0.02))
-        top.axhline(1, color="#b3362c", linewidth=0.8)
+        top.axhline(1, color=RED, linewidth=0.8)
         top.set_ylabel("score")
         top.yaxis.set_major_formatter("{x:g}")
         top.yaxis.set_minor_formatter("")
@@ -103,7 +103,7 @@ def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> No
         edges = np.r_[time, time[-1] + np.ptp(time) / max(len(time) - 1, 1)]
         for row, (name, flagged) in enumerate(bands.items()):
             spans = edges[np.flatnonzero(np.diff(np.r_[False, flagged, False]))].reshape(-1, 2)
-            colour = {"alarm": "#b3362c", "not capable": "#8a949e"}.get(name, "C0")
+            colour = {"alarm": RED, "not capable": "#8a949e"}.get(name, "C0")
             bottom.broken_barh(
                 [(start, end - start) for start, end in spans], (row - 0.35, 0.7), color=colour
             )

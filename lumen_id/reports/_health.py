@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
-from lumen_id.reports._page import Page
+from lumen_id.reports._page import Page, finish_grid, mark_onsets, thinned
 
 MOST_PLOTTED = 12  # runs
-_POINTS = 4000
 
 
 def health_report(results: xr.Dataset | Sequence[xr.Dataset], path: PathLike) -> None:
@@ -34,9 +32,9 @@ def health_report(results: xr.Dataset | Sequence[xr.Dataset], path: PathLike) ->
         sudden = [
             f"{' or '.join(jump['factors'])} changed suddenly at {jump['onset']:.6g} s." for jump in jumps
         ]
-        page.verdict(
-            " ".join(sudden + moved) or "No factor left its nominal value.", good=not (sudden or moved)
-        )
+        blind = ["This run shows none of the factors."] * (len(unseen) == len(factors))
+        concerns = " ".join(sudden + moved + blind)
+        page.verdict(concerns or "No factor left its nominal value.", good=not concerns)
         for group in groups:
             page.text(f"This run cannot separate {', '.join(group)}: only their joint effect is known.")
         if unseen:
@@ -50,7 +48,7 @@ def health_report(results: xr.Dataset | Sequence[xr.Dataset], path: PathLike) ->
 
 def plot_health(page: Page, health: xr.Dataset, factors: list[str], onsets: list[float]) -> None:
     """Each factor with its 95 % band, and a line at each onset."""
-    shown = health.isel(time=slice(None, None, -(-health.sizes["time"] // _POINTS)))
+    shown = thinned(health)
     time, columns = shown["time"].to_numpy(), 1 if len(factors) < 4 else 3
     caption = "Health factors with 95 % bands. A dashed line marks the onset of a sudden change."
     with page.figure(caption, -(-len(factors) // columns), columns, row_height=1.6) as axes:
@@ -63,17 +61,3 @@ def plot_health(page: Page, health: xr.Dataset, factors: list[str], onsets: list
             axis.set_ylim(mean[len(mean) // 50 :].min() - margin, mean[len(mean) // 50 :].max() + margin)
             mark_onsets(axis, onsets)
         finish_grid(axes, len(factors))
-
-
-def mark_onsets(axis: Any, onsets: list[float]) -> None:
-    for onset in onsets:
-        axis.axvline(onset, color="#b3362c", linestyle="--", linewidth=0.9)
-
-
-def finish_grid(axes: np.ndarray, used: int) -> None:
-    """Hide the unused axes, and label time under the last one of each column."""
-    for axis in axes.flat[used:]:
-        axis.set_visible(False)
-    for axis in axes.flat[max(used - axes.shape[1], 0) : used]:
-        axis.set_xlabel("time, s")
-        axis.tick_params(labelbottom=True)

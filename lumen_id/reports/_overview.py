@@ -7,7 +7,7 @@ import numpy as np
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
 from lumen_id.datasets import RunSummary, Summary
-from lumen_id.reports._page import Page, plot
+from lumen_id.reports._page import RED, Page, finish_grid, plot
 
 _MAX_CHANNELS = 60
 _MAX_RUNS = 10
@@ -64,15 +64,11 @@ def _draw(axes: np.ndarray, runs: list[RunSummary], names: list[str]) -> None:
             if (channel := run.channels.get(name)) is None:
                 continue
             alone = len(runs) == 1
-            colour = "#b3362c" if channel.problems and alone else f"C{index}"
+            colour = RED if channel.problems and alone else f"C{index}"
             axis.plot(*channel.outline, color=colour, linewidth=0.8, gid=run.name)
             axis.set_title(name[:60] + (f" [{channel.unit}]" if channel.unit else ""), loc="left", fontsize=9)
             if alone and 0 < len(channel.labels) <= 6:
                 axis.set_yticks(range(len(channel.labels)), [label[:16] for label in channel.labels])
             for start, end in run.burns if alone else ():
                 axis.axvspan(start, end, color="#e9a23b", alpha=0.25, linewidth=0)
-    for axis in axes.flat[len(names) :]:
-        axis.set_visible(False)
-    for axis in axes.flat[max(0, len(names) - axes.shape[1]) : len(names)]:
-        axis.set_xlabel("seconds after the first sample")
-        axis.tick_params(labelbottom=True)
+    finish_grid(axes, len(names), "seconds after the first sample")

@@ -9,10 +9,13 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import xarray as xr
 from matplotlib.figure import Figure
 
 from lumen_id._files import PathLike, atomic
 
+RED = "#b3362c"
+_POINTS = 4000
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dbe1 }
@@ -87,6 +90,25 @@ def plot(
         figure = Figure(figsize=(10, rows * row_height + 0.4), dpi=100, layout="constrained")
         yield figure.subplots(rows, columns, sharex=share_x, squeeze=False)
         figure.savefig(target, format="png")
+
+
+def thinned(series: xr.Dataset) -> xr.Dataset:
+    """As many samples as a plot can show."""
+    return series.isel(time=slice(None, None, -(-series.sizes["time"] // _POINTS)))
+
+
+def mark_onsets(axis: Any, onsets: list[float]) -> None:
+    for onset in onsets:
+        axis.axvline(onset, color=RED, linestyle="--", linewidth=0.9)
+
+
+def finish_grid(axes: np.ndarray, used: int, label: str = "time, s") -> None:
+    """Hide the unused axes, and label the last one of each column."""
+    for axis in axes.flat[used:]:
+        axis.set_visible(False)
+    for axis in axes.flat[max(used - axes.shape[1], 0) : used]:
+        axis.set_xlabel(label)
+        axis.tick_params(labelbottom=True)
 
 
 def _row(tag: str, cells: Sequence[object]) -> str:

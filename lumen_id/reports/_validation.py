@@ -6,14 +6,13 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
-from lumen_id.fitting._validate import Validation
+from lumen_id.fitting._validate import WHITE, Validation
 from lumen_id.models import Channel
-from lumen_id.reports._page import Page
+from lumen_id.reports._page import Page, finish_grid, thinned
 
 if TYPE_CHECKING:
     from lumen_id.fitting._compare import Comparison
 
-_POINTS = 4000
 _LISTED = 30
 
 
@@ -57,7 +56,7 @@ def add_validation(page: Page, validation: Validation) -> None:
     page.heading("Error against horizon")
     _horizon(page, validation)
     page.heading("Residual tests")
-    for note in validation.notes or ["The one-step errors are white, and unrelated to the inputs."]:
+    for note in validation.notes or [WHITE]:
         page.text(note)
     _residuals(page, validation)
     page.heading("Step responses and static gains")
@@ -70,7 +69,7 @@ def _label(channel: Channel) -> str:
 
 def _free_run(page: Page, validation: Validation) -> None:
     worst, outputs = validation.worst, validation.model.ports.outputs
-    shown = worst.isel(time=slice(None, None, -(-worst.sizes["time"] // _POINTS)))
+    shown = thinned(worst)
     caption = (
         f"The run with the largest error, '{worst.attrs['name']}', and that error, with the 95 % prediction "
         "interval. Red marks where the run leaves the training region."
@@ -119,11 +118,10 @@ def _horizon(page: Page, validation: Validation) -> None:
                 float(validation.errors["rmse"].sel(output=channel.name)), color="C1", label="free run"
             )
             plot.axhline(channel.noise, color="0.4", linestyle=":", label="sensor noise")
-            plot.set(xlabel="horizon [s]", ylabel=_label(channel), ylim=(0, 1.08 * plot.get_ylim()[1]))
+            plot.set(ylabel=_label(channel), ylim=(0, 1.08 * plot.get_ylim()[1]))
             plot.xaxis.set_major_formatter("{x:g}")
             plot.xaxis.set_minor_formatter("")
-        for plot in axes.flat[len(ports.outputs) :]:
-            plot.set_visible(False)
+        finish_grid(axes, len(ports.outputs), "horizon [s]")
         axes[0, 0].legend()
 
 

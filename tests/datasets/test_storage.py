@@ -146,3 +146,16 @@ def test_size_limit_holds_for_one_log_and_for_many(tmp_path, monkeypatch):
         monkeypatch.setattr(_limits, "max_values", lambda limit=limit: limit)
         with pytest.raises(LumenError, match=remedy):
             read(tmp_path)
+
+
+def test_a_long_run_on_disk_can_be_read_in_parts(tmp_path, monkeypatch):
+    time = np.arange(40_000.0)
+    runs = [
+        make_run(time, {"p": time + n, "open": time > n, "mode": np.where(time > n, "b", "a")})
+        for n in (1, 7)
+    ]
+    Runs(runs).save(tmp_path / "runs.nc")
+    monkeypatch.setattr(_read, "STORED_IN_MEMORY", 0)
+    for lazy, run in zip(read(tmp_path / "runs.nc").lazily(), runs, strict=True):
+        for rows in slice(None), slice(5, 30, 4), slice(None, None, -3), slice(9, 9), -1:
+            xr.testing.assert_equal(lazy.isel(time=rows), run.isel(time=rows))

@@ -60,3 +60,12 @@ def test_the_command_ranks_draws_and_saves(tmp_path, capsys, monkeypatch):
     assert [row["family"] for row in json.loads(capsys.readouterr().out)["ranking"]] == ["wiener", "linear"]
     assert load_model("model.nc").family == "wiener"
     assert "The best: wiener" in (tmp_path / "report.html").read_text()
+
+
+def test_the_ranking_is_made_on_the_burn_and_not_on_the_idling_after_it():
+    burn, idle = wiener_run(0, 1600), np.zeros(800)
+    channels = {"u": np.r_[idle, burn["u"], idle], "p_cc": np.r_[idle, 40 + 3 * burn["y"], idle]}
+    result = compare(
+        make_run(0.1 * np.arange(3200), channels), families=["wiener"], **OPTIONS | {"outputs": ["p_cc"]}
+    )
+    assert result.ranking["rmse"].item() < 0.2

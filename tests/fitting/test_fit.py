@@ -183,3 +183,24 @@ def test_the_command_fits_adapts_and_keeps_the_file_on_failure(heater, tmp_path,
     assert main([*common, "--inputs", "u_valve", "--outputs", "thrust"]) == 1
     assert "thrust" in capsys.readouterr().err
     assert out.read_bytes() == before
+
+
+def test_a_long_stored_run_is_fitted_from_disk_to_the_same_model(heater, tmp_path, monkeypatch):
+    run = heater.run(1, samples=34_000)
+    run["u_valve"].values[[0, 1, *range(9_990, 10_020)]] = np.nan
+    options = {"family": "linear", "order": 2, "health": []}
+    expected = heater.fit(Runs([run]), **options)
+    Runs([run]).save(tmp_path / "run.nc")
+    monkeypatch.setattr("lumen_id.datasets._read.STORED_IN_MEMORY", 0)
+    monkeypatch.setattr("lumen_id.fitting._training._BLOCK", 10_000)
+    # Too little memory for the run, and enough for the fit's copy.
+    monkeypatch.setattr("lumen_id.datasets._limits._container_memory", lambda: 1_000_000)
+    found = heater.fit(tmp_path / "run.nc", **options)
+    np.testing.assert_array_equal(found.weights.flatten(), expected.weights.flatten())
+
+
+def test_runs_with_rows_taken_out_or_none_at_all_are_refused(heater):
+    with pytest.raises(LumenError, match="uniform grid"):
+        heater.fit(Runs(run.drop_isel(time=range(100, 150)) for run in heater.runs()))
+    with pytest.raises(LumenError, match="No data"):
+        heater.fit(Runs())

@@ -181,3 +181,12 @@ def test_the_commands(tmp_path, capsys, monkeypatch):
     table = pd.read_csv("all.csv")
     assert list(table) == ["run", "time", name, f"{name}_low", f"{name}_high", "outside"]
     assert len(table) == 1200
+
+
+def test_whiteness_is_tested_where_a_sensor_is_read_at_every_other_sample():
+    white, coloured = run_of(0, samples=3000), run_of(0, samples=3000)
+    coloured["y"].values[:] += 0.2 * np.sin(0.9 * np.arange(3000))
+    for run in white, coloured:
+        run["y"].values[::2] = np.nan
+    assert validate(model_of(), white).residuals["whiteness_p"] > 0.01
+    assert "not white" in validate(model_of(), coloured).notes[0]

@@ -1,4 +1,4 @@
-"""What every model family must do. To add a family, add its name to LEARNED."""
+"""What every model family must do."""
 
 import pickle
 
@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from lumen_id import LumenError, Workers, load_model, predict
+from lumen_id._families import FAMILIES, learned_families
 from lumen_id.datasets import Runs
 from lumen_id.engine import Engine
 from lumen_id.models import Channel, GreyBox, Parameter
 
-LEARNED = ["linear", "wiener", "hammerstein", "neural", "narx", "ensemble"]
+LEARNED = learned_families()
 
 
 def pipe(x, u, p):
@@ -31,7 +32,7 @@ def grey_box():
     )
 
 
-@pytest.fixture(params=[*LEARNED, "greybox", "engine"])
+@pytest.fixture(params=FAMILIES)
 def model(request, heater):
     physical = {"greybox": grey_box, "engine": Engine}
     built = physical[request.param]() if request.param in physical else heater.model(request.param)
