@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lumen_id.control._pi import PIGains
     from lumen_id.control._planner import MpcSettings
     from lumen_id.diagnosis import Context, Diagnoser
+    from lumen_id.estimators import Noise
 
 
 class Controller(ABC):
@@ -59,6 +60,9 @@ class Knowledge(Protocol):
     @property
     def settings(self) -> "MpcSettings": ...
 
+    @property
+    def noise(self) -> "Noise | None": ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class Briefing:
@@ -98,6 +102,11 @@ class Briefing:
     def settings(self) -> "MpcSettings":
         """The settings that every MPC shares on this plant."""
         return self.knowledge.settings
+
+    @property
+    def noise(self) -> "Noise | None":
+        """Tuned noise levels for the filter of `Mpc`, or None for its default."""
+        return self.knowledge.noise
 
 
 def take_vector(target: np.ndarray, values: ArrayLike, what: str, names: Sequence[str]) -> None:

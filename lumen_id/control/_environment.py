@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._episode import NEVER, Episode, Scenario
+from lumen_id.control._response import error_units
 from lumen_id.control._simulator import Simulator
 from lumen_id.control._stepping import step_batch
 from lumen_id.control._task import Reward, Task
@@ -127,8 +128,7 @@ def _weights(reward: Reward, task: Task, outputs: Channels) -> np.ndarray:
     """The reward as `step_batch` takes it."""
     if reward.economy and task.minimise is None:
         raise LumenError("The reward has an economy term, but the task names no output to minimise.")
-    ranges = zip(task.references.low, task.references.high, strict=True)
-    units = [0.0 if low * high > 0 else (high - low) / 2 or 1.0 for low, high in ranges]
+    units = error_units(task, np.zeros(len(task.tracked)))
     minimised = outputs.names.index(task.minimise) if task.minimise else 0
     return np.array(
         [reward.sharpness, reward.travel, reward.economy, reward.shutdown, minimised, *units], float
@@ -218,9 +218,8 @@ class TrackingEnv(_Tracking, gymnasium.Env[np.ndarray, np.ndarray]):
         batch = self._batch
         row = batch.rows[0].tolist()
         broken, commands = map(bool, row[batch.broken]), batch.rows[0, batch.commands].copy()
-        return batch.info(row, broken, self.sample * batch.dt, commands, batch.label(0), bool(row[-2])), row[
-            -1
-        ]
+        info = batch.info(row, broken, self.sample * batch.dt, commands, batch.label(0), bool(row[-2]))
+        return info, row[-1]
 
     @property
     def sample(self) -> int:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MAX_SAMPLES = 256
 _OFFSET_DRIFT, _FIT_SHARE, _SLOWNESS = 0.002, 0.2, 1.5
-_BIAS_SAMPLES = 200
+_BIAS_RATE, _BIAS_NOISE = 1 / 200, 0.15  # per sample, and the most noise it adds, over the model's error
 
 
 class PlanningController(Controller):
@@ -123,6 +123,9 @@ class AdaptiveMpc(PlanningController):
         planner = Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=self._samples)
         super().__init__(planner, task)
         self.diagnoser, self._bias = diagnoser, np.zeros(len(planner.offsets))
+        noise, error = (diagnoser.model.ports.outputs.array(field) for field in ("noise", "error"))
+        quiet = np.divide(error, noise, out=np.ones(len(noise)), where=noise * error > 0)
+        self._bias_rates = np.minimum(2 * (_BIAS_NOISE * quiet) ** 2, _BIAS_RATE)
 
     def reset(self, commands: ArrayLike) -> None:
         super().reset(commands)
@@ -140,17 +143,29 @@ class AdaptiveMpc(PlanningController):
             context.health,
             context.stuck_at,
         )
-        _add_bias(self._bias, context.measurements, context.outputs, context.offsets, planner.offsets)
+        _add_bias(
+            self._bias,
+            self._bias_rates,
+            context.measurements,
+            context.outputs,
+            context.offsets,
+            planner.offsets,
+        )
 
 
 @jit
 def _add_bias(
-    bias: np.ndarray, measured: np.ndarray, estimated: np.ndarray, offsets: np.ndarray, total: np.ndarray
+    bias: np.ndarray,
+    rates: np.ndarray,
+    measured: np.ndarray,
+    estimated: np.ndarray,
+    offsets: np.ndarray,
+    total: np.ndarray,
 ) -> None:
     """The monitor's offsets fade, which would leave a steady error. Its mean residual removes that."""
     for j in range(len(bias)):
         if np.isfinite(measured[j] - estimated[j]):
-            bias[j] += (measured[j] - estimated[j] - bias[j]) / _BIAS_SAMPLES
+            bias[j] += rates[j] * (measured[j] - estimated[j] - bias[j])
         total[j] = offsets[j] + bias[j]
 
 

@@ -1,7 +1,7 @@
 """A decoupled, gain-scheduled PI controller with trim feed-forward and anti-windup."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +42,12 @@ class PIGains:
     lead_time: tuple[float, ...]
     reference_lag: float
     decoupling_time: float
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """From the fields by name, with lists in place of tuples."""
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+        return cls(**values)
 
 
 def rule_of_thumb(model: Model, task: Task) -> PIGains:

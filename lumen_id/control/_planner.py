@@ -141,7 +141,6 @@ class Planner(Record):
     weights: np.ndarray
     present_weights: np.ndarray
     target_weights: np.ndarray
-    emphasis: np.ndarray  # of each sample
     yielding: np.ndarray
     units: np.ndarray  # of a relative error, or 0 for the set point itself
     tolerance: float
@@ -316,7 +315,6 @@ class Planner(Record):
 
     def _pose_constants(self, horizon: int, steps: int, *, limited: bool) -> None:
         count, size, slacks = len(self.span), self.plan.size, len(self.bounds)
-        self.emphasis = np.ones(steps)
         self.checks = _spread(int(self.delays.min()) + 2, steps - 1, _CHECKS)
         moves = np.eye(size) - np.eye(size, k=-count)
         gaps = np.repeat(np.diff(self.knots, prepend=-1), count)

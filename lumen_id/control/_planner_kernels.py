@@ -213,7 +213,7 @@ def _add_tracking(p: Any) -> None:
         for a in range(len(curvature)):
             total = 0.0
             for t in range(steps):
-                factors[t] = weight * p.emphasis[t] * sensitivity[t * stride + j, a]
+                factors[t] = weight * sensitivity[t * stride + j, a]
                 total += factors[t] * (p.predicted[t, j] - p.references[t, j])
             gradient[a] += total
             for c in range(0, a + 1, LANES):

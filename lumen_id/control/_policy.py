@@ -15,6 +15,7 @@ from lumen_id.control._pi import PI, PIGains
 from lumen_id.control._policy_interface import Interface, PolicyDesign
 from lumen_id.control._supervisor import Supervisor, next_context
 from lumen_id.control._task import Task
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._context import Context
 from lumen_id.estimators import Filter
 from lumen_id.estimators._filter import with_factors
@@ -116,7 +117,7 @@ class FilterMonitor:
         count, parts = len(model.ports.commands), self._filter.core.parts
         self._parts = [parts[name] for name in ("state", "offsets", "outputs", "health", "health_std")]
         valves = np.ones(count, bool), np.full(count, np.nan)
-        self._verdict: Any = (False, "healthy", np.ones(1), "", np.nan, np.nan, (), (), *valves)
+        self._verdict: Any = (False, HEALTHY, np.ones(1), "", np.nan, np.nan, (), (), *valves)
 
     def reset(self) -> None:
         self._filter.reset()

@@ -80,17 +80,12 @@ def load_policy(path: PathLike) -> Policy:
             dt=header["dt"],
             model=diagnoser.model if diagnoser else part("model", load_model),
             diagnoser=diagnoser,
-            gains=gains and _gains(gains),
+            gains=gains and PIGains.from_json(gains),
             capability=part("capability", load_capability),
             summary=header["summary"],
         )
         _check(policy)
         return policy
-
-
-def _gains(stored: dict[str, Any]) -> PIGains:
-    values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
-    return PIGains(**values)
 
 
 def _check(policy: Policy) -> None:

@@ -56,11 +56,7 @@ def modelled_part(task: Task, model: Model) -> Task:
     names = model.ports.outputs.names
     if unseen := [limit.name for limit in task.enforced if limit.name not in names]:
         log.warning(f"The model has no {', '.join(unseen)}, so the policy cannot learn to keep those limits.")
-    return replace(
-        task,
-        limits=tuple(limit for limit in task.limits if limit.name in names),
-        minimise=task.minimise if task.minimise in names else None,
-    )
+    return task.watching(names)
 
 
 def load_surrogate(path: PathLike) -> Model | Diagnoser:

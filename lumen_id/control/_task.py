@@ -1,7 +1,8 @@
 """A tracking task: what may be commanded, what must follow its set point, and within which limits."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -115,3 +116,8 @@ class Task:
     @property
     def enforced(self) -> tuple[Limit, ...]:
         return tuple(limit for limit in self.limits if limit.enforced)
+
+    def watching(self, outputs: Collection[str]) -> Self:
+        """This task with only those limits, and that output to minimise, which are among ``outputs``."""
+        limits = tuple(limit for limit in self.limits if limit.name in outputs)
+        return replace(self, limits=limits, minimise=self.minimise if self.minimise in outputs else None)

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from lumen_id._errors import LumenError
-from lumen_id.control import PI, AdaptiveMpc, Briefing, Controller, Mpc, ScenarioMpc, TrackingEnv
-from lumen_id.evaluation._knowledge import watchable
+from lumen_id.control import PI, AdaptiveMpc, Briefing, Controller, Mpc, ScenarioMpc, Task, TrackingEnv
 from lumen_id.evaluation._oracle import OracleMpc
 
 Factory: TypeAlias = Callable[..., Any]
@@ -19,14 +18,15 @@ Choices: TypeAlias = Choice | Mapping[str, Choice] | Sequence[Choice | Mapping[s
 ORACLE = "oracle-mpc"
 BUILT_IN: dict[str, Callable[[Briefing], Controller]] = {
     "pi": lambda told: PI(told.model, told.task, gains=told.gains),
-    "mpc": lambda told: Mpc(told.model, watchable(told.task, told.model), settings=told.settings),
-    "adaptive-mpc": lambda told: AdaptiveMpc(
-        told.diagnoser, watchable(told.task, told.model), settings=told.settings
-    ),
-    "scenario-mpc": lambda told: ScenarioMpc(
-        told.diagnoser, watchable(told.task, told.model), settings=told.settings
-    ),
+    "mpc": lambda told: Mpc(told.model, _predicted(told), settings=told.settings, noise=told.noise),
+    "adaptive-mpc": lambda told: AdaptiveMpc(told.diagnoser, _predicted(told), settings=told.settings),
+    "scenario-mpc": lambda told: ScenarioMpc(told.diagnoser, _predicted(told), settings=told.settings),
 }
+
+
+def _predicted(briefing: Briefing) -> Task:
+    """An MPC keeps only the limits that its model predicts. An evaluation still scores them all."""
+    return briefing.task.watching(briefing.model.ports.outputs.names)
 
 
 def name_controllers(choices: Choices) -> dict[str, Choice]:

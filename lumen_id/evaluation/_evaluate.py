@@ -12,10 +12,12 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers
-from lumen_id.control import run_episode
+from lumen_id.control import AdaptiveMpc, Mpc, run_episode
+from lumen_id.engine import make_env
 from lumen_id.evaluation._controllers import ORACLE, Choice, Choices, make_controller, name_controllers
+from lumen_id.evaluation._engine_knowledge import EngineKnowledge
 from lumen_id.evaluation._foreign import ForeignKnowledge, ForeignPlant
-from lumen_id.evaluation._knowledge import TRAINING_SEED, EngineKnowledge, Learned, ModelOption
+from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
 from lumen_id.evaluation._metrics import episode_metrics, first_loss, flag_delay
 from lumen_id.evaluation._result import Case, Evaluation
 
@@ -78,11 +80,11 @@ def evaluate(
     envs = {case: make() for case, make in makers.items()}
     first = next(iter(envs.values()))
     # Making each controller once fits whatever it needs here, so that no worker has to.
-    for choice in named.values():
-        make_controller(choice, knowledge.briefing(first), first)
-    for limit in first.task.enforced if model is not None else ():
-        if limit.name not in knowledge.model.ports.outputs.names:
-            log.warning(f"The model does not predict '{limit.name}', so no MPC on it can keep that limit.")
+    made = [make_controller(choice, knowledge.briefing(first), first) for choice in named.values()]
+    if model is not None and any(isinstance(controller, Mpc | AdaptiveMpc) for controller in made):
+        known = knowledge.model.ports.outputs.names
+        if unseen := [limit.name for limit in first.task.enforced if limit.name not in known]:
+            log.warning(f"The model has no {', '.join(unseen)}, so no MPC on it can keep those limits.")
 
     size = int(np.clip(episodes * len(makers) // (16 * workers.count), 1, _LARGEST_BATCH))
     seeds = range(seed, seed + episodes)
@@ -108,8 +110,6 @@ def evaluate(
 def _engine_cases(
     cases: int | Iterable[int] | None, envelope: str, valves: int
 ) -> dict[Case, Callable[[], Any]]:
-    from lumen_id.engine import make_env
-
     chosen = [2] if cases is None else list(cases) if isinstance(cases, Iterable) else [cases]
     if not chosen:
         raise LumenError("Name at least one case, from 1 to 7.")

@@ -14,7 +14,7 @@ from lumen_id.control import PI, Controller, Episode, Profile, TrackingEnv, run_
 from lumen_id.engine import Engine, make_env, simulate
 from lumen_id.evaluation import _cache, engine_briefing, evaluate
 from lumen_id.evaluation._controllers import BUILT_IN
-from lumen_id.evaluation._knowledge import EngineKnowledge
+from lumen_id.evaluation._engine_knowledge import EngineKnowledge
 
 SMALL = {"envelope": "public", "episodes": 2, "workers": Workers(1)}
 
@@ -23,7 +23,7 @@ SMALL = {"envelope": "public", "episodes": 2, "workers": Workers(1)}
 def _little_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lumen_id.control._pi_tuning._TRIALS", 30)
-        patch.setattr("lumen_id.evaluation._knowledge._SERVICE_EPISODES", 6)
+        patch.setattr("lumen_id.evaluation._engine_knowledge._SERVICE_EPISODES", 6)
         patch.setattr("lumen_id.evaluation._foreign._EXCITATION", 1000)
         yield
 

@@ -1,0 +1,147 @@
+"""The logs from which controllers learn the built-in engine, and the MPC's settings on it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._files import load_arrays, save_arrays
+from lumen_id._workers import Workers
+from lumen_id.control import Briefing, Controller, MpcSettings, Scenario, TrackingEnv
+from lumen_id.datasets import Runs
+from lumen_id.engine import HEALTH, case_scenario, make_env, simulate
+from lumen_id.estimators import Noise
+from lumen_id.evaluation._cache import cached
+from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption, training_episodes
+from lumen_id.models import Channels, Model
+
+_SERVICE_EPISODES = 30
+# The throttles act at once and their gains vary most, so a fast one soon outruns the model.
+_RATES = {"u_tfv": 2.5, "u_tov": 1.5, "u_fcv": 0.3, "u_xcv": 0.2, "u_ocv": 0.5, "u_bpv": 0.5}
+
+
+class EngineKnowledge(Learned):
+    """The built-in engine's.
+
+    The model comes from a simulator's logs: health is recorded and there is no noise. It is told the sensors'
+    nominal delays and noise levels. Everything else comes from noisy episodes with DLR's scatter.
+    """
+
+    def __init__(self, envelope: str, valves: int, model: ModelOption, workers: Workers | None) -> None:
+        super().__init__(model, workers)
+        self._engine: dict[str, Any] = {"envelope": envelope, "valves": valves}
+
+    @property
+    def recipe(self) -> Any:
+        return self._engine
+
+    @property
+    def settings(self) -> MpcSettings:
+        if (valves := self._engine["valves"]) == 2:
+            return MpcSettings(
+                horizon=0.8, move_weight=0.14, rate=2.5, weights={"r_of": 0.4}, linearisations=2
+            )
+        rates = dict(list(_RATES.items())[:valves])
+        return MpcSettings(horizon=1.0, move_weight=0.5, rate=rates, weights={"r_of": 0.3}, margin=0.02)
+
+    @cached_property
+    def noise(self) -> Noise:
+        from lumen_id.estimators import tune_noise
+
+        def make() -> Noise:
+            logs = self._under_mpc(self.model, TrackingEnv(self._tuning_scenario()), _SERVICE_EPISODES // 2)
+            tuned = tune_noise(self.model, logs, factors="none", workers=self._workers)
+            return replace(tuned, offset_decay=np.ones_like(tuned.offset_decay))
+
+        return cached("noise", self._recipe_with_model(), make, _save_noise, _load_noise)
+
+    def _fit(self) -> Model:
+        logs = partial(simulate, "health", noise=0.0, workers=self._workers, **self._engine)
+        sound = partial(logs, seed=TRAINING_SEED + 1, health=())
+        if self._engine["valves"] == 2:
+            return self._fit_to(logs(runs=30, seed=TRAINING_SEED) + sound(runs=10), order=10, health=HEALTH)
+        # With spare valves the MPC goes where no test sequence did, so a first model's episodes are added.
+        tests, order, env = sound(runs=18), 7 + self._engine["valves"], make_env(2, noise=0.0, **self._engine)
+        first = self._plain_mpc(self._fit_to(tests, order=order, effort="quick"), env)
+        return self._fit_to(tests[:6] + training_episodes(env, _Dithered(first), 50), order=order)
+
+    def _fit_to(self, logs: Runs, *, order: int, health: Sequence[str] = (), effort: str = "normal") -> Model:
+        from lumen_id.fitting import fit
+
+        scenario = case_scenario(2, **self._engine)
+        commands, sensors = scenario.ports.commands, scenario.sensors
+        model = fit(
+            logs,
+            inputs=commands.names,
+            outputs=sensors.names,
+            health=health,
+            order=order,
+            effort=effort,
+            delays={channel.name: channel.delay * scenario.ports.dt for channel in (*commands, *sensors)},
+            feedback=False,
+            workers=self._workers,
+        )
+        pairs = zip(model.ports.outputs, sensors, strict=True)
+        outputs = Channels(replace(own, noise=math.hypot(own.noise, sensor.noise)) for own, sensor in pairs)
+        model.ports = replace(model.ports, outputs=outputs)
+        return model
+
+    def _service_logs(self) -> Runs:
+        return self._under_mpc(self.model, make_env(3, **self._engine), _SERVICE_EPISODES)
+
+    def _tuning_scenario(self) -> Scenario:
+        return replace(case_scenario(3, **self._engine), wear=True)
+
+
+class _Dithered(Controller):
+    """Holds for a moment, so that a fit may start at rest. Then it adds small random steps to each command.
+
+    Without them, the valves would move together, and no fit could tell their effects apart.
+    """
+
+    _QUIET, _SIZE, _CHANCE, _PACE = 12, 0.04, 0.08, 0.4
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller, self.sensors = controller, controller.sensors
+        self._random = np.random.default_rng(0)
+
+    def reset(self, commands: ArrayLike) -> None:
+        self._controller.reset(commands)
+        self._start, self._sample = np.array(commands), 0
+        self._level = self._shift = np.zeros(len(self._start))
+
+    def step(self, measurements: ArrayLike, setpoint: ArrayLike, context: Any = None) -> np.ndarray:
+        self._sample += 1
+        if self._sample < self._QUIET:
+            return self._start
+        count = len(self._start)
+        due = self._random.random(count) < self._CHANCE
+        self._level = np.where(due, self._random.normal(0, self._SIZE, count), self._level)
+        self._shift = self._shift + self._PACE * (self._level - self._shift)
+        return self._controller.step(measurements, setpoint, context) * np.exp(self._shift)
+
+
+def engine_briefing(
+    *, envelope: str = "full", valves: int = 2, model: ModelOption = None, workers: Workers | None = None
+) -> Briefing:
+    """What `evaluate` tells a controller of the built-in engine.
+
+    Its model, diagnoser, gains and noise levels are fitted when first used, and kept in the user's cache
+    folder, or in the one that ``LUMEN_ID_CACHE`` names. Given a ``model``, the others are fitted for it.
+    """
+    return EngineKnowledge(envelope, valves, model, workers).briefing(
+        make_env(envelope=envelope, valves=valves)
+    )
+
+
+def _save_noise(noise: Noise, path: Path) -> None:
+    save_arrays(path, "noise", 1, {}, noise.pack(""))
+
+
+def _load_noise(path: Path) -> Noise:
+    return Noise.unpack(load_arrays(path, "noise", 1)[1], "")
