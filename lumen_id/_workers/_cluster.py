@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from importlib.metadata import version
+from importlib import metadata
 from typing import Any
 
 import cloudpickle
@@ -61,8 +61,8 @@ class Cluster(Pool):
         return LumenError(f"The Dask scheduler at {self.address} was lost. Start it, and repeat the command.")
 
     def _check_releases(self) -> None:
-        own = version("lumen-id")
-        for worker, found in self.client.run(version, "lumen-id", on_error="return").items():
+        own = metadata.version("lumen-id")
+        for worker, found in self.client.run(metadata.version, "lumen-id", on_error="return").items():
             if found != own and not isinstance(found, OSError):
                 self.client.close()
                 raise LumenError(

@@ -29,7 +29,7 @@ class PlainRun(NamedTuple):
     """What is stored of a run. It passes between processes several times as fast as a Dataset."""
 
     time: np.ndarray
-    channels: dict[str, tuple[np.ndarray, Mapping[str, Any]]]
+    channels: Mapping[str, tuple[np.ndarray, Mapping[str, Any]]]
     attributes: Mapping[str, Any]
 
 
