@@ -169,7 +169,7 @@ def check_sample_time(run: xr.Dataset, dt: float) -> None:
     if not steps.max() < 1.9 * steps.min():
         raise LumenError(
             f"The samples of {describe(run)} are {steps.min():.6g} to {steps.max():.6g} s apart. "
-            f"Put it on a uniform grid with --rate {1 / dt:.6g} (in Python, read(..., rate={1 / dt:.6g}))."
+            "Put it on a uniform grid with --rate HZ (in Python, read(..., rate=HZ))."
         )
     if abs((found := sample_time(run)) - dt) > _RATE_TOLERANCE * dt:
         raise LumenError(

@@ -21,7 +21,7 @@ from lumen_id.datasets import (
 from lumen_id.datasets._limits import check_memory
 from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN, Signals
 from lumen_id.models import Channel, Channels, Ports
-from lumen_id.models._series import hold_gaps, input_matrix, output_matrix
+from lumen_id.models._series import hold_gaps
 
 MIN_SAMPLES = 50
 MAX_CHANNELS = 100
@@ -131,7 +131,7 @@ def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Se
             first, names, dt = run, [channel_name(run, name) for name in wanted], sample_time(run)
         check_sample_time(run, dt)
         for j, name in enumerate(names):
-            units[j] = units[j] or str(run.variables[channel_name(run, name)].attrs.get("units", ""))
+            units[j] = units[j] or _unit(run, name)
             summaries[j, :, index] = _summarise(_column(run, name, units[j], hold=j < n_inputs))
     where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
     channels = [
@@ -151,23 +151,22 @@ def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Se
 
 def on_data_scale(ports: Ports, runs: Runs) -> Ports:
     """``ports`` with the data's units, level and range for each channel that states no range of its own."""
-    inputs, outputs = (
-        np.concatenate([matrix(ports, run) for run in runs]) for matrix in (input_matrix, output_matrix)
+
+    def scaled(channel: Channel, *, hold: bool) -> Channel:
+        if np.isfinite(channel.high - channel.low):
+            return channel
+        columns = [_column(run, channel.name, channel.unit, hold=hold) for run in runs.lazily()]
+        count, mean, variance, low, high = map(float, _summarise(np.concatenate(columns)))
+        if not (count and variance):
+            return channel
+        unit = channel.unit or _unit(next(runs.lazily()), channel.name)
+        return replace(channel, unit=unit, nominal=mean, scale=variance**0.5, low=low, high=high)
+
+    return replace(
+        ports,
+        commands=Channels(scaled(channel, hold=True) for channel in ports.commands),
+        outputs=Channels(scaled(channel, hold=False) for channel in ports.outputs),
     )
-
-    def scaled(group: Channels, values: np.ndarray) -> Channels:
-        channels = []
-        for channel, column in zip(group, values.T, strict=False):
-            count, mean, variance, low, high = map(float, _summarise(column))
-            if count and variance and not np.isfinite(channel.high - channel.low):
-                unit = channel.unit or str(
-                    runs[0][channel_name(runs[0], channel.name)].attrs.get("units", "")
-                )
-                channel = replace(channel, unit=unit, nominal=mean, scale=variance**0.5, low=low, high=high)
-            channels.append(channel)
-        return Channels(channels)
-
-    return replace(ports, commands=scaled(ports.commands, inputs), outputs=scaled(ports.outputs, outputs))
 
 
 def standardise(runs: Runs, ports: Ports) -> Training:
@@ -186,6 +185,10 @@ def standardise(runs: Runs, ports: Ports) -> Training:
             key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1))
         )
     return Training(ports, tuple(records))
+
+
+def _unit(run: xr.Dataset, name: str) -> str:
+    return str(run.variables[channel_name(run, name)].attrs.get("units", ""))
 
 
 def _column(run: xr.Dataset, name: str, unit: str, *, hold: bool) -> np.ndarray:

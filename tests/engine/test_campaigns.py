@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -151,6 +152,12 @@ def test_processes_write_the_same_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(_campaign_files, "SAMPLES_PER_PART", 250)
     write_campaign(tmp_path / "runs", Campaign(case=7, runs=5, duration=5), workers=Workers(2))
     assert_same(read(tmp_path / "runs"), simulate(case=7, runs=5, duration=5, workers=ONE))
+
+
+def test_another_process_makes_the_same_runs():
+    campaign = Campaign(case=7, duration=5)
+    made = Workers(2).map(lambda _: (os.getpid(), campaign.make(range(1))), range(10**5))
+    assert_same(next(runs for pid, runs in made if pid != os.getpid()), campaign.make(range(1)))
 
 
 def test_a_folder_in_use_is_left_alone(tmp_path):
