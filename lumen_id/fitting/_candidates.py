@@ -153,13 +153,23 @@ class Trials:
         while failures < effort.patience and self.spent < 0.7 * effort.work:
             if not (field := changes(best, failures)):
                 break
-            winner = best_of(self.train(field, self.affordable(field, iterations, share)))
+            if self.affordable(field, iterations, share) < iterations / 4:
+                winner = self._train_alone(field[0], self.affordable(field[:1], iterations, share))
+            else:
+                winner = best_of(self.train(field, self.affordable(field, iterations, share)))
             gain, needed = best.score - winner.score, max(effort.worthwhile, best.doubt)
             failures = 0 if gain > needed else failures + 1
             if gain > needed / 2:
                 best = winner
                 log.info("Improved: %s", best.describe())
         return best
+
+    def _train_alone(self, candidate: Candidate, iterations: int) -> Candidate:
+        """Give one candidate all the workers, where a few steps on each of several would show nothing."""
+        self.spent += iterations * candidate.step_work
+        seed, training = int(self.random.integers(2**30)), candidate.training
+        estimate = improve(candidate.estimate, training, iterations, seed=seed, workers=self.workers)
+        return Candidate(estimate, training, is_stable(estimate, training))
 
     def finish(self, best: Candidate, training: Training) -> Candidate:
         """Refine the winner on all of ``training``, unless that makes it unstable."""
