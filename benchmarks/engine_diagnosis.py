@@ -16,7 +16,7 @@ from lumen_id import Workers
 from lumen_id.control import Fault, FaultRange
 from lumen_id.diagnosis import Diagnoser, Monitor, fit_diagnoser
 from lumen_id.engine import HEALTH, case_scenario, simulate
-from lumen_id.estimators._track import signals
+from lumen_id.estimators._signals import signals
 from lumen_id.models import Channels, Network
 
 ENVELOPE = "public"

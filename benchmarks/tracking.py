@@ -10,7 +10,7 @@ import lumen_id
 from benchmarks._table import Table, best_time
 from lumen_id.datasets import Runs
 from lumen_id.estimators import Filter, track
-from lumen_id.estimators._track import signals
+from lumen_id.estimators._signals import signals
 from lumen_id.models import Model
 from lumen_id.models._kernel import differentiate
 

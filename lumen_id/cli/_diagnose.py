@@ -69,10 +69,10 @@ def _valve(text: str) -> tuple[str, tuple[str, str]]:
 def _track(arguments: argparse.Namespace) -> int:
     """Estimate health factors, sample by sample."""
     from lumen_id.datasets import write_table
-    from lumen_id.estimators import track
+    from lumen_id.estimators._track import Tracker
     from lumen_id.models import load_model
 
-    task = partial(track, load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
+    task = Tracker(load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
     runs = read_data(arguments, skip_bad=True)
     batch, results = Batch(runs, task), []
     with workers(arguments) as chosen:
@@ -121,13 +121,12 @@ def _fit_diagnoser(arguments: argparse.Namespace) -> None:
 def _diagnose(arguments: argparse.Namespace) -> int:
     """Flag and name faults, sample by sample."""
     from lumen_id.datasets import write_table
-    from lumen_id.diagnosis import diagnose, load_diagnoser
-    from lumen_id.diagnosis._diagnose import workers_for
-    from lumen_id.diagnosis._verdict import verdict
+    from lumen_id.diagnosis import load_diagnoser, verdict
+    from lumen_id.diagnosis._diagnose import diagnosing, workers_for
 
     diagnoser = load_diagnoser(arguments.diagnoser)
     runs = read_data(arguments, skip_bad=True)
-    batch, results, verdicts = Batch(runs, partial(diagnose, diagnoser, flag=arguments.flag)), [], []
+    batch, results, verdicts = Batch(runs, diagnosing(diagnoser, flag=arguments.flag)), [], []
     with workers(arguments) as chosen:
 
         def noted() -> Iterator[Any]:

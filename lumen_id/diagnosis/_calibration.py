@@ -1,17 +1,20 @@
 """Alarm limits from healthy data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from lumen_id._workers import Workers
-from lumen_id.diagnosis._diagnose import workers_for
+from lumen_id.diagnosis._diagnose import monitors, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser, Limits, tracked_model
-from lumen_id.diagnosis._hypotheses import Valve, list_hypotheses
+from lumen_id.diagnosis._fault_kinds import KINDS
+from lumen_id.diagnosis._hypotheses import list_candidates
 from lumen_id.diagnosis._monitor import Monitor
-from lumen_id.diagnosis._watch import DISTANCE, TESTS
+from lumen_id.diagnosis._selection import stretches_of
+from lumen_id.diagnosis._valves import Valve
+from lumen_id.diagnosis._watch import BRIEF_GAP, DISTANCE, TESTS
 from lumen_id.estimators import Noise
 from lumen_id.estimators._bank import HORIZON
 from lumen_id.estimators._tuning import Series
@@ -46,7 +49,7 @@ def uncalibrated(
 ) -> Diagnoser:
     """A diagnoser that never alarms, with the residuals' covariance taken from ``training``."""
     ports = tracked_model(model, valves).ports
-    m, count = len(ports.outputs), len(list_hypotheses(ports, valves, len(ports.health)))
+    m, count = len(ports.outputs), len(list_candidates(ports, valves, list(KINDS)))
     scale = ports.outputs.array("scale")
     limits = Limits(
         tests=np.full(len(TESTS), np.inf),
@@ -68,13 +71,13 @@ def uncalibrated(
 
 def observe_healthy(diagnoser: Diagnoser, series: Sequence[Series], workers: Workers | None) -> Observed:
     chosen = workers_for(workers, sum(len(readings) for _, readings in series))
-    parts = list(chosen.map(partial(_observe, diagnoser), series))
+    parts = list(chosen.map(partial(_observe, monitors(diagnoser)), series))
     return Observed(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
-def _observe(diagnoser: Diagnoser, series: Series) -> tuple[np.ndarray, np.ndarray]:
+def _observe(fresh: Callable[[], Monitor], series: Series) -> tuple[np.ndarray, np.ndarray]:
     commands, readings = series
-    monitor = Monitor(diagnoser)
+    monitor = fresh()
     watch, bank = monitor.watch, monitor.filter.bank
     statistics = np.empty((len(readings), len(TESTS) + len(bank.kinds)), np.float32)
     residuals = np.empty(readings.shape)
@@ -143,10 +146,11 @@ def _streak_limits(series: Sequence[np.ndarray], rate: float) -> np.ndarray:
         # A sensor that mostly repeats itself is quiet or coarse. Only the hypotheses can tell that it froze.
         by_chance = np.log(1e-4 * rate) / np.log(chance) if chance < 0.3 else np.inf
         limits[0, j] = max(by_chance, 2 * max(map(_longest, repeats)) + 1)
-        limits[1, j] = 3 * max(_longest(~np.isfinite(column)) for column in columns) + 5
+        # A sensor that a run lacks throughout sets no precedent.
+        gaps = [_longest(~known) for known in map(np.isfinite, columns) if known.any()]
+        limits[1, j] = 3 * max(gaps, default=0) + BRIEF_GAP
     return limits
 
 
 def _longest(flags: np.ndarray) -> int:
-    edges = np.flatnonzero(np.diff(np.r_[False, flags, False]))
-    return int(np.max(edges[1::2] - edges[::2], initial=0))
+    return int(np.max(np.diff(stretches_of(flags)), initial=0))

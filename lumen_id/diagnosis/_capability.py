@@ -20,6 +20,7 @@ from lumen_id.datasets import (
     sample_time,
 )
 from lumen_id.diagnosis import _capability_kernel as kernel
+from lumen_id.estimators._signals import one_run
 from lumen_id.models import Model
 
 CAPABILITY_FORMAT = 1
@@ -55,10 +56,7 @@ class Capability:
 
     def assess(self, data: Data) -> xr.Dataset:
         """``score``, ``capable`` and ``reason`` for each sample of one run. Causal."""
-        runs = read(data)
-        if len(runs) != 1:
-            raise LumenError(f"assess takes one run, not {len(runs)}. Call it once for each.")
-        run = runs[0]
+        run = one_run(data, "assess")
         check_sample_time(run, self.dt)
         sizes = np.cumsum([len(self.inputs), len(self.outputs)])
         groups = np.split(channel_matrix(run, self.signals, self.units), sizes, axis=1)
@@ -104,6 +102,9 @@ class CapabilityMonitor:
         self._shapes = tuple(
             (len(g),) for g in (capability.inputs, capability.outputs, capability.references)
         )
+        self.reset()
+        # Load the compiled code now, so that no step has to wait for it.
+        self.update(*map(np.zeros, self._shapes))
         self.reset()
 
     def reset(self) -> None:
@@ -155,6 +156,11 @@ def load_capability(path: PathLike) -> Capability:
         return Capability.unpack(header, arrays)
 
 
+def check_false_alarm_rate(rate: float) -> None:
+    if not 0 < rate <= 0.2:
+        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {rate}.")
+
+
 def fit_capability(
     data: Data,
     *,
@@ -178,8 +184,7 @@ def fit_capability(
     """
     from lumen_id.diagnosis._capability_fit import fit_parameters
 
-    if not 0 < false_alarm_rate <= 0.2:
-        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {false_alarm_rate}.")
+    check_false_alarm_rate(false_alarm_rate)
     runs = read(data)
     first = runs[0]
     if inputs is None:

@@ -1,22 +1,23 @@
 """Diagnosis of recorded runs."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
-from lumen_id.datasets import Data, channel_matrix, describe, read
+from lumen_id.datasets import Data, channel_matrix, read
 from lumen_id.diagnosis._diagnoser import Diagnoser
 from lumen_id.diagnosis._monitor import Monitor
+from lumen_id.diagnosis._table import Table
 from lumen_id.diagnosis._watch import feature_names
-from lumen_id.estimators._track import one_run, signals
+from lumen_id.estimators._reuse import PerThread
+from lumen_id.estimators._signals import command_gaps, naming, one_run, signals
 from lumen_id.models._series import check_room
 
-SEPARATOR = "|"
 PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
 
 
@@ -32,55 +33,53 @@ def diagnose(diagnoser: Diagnoser, data: Data, *, flag: str | None = None) -> xr
         ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
         ``findings`` lists the confirmed faults as JSON.
     """
-    run, monitor = one_run(data, "diagnose"), Monitor(diagnoser)
-    check_room(diagnoser.model.ports, run, 12, "Diagnosing")
-    commands, readings = signals(diagnoser.model, run)
-    count, ports, start = len(readings), monitor.model.ports, float(run["time"][0])
-    flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * count
-    numbers, residuals = np.empty((count, 5)), np.empty(readings.shape)
-    probabilities = np.empty((count, len(monitor.labels)))
-    health, deviations = np.empty((2, count, len(ports.health)))
-    words = np.full((4, count), "", object)
-    words[0] = monitor.labels[0]
-    reasons: dict[str, float] = {}
-    try:
-        for k in range(count):
-            context = monitor.step(commands[k], readings[k], flag=flags[k])
-            numbers[k] = context.score, context.alarm, context.size, context.onset, context.capable
-            probabilities[k], residuals[k] = context.probabilities, monitor.watch.residuals
-            health[k], deviations[k] = context.health, context.health_std
-            if context.alarm:
-                words[:, k] = (
-                    context.fault,
-                    SEPARATOR.join(context.group),
-                    context.mode,
-                    SEPARATOR.join(context.faults),
-                )
-            if not context.capable and (k == 0 or numbers[k - 1, 4]):
-                reasons.setdefault(monitor.capability_reason, float(run["time"][k]))
-    except LumenError as error:
-        raise type(error)(f"In {describe(run)}: {error}") from error
+    return diagnosing(diagnoser, flag=flag)(data)
 
-    columns = {"score": numbers[:, 0], "alarm": numbers[:, 1].astype(np.int8), "fault": words[0]}
-    columns |= {f"p_{label}": column for label, column in zip(monitor.labels, probabilities.T, strict=True)}
-    columns |= {"size": numbers[:, 2], "onset": start + numbers[:, 3], "group": words[1]}
-    columns |= {"capable": numbers[:, 4].astype(np.int8), "mode": words[2], "faults": words[3]}
-    units = {"onset": "s"}
-    for channel, mean, deviation in zip(ports.health, health.T, deviations.T, strict=True):
-        own = {channel.name: mean, f"{channel.name}_std": deviation}
-        columns, units = (
-            columns | {n: v for n, v in own.items() if n not in columns},
-            dict.fromkeys(own, channel.unit) | units,
-        )
-    for channel, column in zip(ports.outputs, residuals.T, strict=True):
-        columns[f"residual_{channel.name}"], units[f"residual_{channel.name}"] = column, channel.unit
+
+def diagnosing(diagnoser: Diagnoser, *, flag: str | None = None) -> Callable[[Data], xr.Dataset]:
+    """`diagnose` as a function of the run alone, which keeps its monitor from one run to the next."""
+    return partial(_diagnose, monitors(diagnoser), flag)
+
+
+def monitors(diagnoser: Diagnoser) -> Callable[[], Monitor]:
+    """A source of monitors at the start of a run, which makes one for each thread."""
+    return partial(_at_start, PerThread(partial(Monitor, diagnoser)))
+
+
+def _at_start(own: PerThread[Monitor]) -> Monitor:
+    monitor = own()
+    monitor.reset()
+    return monitor
+
+
+def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.Dataset:
+    run, monitor = one_run(data, "diagnose"), fresh()
+    model, time = monitor.diagnoser.model, run.variables["time"].values
+    check_room(model.ports, run, 12, "Diagnosing")
+    (commands, readings), (gaps, early) = signals(model, run), command_gaps(model, run)
+    commands[early:][gaps[early:]] = np.nan
+    flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * len(time)
+    table, reasons = Table(monitor, len(time)), dict[str, float]()
+    with naming(run):
+        capable = True
+        for k, (given, measured, raised) in enumerate(zip(commands, readings, flags, strict=True)):
+            context = monitor.step(given, measured, flag=raised)
+            table.add(k, context)
+            if capable and not context.capable:
+                reasons.setdefault(monitor.capability_reason, float(time[k]))
+            capable = context.capable
+    if early:
+        table.withhold(early)
+        reasons = {
+            f"missing: {model.ports.commands[gaps[early - 1].argmax()].name}": float(time[0])
+        } | reasons
     findings = [
-        asdict(finding) | {"onset": start + finding.onset, "evidence": evidence}
+        asdict(finding) | {"onset": float(time[0]) + finding.onset, "evidence": evidence}
         for finding, evidence in monitor.findings
     ]
     return xr.Dataset(
-        {name: ("time", column, {"units": units.get(name, "")}) for name, column in columns.items()},
-        {"time": run["time"]},
+        table.variables(float(time[0])),
+        {"time": run.variables["time"]},
         {"name": run.attrs["name"], "findings": json.dumps(findings), "not_capable": json.dumps(reasons)},
     )
 
@@ -90,7 +89,7 @@ def diagnose_runs(
 ) -> list[xr.Dataset]:
     """`diagnose` each run, in parallel."""
     runs = read(data)
-    return list(workers_for(workers, sum(runs.lengths)).map(partial(diagnose, diagnoser, flag=flag), runs))
+    return list(workers_for(workers, sum(runs.lengths)).map(diagnosing(diagnoser, flag=flag), runs))
 
 
 def workers_for(workers: Workers | None, samples: int) -> Workers:

@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
 from lumen_id.diagnosis._capability import Capability
 from lumen_id.diagnosis._examples import Examples
-from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN, Valve, fault_name, list_hypotheses, position_maps
+from lumen_id.diagnosis._fault_kinds import KINDS
+from lumen_id.diagnosis._hypotheses import Candidate, list_candidates
+from lumen_id.diagnosis._labels import HEALTHY, UNKNOWN
+from lumen_id.diagnosis._valves import Valve, position_maps
 from lumen_id.diagnosis._watch import TESTS
 from lumen_id.estimators import Noise
 from lumen_id.estimators._bank import Hypothesis
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
     from lumen_id.datasets import Data
 
 DIAGNOSER_FORMAT = 1
+_UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")  # those of a file that lists none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +57,7 @@ class Diagnoser:
     Attributes:
         examples: What was learned from labelled faults, if there were any.
         summary: How it was fitted and calibrated, as JSON values.
+        modes: The kinds of sensor and valve fault that it looks for, and was calibrated for.
     """
 
     model: Model
@@ -61,6 +67,7 @@ class Diagnoser:
     examples: Examples | None = None
     capability: Capability | None = None
     summary: dict[str, Any] = field(default_factory=dict)
+    modes: tuple[str, ...] = field(default_factory=lambda: tuple(KINDS))
 
     @cached_property
     def tracked(self) -> Model:
@@ -68,12 +75,13 @@ class Diagnoser:
         return tracked_model(self.model, self.valves)
 
     @cached_property
-    def hypotheses(self) -> list[Hypothesis]:
-        return list_hypotheses(self.tracked.ports, self.valves, len(self.tracked.ports.health))
+    def candidates(self) -> list[Candidate]:
+        """The name, kind and hypothesis of each fault that needs no examples."""
+        return list_candidates(self.tracked.ports, self.valves, self.modes)
 
-    @cached_property
-    def hypothesis_names(self) -> list[str]:
-        return [fault_name(hypothesis, self.tracked.ports, self.valves) for hypothesis in self.hypotheses]
+    @property
+    def hypotheses(self) -> list[Hypothesis]:
+        return [candidate.hypothesis for candidate in self.candidates]
 
     @cached_property
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +90,7 @@ class Diagnoser:
     @cached_property
     def labels(self) -> list[str]:
         """Every possible diagnosis: ``healthy``, the hypotheses, other labels, and last ``unknown``."""
-        return label_order(self.hypothesis_names, self.examples.labels if self.examples else [])
+        return label_order(self.candidates, self.examples.labels if self.examples else [])
 
     def features(self, data: "Data") -> "xr.DataArray":
         """The classifier's inputs over one run, by time and feature."""
@@ -93,6 +101,7 @@ class Diagnoser:
     def save(self, path: PathLike) -> None:
         """Write a self-contained diagnoser file, atomically."""
         header: dict[str, Any] = {"valves": [asdict(valve) for valve in self.valves], "summary": self.summary}
+        header["modes"] = list(self.modes)
         arrays = self.noise.pack("noise_") | {
             f"limit_{name}": array for name, array in vars(self.limits).items()
         }
@@ -113,8 +122,9 @@ def tracked_model(model: Model, valves: tuple[Valve, ...]) -> Model:
     return with_factors(model, "effectiveness", [valve.position for valve in valves if valve.position])
 
 
-def label_order(hypotheses: list[str], learned: list[str]) -> list[str]:
-    named = dict.fromkeys(name for name in (*hypotheses, *learned) if name not in (HEALTHY, UNKNOWN))
+def label_order(candidates: list[Candidate], learned: list[str]) -> list[str]:
+    names = [candidate.name for candidate in candidates] + learned
+    named = dict.fromkeys(name for name in names if name not in (HEALTHY, UNKNOWN))
     return [HEALTHY, *named, UNKNOWN]
 
 
@@ -128,6 +138,11 @@ def load_diagnoser(path: PathLike) -> Diagnoser:
         }
 
     with reading(path, "diagnoser"):
+        modes = tuple(header.get("modes", _UNLISTED_MODES))
+        if newer := [mode for mode in modes if mode not in KINDS]:
+            raise LumenError(
+                f"{path} looks for '{newer[0]}' faults, which this release lacks. Upgrade lumen_id."
+            )
         diagnoser = Diagnoser(
             model=unpack_model(header["model"], own("model")),
             valves=tuple(Valve(**valve) for valve in header["valves"]),
@@ -138,6 +153,7 @@ def load_diagnoser(path: PathLike) -> Diagnoser:
             if "capability" in header
             else None,
             summary=header["summary"],
+            modes=modes,
         )
         ports = diagnoser.model.ports
         m = len(ports.outputs)
@@ -146,4 +162,5 @@ def load_diagnoser(path: PathLike) -> Diagnoser:
             valve.command for valve in diagnoser.valves
         ] != ports.commands.names:
             raise ValueError("its limits do not match its model")
+        diagnoser.noise.check(diagnoser.tracked)
         return diagnoser

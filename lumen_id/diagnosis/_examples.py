@@ -58,6 +58,9 @@ class Namer:
             raise ValueError("the examples do not match the labels")
         self._targets = np.array([labels.index(name) for name in examples.classifier.classes])
         self._now, self._memory = np.zeros(count), np.zeros(count + 2)
+        # Load the compiled code now, so that no alarm has to wait for it.
+        self.name(np.zeros(len(examples.classifier.fill)), np.zeros(len(labels)))
+        self.reset()
 
     def reset(self) -> None:
         self._memory.fill(0.0)

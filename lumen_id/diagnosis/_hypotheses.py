@@ -1,96 +1,46 @@
-"""The faults that need no examples: one per health factor, sensor and valve, with their names."""
+"""The faults that need no examples: each kind on each health factor, sensor or valve."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from lumen_id._errors import LumenError
+from lumen_id.diagnosis._fault_kinds import (
+    HEALTH_JUMP,
+    HEALTH_RAMP,
+    KINDS,
+    FaultKind,
+    SensorFault,
+    ValveFault,
+)
+from lumen_id.diagnosis._valves import Valve
 from lumen_id.estimators._bank import Hypothesis, health_hypotheses
-from lumen_id.estimators._generic import position_sensors
-from lumen_id.estimators._kernels import BIAS, DRIFT, GAIN, RAMP, SLOW, STUCK
-from lumen_id.models import Model, Ports
-
-HEALTHY, UNKNOWN = "healthy", "unknown"
-MODES = ("jump", "jump", "ramp", "gain", "bias", "drift", "stuck", "slow")  # by kind of hypothesis
+from lumen_id.estimators._kernels import RAMP, SENSOR, VALVE
+from lumen_id.models import Ports
 
 
-@dataclass(frozen=True)
-class Valve:
-    """An actuator: its ``command``, and the sensor of its ``position`` if it has one."""
+class Candidate(NamedTuple):
+    """A fault that a diagnoser looks for. Several may share a name."""
 
     name: str
-    command: str
-    position: str | None = None
+    kind: FaultKind
+    hypothesis: Hypothesis
 
 
-def find_valves(ports: Ports, declared: Mapping[str, tuple[str, str | None]] | None) -> tuple[Valve, ...]:
-    """One valve per command. ``u_NAME`` pairs with ``x_NAME`` unless ``declared`` says otherwise."""
-    positions = position_sensors(ports)
-    valves = {
-        command: Valve(
-            command[2:] if command.lower().startswith("u_") else command, command, positions.get(command)
-        )
-        for command in ports.commands.names
-    }
-    for name, (command, position) in (declared or {}).items():
-        command = _spelled(command, ports.commands.names, f"command of valve '{name}'", "inputs")
-        if position:
-            position = _spelled(position, ports.outputs.names, f"position of valve '{name}'", "outputs")
-        valves[command] = Valve(name, command, position or None)
-    return tuple(valves.values())
-
-
-def _spelled(name: str, names: list[str], what: str, group: str) -> str:
-    for own in names:
-        if own.lower() == name.lower():
-            return own
-    raise LumenError(
-        f"The {what}, '{name}', is not among the {group}: {', '.join(names) or 'there are none'}."
-    )
-
-
-def list_hypotheses(ports: Ports, valves: tuple[Valve, ...], n_rates: int) -> list[Hypothesis]:
-    """Every hypothesis, in the order of the bank."""
-    found = health_hypotheses(ports, n_rates)
-    for index, channel in enumerate(ports.outputs):
-        spread = 0.1 * abs(channel.nominal) + channel.scale
-        found += [
-            Hypothesis(GAIN, index, 0.15),
-            Hypothesis(BIAS, index, spread),
-            Hypothesis(DRIFT, index, spread / 100),
-        ]
-    for index in range(len(valves)):
-        found += [
-            Hypothesis(STUCK, index, 0.02, centre=1.0),
-            Hypothesis(SLOW, index, 0.4, centre=0.7, sign=1),
-        ]
-    return found
-
-
-def fault_name(hypothesis: Hypothesis, ports: Ports, valves: tuple[Valve, ...]) -> str:
-    if hypothesis.kind <= RAMP:
-        return ports.health[hypothesis.index].name
-    if hypothesis.kind < STUCK:
-        return f"sensor_{ports.outputs[hypothesis.index].name}"
-    return f"{MODES[hypothesis.kind]}_{valves[hypothesis.index].name}"
-
-
-def position_maps(model: Model, valves: tuple[Valve, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Each valve's position sensor or -1, and the line from its reading to the matching command."""
-    sensors, lines = np.full(len(valves), -1), np.zeros((len(valves), 2))
-    commands, outputs = model.ports.commands, model.ports.outputs.names
-    for index, valve in enumerate(valves):
-        if valve.position is not None:
-            sensors[index] = outputs.index(valve.position)
-            points = np.tile(commands.array("nominal"), (2, 1))
-            points[:, index] += np.array([-1, 1]) * commands[index].scale
-            readings = [model.simulate(point[None])[0, sensors[index]] for point in points]
-            if readings[0] == readings[1]:
-                raise LumenError(
-                    f"In the model, '{valve.position}' does not follow '{valve.command}'. "
-                    f"Check the pairing of valve '{valve.name}'."
+def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str]) -> list[Candidate]:
+    """Those of the health factors and of the `KINDS` with these modes, in the order of the bank."""
+    found = [
+        Candidate(ports.health[h.index].name, HEALTH_RAMP if h.kind == RAMP else HEALTH_JUMP, h)
+        for h in health_hypotheses(ports, len(ports.health))
+    ]
+    for place, family, channels, parts in (
+        (SENSOR, SensorFault, ports.outputs, ports.outputs.names),
+        (VALVE, ValveFault, ports.commands, [valve.name for valve in valves]),
+    ):
+        kinds = [KINDS[mode] for mode in modes if isinstance(KINDS[mode], family)]
+        for index, (channel, part) in enumerate(zip(channels, parts, strict=True)):
+            for kind in kinds:
+                own = type(kind)
+                hypothesis = Hypothesis(
+                    place, index, *kind.prior(channel), effect=own.effect, recall=own.recall, holds=own.holds
                 )
-            slope = (points[1, index] - points[0, index]) / (readings[1] - readings[0])
-            lines[index] = points[0, index] - slope * readings[0], slope
-    return sensors, lines
+                found.append(Candidate(kind.prefix + part, kind, hypothesis))
+    return found

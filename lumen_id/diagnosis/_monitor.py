@@ -1,23 +1,23 @@
 """The online monitor. Offline diagnosis steps the same object through a log."""
 
 from collections import deque
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id.diagnosis._casebook import Case, Casebook
+from lumen_id.diagnosis._case import Case
+from lumen_id.diagnosis._casebook import Casebook
 from lumen_id.diagnosis._context import Context, Finding
 from lumen_id.diagnosis._diagnoser import Diagnoser
-from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN
+from lumen_id.diagnosis._fault_kinds import MISSING
+from lumen_id.diagnosis._labels import HEALTHY, UNKNOWN
 from lumen_id.diagnosis._watch import Watch, observe
 from lumen_id.estimators import Filter
 from lumen_id.estimators._bank import Bank
 from lumen_id.estimators._record import entry_point
 
-_RAISED = 1.01  # the least score under an alarm, whatever raised it
+RAISED = 1.01  # the least score under an alarm, whatever raised it
 _PLAUSIBLE = 0.05  # the probability at which a fault joins the group
 
 
@@ -41,10 +41,9 @@ class Monitor:
             Filter(self.model, factors=factors, noise=diagnoser.noise, jumps=False, feedback=feedback)
             for _ in range(2)
         )
-        bank = self.filter.bank = Bank(
-            self.filter.core, diagnoser.hypotheses, patience=np.inf, horizon=int(limits.horizon[0])
-        )
+        bank = Bank(self.filter.core, diagnoser.hypotheses, patience=np.inf, horizon=int(limits.horizon[0]))
         bank.position_sensor[:], bank.to_command[:] = diagnoser.positions
+        self.filter.use_bank(bank)
         self.watch = Watch(self.filter.core, limits.tests, limits.streaks, limits.residual_covariance)
         self.casebook = Casebook(diagnoser, self.filter, self.watch)
         self._capability = diagnoser.capability.monitor(feedback=feedback) if diagnoser.capability else None
@@ -58,6 +57,7 @@ class Monitor:
             parts[name]
             for name in ("state", "offsets", "outputs", "health", "health_std", "health_covariance")
         )
+        self._load()
         self.reset()
 
     def reset(self) -> None:
@@ -108,10 +108,11 @@ class Monitor:
             *verdict,
         )
 
-    @cached_property
-    def _observe(self) -> Callable[..., int]:
+    def _load(self) -> None:
         core = self.filter.core
-        return entry_point(observe, self.watch.handle, core.handle, core.handle, self.filter.bank.handle)
+        self._observe = entry_point(
+            observe, self.watch.handle, core.handle, core.handle, self.filter.bank.handle
+        )
 
     def _judge(
         self, flag: bool, outputs: np.ndarray, measured: np.ndarray, usable: np.ndarray
@@ -121,14 +122,11 @@ class Monitor:
             self._witness.core.copy_from(core)
         book.review(flag)
         self._witnessing = bool(book.confirmed)
-        self._cases.extend(case for case in book.confirmed if not any(case is old for old in self._cases))
+        self._cases.extend([case for case in book.confirmed if case not in self._cases])
         cases = [*book.confirmed, book.suspect] if book.suspect else book.confirmed
         if not cases and watch.streaks[1].all():  # with no reading at all, nothing says that it is healthy
-            cases = [
-                Case(
-                    np.eye(len(self.labels))[-1], int(core.flags[0] - watch.streaks[1].min()), mode="missing"
-                )
-            ]
+            onset = int(core.flags[0] - watch.streaks[1].min())
+            cases = [Case(np.eye(len(self.labels))[-1], onset, kind=MISSING)]
         self._alert = watch.alarmed[0] = bool(cases)
         if not cases:
             return book.strength, self._healthy
@@ -137,38 +135,42 @@ class Monitor:
             if case is not book.suspect or case.explanation.max() > 0.5:
                 if case.sensor >= 0:
                     usable[case.sensor], measured[case.sensor] = False, outputs[case.sensor]
-                elif case.mode == "stuck":
+                elif case.holds:
                     stuck_at[case.valve] = case.size
-        names = [self.labels[_probabilities(case).argmax()] for case in cases]
+        names = [self.labels[case.probabilities.argmax()] for case in cases]
         # A later disturbance without a name does not displace a fault that has one.
-        shown = next(
-            (case for case, name in zip(cases[::-1], names[::-1], strict=True) if name != UNKNOWN), cases[0]
-        )
-        finding = self._finding(shown)
-        described = (
-            finding.name,
-            _probabilities(shown).copy(),
-            finding.mode,
-            finding.size,
-            finding.onset,
-            finding.group,
-        )
+        named = [case for case, name in zip(cases, names, strict=True) if name != UNKNOWN]
+        shown = named[-1] if named else cases[0]
+        group = self._group(shown)
+        described = group[0], shown.probabilities.copy(), shown.mode, shown.size, self._onset(shown), group
         verdict = (True, *described, tuple(dict.fromkeys(names)), np.isnan(stuck_at), stuck_at)
-        return max(watch.score.item(0), book.strength, _RAISED), verdict
+        return max(watch.score.item(0), book.strength, RAISED), verdict
+
+    def _group(self, case: Case) -> tuple[str, ...]:
+        """The plausible names, likeliest first."""
+        probabilities = case.probabilities
+        plausible = (probabilities >= _PLAUSIBLE).nonzero()[0].tolist() or [int(probabilities.argmax())]
+        return tuple(
+            [self.labels[index] for index in sorted(plausible, key=probabilities.item, reverse=True)]
+        )
+
+    def _onset(self, case: Case) -> float:
+        return max(case.onset, 0) * self.model.ports.dt
 
     def _finding(self, case: Case) -> Finding:
-        probabilities = _probabilities(case).tolist()
-        best = max(probabilities)
-        ranked = sorted((-p, index) for index, p in enumerate(probabilities) if p >= min(_PLAUSIBLE, best))
-        group = tuple(self.labels[index] for _, index in ranked)
-        onset = max(case.onset, 0) * self.model.ports.dt
+        group, best = self._group(case), float(case.probabilities.max())
         return Finding(
-            name=group[0], probability=best, mode=case.mode, size=case.size, onset=onset, group=group
+            name=group[0],
+            probability=best,
+            mode=case.mode,
+            size=case.size,
+            onset=self._onset(case),
+            group=group,
         )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_observe"}
 
-
-def _probabilities(case: Case) -> np.ndarray:
-    return case.explanation if case.named is None else case.named
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._load()

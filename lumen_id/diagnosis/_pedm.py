@@ -9,6 +9,7 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
+from lumen_id.estimators._signals import one_run
 from lumen_id.models import Ensemble, Model
 from lumen_id.models._series import input_matrix, output_matrix
 
@@ -33,12 +34,10 @@ class Pedm:
 
     def assess(self, data: Data) -> xr.Dataset:
         """``score`` and ``capable`` for each sample of one run. The threshold is a score of 1. Causal."""
-        runs = read(data)
-        if len(runs) != 1:
-            raise LumenError(f"assess takes one run, not {len(runs)}. Call it once for each.")
-        scores = self._errors(runs[0]) / self.threshold
+        run = one_run(data, "assess")
+        scores = self._errors(run) / self.threshold
         variables = {"score": ("time", scores), "capable": ("time", scores <= 1)}
-        return xr.Dataset(variables, {"time": runs[0]["time"]}, {"name": runs[0].attrs.get("name", "run")})
+        return xr.Dataset(variables, {"time": run["time"]}, {"name": run.attrs.get("name", "run")})
 
     def _errors(self, run: xr.Dataset) -> np.ndarray:
         error, spread = _predict(self.ensemble, run)

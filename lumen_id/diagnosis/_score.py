@@ -1,7 +1,7 @@
 """Scoring diagnoses against the labels of a campaign."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,10 +13,11 @@ from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
-from lumen_id.datasets._run import encode_labels, is_text
-from lumen_id.diagnosis._diagnose import SEPARATOR, diagnose, workers_for
+from lumen_id.datasets._run import encode_labels
+from lumen_id.diagnosis._diagnose import diagnosing, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser
-from lumen_id.diagnosis._score_result import HEALTHY, FaultEvent, Scores
+from lumen_id.diagnosis._labels import HEALTHY, SEPARATOR, run_labels
+from lumen_id.diagnosis._score_result import FaultEvent, Scores
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ def score(
         same: Sets of fault names that count as one, such as those that no sensor tells apart.
         within: Seconds in which a fault must be detected to count towards the smallest detectable size.
     """
-    runs, task = read(data), partial(_diagnose_and_tally, diagnoser, _Rules(label, size, same))
-    chosen = workers_for(workers, runs[0].sizes["time"] * len(runs))
+    runs, task = read(data), partial(_diagnose_and_tally, diagnosing(diagnoser), _Rules(label, size, same))
+    chosen = workers_for(workers, sum(runs.lengths))
     return _join(chosen.map(task, runs), label, within)
 
 
@@ -76,10 +77,12 @@ def score_diagnoses(
     return _join(map(partial(_tally, _Rules(label, size, same)), results, runs), label, within)
 
 
-def _diagnose_and_tally(diagnoser: Diagnoser, rules: _Rules, run: xr.Dataset) -> Scores | str:
+def _diagnose_and_tally(
+    diagnose: Callable[[Data], xr.Dataset], rules: _Rules, run: xr.Dataset
+) -> Scores | str:
     try:
         channel_name(run, rules.label)
-        return _tally(rules, diagnose(diagnoser, run), run)
+        return _tally(rules, diagnose(run), run)
     except LumenError as error:
         return str(error)
 
@@ -102,15 +105,15 @@ def _join(parts: Iterable[Scores | str], label: str, within: float) -> Scores:
 
 
 def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
-    codes, labels = _labels(run, rules.label)
-    if "alarm" not in diagnosis or "fault" not in diagnosis or diagnosis["alarm"].shape != codes.shape:
+    truths = run_labels(run, rules.label)
+    if "alarm" not in diagnosis or "fault" not in diagnosis or diagnosis["alarm"].shape != truths.shape:
         raise LumenError(f"The diagnosis of {describe(run)} needs 'alarm' and 'fault' for every sample.")
     dt, time, alarm = sample_time(run), run["time"].values, diagnosis["alarm"].values > 0
     named, names = encode_labels(np.where(alarm, diagnosis["fault"].values, HEALTHY))
     rising = alarm & ~np.r_[False, alarm[:-1]]
     counts: Any = Counter(runs=1)  # some of the sums are not whole numbers
     result = Scores(counts, Counter(), [])
-    for truth, part in _stretches(codes, labels):
+    for truth, part in _stretches(truths):
         said = np.bincount(named[part], minlength=len(names))
         result.pairs.update({(truth, name): int(n) for name, n in zip(names, said, strict=True) if n})
         length, up = part.stop - part.start, alarm[part]
@@ -147,21 +150,12 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
     return result
 
 
-def _labels(run: xr.Dataset, label: str) -> tuple[np.ndarray, list[str]]:
-    values = run[channel_name(run, label)].values
-    if not is_text(values):
-        raise LumenError(
-            f"The label '{label}' of {describe(run)} holds numbers. Use the faults' names, and '{HEALTHY}'."
-        )
-    return encode_labels(values)
-
-
-def _stretches(codes: np.ndarray, labels: list[str]) -> Iterator[tuple[str, slice]]:
+def _stretches(truths: np.ndarray) -> Iterator[tuple[str, slice]]:
     """Each labelled stretch of samples."""
-    starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]]).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(codes)], strict=True):
-        if truth := labels[codes[start]].strip():
-            yield HEALTHY if truth.casefold() == HEALTHY else truth, slice(start, stop)
+    starts = np.flatnonzero(np.r_[True, truths[1:] != truths[:-1]]).tolist()
+    for start, stop in zip(starts, [*starts[1:], len(truths)], strict=True):
+        if truths[start]:
+            yield truths[start], slice(start, stop)
 
 
 def _first(flags: np.ndarray, dt: float) -> float:

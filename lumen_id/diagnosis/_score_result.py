@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-HEALTHY = "healthy"
+from lumen_id.diagnosis._labels import HEALTHY
+
 DETECTABLE = 0.9
 
 

@@ -8,18 +8,15 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
-from lumen_id.diagnosis._hypotheses import HEALTHY
+from lumen_id.diagnosis._labels import HEALTHY, run_labels
 from lumen_id.models import Model
 
 _SHORTEST, _LEAST_SAMPLES = 20, 200
 
 
-def run_labels(run: xr.Dataset, label: str) -> np.ndarray:
-    """Each sample's label as text: ``healthy`` in any letter case, and empty where there is none."""
-    values = run[channel_name(run, label)].to_numpy()
-    found, codes = np.unique(values.astype(str), return_inverse=True)
-    names = [name.strip() for name in found.tolist()]
-    return np.array([HEALTHY if n.lower() == HEALTHY else "" if n == "nan" else n for n in names])[codes]
+def stretches_of(flags: np.ndarray) -> np.ndarray:
+    """A row for each unbroken stretch of true values: its first index, and the one after its last."""
+    return np.flatnonzero(np.diff(np.r_[False, flags, False])).reshape(-1, 2)
 
 
 def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
@@ -27,7 +24,7 @@ def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
     stretches = []
     for run in runs:
         healthy = run_labels(run, label) == HEALTHY if label else np.ones(run.sizes["time"], bool)
-        edges = np.flatnonzero(np.diff(np.r_[False, healthy, False])).reshape(-1, 2)
+        edges = stretches_of(healthy)
         stretches += [run.isel(time=slice(first, end)) for first, end in edges if end - first >= _SHORTEST]
     count = sum(stretch.sizes["time"] for stretch in stretches)
     if count < _LEAST_SAMPLES:

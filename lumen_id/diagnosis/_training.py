@@ -1,6 +1,6 @@
 """Fitting a diagnoser."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, Runs, channel_matrix, check_sample_time, read, sample_time
 from lumen_id.diagnosis._autoregression import fit_autoregression
 from lumen_id.diagnosis._calibration import calibrate, observe_healthy, uncalibrated
-from lumen_id.diagnosis._capability import fit_capability
-from lumen_id.diagnosis._diagnose import workers_for
+from lumen_id.diagnosis._capability import check_false_alarm_rate, fit_capability
+from lumen_id.diagnosis._diagnose import monitors, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser, label_order, tracked_model
 from lumen_id.diagnosis._examples import Examples, learn_examples
-from lumen_id.diagnosis._hypotheses import HEALTHY, UNKNOWN, Valve, find_valves
+from lumen_id.diagnosis._labels import HEALTHY, UNKNOWN, run_labels
 from lumen_id.diagnosis._monitor import Monitor
-from lumen_id.diagnosis._selection import choose_channels, healthy_stretches, run_labels, split_folds
-from lumen_id.estimators._track import signals
+from lumen_id.diagnosis._selection import choose_channels, healthy_stretches, split_folds
+from lumen_id.diagnosis._valves import Valve, find_valves
+from lumen_id.estimators._signals import signals
 from lumen_id.estimators._tuning import tune_on_series
 from lumen_id.models import Channels, Model, Ports
 
@@ -55,8 +55,7 @@ def fit_diagnoser(
             It is calibrated on held-out runs.
         classifier: A scikit-learn classifier for the labelled faults.
     """
-    if not 0 < false_alarm_rate <= 0.2:
-        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {false_alarm_rate}.")
+    check_false_alarm_rate(false_alarm_rate)
     runs = read(data)
     stretches = healthy_stretches(runs, label)
     inputs, outputs = choose_channels(stretches, inputs, outputs, label, model)
@@ -138,7 +137,7 @@ def _without_inputs(
 def _learn_labels(
     diagnoser: Diagnoser, runs: Runs, label: str, estimator: Any, seed: int, workers: Workers | None
 ) -> Examples | None:
-    truths = [run_labels(run, label) for run in runs]
+    truths = [run_labels(run, label).astype(str) for run in runs]
     labels = sorted({name for truth in truths for name in np.unique(truth).tolist()} - {HEALTHY, UNKNOWN, ""})
     if not labels:
         return None
@@ -146,13 +145,15 @@ def _learn_labels(
     faulty = [index for index, truth in enumerate(truths) if np.isin(truth, labels).any()]
     tasks = [(*signals(diagnoser.model, runs[index]), np.isin(truths[index], labels)) for index in faulty]
     chosen = workers_for(workers, sum(len(task[0]) for task in tasks))
-    rows, features, explanations = zip(*chosen.map(partial(_alarmed_samples, diagnoser), tasks), strict=True)
+    rows, features, explanations = zip(
+        *chosen.map(partial(_alarmed_samples, monitors(diagnoser)), tasks), strict=True
+    )
     truth = np.concatenate([truths[index][own] for index, own in zip(faulty, rows, strict=True)])
     if silent := sorted(set(labels) - set(truth.tolist())):
         log.info(f"These faults never raised an alarm, so they cannot be named: {', '.join(silent)}.")
     if not len(truth):
         return None
-    order = label_order(diagnoser.hypothesis_names, labels)
+    order = label_order(diagnoser.candidates, labels)
     spread = np.zeros((len(truth), len(order)))
     spread[:, [order.index(name) for name in diagnoser.labels]] = np.concatenate(explanations)
     generic = [] if diagnoser.model.ports.health else diagnoser.tracked.ports.health.names
@@ -172,11 +173,11 @@ def _learn_labels(
 
 
 def _alarmed_samples(
-    diagnoser: Diagnoser, task: tuple[np.ndarray, np.ndarray, np.ndarray]
+    fresh: Callable[[], Monitor], task: tuple[np.ndarray, np.ndarray, np.ndarray]
 ) -> tuple[np.ndarray, ...]:
     """A run's faulty samples that raise an alarm, their features, and what the hypotheses say."""
     commands, readings, faulty = task
-    monitor, alarmed = Monitor(diagnoser), np.zeros(len(faulty), bool)
+    monitor, alarmed = fresh(), np.zeros(len(faulty), bool)
     features, explanations = (
         np.empty((len(faulty), len(like))) for like in (monitor.watch.features, monitor.labels)
     )

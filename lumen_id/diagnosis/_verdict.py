@@ -1,13 +1,13 @@
 """A diagnosis in plain words."""
 
 import json
-import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from lumen_id.diagnosis._hypotheses import UNKNOWN
+from lumen_id.diagnosis._fault_kinds import kind_of
+from lumen_id.diagnosis._labels import UNKNOWN
 
 
 def verdict(diagnosis: xr.Dataset) -> str:
@@ -33,27 +33,15 @@ def verdict(diagnosis: xr.Dataset) -> str:
 
 
 def describe_finding(finding: dict[str, Any], diagnosis: xr.Dataset) -> str:
-    name, mode, size = finding["name"], finding["mode"], finding["size"]
+    name, kind = finding["name"], kind_of(finding["mode"])
     since = f"from {finding['onset']:.6g} s"
     if name == UNKNOWN:
         return f"A fault that fits no known pattern, {since}."
-    kind, _, part = name.partition("_")
-    if kind == "sensor" and f"residual_{part}" in diagnosis and mode:
-        amount = f"{abs(size):.3g} {diagnosis[f'residual_{part}'].attrs['units']}".strip()
-        side = "high" if size > 0 else "low"
-        states = {
-            "gain": f"reads {abs(size):.1%} {side}",
-            "bias": f"reads {amount} {side}",
-            "drift": f"drifts, to {amount} {side},",
-            "missing": "gives no valid reading",
-        }
-        what = f"Sensor {part} {states.get(mode, 'is frozen')}"
-    elif kind == mode == "stuck":
-        what = f"Valve {part} is stuck at {size:.3g}"
-    elif kind == mode == "slow":
-        what = f"Valve {part} is slow"
-    elif name in diagnosis and mode in ("jump", "ramp") and math.isfinite(size):
-        what = f"{name} {'jumped' if mode == 'jump' else 'ramped'} by {size:+.3g}"
+    # A label may have taken the place of the name that the hypothesis gave.
+    if kind and name.startswith(kind.prefix) and (kind.prefix or name in diagnosis):
+        part = name.removeprefix(kind.prefix)
+        unit = diagnosis[f"residual_{part}"].attrs["units"] if f"residual_{part}" in diagnosis else ""
+        what = kind.words(part, finding["size"], unit)
     else:
         what = f"Fault {name}"
     rivals = (

@@ -16,16 +16,12 @@ from lumen_id.models._kernel import advance
 
 TESTS = ("instant", "shift", "slow shift", "scatter", "one sensor's scatter", "distance")
 DISTANCE = TESTS.index("distance")
-_SHIFT, _SLOW_SHIFT, _SCATTER, _SENSOR_SCATTER, _DISTANCE = (
-    0.2,
-    0.04,
-    0.05,
-    0.1,
-    0.2,
-)  # weights of a new sample
+# The weight of a new sample in each cumulative test.
+_SHIFT, _SLOW_SHIFT, _SCATTER, _SENSOR_SCATTER, _DISTANCE = 0.2, 0.04, 0.05, 0.1, 0.2
 _QUICK, _STEADY = 0.3, 0.06  # the same for the residual features
 _CLIP = 6.0  # cumulative tests count no innovation for more, so that they forget an outlier soon
 _RESTART, _EARLY = 64, 12  # samples
+BRIEF_GAP = 5  # samples for which any signal may be missing without an alarm
 
 
 def feature_names(outputs: list[str]) -> list[str]:
@@ -44,6 +40,7 @@ class Watch(Record):
     last: np.ndarray
     streaks: np.ndarray
     streak_limits: np.ndarray
+    stale: np.ndarray  # whether any streak is over its limit
     # The shadows.
     delays: np.ndarray
     states: np.ndarray
@@ -70,25 +67,24 @@ class Watch(Record):
         self.residual_whitener = np.ascontiguousarray(
             np.linalg.inv(np.linalg.cholesky(correlation + 1e-9 * np.eye(m)))
         )
-        self.delays, self.older, self.alarmed = ports.delays, np.zeros(1, np.int64), np.zeros(1, bool)
-        self.values, self.score, self.trial = np.zeros(len(TESTS)), np.zeros(1), np.zeros(length)
-        self.averages, self.streaks, self.offsets, self.smoothed = (
-            np.zeros((rows, m)) for rows in (3, 2, 2, 2)
-        )
-        self.last, self.residuals, self.cleaned = (np.zeros(m) for _ in range(3))
-        self.states, self.inputs, self.predicted = (
-            np.zeros((2, length)),
-            np.zeros((2, len(ports.inputs))),
-            np.zeros((1, m)),
-        )
-        self.alarm_age = np.zeros(1, np.int64)
-        self.features = np.zeros(3 * m + 1)
+        self.delays = ports.delays
+        reals = {
+            "values": len(TESTS),
+            "score": 1,
+            "averages": (3, m),
+            "streaks offsets smoothed": (2, m),
+            "last residuals cleaned": m,
+            "states": (2, length),
+            "trial": length,
+            "inputs": (2, len(ports.inputs)),
+            "predicted": (1, m),
+            "features": 3 * m + 1,
+        }
+        self.allocate({np.float64: reals, np.int64: {"older alarm_age": 1}, np.bool_: {"alarmed stale": 1}})
 
     def reset(self) -> None:
-        for array in (self.alarmed, self.streaks, self.smoothed, self.older):
-            array.fill(0)
+        self.memory.fill(0)
         self.last.fill(np.nan)
-        self.forget()
 
     def forget(self) -> None:
         """Start the cumulative tests afresh."""
@@ -210,5 +206,5 @@ def observe(w: Any, f: Any, witness: Any, b: Any) -> int:
     score = 0.0
     for t in range(len(w.values)):
         score = max(score, w.values[t] / w.bars[t])
-    w.score[0] = score
+    w.score[0], w.stale[0] = score, stale
     return int(score > 1.0 or b.status[0] > 1.0 or stale or not any_used)

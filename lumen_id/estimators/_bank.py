@@ -1,13 +1,16 @@
 """The hypotheses that a filter tests on its innovations, and adopting the ones that hold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from lumen_id.estimators._callbacks import address
 from lumen_id.estimators._core import Core
-from lumen_id.estimators._kernels import JUMP, MUFFLED, RAMP, SLOTS, STUCK, extrapolate
-from lumen_id.estimators._record import Record
+from lumen_id.estimators._kernels import JUMP, MUFFLED, RAMP, SENSOR, SLOTS, VALVE, extrapolate
+from lumen_id.estimators._matrices import VECTOR
+from lumen_id.estimators._record import Record, padded
+from lumen_id.estimators._start import forget
 from lumen_id.models import Ports
 
 DEFAULT_BAR = 15.0
@@ -21,6 +24,11 @@ class Hypothesis:
 
     Its size has a normal prior with this ``centre`` and ``spread``. ``sign`` is that of a plausible size,
     or 0 for either, and no size exceeds ``largest``.
+
+    Attributes:
+        effect: On a sensor or a valve, ``effect(signal, age, memory)`` is the error per unit of size.
+        recall: If it needs a memory, ``recall(signal, measured, age, memory)`` is that at the next sample.
+        holds: Whether it holds a valve still. Once the valve is held, it stands for the release.
     """
 
     kind: int
@@ -29,6 +37,9 @@ class Hypothesis:
     centre: float = 0.0
     sign: int = 0
     largest: float = np.inf
+    effect: Callable[[float, float, float], float] | None = None
+    recall: Callable[[float, float, float, float], float] | None = None
+    holds: bool = False
 
 
 def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
@@ -48,24 +59,29 @@ def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
 
 
 class Bank(Record):
-    """Hypothesis ``h`` owns columns ``h * SLOTS`` onward, one per onset. Valve hypotheses come last."""
+    """Hypothesis ``h`` owns columns ``h * SLOTS`` onward, one per onset.
+
+    The hypotheses on health come first, then those on sensors, then those on valves.
+    """
+
+    _local = ("handle", "effects", "recalls")
 
     patience: float  # samples for which the evidence must stand before the filter adopts it
+    first_sensor: int
     first_valve: int
-    temperature: np.ndarray  # divides differences in evidence: a constant, and a share of the largest
     status: (
         np.ndarray
     )  # the largest evidence over its bar, the belief in any event, and samples above the bar
     spike: np.ndarray  # the sensor whose reading was skipped or -1, and how many were far out
     tier: np.ndarray
-    seen: np.ndarray
     # Per hypothesis.
     kinds: np.ndarray
     indices: np.ndarray
-    precisions: np.ndarray
-    centres: np.ndarray
     signs: np.ndarray
-    largest: np.ndarray
+    holds: np.ndarray
+    effects: np.ndarray  # addresses, or 0
+    recalls: np.ndarray
+    seeds: np.ndarray  # the memory of the next new column
     bars: np.ndarray  # the evidence that counts as an event
     best: np.ndarray
     victims: np.ndarray
@@ -73,13 +89,17 @@ class Bank(Record):
     evidence: np.ndarray
     shares: np.ndarray
     # Per column.
+    precisions: np.ndarray
+    centres: np.ndarray
+    largest: np.ndarray
     age: np.ndarray
     match: np.ndarray  # the sum of signature times innovation
     information: np.ndarray  # the sum of squared signatures
     excess: np.ndarray  # the sum of squared innovations, less its healthy mean
     fit: np.ndarray  # the part of that sum that the column explains
-    anchor: np.ndarray  # the assumed position of a valve
-    observed: np.ndarray
+    estimates: np.ndarray  # of the size
+    recalled: np.ndarray  # the fault's memory, such as the position of a valve
+    upcoming: np.ndarray  # that at the next sample
     drive: np.ndarray
     muffling: np.ndarray
     signatures: np.ndarray  # in single precision, which halves the cost of a step
@@ -94,80 +114,71 @@ class Bank(Record):
     # Per command.
     position_sensor: np.ndarray
     to_command: np.ndarray  # intercept and slope, from a position reading to the command that holds it
-    position: np.ndarray
-    sluggish: np.ndarray
 
     def __init__(
         self, core: Core, hypotheses: Sequence[Hypothesis], *, patience: float, horizon: int = HORIZON
     ) -> None:
-        self.hypotheses, self.patience = list(hypotheses), float(patience)
+        self.core, self.hypotheses, self.patience = core, list(hypotheses), float(patience)
         count, known = len(hypotheses), len(core.commands)
-        self.kinds, self.indices, self.signs = (
-            np.array([getattr(h, field) for h in hypotheses], np.int64) for field in ("kind", "index", "sign")
+        self.kinds, self.indices, self.signs, self.holds = (
+            np.array([getattr(h, field) for h in hypotheses], np.int64)
+            for field in ("kind", "index", "sign", "holds")
         )
-        self.precisions = np.array([h.spread**-2.0 for h in hypotheses], np.float64)
-        self.centres = np.array([h.centre for h in hypotheses], np.float64)
-        self.largest = np.array([h.largest for h in hypotheses], np.float64)
-        self.first_valve = int(np.sum(self.kinds < STUCK))
-        self.temperature, self.status = np.array([1.5, 0.004]), np.zeros(3)
+        spreads, self.centres, self.largest = (
+            np.array([getattr(h, field) for h in hypotheses], np.float64).repeat(SLOTS)
+            for field in ("spread", "centre", "largest")
+        )
+        self.precisions, self.on_health = spreads**-2.0, self.kinds < SENSOR
+        self.first_sensor, self.first_valve = (int(np.sum(self.kinds < kind)) for kind in (SENSOR, VALVE))
         self.tier = np.searchsorted(_TIERS, np.arange(horizon + 1), side="right").astype(np.int64)
         self.bars = np.full(count, DEFAULT_BAR)
-        self.spike, self.seen, self.best, self.victims, self.age = (
-            np.zeros(length, np.int64) for length in (2, SLOTS, count, count, count * SLOTS)
-        )
-        self.sizes, self.evidence, self.shares = (np.zeros(count) for _ in range(3))
-        self.match, self.information, self.excess, self.fit, self.anchor, self.observed, self.drive = (
-            np.zeros(count * SLOTS) for _ in range(7)
-        )
-        self.signatures, self.moved, self.raw, self.white = (
-            np.zeros((len(like), count * SLOTS), np.float32)
-            for like in (core.mean, core.moved, core.taps, core.taps)
-        )
-        self.forward, self.direct, self.whitener, self.gain = (
-            np.zeros_like(like, np.float32) for like in (core.forward, core.direct, core.whitener, core.gain)
-        )
-        self.muffling = np.zeros(count * SLOTS)
         self.position_sensor, self.to_command = np.full(known, -1, np.int64), np.zeros((known, 2))
-        self.position, self.sluggish = np.zeros(known), np.zeros(known)
-
-    def clear(self, core: Core) -> None:
-        """Forget all evidence, so that only onsets from now on count."""
-        for array in (
-            self.status,
-            self.signatures,
-            self.match,
-            self.information,
-            self.excess,
-            self.fit,
-            self.muffling,
-        ):
-            array.fill(0.0)
-        self.evidence[:], self.age[:], self.spike[:] = 0.0, 0, (-1, 0)
-        self.position[:] = self.sluggish[:] = core.past[np.arange(len(core.delays)), core.delays]
-        valves = slice(self.first_valve * SLOTS, None)
-        self.anchor[valves] = self.observed[valves] = np.repeat(
-            self.position[self.indices[self.first_valve :]], SLOTS
+        width = padded(count * SLOTS, VECTOR // 2)
+        singles = {name: getattr(core, name).shape for name in ("forward", "direct", "whitener", "gain")}
+        singles |= {"signatures": (len(core.mean), width), "moved": (len(core.moved), width)}
+        self.allocate(
+            {
+                np.float64: {
+                    "status": 3,
+                    "seeds sizes evidence shares": count,
+                    "match information excess fit estimates recalled upcoming drive muffling": count * SLOTS,
+                },
+                np.float32: singles | {"raw white": (len(core.taps), width)},
+                np.int64: {"spike": 2, "best victims": count, "age": count * SLOTS},
+            }
         )
 
-    def adopt(self, core: Core, shares: np.ndarray) -> None:
+    def _bind(self) -> None:
+        self.effects = np.array([address(h.effect) for h in self.hypotheses], np.int64)
+        self.recalls = np.array([address(h.recall) for h in self.hypotheses], np.int64)
+
+    def on_sensor(self, sensor: int) -> np.ndarray:
+        """Which hypotheses are about this sensor."""
+        return (self.kinds == SENSOR) & (self.indices == sensor)
+
+    def clear(self) -> None:
+        """Forget all evidence, so that only onsets from now on count."""
+        forget(self.core.handle, self.handle)
+
+    def adopt(self, shares: np.ndarray) -> None:
         """Move the filter to where the hypotheses put it, and reopen its covariance by their doubt."""
-        chosen = np.flatnonzero(shares > 1e-6)
+        core, covariance, chosen = self.core, self.core.covariance, np.flatnonzero(shares > 1e-6)
         columns, weights, sizes = self.best[chosen], shares[chosen], self.sizes[chosen]
         signatures = self.signatures[:, columns].astype(np.float64)
         shift = signatures @ (weights * sizes)
         # A size is known no better than the model holds over so large a change.
-        doubt = 1 / (self.information[columns] + self.precisions[chosen]) + (0.05 * sizes) ** 2
+        doubt = 1 / (self.information[columns] + self.precisions[columns]) + (0.05 * sizes) ** 2
         scatter = signatures * sizes - shift[:, None]
-        core.covariance += (signatures * (weights * doubt)) @ signatures.T + (scatter * weights) @ scatter.T
+        covariance += (signatures * (weights * doubt)) @ signatures.T + (scatter * weights) @ scatter.T
         core.mean += shift
         core.shift[:], core.input_shift[:], core.flags[1] = 0.0, 0.0, 0
-        for h, weight, size in zip(chosen, weights, sizes, strict=True):
-            index = self.indices[h]
-            if self.kinds[h] <= RAMP:  # a jump may be one of several, and a ramp may end
-                core.covariance[index, index] += weight * (0.05 * shift[index]) ** 2
-            if self.kinds[h] >= STUCK:
+        for h, weight, size in zip(chosen.tolist(), weights.tolist(), sizes.tolist(), strict=True):
+            kind, index = self.hypotheses[h].kind, self.hypotheses[h].index
+            if kind < SENSOR:  # a jump may be one of several, and a ramp may end
+                covariance[index, index] += weight * (0.05 * shift[index]) ** 2
+            if kind == VALVE:
                 core.applied[index] += weight * size * self.drive[self.best[h]]
-            if self.kinds[h] == RAMP:
-                core.covariance[core.rates + index, core.rates + index] += weight * (0.3 * size) ** 2
-        self.clear(core)
+            if kind == RAMP:
+                covariance[core.rates + index, core.rates + index] += weight * (0.3 * size) ** 2
+        self.clear()
         extrapolate(core.handle)

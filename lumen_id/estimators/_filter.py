@@ -1,8 +1,8 @@
 """An extended Kalman filter over a model's state, its health factors and an offset per output."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from lumen_id.estimators._core import Core
 from lumen_id.estimators._generic import GenericFactors, position_sensors
 from lumen_id.estimators._noise import Noise, default_noise
 from lumen_id.estimators._record import entry_point
+from lumen_id.estimators._start import forget, start
 from lumen_id.models import Model
 
 FACTORS = ("auto", "health", "effectiveness", "generic", "none")
@@ -100,15 +101,10 @@ class Filter:
         self.noise.check(self.model)
         self.core = Core(self.model, self.noise, estimate_health=factors != "none", feedback=feedback)
         ports = self.model.ports
-        watched = health_hypotheses(ports, self.core.n_rates) if jumps and self.core.n_factors else []
-        self.bank = Bank(self.core, watched, patience=_PATIENCE)
         self.jumps: list[Jump] = []
-        names, self._initial = ports.health.names[: self.core.n_factors], {}
-        for name, (mean, deviation) in (initial or {}).items():
-            check_choice("health factor", name, names)
-            if not (np.isfinite(mean) and 0 <= deviation < np.inf):
-                raise LumenError(f"The initial value of '{name}' needs a finite mean and standard deviation.")
-            self._initial[names.index(name)] = (mean, deviation)
+        self.start_from(initial)
+        watched = health_hypotheses(ports, self.core.n_rates) if jumps and self.core.n_factors else []
+        self.use_bank(Bank(self.core, watched, patience=_PATIENCE))
 
     state = _part("state", "The model's delay-augmented state at the time of the last measurements.")
     offsets = _part("offsets", "What each sensor reads beyond the model's output.")
@@ -133,6 +129,7 @@ class Filter:
     def reset(self) -> None:
         """Start a new run."""
         self.core.reset()
+        self.bank.memory.fill(0)
         self.jumps = []
 
     def step(self, commands: ArrayLike, measurements: ArrayLike) -> None:
@@ -149,21 +146,21 @@ class Filter:
             core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
         if not core.flags[0]:
             self._start()
-        if request := self._step(core.handle, self.bank.handle):
+        if request := self._step()[1]:
             self._attend(request)
 
     def run(self, commands: ArrayLike, measurements: ArrayLike) -> Trace:
         """Start a new run and `step` through it. With no factors, health may follow the commands."""
         given, measured = self._checked(commands, measurements)
-        core, self.jumps = self.core, []
-        core.reset()
+        core = self.core
+        self.reset()
         reports, jumps = np.empty((len(given), core.parts["health_std"].stop)), []
         if len(given):
             core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
             self._start()
         sample = 0
         while sample < len(given):
-            sample, request = _kernels.run(core.handle, self.bank.handle, given, measured, reports, sample)
+            sample, request = self._run(given, measured, reports, sample)
             if request:
                 self._attend(request)
                 jumps.append(self.jumps[-1])
@@ -171,13 +168,28 @@ class Filter:
         parts = {name: reports[:, part] for name, part in core.parts.items() if name != "health_covariance"}
         return Trace(**parts, jumps=tuple(jumps))
 
-    def _start(self) -> None:
-        self.core.start(self._initial)
-        self.bank.clear(self.core)
+    def start_from(self, initial: Mapping[str, tuple[float, float]] | None) -> None:
+        """Replace ``initial`` for the runs that follow."""
+        core, factors = self.core, self.model.ports.health[: self.core.n_factors]
+        names, means = [factor.name for factor in factors], core.nominal[len(core.nominal) - len(factors) :]
+        means[:] = [factor.nominal for factor in factors]
+        core.health_start[:] = self.noise.health_start[: len(factors)]
+        for name, (mean, deviation) in (initial or {}).items():
+            check_choice("health factor", name, names)
+            if not (np.isfinite(mean) and 0 <= deviation < np.inf):
+                raise LumenError(f"The initial value of '{name}' needs a finite mean and standard deviation.")
+            means[names.index(name)], core.health_start[names.index(name)] = mean, deviation**2
 
-    @cached_property
-    def _step(self) -> Callable[..., int]:
-        return entry_point(_kernels.step, self.core.handle, self.bank.handle)
+    def use_bank(self, bank: Bank) -> None:
+        """Test the hypotheses of ``bank``. All compiled code is loaded now, so that no step has to wait for it."""
+        self.bank, handles = bank, (self.core.handle, bank.handle)
+        one_sample = self.core.commands[None], self.core.readings[None], np.empty((1, 0)), 0
+        self._start = partial(entry_point(start, *handles), *handles)
+        self._run = partial(entry_point(_kernels.run, *handles, *one_sample), *handles)
+        self._step = partial(self._run, *one_sample)
+        if bank.hypotheses:
+            entry_point(forget, *handles)
+            entry_point(_kernels.extrapolate, self.core.handle)
 
     def _attend(self, request: int) -> None:
         core, bank, sample = self.core, self.bank, int(self.core.flags[0]) - 1
@@ -191,7 +203,7 @@ class Filter:
         shares = np.bincount(bank.indices, bank.shares, core.n_factors)
         sizes = np.bincount(bank.indices, bank.shares * levels, core.n_factors)
         self.jumps = [*self.jumps[-99:], Jump(onset, sample, sizes, shares)]
-        bank.adopt(core, bank.shares)
+        bank.adopt(bank.shares)
 
     def _checked(self, commands: ArrayLike, measurements: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         ports = self.model.ports
@@ -213,4 +225,10 @@ class Filter:
         return given, measured
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_step"}
+        return {
+            name: value for name, value in self.__dict__.items() if name not in ("_start", "_run", "_step")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.use_bank(self.bank)

@@ -11,15 +11,27 @@ linearised at that best estimate, so the leading hypothesis is followed as its o
 
 from typing import Any
 
+import numba
 import numpy as np
 
-from lumen_id._jit import jit
-from lumen_id.estimators._product import product
+from lumen_id._jit import inline, jit
+from lumen_id.estimators._callbacks import call
+from lumen_id.estimators._matrices import (
+    BLOCK,
+    accumulate,
+    add_moments,
+    combine,
+    multiply,
+    multiply_lower,
+    transpose,
+    transpose_in_place,
+)
 from lumen_id.models._kernel import evaluate
 
+# Where an event enters. The first three change a health factor. A `Hypothesis` says what the others do.
 # A model fitted on slowly changing health may let it reach outputs at once that really take time. In a
 # MUFFLED jump that direct effect is cancelled at first, and then fades in.
-JUMP, MUFFLED, RAMP, GAIN, BIAS, DRIFT, STUCK, SLOW = range(8)
+JUMP, MUFFLED, RAMP, SENSOR, VALVE = range(5)
 FADE = 0.97
 SLOTS = 7  # onsets followed per hypothesis
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
@@ -31,35 +43,27 @@ FLOOR = 1e-12  # variance added at each step, in squared scales, to keep the cov
 @jit
 def transition(f: Any, forward: np.ndarray, rows: np.ndarray, scratch: np.ndarray) -> None:
     """Multiply ``rows`` from the left by the state transition matrix, in place."""
-    product(scratch, forward, rows, 0.0, 0.0)
-    targets, decay, width = f.targets, f.decay, rows.shape[1]
-    for r in range(len(targets)):
-        target = targets[r]
-        for c in range(width):
-            rows[target, c] = scratch[r, c]
-    for i in range(f.rates - f.offsets, len(decay)):
-        factor, rate = i - (f.rates - f.offsets), f.offsets + i
-        for c in range(width):
-            rows[factor, c] += rows[rate, c]
-    for i in range(len(decay)):
-        row, kept = f.offsets + i, rows.dtype.type(decay[i])
-        for c in range(width):
-            rows[row, c] *= kept
+    multiply(scratch, forward, rows, f.every[: len(f.columns)])
+    for r in range(len(f.targets)):
+        combine(rows[f.targets[r]], 1.0, scratch[r], 0.0, scratch[r])
+    for i in range(f.lines[0] - f.rates):
+        combine(rows[i], 1.0, rows[i], 1.0, rows[f.rates + i])
+    for i in range(len(f.decay)):
+        row = rows[f.offsets + i]
+        combine(row, f.decay[i], row, 0.0, row)
 
 
 @jit
 def observation(f: Any, direct: np.ndarray, rows: np.ndarray, seen: np.ndarray) -> None:
     """Fill ``seen`` with the observation matrix times ``rows``."""
-    product(seen, direct, rows, 0.0, 0.0)
-    taps, offsets = f.taps, f.offsets
-    for j in range(len(taps)):
-        tap, offset = taps[j], offsets + j
-        if tap < 0:
-            for c in range(rows.shape[1]):
-                seen[j, c] += rows[offset, c]
-        else:
-            for c in range(rows.shape[1]):
-                seen[j, c] = rows[offset, c] + rows[tap, c]
+    r = len(f.prompt)
+    multiply(seen[:r], direct, rows, f.shared[: f.counts[0]])
+    for k in range(f.counts[1]):
+        i, c = f.lone[k, 0], f.lone[k, 1]
+        combine(seen[i], 1.0, seen[i], direct[i, c], rows[c])
+    for j in range(len(f.taps) - 1, -1, -1):
+        r -= f.taps[j] < 0
+        combine(seen[j], 1.0, rows[f.offsets + j], 1.0, seen[r] if f.taps[j] < 0 else rows[f.taps[j]])
 
 
 @jit
@@ -76,14 +80,18 @@ def _linearize(f: Any) -> None:
     for i in range(n_factors):
         z[n + n_known + i] = mean[i] + shift[i]
     evaluate(f.kernel, z, f.out, jacobian, f.work, True)
-    forward, direct, sources, taps, columns = f.forward, f.direct, f.sources, f.taps, f.columns
-    for r in range(len(sources)):
-        for c in range(len(columns)):
-            forward[r, c] = jacobian[sources[r], columns[c]]
-    for j in range(len(taps)):
-        if taps[j] < 0:
-            for c in range(len(columns)):
-                direct[j, c] = jacobian[n + j, columns[c]]
+    n_shared = n_lone = 0
+    for c in range(len(f.columns)):
+        slopes, count, last = jacobian[:, f.columns[c]], 0, 0
+        for r in range(len(f.sources)):
+            f.forward[r, c] = slopes[f.sources[r]]
+        for r in range(len(f.prompt)):
+            f.direct[r, c] = slope = slopes[n + f.prompt[r]]
+            if slope != 0.0:
+                count, last = count + 1, r
+        f.shared[n_shared], f.lone[n_lone, 0], f.lone[n_lone, 1] = c, last, c
+        n_shared, n_lone = n_shared + (count > 1), n_lone + (count == 1)
+    f.counts[0], f.counts[1] = n_shared, n_lone
 
 
 @jit
@@ -121,43 +129,41 @@ def novelty(f: Any) -> float:
 @jit
 def _agitate(f: Any) -> None:
     """Weigh the process noise by how new this operating point is and how much the commands move."""
-    stir, moves, previous, sample = f.stir, f.moves, f.previous, f.flags[0] - 1
+    stir, previous, sample = f.stir, f.previous, f.flags[0] - 1
     if sample % 4 == 0:
         f.doubt[0] = novelty(f)
-    stir[0, 0] = f.doubt[0] * f.doubt[1]
+    stir[0] = f.doubt[0] * f.doubt[1]
     for i in range(len(previous)):
         now = f.z[f.order + i]
         # A move is measured from the recent mean, so that a long ramp counts as well as a step.
         move = now - previous[i] if sample else 0.0
-        moves[i], previous[i] = 0.3 * f.stir_scale[i] * move * move, now - (1.0 - SLOW_LAG) * move
-        stir[0, 1 + i] = stir[0, 0] * moves[i]
+        previous[i] = now - (1.0 - SLOW_LAG) * move
+        stir[1 + i] = 0.3 * stir[0] * f.stir_scale[i] * move * move
 
 
 @jit
 def _predict(f: Any) -> None:
-    mean, covariance, spare, targets, sources = f.mean, f.covariance, f.spare, f.targets, f.sources
-    value, decay, size, first = f.value, f.decay, len(mean), f.n_factors
+    mean, covariance, targets, first = f.mean, f.padded_covariance, f.targets, f.n_factors
     for r in range(len(targets)):
-        mean[targets[r]] = value[sources[r]]
-    for i in range(f.rates - f.offsets, len(decay)):
-        mean[i - (f.rates - f.offsets)] += mean[f.offsets + i]
-    for i in range(len(decay)):
-        mean[f.offsets + i] *= decay[i]
+        mean[targets[r]] = f.value[f.sources[r]]
+    for i in range(f.lines[0] - f.rates):
+        mean[i] += mean[f.rates + i]
+    for i in range(len(f.decay)):
+        mean[f.offsets + i] *= f.decay[i]
     transition(f, f.forward, covariance, f.moved)
-    for i in range(size):
-        for j in range(i):
-            covariance[i, j], covariance[j, i] = covariance[j, i], covariance[i, j]
+    transpose_in_place(covariance)
     transition(f, f.forward, covariance, f.moved)
-    process, stir, walk = f.process, f.stir, f.walk
-    product(spare, stir, process, 0.0, 0.0)
+    for k in range(len(f.weights)):
+        f.weights[k] = 0.0
+    for k in range(len(f.stir)):
+        f.weights[min(k, len(f.weights) - 1)] += f.stir[k]
+    multiply(f.spare, f.weights, f.process, f.every[: len(f.weights)])
     block = f.rates - first
     for i in range(block):
-        row = covariance[first + i, first:]
-        added = spare[0, i * block :]
-        for j in range(block):
-            row[j] += added[j]
-    for i in range(size):
-        covariance[i, i] += walk[i]
+        row = covariance[first + i, first : f.rates]
+        combine(row, 1.0, row, 1.0, f.spare[i * block :])
+    for i in range(len(mean)):
+        covariance[i, i] += f.walk[i]
     # Each delay line is a ring: its tap is read, overwritten, and moved on.
     taps, lines, r = f.taps, f.lines, f.order
     for j in range(len(taps)):
@@ -170,7 +176,7 @@ def _predict(f: Any) -> None:
 @jit
 def _maintain(f: Any) -> None:
     """Remove rounding's asymmetry, and bound the variance of factors that the data do not show."""
-    covariance, column, size = f.covariance, f.column, len(f.mean)
+    covariance, column, size = f.padded_covariance, f.column, len(f.mean)
     for i in range(size):
         for j in range(i):
             covariance[i, j] = covariance[j, i] = 0.5 * (covariance[i, j] + covariance[j, i])
@@ -210,12 +216,9 @@ def _weigh(f: Any, readings: np.ndarray) -> None:
     for j in range(n_outputs):
         motion[j] = outputs[j]
     _expect(f)
-    cross, turned = f.cross, f.turned
-    observation(f, f.direct, f.covariance, cross)
-    for j in range(n_outputs):
-        for i in range(len(turned)):
-            turned[i, j] = cross[j, i]
-    observation(f, f.direct, turned, spread)
+    observation(f, f.direct, f.padded_covariance, f.cross)
+    transpose(f.turned, f.cross)
+    observation(f, f.direct, f.turned, spread)
     unrest, usable = f.unrest, f.usable
     for j in range(n_outputs):
         move = (outputs[j] - motion[j]) ** 2 if f.flags[0] else 0.0
@@ -223,8 +226,7 @@ def _weigh(f: Any, readings: np.ndarray) -> None:
             following = taps[j] + 1 if taps[j] + 1 < f.lines[j + 1] else f.lines[j]
             move += (mean[following] + f.shift[following] - mean[taps[j]] - f.shift[taps[j]]) ** 2
         unrest[j] = 0.5 * (unrest[j] + move) + 1e-100
-        for i in range(n_outputs):
-            spread[j, i] += sensor[j, i]
+        combine(spread[j, :n_outputs], 1.0, spread[j], 1.0, sensor[j])
         spread[j, j] += f.sensor_relative[j] * outputs[j] ** 2 + f.sensor_motion[j] * unrest[j]
         innovations[j] = readings[j] - outputs[j]
         f.deviations[j] = np.sqrt(spread[j, j])
@@ -232,35 +234,35 @@ def _weigh(f: Any, readings: np.ndarray) -> None:
 
 
 @jit
+def whiten(f: Any, readings: np.ndarray) -> None:
+    """Factor ``spread`` in place, and make ``readings`` less ``expected`` independent and of unit variance.
+
+    A sensor that is not ``used`` gets a zero row in the whitening matrix.
+    """
+    root, whitener = f.spread, f.whitener
+    for j in range(len(readings)):
+        first, earlier, row = j - j % BLOCK, f.every[:j], whitener[j]
+        for i in range(len(row)):
+            row[i] = i == j
+        accumulate(root[j, first:], -1.0, root[:, j], root[:, first:], earlier)
+        accumulate(row[: first + BLOCK], -1.0, root[:, j], whitener, earlier)
+        pivot = 1.0 / np.sqrt(root[j, j]) if f.used[j] and root[j, j] > 0.0 else 0.0
+        combine(root[j], pivot, root[j], 0.0, row)
+        combine(row, pivot, row, 0.0, row)
+        f.misses[j], total = readings[j] - f.expected[j] if f.used[j] else 0.0, 0.0
+        for i in range(j + 1):
+            total += row[i] * f.misses[i]
+        f.whitened[j] = total
+
+
+@jit
 def _correct(f: Any, readings: np.ndarray) -> None:
-    """Update with the sensors in use. The others get a zero row in the whitening matrix."""
-    root, whitener, used, whitened, expected = f.spread, f.whitener, f.used, f.whitened, f.expected
-    n_outputs = len(readings)
-    for j in range(n_outputs):
-        for i in range(j + 1):
-            total = root[j, i]
-            for k in range(i):
-                total -= root[j, k] * root[i, k]
-            if i < j:
-                root[j, i] = total * whitener[i, i]
-            else:
-                whitener[j, j] = 1.0 / np.sqrt(total) if used[j] and total > 0.0 else 0.0
-        total = 0.0
-        for i in range(j + 1):
-            if i < j:
-                entry = 0.0
-                for k in range(i, j):
-                    entry -= root[j, k] * whitener[k, i]
-                whitener[j, i] = entry * whitener[j, j]
-            if used[i]:
-                total += whitener[j, i] * (readings[i] - expected[i])
-        whitened[j] = total
-    gain, mean = f.gain, f.mean
-    product(gain, whitener, f.cross, 0.0, 0.0)
-    product(f.covariance, gain, gain, 1.0, -1.0)
-    for j in range(n_outputs):
-        for i in range(len(mean)):
-            mean[i] += gain[j, i] * whitened[j]
+    """Update with the sensors in use."""
+    whiten(f, readings)
+    sensors = f.every[: len(readings)]
+    multiply_lower(f.gain, f.whitener, f.cross, sensors)
+    accumulate(f.padded_covariance[: len(f.mean)], -1.0, f.gain.T, f.gain, sensors)
+    accumulate(f.mean, 1.0, f.whitened, f.gain, sensors)
 
 
 @jit
@@ -280,35 +282,34 @@ def _skip_spike(f: Any, b: Any) -> None:
 def _restart(f: Any, b: Any) -> None:
     """Give each hypothesis a column for an onset at this sample, in place of its least useful one."""
     age, fit, tier, signatures, kinds, indices = b.age, b.fit, b.tier, b.signatures, b.kinds, b.indices
-    seen, victims = b.seen, b.victims
+    victims = b.victims
     for h in range(len(kinds)):
         # Old onsets are kept more sparsely: of two in one tier of age, the better fit stays.
-        victim = -1
-        for t in range(SLOTS):
-            seen[t] = -1
-        for c in range(h * SLOTS, (h + 1) * SLOTS):
+        # `seen` has a byte per tier, which holds its last slot plus one.
+        seen, victim, rival = 0, 0, 0
+        for slot in range(SLOTS):
+            c = h * SLOTS + slot
             age[c] += 1
-            t = tier[min(age[c], len(tier) - 1)]
             if age[c] >= len(tier) and b.evidence[h] < b.bars[h]:
-                victim = c
+                victim = rival = c
                 break
-            if seen[t] >= 0:
-                victim = c if fit[c] <= fit[seen[t]] else seen[t]
-            seen[t] = c
-        victims[h], i = victim, indices[h]
+            place = 8 * tier[min(age[c], len(tier) - 1)]
+            other = (seen >> place) & 255
+            victim, rival = c if other else victim, h * SLOTS + other - 1 if other else rival
+            seen += (slot + 1 - other) << place
+        victim = victim if fit[victim] <= fit[rival] else rival
+        victims[h] = victim
         age[victim], fit[victim], b.match[victim], b.information[victim], b.excess[victim] = 0, 0, 0, 0, 0
-        if kinds[h] >= STUCK:
-            b.anchor[victim] = b.position[i] if kinds[h] == STUCK else b.sluggish[i]
+        b.recalled[victim] = b.seeds[h]
     for r in range(len(signatures)):
         for h in range(len(kinds)):
-            signatures[r, victims[h]] = 0.0
-    for h in range(len(kinds)):
-        if kinds[h] <= RAMP:
-            signatures[indices[h] + (f.rates if kinds[h] == RAMP else 0), victims[h]] = 1.0
+            signatures[r, np.uint64(victims[h])] = 0.0
+    for h in range(b.first_sensor):
+        signatures[indices[h] + (f.rates if kinds[h] == RAMP else 0), victims[h]] = 1.0
         if kinds[h] == MUFFLED:
             b.muffling[victims[h]] = 1.0
-            for j in range(len(f.taps)):
-                signatures[f.offsets + j, victims[h]] = -f.direct[j, indices[h]]
+            for r in range(len(f.prompt)):
+                signatures[f.offsets + f.prompt[r], victims[h]] = -f.direct[r, indices[h]]
 
 
 @jit
@@ -318,10 +319,10 @@ def _drive(f: Any, b: Any) -> None:
         i = b.indices[h]
         asked = f.past[i, f.delays[i]]
         for c in range(h * SLOTS, (h + 1) * SLOTS):
-            if np.isfinite(f.held[i]):  # for a valve that is held, the event is its release
-                b.drive[c] = asked - f.held[i] if b.kinds[h] == STUCK else 0.0
+            if np.isfinite(f.held[i]):  # for a valve that is held, the only event is its release
+                b.drive[c] = asked - f.held[i] if b.holds[h] else 0.0
             else:
-                b.drive[c] = b.anchor[c] - asked
+                b.drive[c] = call(b.effects[h], (asked, float(b.age[c]), b.recalled[c]))
 
 
 @jit
@@ -338,99 +339,110 @@ def _mix(f: Any, b: Any) -> None:
         if weight != 0.0:
             for i in range(len(shift)):
                 shift[i] += weight * signatures[i, c]
-            if b.kinds[h] >= STUCK:
+            if h >= b.first_valve:
                 f.input_shift[b.indices[h]] += weight * b.drive[c]
 
 
-@jit
+@inline
 def _rounded(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    for i in range(len(source)):
-        for j in range(source.shape[1]):
-            target[i, j] = source[i, j]
+    precise, single = source.ravel(), target.ravel()
+    for i in range(len(precise)):
+        single[i] = precise[i]
     return target
+
+
+@inline
+def _add_slots(h: int, row: np.ndarray, weight: float, values: np.ndarray) -> None:
+    """Add ``weight`` times ``values`` to ``row``, in the columns of hypothesis ``h``."""
+    if weight != 0.0:
+        for slot in range(SLOTS):
+            c = np.uint64(h * SLOTS + slot)  # an unsigned index needs no test for its sign
+            row[c] += weight * values[c]
 
 
 @jit
 def _propagate(f: Any, b: Any) -> None:
-    signatures, jacobian, targets, sources = b.signatures, f.jacobian, f.targets, f.sources
+    signatures, muffling = b.signatures, b.muffling
     _drive(f, b)
     transition(f, _rounded(f.forward, b.forward), signatures, b.moved)
-    muffling, direct = b.muffling, f.direct
-    for h in range(len(b.kinds)):
-        for c in range(h * SLOTS, (h + 1) * SLOTS if b.kinds[h] == MUFFLED else 0):
-            for j in range(len(direct)):
-                signatures[f.offsets + j, c] += muffling[c] * (f.decay[j] - FADE) * direct[j, b.indices[h]]
-            muffling[c] *= FADE
-    for c in range(b.first_valve * SLOTS, len(b.age)):
-        column, drive = f.order + b.indices[c // SLOTS], b.drive[c]
-        for r in range(len(targets)):
-            signatures[targets[r], c] += jacobian[sources[r], column] * drive
+    for h in range(b.first_sensor):
+        for r in range(len(f.prompt) if b.kinds[h] == MUFFLED else 0):
+            j, slope = f.prompt[r], f.direct[r, b.indices[h]]
+            _add_slots(h, signatures[f.offsets + j], (f.decay[j] - FADE) * slope, muffling)
+    for c in range(b.first_sensor * SLOTS):
+        muffling[c] *= FADE
+    for h in range(b.first_valve, len(b.kinds)):
+        for r in range(len(f.targets)):
+            slope = f.jacobian[f.sources[r], f.order + b.indices[h]]
+            _add_slots(h, signatures[f.targets[r]], slope, b.drive)
+    for c in range(b.first_sensor * SLOTS, len(b.age)):
+        b.recalled[c] = b.upcoming[c]
 
 
 @jit
-def _match(f: Any, b: Any, readings: np.ndarray) -> None:
+def _match(f: Any, b: Any) -> None:
     """Add this sample's innovations to every column's likelihood."""
-    raw, white, kinds, indices, age = b.raw, b.white, b.kinds, b.indices, b.age
+    raw, white, age, sensors = b.raw, b.white, b.age, f.every[: len(f.readings)]
     observation(f, _rounded(f.direct, b.direct), b.signatures, raw)
-    for h in range(len(kinds)):
-        kind, i = kinds[h], indices[h]
+    for h in range(b.first_sensor, b.first_valve):
+        j = b.indices[h]
         for c in range(h * SLOTS, (h + 1) * SLOTS):
-            if kind >= STUCK:
-                for j in range(len(readings)):
-                    if f.taps[j] < 0:
-                        raw[j, c] += f.jacobian[f.order + j, f.order + i] * b.drive[c]
-            elif kind >= GAIN:
-                raw[i, c] += f.outputs[i] if kind == GAIN else 1.0 if kind == BIAS else age[c] + 1.0
-    product(white, _rounded(f.whitener, b.whitener), raw, 0.0, 0.0)
-    product(b.signatures, _rounded(f.gain, b.gain), white, 1.0, -1.0)
-    match, information, excess, surplus = b.match, b.information, b.excess, 0.0
-    for j in range(len(readings)):
-        innovation = f.whitened[j]
-        surplus += innovation * innovation - f.used[j]
-        for c in range(len(age)):
-            match[c] += white[j, c] * innovation
-            information[c] += white[j, c] * white[j, c]
+            raw[j, c] += call(b.effects[h], (f.outputs[j], float(age[c]), b.recalled[c]))
+    for h in range(b.first_valve, len(b.kinds)):
+        for j in f.prompt:
+            _add_slots(h, raw[j], f.jacobian[f.order + j, f.order + b.indices[h]], b.drive)
+    multiply_lower(white, _rounded(f.whitener, b.whitener), raw, sensors)
+    accumulate(b.signatures, -1.0, _rounded(f.gain, b.gain).T, white, sensors)
+    surplus = 0.0
+    for j in sensors:
+        surplus += f.whitened[j] ** 2 - f.used[j]
+    add_moments(b.match, b.information, f.whitened, white)
     for c in range(len(age)):
-        excess[c] += surplus
-    for h in range(b.first_valve, len(kinds)):
-        i = indices[h]
-        sensor, asked = b.position_sensor[i], f.past[i, f.delays[i]]
-        measured = sensor >= 0 and f.used[sensor]
-        if kinds[h] == SLOW:
-            b.sluggish[i] = f.applied[i]
-        else:
-            b.position[i] = b.to_command[i, 0] + b.to_command[i, 1] * readings[sensor] if measured else asked
-        for c in range(h * SLOTS, (h + 1) * SLOTS):
-            if kinds[h] == STUCK and measured:
-                b.observed[c] = b.position[i]
-            else:
-                b.observed[c] = asked if kinds[h] == SLOW else b.anchor[c]
+        b.excess[c] += surplus
 
 
 @jit
-def _follow(b: Any) -> None:
-    """Move each valve column's assumed position: to the mean reading if stuck, after the command if slow."""
-    for c in range(b.first_valve * SLOTS, len(b.age)):
-        share = SLOW_LAG if b.kinds[c // SLOTS] == SLOW else 1.0 / (b.age[c] + 1.0)
-        b.anchor[c] += share * (b.observed[c] - b.anchor[c])
+def _recall(f: Any, b: Any) -> None:
+    """What each column of a fault with a memory will remember at the next sample, and what a new one will."""
+    for h in range(b.first_sensor, len(b.kinds)):
+        if not b.recalls[h]:
+            continue
+        i = b.indices[h]
+        if h < b.first_valve:
+            signal, actual, measured = f.outputs[i], f.outputs[i], f.readings[i] if f.used[i] else np.nan
+        else:
+            signal, actual, measured, j = f.past[i, f.delays[i]], f.applied[i], np.nan, b.position_sensor[i]
+            if j >= 0 and f.used[j]:
+                measured = b.to_command[i, 0] + b.to_command[i, 1] * f.readings[j]
+        b.seeds[h] = call(b.recalls[h], (actual, measured, 0.0, actual))
+        for c in range(h * SLOTS, (h + 1) * SLOTS):
+            b.upcoming[c] = call(b.recalls[h], (signal, measured, float(b.age[c]), b.recalled[c]))
 
 
 @jit
 def _judge(f: Any, b: Any) -> None:
     """Each hypothesis's best onset, size and log Bayes factor, and its share of the belief."""
-    match, information, fit, evidence, shares = b.match, b.information, b.fit, b.evidence, b.shares
-    precisions, centres, sizes, bars = b.precisions, b.centres, b.sizes, b.bars
+    information, fit, evidence, shares, sizes, bars = (
+        b.information,
+        b.fit,
+        b.evidence,
+        b.shares,
+        b.sizes,
+        b.bars,
+    )
+    for c in range(len(fit)):
+        pull = b.precisions[c] * b.centres[c]
+        shown, weight = b.match[c] + pull, information[c] + b.precisions[c]
+        b.estimates[c] = size = min(max(shown / weight, -b.largest[c]), b.largest[c])
+        fit[c] = size * (2.0 * shown - weight * size) - pull * b.centres[c]
     top, ratio = -np.inf, 0.0
     for h in range(len(evidence)):
-        precision, pull, largest, best = precisions[h], precisions[h] * centres[h], b.largest[h], h * SLOTS
-        for c in range(h * SLOTS, (h + 1) * SLOTS):
-            shown, weight = match[c] + pull, information[c] + precision
-            size = min(max(shown / weight, -largest), largest)
-            fit[c] = size * (2.0 * shown - weight * size) - pull * centres[h]
-            if fit[c] >= fit[best]:
-                best, sizes[h] = c, size
-        b.best[h] = best
-        evidence[h] = 0.5 * (fit[best] - np.log(1.0 + information[best] / precision))
+        best, highest = h * SLOTS, -np.inf
+        for slot in range(SLOTS):
+            here = fit[np.uint64(h * SLOTS + slot)]
+            best, highest = h * SLOTS + slot if here >= highest else best, max(highest, here)
+        b.best[h], sizes[h] = best, b.estimates[best]
+        evidence[h] = 0.5 * (fit[best] - np.log(1.0 + information[best] / b.precisions[best]))
         if b.signs[h] * sizes[h] < 0.0:
             evidence[h] -= 0.1 * abs(evidence[h]) + 3.0
         top, ratio = max(top, evidence[h]), max(ratio, evidence[h] / bars[h])
@@ -438,7 +450,7 @@ def _judge(f: Any, b: Any) -> None:
     b.status[2] = b.status[2] + 1.0 if ratio > 1.0 else 0.0
     if ratio > 0.6:
         # The model is not exact, so small differences between large likelihoods decide nothing.
-        total, temperature = 0.0, b.temperature[0] + b.temperature[1] * top
+        total, temperature = 0.0, 1.5 + 0.004 * top
         for h in range(len(evidence)):
             gap = (evidence[h] - top) / temperature
             shares[h] = np.exp(gap) if gap > -20.0 else 0.0
@@ -448,7 +460,7 @@ def _judge(f: Any, b: Any) -> None:
 
 
 @jit
-def publish(f: Any, b: Any) -> None:
+def _publish(f: Any, b: Any) -> None:
     """Write the best estimate to ``report``, in the order of `Core.parts`."""
     _expect(f)
     report, mean, shift, past, delays, taps, lines = (
@@ -480,24 +492,26 @@ def publish(f: Any, b: Any) -> None:
         report[k + 2 * n_outputs + j] = innovations[j]
         report[k + 3 * n_outputs + j] = whitened[j] if used[j] else np.nan
     k += 4 * n_outputs
-    n_health, covariance, signatures = f.n_health, f.covariance, b.signatures
+    n_health, covariance, signatures = f.n_health, f.padded_covariance, b.signatures
     square = report[k + 2 * n_health :]
     for i in range(n_factors):
-        for j in range(n_factors):
-            square[i * n_factors + j] = covariance[i, j] - shift[i] * shift[j]
+        combine(square[i * n_factors : (i + 1) * n_factors], 1.0, covariance[i], -shift[i], shift)
     for h in range(len(b.kinds) if f.flags[1] else 0):
         c = b.best[h]
-        weight = b.status[1] * b.shares[h] * (b.sizes[h] ** 2 + 1.0 / (b.information[c] + b.precisions[h]))
-        for i in range(n_factors if weight > 0.0 else 0):
-            for j in range(n_factors):
-                square[i * n_factors + j] += weight * signatures[i, c] * signatures[j, c]
+        weight = b.status[1] * b.shares[h] * (b.sizes[h] ** 2 + 1.0 / (b.information[c] + b.precisions[c]))
+        if weight > 0.0:
+            for i in range(n_factors):
+                f.column[i] = signatures[i, c]
+            for i in range(n_factors):
+                row = square[i * n_factors : (i + 1) * n_factors]
+                combine(row, 1.0, row, weight * f.column[i], f.column)
     for i in range(n_health):
         report[k + i] = mean[i] + shift[i] if n_factors else past[len(past) - n_health + i, 0]
         report[k + n_health + i] = np.sqrt(max(square[i * n_factors + i], 0.0)) if n_factors else 0.0
 
 
-@jit
-def step(f: Any, b: Any) -> int:
+@numba.njit(inline="always")  # compiling it apart from `run` would take seconds more
+def _step(f: Any, b: Any) -> int:
     """Take in ``f.commands`` and ``f.readings``. Return 1 if an event is due, and -1 on divergence."""
     past, commands, readings, flags = f.past, f.commands, f.readings, f.flags
     watching = len(b.kinds) > 0
@@ -513,7 +527,6 @@ def step(f: Any, b: Any) -> int:
                 extrapolate(f)
         if watching:
             _propagate(f, b)
-            _follow(b)
         _agitate(f)
         _predict(f)
         for i in range(len(past)):
@@ -535,11 +548,12 @@ def step(f: Any, b: Any) -> int:
         _skip_spike(f, b)
     _correct(f, readings)
     if watching:
-        _match(f, b, readings)
+        _match(f, b)
+        _recall(f, b)
         _judge(f, b)
     if watching or flags[1]:
         _mix(f, b)
-    publish(f, b)
+    _publish(f, b)
     flags[0] += 1
     total = 0.0
     for value in f.value:
@@ -549,14 +563,14 @@ def step(f: Any, b: Any) -> int:
 
 @jit
 def run(f: Any, b: Any, commands: np.ndarray, readings: np.ndarray, reports: np.ndarray, start: int) -> Any:
-    """Step from sample ``start`` until `step` asks for attention. Return that sample and the request."""
+    """Step from sample ``start`` until `_step` asks for attention. Return that sample and the request."""
     given, measured, report = f.commands, f.readings, f.report
     for k in range(start, len(reports)):
         for i in range(commands.shape[1]):
             given[i] = commands[k, i]
         for j in range(len(measured)):
             measured[j] = readings[k, j]
-        request = step(f, b)
+        request = _step(f, b)
         for i in range(reports.shape[1]):
             reports[k, i] = report[i]
         if request:

@@ -18,7 +18,7 @@ from lumen_id.estimators._life_remaining import RemainingLife
 from lumen_id.estimators._life_trend import remaining_life
 from lumen_id.estimators._noise import default_noise
 from lumen_id.estimators._separability import unobserved
-from lumen_id.estimators._track import track
+from lumen_id.estimators._track import Tracker
 from lumen_id.models import Model
 
 CLOCKS = ("seconds", "firings")
@@ -147,10 +147,10 @@ def health_history(
     owner = np.searchsorted(ends, points, side="right")
 
     values = np.full((len(points), len(columns)), np.nan)
-    firings, skipped, carried = [], [], None
+    track, firings, skipped, carried = Tracker(model, factors=factors), [], [], None
     for number, run in enumerate(runs):
         try:
-            health = track(model, run, factors=factors, initial=carried)
+            health = track(run, carried)
         except LumenError as error:
             skipped.append(str(error))
             continue

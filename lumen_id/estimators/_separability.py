@@ -15,11 +15,14 @@ def inseparable(names: Sequence[str], covariance: np.ndarray, prior: np.ndarray)
     neither is well known alone. ``prior`` holds each factor's standard deviation before any data.
     """
     deviations = np.sqrt(np.diag(covariance))
-    precision = np.linalg.pinv(covariance / np.outer(deviations, deviations), hermitian=True)
-    partial = np.abs(precision) / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
     doubtful = deviations > 0.15 * prior
-    linked = (partial > _ALIKE) & np.outer(doubtful, doubtful) | np.eye(len(names), dtype=bool)
-    for _ in names:
+    if doubtful.sum() < 2:
+        return []
+    scale = np.where(deviations > 0, deviations, 1.0)
+    precision = np.linalg.pinv(covariance / np.outer(scale, scale), hermitian=True)
+    alike = np.abs(precision) > _ALIKE * np.sqrt(np.abs(np.outer(np.diag(precision), np.diag(precision))))
+    linked = alike & np.outer(doubtful, doubtful) | np.eye(len(names), dtype=bool)
+    for _ in range(len(names).bit_length()):  # each round doubles the length of the chains
         linked = linked @ linked
     groups = {tuple(np.flatnonzero(row)) for row in linked if row.sum() > 1}
     return [[names[index] for index in group] for group in sorted(groups)]

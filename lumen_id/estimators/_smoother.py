@@ -29,11 +29,14 @@ class Linearised:
     @classmethod
     def of(cls, tracker: Filter) -> "Linearised":
         core = tracker.core
-        matrix = np.eye(len(core.mean))
+        size, m = len(core.mean), len(core.readings)
+        matrix = np.eye(len(core.padded_covariance))
         observation(core.handle, core.direct, matrix, core.cross)
         transition(core.handle, core.forward, matrix, core.moved)
-        whitener = core.whitener.copy()
-        return cls(whitener, whitener @ core.cross, core.gain.copy(), core.whitened.copy(), matrix)
+        whitener, gain = core.whitener[:, :m].copy(), core.gain[:, :size].copy()
+        return cls(
+            whitener, whitener @ core.cross[:m, :size], gain, core.whitened.copy(), matrix[:size, :size]
+        )
 
 
 def smooth_health(

@@ -2,35 +2,21 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets import Data, describe, read
-from lumen_id.estimators._filter import Filter, Jump
+from lumen_id.datasets import Data, describe
+from lumen_id.estimators._filter import Filter, Jump, Trace
 from lumen_id.estimators._noise import Noise
+from lumen_id.estimators._reuse import PerThread
 from lumen_id.estimators._separability import inseparable, unobserved
+from lumen_id.estimators._signals import command_gaps, naming, one_run, signals
 from lumen_id.estimators._smoother import smooth_health
 from lumen_id.models import Model
-from lumen_id.models._series import check_room, input_matrix, output_matrix
-
-
-def one_run(data: Data, verb: str) -> xr.Dataset:
-    """The only run in ``data``."""
-    runs = read(data)
-    if len(runs) != 1:
-        raise LumenError(
-            f"{verb} takes one run, but the data hold {len(runs)}. Call it for each run of "
-            "lumen_id.read(...)."
-        )
-    return runs[0]
-
-
-def signals(model: Model, run: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """A run's commands and readings. Nothing else in the run is looked at."""
-    ports = model.ports
-    return input_matrix(ports, run, health=False)[:, : len(ports.commands)], output_matrix(ports, run)
+from lumen_id.models._series import check_room
 
 
 def track(
@@ -54,46 +40,65 @@ def track(
         with its onset, factors and sizes; ``inseparable``, the groups of factors that this run cannot tell
         apart; and ``unobserved``, those that it does not show at all.
     """
-    run = one_run(data, "track")
-    check_room(model.ports, run, 20 if smooth else 10, "Tracking")
-    commands, readings = signals(model, run)
-    tracker = Filter(model, factors=factors, initial=initial, noise=noise)
-    if not tracker.core.n_factors:
-        raise LumenError("There is nothing to track with these factors. Choose 'health' or 'generic'.")
-    try:
-        trace = tracker.run(commands, readings)
-    except LumenError as error:
-        raise type(error)(f"In {describe(run)}: {error}") from error
-    if np.isnan(trace.whitened).all():
-        raise LumenError(
-            f"No reading in {describe(run)} is near what the model predicts. Check its channels and units."
-        )
-    channels, time = tracker.model.ports.health, run["time"].to_numpy()
-    health, deviations, marks = trace.health, trace.health_std, np.zeros(len(time), np.int8)
-    marks[[jump.onset if smooth else jump.found for jump in trace.jumps]] = 1
-    if smooth:
-        plain = Filter(model, factors=factors, initial=initial, noise=noise, jumps=False)
-        openings = {max(j.onset, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
-        health, deviations = smooth_health(plain, commands, _believed(readings, trace.whitened), openings)
+    return Tracker(model, smooth=smooth, factors=factors, noise=noise)(data, initial)
 
-    variables = {}
-    for index, channel in enumerate(channels):
-        variables[channel.name] = ("time", health[:, index].copy(), {"units": channel.unit})
-        variables[f"{channel.name}_std"] = ("time", deviations[:, index].copy(), {"units": channel.unit})
-    prior = np.sqrt(tracker.noise.health_start)
-    findings = {
+
+class Tracker:
+    """`track` for many runs with the same options."""
+
+    def __init__(
+        self, model: Model, *, smooth: bool = False, factors: str = "auto", noise: Noise | None = None
+    ) -> None:
+        self._model, self._smooth = model, smooth
+        make = partial(Filter, model, factors=factors, noise=noise)
+        self._filter, self._plain = PerThread(make), PerThread(partial(make, jumps=False))
+
+    def __call__(self, data: Data, initial: Mapping[str, tuple[float, float]] | None = None) -> xr.Dataset:
+        run, tracker = one_run(data, "track"), self._filter()
+        if not tracker.core.n_factors:
+            raise LumenError("There is nothing to track with these factors. Choose 'health' or 'generic'.")
+        check_room(self._model.ports, run, 20 if self._smooth else 10, "Tracking")
+        commands, readings = signals(self._model, run)
+        tracker.start_from(initial)
+        with naming(run):
+            trace = tracker.run(commands, readings)
+        if np.isnan(trace.whitened).all():
+            raise LumenError(
+                f"No reading in {describe(run)} is near what the model predicts. Check its channels and units."
+            )
+        if self._smooth:
+            self._plain().start_from(initial)
+            openings = {max(j.onset, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
+            estimates = smooth_health(self._plain(), commands, _believed(readings, trace.whitened), openings)
+        else:
+            estimates = trace.health, trace.health_std
+        health, deviations = (np.array(estimate.T, order="C") for estimate in estimates)
+        if not self._smooth:
+            early = command_gaps(self._model, run)[1]
+            health[:, :early] = deviations[:, :early] = np.nan
+        marks, variables = np.zeros(len(readings), np.int8), {}
+        marks[[jump.onset if self._smooth else jump.found for jump in trace.jumps]] = 1
+        for channel, mean, deviation in zip(tracker.model.ports.health, health, deviations, strict=True):
+            variables[channel.name] = ("time", mean, {"units": channel.unit})
+            variables[f"{channel.name}_std"] = ("time", deviation, {"units": channel.unit})
+        attributes = {"name": run.attrs["name"], "smoothed": int(self._smooth)}
+        findings = _findings(tracker, trace, run.variables["time"].values)
+        return xr.Dataset(
+            variables | {"jump": ("time", marks, {"units": ""})},
+            {"time": run.variables["time"]},
+            attributes | {name: json.dumps(value) for name, value in findings.items()},
+        )
+
+
+def _findings(tracker: Filter, trace: Trace, time: np.ndarray) -> dict[str, object]:
+    channels, prior = tracker.model.ports.health, np.sqrt(tracker.noise.health_start)
+    return {
         "factors": channels.names,
         "nominal": channels.array("nominal").tolist(),
         "jumps": [_described(jump, channels.names, time) for jump in trace.jumps],
         "inseparable": inseparable(channels.names, tracker.health_covariance, prior),
         "unobserved": unobserved(channels.names, trace.health_std.min(axis=0), prior),
     }
-    attributes = {"name": run.attrs["name"], "smoothed": int(smooth)}
-    return xr.Dataset(
-        variables | {"jump": ("time", marks, {"units": ""})},
-        {"time": run["time"]},
-        attributes | {name: json.dumps(value) for name, value in findings.items()},
-    )
 
 
 def _believed(readings: np.ndarray, whitened: np.ndarray) -> np.ndarray:

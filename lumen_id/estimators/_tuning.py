@@ -17,8 +17,9 @@ from lumen_id.datasets import Data, read
 from lumen_id.estimators._filter import Filter, with_factors
 from lumen_id.estimators._generic import position_sensors
 from lumen_id.estimators._noise import VALVE_MOTION, Noise, default_noise, familiar_points
+from lumen_id.estimators._reuse import PerThread
+from lumen_id.estimators._signals import signals
 from lumen_id.estimators._smoother import Linearised
-from lumen_id.estimators._track import signals
 from lumen_id.models import Model
 
 Series = tuple[np.ndarray, np.ndarray]
@@ -57,7 +58,8 @@ def tune_on_series(
         if number in _DECAY_ROUNDS:
             options = [replace(noise, offset_decay=noise.offset_decay**power) for power in (1, 0.2, 4)]
             noise = max(options, key=lambda option: _likelihood(model, option, factors, pieces))
-        sums = list(workers.map(partial(_moments, model, noise, factors), list(enumerate(pieces))))
+        own = PerThread(partial(Filter, model, factors=factors, noise=noise, jumps=False))
+        sums = list(workers.map(partial(_moments, own), list(enumerate(pieces))))
         noise = _improved(noise, *(np.sum(parts, axis=0) for parts in zip(*sums, strict=True)))
     # A valve's rare long moves are predicted far worse than its usual ones.
     return replace(noise, sensor_motion=np.maximum(noise.sensor_motion, 0.5 * VALVE_MOTION * positions))
@@ -92,16 +94,17 @@ def _likelihood(model: Model, noise: Noise, factors: str, pieces: Sequence[Serie
     return total
 
 
-def _moments(model: Model, noise: Noise, factors: str, task: tuple[int, Series]) -> tuple[np.ndarray, ...]:
+def _moments(own: PerThread[Filter], task: tuple[int, Series]) -> tuple[np.ndarray, ...]:
     """Shown and expected sums for the process, sensor and starting levels, stacked in that order."""
     seed, (commands, readings) = task
-    tracker = Filter(model, factors=factors, noise=noise, jumps=False)
+    tracker = own()
+    tracker.reset()
     core, count, m = tracker.core, *readings.shape
     samples, stir, weights = [], np.empty((count, core.stir.size)), np.ones((count, 3, m))
     for k in range(count):
         tracker.step(commands[k], readings[k])
         samples.append(Linearised.of(tracker))
-        stir[k], weights[k, 1], weights[k, 2] = core.stir[0], core.outputs**2, core.unrest
+        stir[k], weights[k, 1], weights[k, 2] = core.stir, core.outputs**2, core.unrest
     innovations = np.random.default_rng(seed).standard_normal((count, m, 1 + _PROBES)) / np.sqrt(_PROBES)
     innovations[:, :, 0] = [sample.whitened for sample in samples]
     adjoints, adjoint = (

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lumen_id.diagnosis import Monitor, diagnose, verdict
-from lumen_id.estimators._track import signals
+from lumen_id.estimators._signals import signals
 
 
 def last(result, name):
