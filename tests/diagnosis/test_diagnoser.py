@@ -150,3 +150,11 @@ def test_the_command_fits_its_own_model_and_takes_declared_valves(rig, tmp_path,
     )
     result = diagnose(load_diagnoser(tmp_path / "d.nc"), rig(9, faults=[("stuck_a", 200, 0.0)]).rename(names))
     assert not result["alarm"][:200].any() and (result["fault"][250:] == "stuck_main").all()
+
+
+def test_a_sensor_that_one_healthy_run_lacks_may_not_go_missing_unnoticed(rig, model_of_rig):
+    runs = [rig(seed, 300) for seed in range(4)]
+    runs[1]["level"][:] = np.nan
+    diagnoser = fit_diagnoser(runs, model=model_of_rig(), workers=ALONE)
+    result = diagnose(diagnoser, rig(10, faults=[("sensor_level", 200, 0, "missing")]))
+    assert (result["fault"][210:] == "sensor_level").all()

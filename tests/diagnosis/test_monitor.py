@@ -4,7 +4,8 @@ import pickle
 import numpy as np
 import pytest
 
-from lumen_id.diagnosis import Monitor, diagnose, verdict
+from lumen_id import Workers
+from lumen_id.diagnosis import Monitor, diagnose, diagnose_runs, verdict
 from lumen_id.estimators._signals import signals
 
 
@@ -152,3 +153,28 @@ def test_in_a_control_loop_it_takes_the_previous_commands(rig, rig_diagnoser):
     monitor, (commands, readings) = Monitor(rig_diagnoser, feedback=True), signals(rig_diagnoser.model, run)
     scores = [monitor.step(commands[max(k - 1, 0)], readings[k]).score for k in range(500)]
     np.testing.assert_allclose(scores, diagnose(rig_diagnoser, run)["score"], rtol=1e-6)
+
+
+def test_missing_commands_are_flagged_and_never_taken_from_the_future(rig, rig_diagnoser):
+    run = rig(113)
+    run["u_a"][100:103] = np.nan
+    capable = diagnose(rig_diagnoser, run)["capable"].to_numpy()
+    monitor, readings = Monitor(rig_diagnoser), signals(rig_diagnoser.model, run)[1]
+    online = [
+        monitor.step(u, y).capable for u, y in zip(np.c_[run["u_a"], run["u_b"]], readings, strict=True)
+    ]
+    assert not capable[100:103].any() and capable.tolist() == online
+
+    run["u_a"][:8] = np.nan
+    other = run.copy(deep=True)
+    other["u_a"][8:] += 0.1
+    first, second = (diagnose(rig_diagnoser, one).isel(time=slice(8)) for one in (run, other))
+    assert first.equals(second) and not first["capable"].any()
+    assert first["fault"].to_numpy().tolist() == 5 * ["healthy"] + 3 * ["unknown"]
+
+
+def test_a_run_is_diagnosed_alike_whatever_came_before(rig, rig_diagnoser):
+    faults = [("cooling", 200, -0.15), ("leak", 200, 0.1), ("stuck_a", 200, 0.0), ("sensor_flow", 200, 0.1)]
+    runs = [rig(114 + i, 300, faults=[fault]) for i, fault in enumerate(faults)]
+    for result, run in zip(diagnose_runs(rig_diagnoser, runs, workers=Workers(1)), runs, strict=True):
+        assert result.identical(diagnose(rig_diagnoser, run))
