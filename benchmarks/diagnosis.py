@@ -14,9 +14,8 @@ from sklearn.preprocessing import StandardScaler
 import lumen_id
 from benchmarks._table import Table
 from lumen_id.datasets import Runs, channel_matrix, make_run
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis import Diagnoser, diagnose_runs, fit_diagnoser
-
-HEALTHY = "healthy"
 
 
 def run(data: Path) -> list[Table]:

@@ -15,7 +15,7 @@ from lumen_id.diagnosis._monitor import Monitor
 from lumen_id.diagnosis._table import Table
 from lumen_id.diagnosis._watch import feature_names
 from lumen_id.estimators._reuse import PerThread
-from lumen_id.estimators._signals import command_gaps, naming, one_run, signals
+from lumen_id.estimators._signals import logged_signals, naming, one_run
 from lumen_id.models._series import check_room
 
 PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
@@ -56,8 +56,7 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
     run, monitor = one_run(data, "diagnose"), fresh()
     model, time = monitor.diagnoser.model, run.variables["time"].values
     check_room(model.ports, run, 12, "Diagnosing")
-    (commands, readings), (gaps, early) = signals(model, run), command_gaps(model, run)
-    commands[early:][gaps[early:]] = np.nan
+    commands, readings = logged_signals(model, run)
     flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * len(time)
     table, reasons = Table(monitor, len(time)), dict[str, float]()
     with naming(run):
@@ -68,11 +67,6 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
             if capable and not context.capable:
                 reasons.setdefault(monitor.capability_reason, float(time[k]))
             capable = context.capable
-    if early:
-        table.withhold(early)
-        reasons = {
-            f"missing: {model.ports.commands[gaps[early - 1].argmax()].name}": float(time[0])
-        } | reasons
     findings = [
         asdict(finding) | {"onset": float(time[0]) + finding.onset, "evidence": evidence}
         for finding, evidence in monitor.findings
@@ -100,7 +94,7 @@ def workers_for(workers: Workers | None, samples: int) -> Workers:
 
 def run_features(diagnoser: Diagnoser, data: Data) -> xr.DataArray:
     run, monitor, ports = one_run(data, "features"), Monitor(diagnoser), diagnoser.model.ports
-    commands, readings = signals(diagnoser.model, run)
+    commands, readings = logged_signals(diagnoser.model, run)
     table = np.empty((len(readings), len(monitor.watch.features)))
     for k in range(len(table)):
         monitor.step(commands[k], readings[k])

@@ -8,11 +8,12 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._capability import Capability
 from lumen_id.diagnosis._examples import Examples
 from lumen_id.diagnosis._fault_kinds import KINDS
 from lumen_id.diagnosis._hypotheses import Candidate, list_candidates
-from lumen_id.diagnosis._labels import HEALTHY, UNKNOWN
+from lumen_id.diagnosis._labels import UNKNOWN
 from lumen_id.diagnosis._valves import Valve, position_maps
 from lumen_id.diagnosis._watch import TESTS
 from lumen_id.estimators import Noise

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._case import Case
 from lumen_id.diagnosis._casebook import Casebook
 from lumen_id.diagnosis._context import Context, Finding
 from lumen_id.diagnosis._diagnoser import Diagnoser
 from lumen_id.diagnosis._fault_kinds import MISSING
-from lumen_id.diagnosis._labels import HEALTHY, UNKNOWN
-from lumen_id.diagnosis._watch import Watch, observe
+from lumen_id.diagnosis._labels import UNKNOWN
+from lumen_id.diagnosis._watch import BRIEF_GAP, Watch, observe
 from lumen_id.estimators import Filter
 from lumen_id.estimators._bank import Bank
 from lumen_id.estimators._record import entry_point
 
-RAISED = 1.01  # the least score under an alarm, whatever raised it
+_RAISED = 1.01  # the least score under an alarm, whatever raised it
 _PLAUSIBLE = 0.05  # the probability at which a fault joins the group
 
 
@@ -86,11 +87,17 @@ class Monitor:
         if self._witnessing:
             self._witness.step(core.commands, core.readings)
             tested = self._witness.core
-        notable = self._observe(watch.handle, core.handle, tested.handle, self.filter.bank.handle)
+        waiting = self.filter.waiting
+        notable = not waiting and self._observe(
+            watch.handle, core.handle, tested.handle, self.filter.bank.handle
+        )
         capable = self._capability is None or self._capability.update(core.commands, core.readings) <= 1
         report, (state, offsets, outputs, health, deviations, covariance) = core.report.copy(), self._parts
         measured, usable = watch.cleaned.copy(), core.used.copy()
-        if notable or flag or self._alert:
+        if waiting:
+            score, verdict = self._wait(bool(flag), report[outputs], measured, usable)
+            capable = False
+        elif notable or flag or self._alert:
             score, verdict = self._judge(bool(flag), report[outputs], measured, usable)
         else:
             score, verdict = max(watch.score.item(0), self.filter.bank.status.item(0)), self._healthy
@@ -114,6 +121,20 @@ class Monitor:
             observe, self.watch.handle, core.handle, core.handle, self.filter.bank.handle
         )
 
+    def _wait(
+        self, flag: bool, outputs: np.ndarray, measured: np.ndarray, usable: np.ndarray
+    ) -> tuple[float, Any]:
+        """Nothing can be tested before every command is known. For more than a brief gap, that is an alarm."""
+        readings = self.filter.core.readings
+        usable[:], self.watch.residuals[:] = np.isfinite(readings), np.nan
+        measured[:] = np.where(usable, readings, outputs)
+        if self.filter.waited <= BRIEF_GAP and usable.any() and not flag:
+            return 0.0, self._healthy
+        return _RAISED, self._verdict([self._no_data(-self.filter.waited)], self.filter.core.held.copy())
+
+    def _no_data(self, onset: int) -> Case:
+        return Case(np.eye(len(self.labels))[-1], onset, kind=MISSING)
+
     def _judge(
         self, flag: bool, outputs: np.ndarray, measured: np.ndarray, usable: np.ndarray
     ) -> tuple[float, Any]:
@@ -125,8 +146,7 @@ class Monitor:
         self._cases.extend([case for case in book.confirmed if case not in self._cases])
         cases = [*book.confirmed, book.suspect] if book.suspect else book.confirmed
         if not cases and watch.streaks[1].all():  # with no reading at all, nothing says that it is healthy
-            onset = int(core.flags[0] - watch.streaks[1].min())
-            cases = [Case(np.eye(len(self.labels))[-1], onset, kind=MISSING)]
+            cases = [self._no_data(int(core.flags[0] - watch.streaks[1].min()))]
         self._alert = watch.alarmed[0] = bool(cases)
         if not cases:
             return book.strength, self._healthy
@@ -137,14 +157,17 @@ class Monitor:
                     usable[case.sensor], measured[case.sensor] = False, outputs[case.sensor]
                 elif case.holds:
                     stuck_at[case.valve] = case.size
+        return max(watch.score.item(0), book.strength, _RAISED), self._verdict(cases, stuck_at)
+
+    def _verdict(self, cases: list[Case], stuck_at: np.ndarray) -> tuple[Any, ...]:
+        """A context's fields from ``alarm`` on."""
         names = [self.labels[case.probabilities.argmax()] for case in cases]
         # A later disturbance without a name does not displace a fault that has one.
         named = [case for case, name in zip(cases, names, strict=True) if name != UNKNOWN]
         shown = named[-1] if named else cases[0]
         group = self._group(shown)
         described = group[0], shown.probabilities.copy(), shown.mode, shown.size, self._onset(shown), group
-        verdict = (True, *described, tuple(dict.fromkeys(names)), np.isnan(stuck_at), stuck_at)
-        return max(watch.score.item(0), book.strength, RAISED), verdict
+        return (True, *described, tuple(dict.fromkeys(names)), np.isnan(stuck_at), stuck_at)
 
     def _group(self, case: Case) -> tuple[str, ...]:
         """The plausible names, likeliest first."""
@@ -155,7 +178,7 @@ class Monitor:
         )
 
     def _onset(self, case: Case) -> float:
-        return max(case.onset, 0) * self.model.ports.dt
+        return max(self.filter.waited + case.onset, 0) * self.model.ports.dt
 
     def _finding(self, case: Case) -> Finding:
         group, best = self._group(case), float(case.probabilities.max())

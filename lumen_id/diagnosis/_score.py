@@ -13,10 +13,10 @@ from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
-from lumen_id.datasets._run import encode_labels
+from lumen_id.datasets._run import HEALTHY, encode_labels
 from lumen_id.diagnosis._diagnose import diagnosing, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser
-from lumen_id.diagnosis._labels import HEALTHY, SEPARATOR, run_labels
+from lumen_id.diagnosis._labels import SEPARATOR, run_labels
 from lumen_id.diagnosis._score_result import FaultEvent, Scores
 
 
@@ -108,6 +108,10 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
     truths = run_labels(run, rules.label)
     if "alarm" not in diagnosis or "fault" not in diagnosis or diagnosis["alarm"].shape != truths.shape:
         raise LumenError(f"The diagnosis of {describe(run)} needs 'alarm' and 'fault' for every sample.")
+    if diagnosis["alarm"].isnull().any():
+        raise LumenError(
+            f"The diagnosis of {describe(run)} has NaN in 'alarm'. Give 0 or 1 for every sample."
+        )
     dt, time, alarm = sample_time(run), run["time"].values, diagnosis["alarm"].values > 0
     named, names = encode_labels(np.where(alarm, diagnosis["fault"].values, HEALTHY))
     rising = alarm & ~np.r_[False, alarm[:-1]]

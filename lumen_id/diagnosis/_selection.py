@@ -8,7 +8,8 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
-from lumen_id.diagnosis._labels import HEALTHY, run_labels
+from lumen_id.datasets._run import HEALTHY
+from lumen_id.diagnosis._labels import run_labels
 from lumen_id.models import Model
 
 _SHORTEST, _LEAST_SAMPLES = 20, 200

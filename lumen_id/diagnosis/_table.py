@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._context import Context
-from lumen_id.diagnosis._fault_kinds import MISSING
-from lumen_id.diagnosis._labels import HEALTHY, SEPARATOR, UNKNOWN
-from lumen_id.diagnosis._monitor import RAISED, Monitor
-from lumen_id.diagnosis._watch import BRIEF_GAP
+from lumen_id.diagnosis._labels import SEPARATOR
+from lumen_id.diagnosis._monitor import Monitor
 
 
 class Table:
@@ -27,17 +26,6 @@ class Table:
         if context.alarm:
             group, faults = SEPARATOR.join(context.group), SEPARATOR.join(context.faults)
             self._words[k] = context.fault, group, context.mode, faults
-
-    def withhold(self, count: int) -> None:
-        """Say nothing about the first samples, except that they are an alarm if they are more than a brief gap."""
-        self._residuals[:count] = self._health[:count] = self._deviations[:count] = np.nan
-        self._numbers[:count], self._words[:count] = (0, 0, np.nan, np.nan, 0), (HEALTHY, "", "", "")
-        self._probabilities[:count], self._probabilities[:count, 0], late = 0, 1, slice(BRIEF_GAP, count)
-        self._numbers[late], self._words[late] = (
-            (RAISED, 1, np.nan, 0, 0),
-            (UNKNOWN, UNKNOWN, MISSING.mode, UNKNOWN),
-        )
-        self._probabilities[late, 0], self._probabilities[late, -1] = 0, 1
 
     def variables(self, start: float) -> dict[str, Any]:
         (score, alarm, size, onset, capable), (fault, group, mode, faults) = self._numbers.T, self._words.T

@@ -11,13 +11,14 @@ import xarray as xr
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, Runs, channel_matrix, check_sample_time, read, sample_time
+from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._autoregression import fit_autoregression
 from lumen_id.diagnosis._calibration import calibrate, observe_healthy, uncalibrated
 from lumen_id.diagnosis._capability import check_false_alarm_rate, fit_capability
 from lumen_id.diagnosis._diagnose import monitors, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser, label_order, tracked_model
 from lumen_id.diagnosis._examples import Examples, learn_examples
-from lumen_id.diagnosis._labels import HEALTHY, UNKNOWN, run_labels
+from lumen_id.diagnosis._labels import UNKNOWN, run_labels
 from lumen_id.diagnosis._monitor import Monitor
 from lumen_id.diagnosis._selection import choose_channels, healthy_stretches, split_folds
 from lumen_id.diagnosis._valves import Valve, find_valves

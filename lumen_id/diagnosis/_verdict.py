@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import LumenError
 from lumen_id.diagnosis._fault_kinds import kind_of
 from lumen_id.diagnosis._labels import UNKNOWN
 
 
 def verdict(diagnosis: xr.Dataset) -> str:
     """What `diagnose` found in one run: which fault, how large, since when, and how surely."""
+    if "findings" not in diagnosis.attrs:
+        raise LumenError("A verdict needs the result of diagnose(diagnoser, run), or a .nc file of it.")
     time, alarm = diagnosis["time"].to_numpy(), diagnosis["alarm"].to_numpy() > 0
     findings = json.loads(diagnosis.attrs["findings"])
     sentences = [describe_finding(finding, diagnosis) for finding in findings]

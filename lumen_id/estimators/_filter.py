@@ -1,5 +1,6 @@
 """An extended Kalman filter over a model's state, its health factors and an offset per output."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -84,6 +85,8 @@ class Filter:
     Attributes:
         model: The model that `state` and `health` belong to. With generic factors it wraps the one given.
         jumps: The last jumps found.
+        waiting: Whether some command has had no value yet. Until all have, readings are not used.
+        waited: For how many samples that was so.
     """
 
     def __init__(
@@ -102,6 +105,7 @@ class Filter:
         self.core = Core(self.model, self.noise, estimate_health=factors != "none", feedback=feedback)
         ports = self.model.ports
         self.jumps: list[Jump] = []
+        self.waiting, self.waited, self._known = False, 0, np.empty(0)
         self.start_from(initial)
         watched = health_hypotheses(ports, self.core.n_rates) if jumps and self.core.n_factors else []
         self.use_bank(Bank(self.core, watched, patience=_PATIENCE))
@@ -130,7 +134,7 @@ class Filter:
         """Start a new run."""
         self.core.reset()
         self.bank.memory.fill(0)
-        self.jumps = []
+        self.jumps, self.waiting, self.waited = [], False, 0
 
     def step(self, commands: ArrayLike, measurements: ArrayLike) -> None:
         """Take in one sample. A NaN measurement is left out, and a NaN command keeps its last value."""
@@ -144,8 +148,8 @@ class Filter:
         if not fits:
             given, measured = self._checked(np.atleast_1d(commands)[None], np.atleast_1d(measurements)[None])
             core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
-        if not core.flags[0]:
-            self._start()
+        if self.waiting or not core.flags[0]:
+            self._begin()
         if request := self._step()[1]:
             self._attend(request)
 
@@ -155,12 +159,13 @@ class Filter:
         core = self.core
         self.reset()
         reports, jumps = np.empty((len(given), core.parts["health_std"].stop)), []
-        if len(given):
-            core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
-            self._start()
         sample = 0
         while sample < len(given):
-            sample, request = self._run(given, measured, reports, sample)
+            if self.waiting or not sample:
+                self.step(given[sample], measured[sample])
+                reports[sample], request = core.report[: reports.shape[1]], 0
+            else:
+                sample, request = self._run(given, measured, reports, sample)
             if request:
                 self._attend(request)
                 jumps.append(self.jumps[-1])
@@ -191,8 +196,21 @@ class Filter:
             entry_point(forget, *handles)
             entry_point(_kernels.extrapolate, self.core.handle)
 
+    def _begin(self) -> None:
+        """Start from this sample. Readings say nothing about a plant whose commands are not known."""
+        core = self.core
+        if self.waiting:
+            commands = np.where(np.isfinite(core.commands), core.commands, self._known)
+            readings = core.readings.copy()
+            core.reset()
+            core.commands[:], core.readings[:] = commands, readings
+        self.waiting = not all(map(math.isfinite, core.commands.tolist()))
+        if self.waiting:
+            self.waited, self._known, core.usable[:] = self.waited + 1, core.commands.copy(), False
+        self._start()
+
     def _attend(self, request: int) -> None:
-        core, bank, sample = self.core, self.bank, int(self.core.flags[0]) - 1
+        core, bank, sample = self.core, self.bank, self.waited + int(self.core.flags[0]) - 1
         if request < 0:
             raise DivergenceError(
                 f"The filter diverged {sample * self.model.ports.dt:g} s after its start. Check that the "

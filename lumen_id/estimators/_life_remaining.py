@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read
+from lumen_id.datasets import Data, channel_matrix, channel_name, describe
+from lumen_id.estimators._signals import one_run
 
 DRAWS = 4000
 
@@ -94,10 +95,6 @@ def margin(history: xr.Dataset, factor: str, limit: float) -> Margin:
 
 
 def one_history(data: Data) -> xr.Dataset:
-    runs = read(data)
-    if len(runs) != 1:
-        raise LumenError(
-            f"Remaining life takes one unit's history, not {len(runs)} runs. Call it once for each unit, "
-            "or join a unit's firings with health_history."
-        )
-    return runs[0]
+    return one_run(
+        data, "Remaining life", "Give one unit's history, or join its firings with health_history."
+    )

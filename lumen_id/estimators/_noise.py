@@ -70,9 +70,11 @@ class Noise:
             [*shapes, *4 * [(len(ports.health),)], (m, *self.familiar.shape[-1:])],
             strict=True,
         ):
-            if array.shape != shape or not np.isfinite(array).all():
+            if not np.isfinite(array).all():
+                raise LumenError(f"The noise level '{name}' is not finite. Give it finite variances.")
+            if array.shape != shape:
                 raise LumenError(
-                    f"The noise level '{name}' must be finite and of shape {shape} for this model and these "
+                    f"The noise level '{name}' must be of shape {shape} for this model and these "
                     f"factors, but has shape {array.shape}. Start from Filter(model, ...).noise."
                 )
 

@@ -12,14 +12,11 @@ from lumen_id.models import Model
 from lumen_id.models._series import input_matrix, output_matrix
 
 
-def one_run(data: Data, verb: str) -> xr.Dataset:
+def one_run(data: Data, verb: str, remedy: str = "Call it for each run of lumen_id.read(...).") -> xr.Dataset:
     """The only run in ``data``."""
     runs = read(data)
     if len(runs) != 1:
-        raise LumenError(
-            f"{verb} takes one run, but the data hold {len(runs)}. Call it for each run of "
-            "lumen_id.read(...)."
-        )
+        raise LumenError(f"{verb} takes one run, but the data hold {len(runs)}. {remedy}")
     return runs[0]
 
 
@@ -38,10 +35,8 @@ def signals(model: Model, run: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     return input_matrix(ports, run, health=False)[:, : len(ports.commands)], output_matrix(ports, run)
 
 
-def command_gaps(model: Model, run: xr.Dataset) -> tuple[np.ndarray, int]:
-    """Where each command is missing, and the first sample by which all have been seen.
-
-    `signals` fills the samples before that one from later ones, so no causal result may be given for them.
-    """
-    missing = ~np.isfinite(channel_matrix(run, model.ports.commands.names))
-    return missing, int(missing.argmin(axis=0).max(initial=0))
+def logged_signals(model: Model, run: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """`signals` with the gaps in the commands left open. Filling one at the start would use later samples."""
+    commands, readings = signals(model, run)
+    commands[~np.isfinite(channel_matrix(run, model.ports.commands.names))] = np.nan
+    return commands, readings

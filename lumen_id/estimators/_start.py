@@ -81,7 +81,7 @@ def _expect(f: Any, slopes: np.ndarray, doubt: float, parts: np.ndarray) -> None
         f.outputs[j] = f.expected[j] = f.out[n + j]
         for k in range(p):
             f.expected[j] += slopes[n + j, k] * (f.nominal[f.columns[k]] - f.z[f.columns[k]])
-        f.used[j] = abs(f.readings[j] - f.expected[j]) < WILD * f.output_scale[j]
+        f.used[j] = f.usable[j] and abs(f.readings[j] - f.expected[j]) < WILD * f.output_scale[j]
         for i in range(m):
             at_rest, loose = doubt * f.offset_start[j, i] + f.sensor[j, i], 0.0
             for k in range(p):

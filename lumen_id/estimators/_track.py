@@ -13,7 +13,7 @@ from lumen_id.estimators._filter import Filter, Jump, Trace
 from lumen_id.estimators._noise import Noise
 from lumen_id.estimators._reuse import PerThread
 from lumen_id.estimators._separability import inseparable, unobserved
-from lumen_id.estimators._signals import command_gaps, naming, one_run, signals
+from lumen_id.estimators._signals import logged_signals, naming, one_run, signals
 from lumen_id.estimators._smoother import smooth_health
 from lumen_id.models import Model
 from lumen_id.models._series import check_room
@@ -58,7 +58,7 @@ class Tracker:
         if not tracker.core.n_factors:
             raise LumenError("There is nothing to track with these factors. Choose 'health' or 'generic'.")
         check_room(self._model.ports, run, 20 if self._smooth else 10, "Tracking")
-        commands, readings = signals(self._model, run)
+        commands, readings = logged_signals(self._model, run)
         tracker.start_from(initial)
         with naming(run):
             trace = tracker.run(commands, readings)
@@ -68,14 +68,12 @@ class Tracker:
             )
         if self._smooth:
             self._plain().start_from(initial)
+            believed = np.where(np.isnan(trace.whitened), np.nan, readings)
             openings = {max(j.onset, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
-            estimates = smooth_health(self._plain(), commands, _believed(readings, trace.whitened), openings)
+            estimates = smooth_health(self._plain(), signals(self._model, run)[0], believed, openings)
         else:
             estimates = trace.health, trace.health_std
         health, deviations = (np.array(estimate.T, order="C") for estimate in estimates)
-        if not self._smooth:
-            early = command_gaps(self._model, run)[1]
-            health[:, :early] = deviations[:, :early] = np.nan
         marks, variables = np.zeros(len(readings), np.int8), {}
         marks[[jump.onset if self._smooth else jump.found for jump in trace.jumps]] = 1
         for channel, mean, deviation in zip(tracker.model.ports.health, health, deviations, strict=True):
@@ -99,10 +97,6 @@ def _findings(tracker: Filter, trace: Trace, time: np.ndarray) -> dict[str, obje
         "inseparable": inseparable(channels.names, tracker.health_covariance, prior),
         "unobserved": unobserved(channels.names, trace.health_std.min(axis=0), prior),
     }
-
-
-def _believed(readings: np.ndarray, whitened: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(whitened), np.nan, readings)
 
 
 def _described(jump: Jump, names: list[str], time: np.ndarray) -> dict[str, object]:

@@ -9,8 +9,6 @@ import xarray as xr
 from lumen_id._files import PathLike
 from lumen_id.diagnosis import Diagnoser, verdict
 from lumen_id.diagnosis._labels import SEPARATOR
-from lumen_id.reports._health import MOST_PLOTTED, finish_grid, mark_onsets, plot_health
-from lumen_id.reports._page import Page
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
 from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets
 

@@ -171,6 +171,9 @@ def test_missing_commands_are_flagged_and_never_taken_from_the_future(rig, rig_d
     first, second = (diagnose(rig_diagnoser, one).isel(time=slice(8)) for one in (run, other))
     assert first.equals(second) and not first["capable"].any()
     assert first["fault"].to_numpy().tolist() == 5 * ["healthy"] + 3 * ["unknown"]
+    run["flow"][200:] += 1
+    result = diagnose(rig_diagnoser, run)
+    assert not result["alarm"][8:200].any() and last(result, "onset") == pytest.approx(10)
 
 
 def test_a_run_is_diagnosed_alike_whatever_came_before(rig, rig_diagnoser):

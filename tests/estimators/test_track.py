@@ -134,3 +134,15 @@ def test_the_command_writes_a_table_and_a_report_and_goes_on_past_a_bad_run(
         and len(table) == 240
     )
     assert "No factor left its nominal value" in (tmp_path / "health.html").read_text()
+
+
+def test_a_command_that_starts_late_is_waited_for(plant, series, run_of):
+    model, health = plant(), np.ones((400, 2))
+    health[200:, 0] = 0.85
+    commands, readings = series(model, 400, 1, health)
+    later = track(model, run_of(model, commands[7:], readings[7:]))
+    commands[:7, 0] = commands[3:7, 1] = np.nan
+    result, name = track(model, run_of(model, commands, readings)), model.ports.health[0].name
+    assert (result[name][:7] == 1).all() and (result[f"{name}_std"][:7] > 0.05).all()
+    np.testing.assert_allclose(result[name][7:], later[name])
+    assert json.loads(result.attrs["jumps"])[0]["onset"] == pytest.approx(10, abs=0.1)
