@@ -6,8 +6,7 @@ for. A fault of a component needs no code: it is a health input of the model.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class SignalFault(FaultKind):
     from one call at age 0, with the last healthy value as both ``signal`` and ``memory``.
     """
 
-    recall: ClassVar[Callable[[float, float, float, float], float] | None] = None
+    recall: ClassVar[Any] = None
 
     @abstractmethod
     def prior(self, channel: Channel) -> Prior:

@@ -38,9 +38,13 @@ def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str])
         kinds = [KINDS[mode] for mode in modes if isinstance(KINDS[mode], family)]
         for index, (channel, part) in enumerate(zip(channels, parts, strict=True)):
             for kind in kinds:
-                own = type(kind)
                 hypothesis = Hypothesis(
-                    place, index, *kind.prior(channel), effect=own.effect, recall=own.recall, holds=own.holds
+                    place,
+                    index,
+                    *kind.prior(channel),
+                    effect=kind.effect,
+                    recall=kind.recall,
+                    holds=kind.holds,
                 )
                 found.append(Candidate(kind.prefix + part, kind, hypothesis))
     return found

@@ -226,7 +226,7 @@ def _turn(typing: Any, target: Any, source: Any, row: Any, column: Any, both: An
         corners = [values[2:4], values[3:1:-1]][: 1 + both.literal_value]
         blocks = [[given.load(builder.add(i, _INDEX(r)), j, BLOCK) for r in range(BLOCK)] for i, j in corners]
         for (i, j), rows in zip(corners, blocks, strict=True):
-            upper, under = (_shuffled(builder, *rows[r : r + 2], list(range(8))) for r in (0, 2))
+            upper, under = (_shuffled(builder, rows[r], rows[r + 1], list(range(8))) for r in (0, 2))
             for r in range(BLOCK):
                 turned = _shuffled(builder, upper, under, list(range(r, BLOCK**2, BLOCK)))
                 result.store(builder.add(j, _INDEX(r)), i, turned)
