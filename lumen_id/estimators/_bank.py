@@ -7,7 +7,7 @@ import numpy as np
 
 from lumen_id.estimators._callbacks import address
 from lumen_id.estimators._core import Core
-from lumen_id.estimators._kernels import JUMP, MUFFLED, RAMP, SENSOR, SLOTS, VALVE, extrapolate
+from lumen_id.estimators._kernels import JUMP, MUFFLED, PANEL, RAMP, SENSOR, SLOTS, VALVE, extrapolate
 from lumen_id.estimators._matrices import VECTOR
 from lumen_id.estimators._record import Record, padded
 from lumen_id.estimators._start import forget
@@ -143,7 +143,7 @@ class Bank(Record):
                     "seeds sizes evidence shares": count,
                     "match information excess fit estimates recalled upcoming drive muffling": count * SLOTS,
                 },
-                np.float32: singles | {"raw white": (len(core.taps), width)},
+                np.float32: singles | {"raw white": (len(core.taps), min(width, PANEL * SLOTS))},
                 np.int64: {"spike": 2, "best victims": count, "age": count * SLOTS},
             }
         )

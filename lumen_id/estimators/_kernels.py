@@ -34,6 +34,7 @@ from lumen_id.models._kernel import evaluate
 JUMP, MUFFLED, RAMP, SENSOR, VALVE = range(5)
 FADE = 0.97
 SLOTS = 7  # onsets followed per hypothesis
+PANEL = 16  # hypotheses that are updated together, so that their columns stay in the processor's cache
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
 WILD = 100.0  # a reading this many scales from its prediction is not a measurement
 SPIKE = 8.0  # a lone innovation of this many standard deviations is believed only when it repeats
@@ -281,9 +282,8 @@ def _skip_spike(f: Any, b: Any) -> None:
 @jit
 def _restart(f: Any, b: Any) -> None:
     """Give each hypothesis a column for an onset at this sample, in place of its least useful one."""
-    age, fit, tier, signatures, kinds, indices = b.age, b.fit, b.tier, b.signatures, b.kinds, b.indices
-    victims = b.victims
-    for h in range(len(kinds)):
+    age, fit, tier = b.age, b.fit, b.tier
+    for h in range(len(b.kinds)):
         # Old onsets are kept more sparsely: of two in one tier of age, the better fit stays.
         # `seen` has a byte per tier, which holds its last slot plus one.
         seen, victim, rival = 0, 0, 0
@@ -298,18 +298,25 @@ def _restart(f: Any, b: Any) -> None:
             victim, rival = c if other else victim, h * SLOTS + other - 1 if other else rival
             seen += (slot + 1 - other) << place
         victim = victim if fit[victim] <= fit[rival] else rival
-        victims[h] = victim
+        b.victims[h] = victim
         age[victim], fit[victim], b.match[victim], b.information[victim], b.excess[victim] = 0, 0, 0, 0, 0
         b.recalled[victim] = b.seeds[h]
+
+
+@jit
+def _seed(f: Any, b: Any, first: int, last: int) -> None:
+    """The signatures of the new columns of these hypotheses."""
+    signatures, victims = b.signatures, b.victims[first:last]
     for r in range(len(signatures)):
-        for h in range(len(kinds)):
-            signatures[r, np.uint64(victims[h])] = 0.0
-    for h in range(b.first_sensor):
-        signatures[indices[h] + (f.rates if kinds[h] == RAMP else 0), victims[h]] = 1.0
-        if kinds[h] == MUFFLED:
-            b.muffling[victims[h]] = 1.0
+        for c in victims:
+            signatures[r, np.uint64(c)] = 0.0
+    for h in range(first, min(last, b.first_sensor)):
+        i, c = b.indices[h], b.victims[h]
+        signatures[i + (f.rates if b.kinds[h] == RAMP else 0), c] = 1.0
+        if b.kinds[h] == MUFFLED:
+            b.muffling[c] = 1.0
             for r in range(len(f.prompt)):
-                signatures[f.offsets + f.prompt[r], victims[h]] = -f.direct[r, indices[h]]
+                signatures[f.offsets + f.prompt[r], c] = -f.direct[r, i]
 
 
 @jit
@@ -382,22 +389,32 @@ def _propagate(f: Any, b: Any) -> None:
 @jit
 def _match(f: Any, b: Any) -> None:
     """Add this sample's innovations to every column's likelihood."""
-    raw, white, age, sensors = b.raw, b.white, b.age, f.every[: len(f.readings)]
-    observation(f, _rounded(f.direct, b.direct), b.signatures, raw)
-    for h in range(b.first_sensor, b.first_valve):
-        j = b.indices[h]
-        for c in range(h * SLOTS, (h + 1) * SLOTS):
-            raw[j, c] += call(b.effects[h], (f.outputs[j], float(age[c]), b.recalled[c]))
-    for h in range(b.first_valve, len(b.kinds)):
-        for j in f.prompt:
-            _add_slots(h, raw[j], f.jacobian[f.order + j, f.order + b.indices[h]], b.drive)
-    multiply_lower(white, _rounded(f.whitener, b.whitener), raw, sensors)
-    accumulate(b.signatures, -1.0, _rounded(f.gain, b.gain).T, white, sensors)
-    surplus = 0.0
+    sensors, surplus = f.every[: len(f.readings)], 0.0
+    direct, whitener, gain = (
+        _rounded(f.direct, b.direct),
+        _rounded(f.whitener, b.whitener),
+        _rounded(f.gain, b.gain),
+    )
+    for first in range(0, len(b.kinds), PANEL):
+        last, start = min(first + PANEL, len(b.kinds)), first * SLOTS
+        _seed(f, b, first, last)
+        signatures, end = b.signatures[:, start : start + PANEL * SLOTS], last * SLOTS
+        raw, white = b.raw[:, : signatures.shape[1]], b.white[:, : signatures.shape[1]]
+        observation(f, direct, signatures, raw)
+        for h in range(max(first, b.first_sensor), min(last, b.first_valve)):
+            j = b.indices[h]
+            for c in range(h * SLOTS, (h + 1) * SLOTS):
+                raw[j, c - start] += call(b.effects[h], (f.outputs[j], float(b.age[c]), b.recalled[c]))
+        for h in range(max(first, b.first_valve), last):
+            for j in f.prompt:
+                slope = f.jacobian[f.order + j, f.order + b.indices[h]]
+                _add_slots(h - first, b.raw[j], slope, b.drive[start:])
+        multiply_lower(white, whitener, raw, sensors)
+        accumulate(signatures, -1.0, gain.T, white, sensors)
+        add_moments(b.match[start:end], b.information[start:end], f.whitened, white)
     for j in sensors:
         surplus += f.whitened[j] ** 2 - f.used[j]
-    add_moments(b.match, b.information, f.whitened, white)
-    for c in range(len(age)):
+    for c in range(len(b.excess)):
         b.excess[c] += surplus
 
 
