@@ -12,14 +12,13 @@ import pandas as pd
 
 from benchmarks._ipopt import IpoptPlanner
 from benchmarks._table import Table
-from lumen_id import Workers
-from lumen_id.control import AdaptiveMpc, Briefing, Mpc, run_episode
+from lumen_id.control import AdaptiveMpc, Briefing, Controller, Mpc, TrackingEnv, run_episode
 from lumen_id.diagnosis import Monitor
 from lumen_id.engine import make_env
-from lumen_id.evaluation import Evaluation, engine_briefing, evaluate
+from lumen_id.evaluation import Evaluation, OracleMpc, engine_briefing, episode_metrics, evaluate
 
 EPISODES = 50
-OURS, ORACLE = "adaptive-mpc", "oracle-mpc"
+OURS, ORACLE, UNTUNED = "adaptive-mpc", "oracle-mpc", "mpc, untuned filter"
 ERRORS = ["mape_p_cc", "mape_r_of"]
 SETUP = (
     f"Seeds 0 to {EPISODES - 1}, with full sensor noise. Nothing was tuned on them. Errors are in percent of "
@@ -28,7 +27,8 @@ SETUP = (
 
 
 def run(data: Path) -> list[Table]:
-    arms = {"public": ["pi", "mpc", OURS, "scenario-mpc", ORACLE], "full": ["pi", "mpc", OURS, ORACLE]}
+    common = ["pi", {UNTUNED: untuned_mpc}, "mpc", OURS]
+    arms = {"public": [*common, "scenario-mpc", ORACLE], "full": [*common, ORACLE]}
     results = {
         name: evaluate(range(1, 8), own, episodes=EPISODES, envelope=name) for name, own in arms.items()
     }
@@ -39,10 +39,16 @@ def run(data: Path) -> list[Table]:
         _ratios(results),
         _losses(results),
         _worth(public),
+        _floors(),
         _five_valves(),
         _against_ipopt(),
         _speed(),
     ]
+
+
+def untuned_mpc(briefing: Briefing) -> Mpc:
+    """Its filter has the noise levels that follow from the fit alone."""
+    return Mpc(briefing.model, briefing.task, settings=briefing.settings)
 
 
 def _ordinary(result: Evaluation, case: int, controller: str) -> pd.DataFrame:
@@ -70,7 +76,10 @@ def _errors(results: dict[str, Evaluation]) -> Table:
         for envelope, result in results.items()
         for case in range(1, 8)
     ]
-    method = f"{SETUP} Episodes with a stuck valve or a set point out of reach are scored further down."
+    method = (
+        f"{SETUP} Each filter's noise levels are tuned on training episodes, unless its column says otherwise. "
+        "Episodes with a stuck valve or a set point out of reach are scored further down."
+    )
     return Table("Tracking error", method, ["Envelope", "Case", "Episodes", *arms], rows)
 
 
@@ -104,18 +113,18 @@ def _ratios(results: dict[str, Evaluation]) -> Table:
     rows = []
     for envelope, result in results.items():
         for case in range(1, 8):
-            ours, pi, fixed, oracle = (
-                _ordinary(result, case, arm)[ERRORS].mean() for arm in (OURS, "pi", "mpc", ORACLE)
+            ours, pi, untuned, fixed, oracle = (
+                _ordinary(result, case, arm)[ERRORS].mean() for arm in (OURS, "pi", UNTUNED, "mpc", ORACLE)
             )
-            sums = [float(ours.sum() / other.sum()) for other in (fixed, oracle)]
+            sums = [f"{ours.sum() / other.sum():.2f}" for other in (untuned, fixed)]
             rows.append([envelope, case, _pair(ours / pi), _pair(oracle / pi), *sums, _pair(ours / oracle)])
     header = [
         "Envelope",
         "Case",
         "Over `pi`",
         "Oracle over `pi`",
+        "Sum over `mpc`, untuned filter",
         "Sum over `mpc`",
-        "Sum over oracle",
         "Over oracle",
     ]
     return Table(f"The error of `{OURS}` over that of the others", "The same episodes.", header, rows)
@@ -174,9 +183,34 @@ def _worth(result: Evaluation) -> Table:
     )
 
 
+def _floors() -> Table:
+    briefing, rows = engine_briefing(envelope="public"), []
+
+    def add(label: str, env: TrackingEnv, controller: Controller) -> None:
+        runs = (run_episode(env, controller, seed=seed) for seed in range(10))
+        rows.append(
+            [label, _pair(pd.DataFrame(episode_metrics(run, env.task) for run in runs)[ERRORS].mean())]
+        )
+
+    env = make_env(1, envelope="public")
+    for weight in (1.0, 0.4, 0.1, 0.03):
+        settings = replace(briefing.settings, weights={"r_of": weight})
+        add(f"Case 1, oracle, weight {weight:g} on r_of", env, OracleMpc(env, env.task, settings=settings))
+    controller = AdaptiveMpc(briefing.diagnoser, briefing.task, settings=briefing.settings)
+    for label, noise in (("full", 1.0), ("a tenth of the", 0.1)):
+        add(f"Case 2, {OURS}, {label} noise", env := make_env(2, envelope="public", noise=noise), controller)
+    add("Case 2, oracle", env, OracleMpc(env, env.task, settings=briefing.settings))
+    method = (
+        "Ten episodes on the public envelope. The fuel shaft is slow, so the pressure can follow a step sooner "
+        "only at the mixture ratio's cost. The oracle reads no sensor, while that of r_of has 3 % noise."
+    )
+    return Table("What bounds the error", method, ["Setting", "Error"], rows)
+
+
 def fixed_opening_mpc(briefing: Briefing) -> Mpc:
     """Its target stays as near the envelope's typical openings as set points and limits allow."""
-    controller = Mpc(briefing.model, replace(briefing.task, minimise=None), settings=briefing.settings)
+    task = replace(briefing.task, minimise=None)
+    controller = Mpc(briefing.model, task, settings=briefing.settings, noise=briefing.noise)
     controller.planner.familiar[2:] = make_env(valves=5).scenario.ports.commands.array("nominal")[:, None]
     return controller
 
@@ -261,7 +295,7 @@ def _timed(owner: object, method: str) -> list[float]:
 def _speed() -> Table:
     briefing, env = engine_briefing(envelope="public"), make_env(7, envelope="public")
     controller, times = AdaptiveMpc(briefing.diagnoser, briefing.task, settings=briefing.settings), []
-    monitor, later = Monitor(briefing.diagnoser, feedback=True), []
+    monitor = Monitor(briefing.diagnoser, feedback=True)
     for seed in range(21):
         (observation, info), ended = env.reset(seed=seed), False
         monitor.reset()
@@ -271,21 +305,12 @@ def _speed() -> Table:
             context = monitor.step(info["commands"], observation[:-2])
             commands = controller.step(observation[:-2], observation[-2:], context)
             times += [1e6 * (time.perf_counter() - start)] * (seed > 0)
-            later += times[-1:] * (env.sample > 0)
             observation, _, *ends, info = env.step(commands)
             ended = any(ends)
-    seconds = []
-    for count in (1, 2):
-        for episodes in (4, 60):  # the first call starts the workers
-            start = time.perf_counter()
-            evaluate(5, ["pi", OURS], episodes=episodes, envelope="public", workers=Workers(count))
-        seconds.append(time.perf_counter() - start)
     rows = [
         ["Monitor and adaptive MPC, median (µs)", float(np.median(times))],
         ["The same, 99.9th percentile (µs)", float(np.quantile(times, 0.999))],
-        ["The same, without each episode's first sample (µs)", float(np.quantile(later, 0.999))],
-        ["120 episodes on one worker (s)", seconds[0]],
-        ["Speed-up on two workers, once they have started", seconds[0] / seconds[1]],
+        ["The same, slowest step (µs)", max(times)],
     ]
     return Table(
         "Speed", "Steps are timed over 20 episodes of case 7, first samples included.", ["", "Value"], rows

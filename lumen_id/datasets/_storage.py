@@ -70,7 +70,6 @@ class _Writer:
         self.records: list[tuple[str, int, str, str]] = []
         self.written = self.samples = self.waiting = 0
         file.attrs.update({**stamp("runs", FORMAT), "Conventions": "CF-1.8", "id": uuid.uuid4().hex})
-        file.dimensions["sample"] = None
 
     def add(self, run: PlainRun) -> None:
         used = []
@@ -91,7 +90,7 @@ class _Writer:
 
         if not self.samples:
             raise LumenError("There are no samples to store. Give at least one run.")
-        self._flush()
+        self._flush(last=True)
         for column in self.columns.values():
             attributes = self.file[column.variable].attrs
             attributes["long_name"] = column.name
@@ -119,11 +118,15 @@ class _Writer:
             self.columns[key] = _Column(variable, name, dtype, dict(attributes), {} if text else None)
         return self.columns[key]
 
-    def _flush(self) -> None:
+    def _flush(self, *, last: bool = False) -> None:
         count = self.samples - self.written
         if not count:
             return
-        self.file.resize_dimension("sample", self.samples)
+        if not self.written:
+            # On an unlimited dimension, h5netcdf opens all earlier variables to create each one.
+            self.file.dimensions["sample"] = self.samples if last else None
+        if self.written or not last:
+            self.file.resize_dimension("sample", self.samples)
         for column in (self.time, *self.columns.values()):
             if column.variable not in self.file.variables:
                 self._create(column, min(count, CHUNK) if count < 128 * CHUNK else 8 * CHUNK)
