@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from lumen_id._files import load_arrays, save_arrays
 from lumen_id._workers import Workers
-from lumen_id.control import Briefing, Controller, MpcSettings, Scenario, TrackingEnv
+from lumen_id.control import Briefing, Controller, MpcSettings, RandomReferences, Scenario, TrackingEnv
 from lumen_id.datasets import Runs
 from lumen_id.engine import HEALTH, case_scenario, make_env, simulate
 from lumen_id.estimators import Noise
@@ -22,7 +22,7 @@ from lumen_id.models import Channels, Model
 
 _SERVICE_EPISODES = 30
 # The throttles act at once and their gains vary most, so a fast one soon outruns the model.
-_RATES = {"u_tfv": 2.5, "u_tov": 1.5, "u_fcv": 0.3, "u_xcv": 0.2, "u_ocv": 0.5, "u_bpv": 0.5}
+_RATES = {"u_tfv": 2.5, "u_tov": 2.25, "u_fcv": 0.45, "u_xcv": 0.2, "u_ocv": 0.75, "u_bpv": 0.5}
 
 
 class EngineKnowledge(Learned):
@@ -43,11 +43,12 @@ class EngineKnowledge(Learned):
     @property
     def settings(self) -> MpcSettings:
         if (valves := self._engine["valves"]) == 2:
+            horizon, calm = (0.8, 0.14) if self._engine["envelope"] == "public" else (1.1, 0.3)
             return MpcSettings(
-                horizon=0.8, move_weight=0.14, rate=2.5, weights={"r_of": 0.4}, linearisations=2
+                horizon=horizon, move_weight=calm, rate=2.5, weights={"r_of": 0.4}, linearisations=2
             )
         rates = dict(list(_RATES.items())[:valves])
-        return MpcSettings(horizon=1.0, move_weight=0.5, rate=rates, weights={"r_of": 0.3}, margin=0.02)
+        return MpcSettings(horizon=1.0, move_weight=0.5, rate=rates, weights={"r_of": 0.3}, margin=0.04)
 
     @cached_property
     def noise(self) -> Noise:
@@ -64,13 +65,27 @@ class EngineKnowledge(Learned):
         logs = partial(simulate, "health", noise=0.0, workers=self._workers, **self._engine)
         sound = partial(logs, seed=TRAINING_SEED + 1, health=())
         if self._engine["valves"] == 2:
-            return self._fit_to(logs(runs=30, seed=TRAINING_SEED) + sound(runs=10), order=10, health=HEALTH)
+            short = logs(runs=90, duration=30.0, seed=TRAINING_SEED) + sound(runs=24, duration=30.0)
+            return self._fit_to(short, order=10, hidden=36, health=HEALTH)
         # With spare valves the MPC goes where no test sequence did, so a first model's episodes are added.
-        tests, order, env = sound(runs=18), 7 + self._engine["valves"], make_env(2, noise=0.0, **self._engine)
+        # They have more steps than the task, since a model knows least about what follows a large one.
+        usual = case_scenario(2, **self._engine).task.references
+        assert isinstance(usual, RandomReferences)
+        steps = replace(usual, hold=(1.5, 5.0), step_share=0.8, keep_share=0.1)
+        env = make_env(2, references=steps, noise=0.0, **self._engine)
+        tests, order = sound(runs=18), 7 + self._engine["valves"]
         first = self._plain_mpc(self._fit_to(tests, order=order, effort="quick"), env)
         return self._fit_to(tests[:6] + training_episodes(env, _Dithered(first), 50), order=order)
 
-    def _fit_to(self, logs: Runs, *, order: int, health: Sequence[str] = (), effort: str = "normal") -> Model:
+    def _fit_to(
+        self,
+        logs: Runs,
+        *,
+        order: int,
+        hidden: int | None = None,
+        health: Sequence[str] = (),
+        effort: str = "normal",
+    ) -> Model:
         from lumen_id.fitting import fit
 
         scenario = case_scenario(2, **self._engine)
@@ -81,6 +96,7 @@ class EngineKnowledge(Learned):
             outputs=sensors.names,
             health=health,
             order=order,
+            hidden=hidden,
             effort=effort,
             delays={channel.name: channel.delay * scenario.ports.dt for channel in (*commands, *sensors)},
             feedback=False,

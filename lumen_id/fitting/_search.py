@@ -6,6 +6,7 @@ as the held-out error falls.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from lumen_id.fitting._growth import (
 )
 from lumen_id.fitting._initial import Subspace
 from lumen_id.fitting._optimiser import Estimate, assess
+from lumen_id.fitting._passes import TRAIN
 from lumen_id.fitting._training import Training
 from lumen_id.fitting._windows import typical_length
 
@@ -187,9 +189,7 @@ class Search:
             tasks.append(
                 (subspaces[i % 2], add_units(start, *self._units(self.hidden or 1.5 * size), random))
             )
-        estimates = self.trials.workers.map(_regress, tasks, compiled=True)
-        whitened = [whiten(assess(estimate, training), training) for estimate in estimates]
-        return [Candidate(anchor(estimate, training), training) for estimate in whitened]
+        return list(self.trials.workers.map(partial(_regress, training), tasks, compiled=True))
 
     def _grow(self, best: Candidate) -> Candidate:
         return self.trials.grow(best, self._changes, self.trials.effort.iterations, 0.2)
@@ -208,9 +208,16 @@ class Search:
         return [change for change in changes if len(change.estimate.parameters) <= MAX_PARAMETERS]
 
 
-def _regress(task: tuple[Subspace, Estimate]) -> Estimate:
+def _regress(training: Training, task: tuple[Subspace, Estimate]) -> Candidate:
+    """One-step errors can add up in a free run. So the state's hidden units act only as far as that helps."""
     subspace, start = task
-    weights = weights_of(start)
-    spread = np.full(weights.f.shape[1], _REGRESSION_PRIOR)
+    plain = weights_of(start)
+    spread = np.full(plain.f.shape[1], _REGRESSION_PRIOR)
     spread[-1 - structure_of(start).form.health : -1] *= HEALTH_SHARE
-    return with_weights(start, subspace.network(weights, spread))
+    bent = subspace.network(plain, spread)
+    blends = (
+        replace(bent, f=plain.f + share * (bent.f - plain.f), wf=share * bent.wf)
+        for share in (1.0, 0.9, 0.7, 0.4, 0.0)
+    )
+    best = min((assess(with_weights(start, w), training) for w in blends), key=lambda e: e.score(TRAIN))
+    return Candidate(anchor(whiten(best, training), training), training)
