@@ -13,7 +13,7 @@ from lumen_id.fitting._training import Record, Training
 from lumen_id.models import Model, Ports
 from lumen_id.models._kernel import Kernel, differentiate, settle
 
-SKETCH_ROWS = 8  # per parameter
+SKETCH_ROWS, LARGE = 8, 1000  # per parameter; past LARGE parameters half, as damping holds most of them
 EXACT_BELOW = 500  # parameters; past this the matrix is summed in single precision, at twice the speed
 START_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
 NOISE_FLOOR = 1e-8  # the smallest variance that weights an output
@@ -199,7 +199,7 @@ def _sum_records(
 def curvature(estimate: Estimate, training: Training, seed: int, workers: Workers | None = None) -> Curvature:
     """The Gauss-Newton system of the data alone. The records are grouped the same way for any ``workers``."""
     count = len(estimate.parameters) + estimate.gain.size
-    rows_per_sample = max(SKETCH_ROWS * count, 2000) / estimate.sums[TRAIN, :, 0].max()
+    rows_per_sample = max(SKETCH_ROWS * count / (1 + (count > LARGE)), 2000) / estimate.sums[TRAIN, :, 0].max()
     pieces = min(
         len(training.records),
         1 if workers is None else 2 ** int(np.log2(max(1, training.samples / 8000)).clip(1, 5)),

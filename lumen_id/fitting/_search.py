@@ -65,6 +65,9 @@ class Search:
         while orders:
             batch, orders = orders[:2], orders[2:]
             starts = [self._linear_start(subspace, n, training) for n in batch for subspace in subspaces]
+            dear = self.trials.affordable(starts, effort.iterations, 0.15) < effort.iterations // 2
+            if dear and self.family != "linear" and len(ladder) > 2:
+                break  # The budget is better spent on the networks.
             fitted = self.trials.train(starts, effort.iterations // 2, 1e-3)
             before = min((candidate.score for candidate in ladder), default=np.inf)
             ladder += [best_of(fitted[i : i + len(subspaces)]) for i in range(0, len(fitted), len(subspaces))]
