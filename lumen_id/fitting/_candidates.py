@@ -59,13 +59,15 @@ class Candidate:
         """The logarithm of the error to expect on new data.
 
         Little held-out data is a noisy judge. So it is averaged with the training error plus a charge for each
-        parameter, after Akaike.
+        parameter, after Akaike. A training error below half of the held-out one is learned by heart, and earns
+        nothing more.
         """
         estimate = self.estimate
         if not np.isfinite(estimate.score()):
             return np.inf
         charge = 0.5 * estimate.structure.free.sum() * estimate.redundancy / estimate.sums[TRAIN, :, 0].sum()
-        return 0.5 * (estimate.score() + estimate.score(TRAIN) + charge) + (0.0 if self.stable else 1.0)
+        trained = max(estimate.score(TRAIN), estimate.score() - np.log(2))
+        return 0.5 * (estimate.score() + trained + charge) + (0.0 if self.stable else 1.0)
 
     @property
     def doubt(self) -> float:

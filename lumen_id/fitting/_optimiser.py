@@ -199,7 +199,9 @@ def _sum_records(
 def curvature(estimate: Estimate, training: Training, seed: int, workers: Workers | None = None) -> Curvature:
     """The Gauss-Newton system of the data alone. The records are grouped the same way for any ``workers``."""
     count = len(estimate.parameters) + estimate.gain.size
-    rows_per_sample = max(SKETCH_ROWS * count / (1 + (count > LARGE)), 2000) / estimate.sums[TRAIN, :, 0].max()
+    rows_per_sample = (
+        max(SKETCH_ROWS * count / (1 + (count > LARGE)), 2000) / estimate.sums[TRAIN, :, 0].max()
+    )
     pieces = min(
         len(training.records),
         1 if workers is None else 2 ** int(np.log2(max(1, training.samples / 8000)).clip(1, 5)),

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -5,6 +7,8 @@ from scipy.signal import lfilter
 from lumen_id import LumenError, Workers, fit, load_model, predict
 from lumen_id.cli import main
 from lumen_id.datasets import Runs, make_run, write_table
+from lumen_id.fitting._candidates import Candidate
+from lumen_id.fitting._optimiser import Estimate
 from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._training import prepare
 
@@ -204,3 +208,14 @@ def test_runs_with_rows_taken_out_or_none_at_all_are_refused(heater):
         heater.fit(Runs(run.drop_isel(time=range(100, 150)) for run in heater.runs()))
     with pytest.raises(LumenError, match="No data"):
         heater.fit(Runs())
+
+
+def test_a_training_error_that_is_learned_by_heart_earns_nothing():
+    def score(trained, held_out):
+        sums = np.zeros((3, 1, 3))
+        sums[TRAIN, 0], sums[HELD_OUT, 0] = 1000 * np.array([[1, trained**2, 0], [1, held_out**2, 0]])
+        estimate = Estimate(SimpleNamespace(free=np.ones(10)), np.zeros(10), np.zeros(0), np.zeros(0), sums)
+        return Candidate(estimate, None).score
+
+    assert score(0.3, 0.45) < score(0.4, 0.45)
+    assert score(0.02, 0.55) > score(0.2, 0.45)
