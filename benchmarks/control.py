@@ -86,7 +86,7 @@ def _errors(results: dict[str, Evaluation]) -> Table:
 def _quality(result: Evaluation) -> Table:
     rows = []
     for case in range(1, 8):
-        ours, oracle, pi = (_ordinary(result, case, arm) for arm in (OURS, ORACLE, "pi"))
+        ours, _, pi = arms = [_ordinary(result, case, arm) for arm in (OURS, ORACLE, "pi")]
         rows.append(
             [
                 case,
@@ -94,15 +94,15 @@ def _quality(result: Evaluation) -> Table:
                 _breaches(ours),
                 float(ours["oscillation"].max()),
                 float(ours["valve_travel"].mean() / pi["valve_travel"].mean()),
-                ", ".join(f"{100 * np.mean(_settling(own) < 1):.0f}" for own in (ours, oracle, pi)),
-                f"{(ours['recovery_s'] <= 2).sum()} of {len(ours)}" if case > 5 else "",
+                ", ".join(f"{100 * np.mean(_settling(own) < 1):.0f}" for own in arms),
+                ", ".join(f"{100 * np.mean(own['recovery_s'] <= 2):.0f}" for own in arms) if case > 5 else "",
             ]
         )
     header = ["Case", "Settled error", "Episodes over a limit, longest", "Largest oscillation (%)"]
     header += [
         "Travel over the PI's",
         "Steps settled in 1 s (%): adaptive, oracle, PI",
-        "Back within 2 % in 2 s",
+        "Back within 2 % in 2 s (%), likewise",
     ]
     return Table(
         f"`{OURS}` on the public envelope", "The same episodes. control.md defines the figures.", header, rows
@@ -256,7 +256,7 @@ def _against_ipopt() -> Table:
             controller.planner = IpoptPlanner(briefing.model, briefing.task, briefing.settings, hessian)
         planner = controller.planner
         times = planner.times if hessian else _timed(planner, "solve")
-        for seed in range(2):
+        for seed in range(10):
             log = run_episode(env, controller, seed=seed)
             errors = np.column_stack([log[f"{name}_true"] - log[f"{name}_ref"] for name in env.task.tracked])
             moves = (
@@ -269,7 +269,7 @@ def _against_ipopt() -> Table:
         [name, step, step / rows[0][1], f"{100 * (cost / rows[0][2] - 1):+.2f}"] for name, step, cost in rows
     ]
     method = (
-        "`mpc` on two episodes of case 2. IPOPT solves the same horizon problem, warm-started, to a "
+        "`mpc` on ten episodes of case 2. IPOPT solves the same horizon problem, warm-started, to a "
         "tolerance of 1e-5, and only its own call is timed. Ours is the whole optimisation, with the target "
         "selector. The cost is the MPC's own, summed along the true closed loop."
     )
