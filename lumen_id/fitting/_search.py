@@ -34,7 +34,7 @@ from lumen_id.fitting._windows import typical_length
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 40)
 MAX_PARAMETERS = 4000
-_MANY_SENSORS, _ENOUGH_SAMPLES = 5, 5000
+_MANY_SENSORS, _ENOUGH_SAMPLES = 5, 3000
 _REGRESSION_PRIOR = 0.16
 # Hidden units in the state and in the output equation, per unit of size.
 SHARES = {"linear": (0.0, 0.0), "wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
