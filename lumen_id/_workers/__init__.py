@@ -72,11 +72,11 @@ class Workers:
         return Workers, (1,)
 
     def _local(self, function: Callable[[Any], Any], compiled: bool) -> Pool:
+        if compiled:
+            return Pool(ThreadPoolExecutor(self.count), self.count)
         from lumen_id._workers._processes import Processes
 
-        return (
-            Pool(ThreadPoolExecutor(self.count), self.count) if compiled else Processes(self.count, function)
-        )
+        return Processes(self.count, function)
 
     @cached_property
     def _remote(self) -> Pool:

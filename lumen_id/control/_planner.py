@@ -20,7 +20,7 @@ from lumen_id.control._response import (
     training_samples,
 )
 from lumen_id.control._task import Task
-from lumen_id.estimators._record import Record, entry_point
+from lumen_id.estimators._record import Record, entry_point, padded
 from lumen_id.models import Kernel, Model
 
 MAX_HORIZON = 2000
@@ -279,7 +279,7 @@ class Planner(Record):
         model, ports = self.model, self.model.ports
         n, m, count, watched = model.order, len(ports.outputs), len(self.span), len(self.watched)
         size = len(self.knots) * count
-        width = -(-size // LANES) * LANES
+        width = padded(size, LANES)
         shapes: dict[str, Any] = {
             "state": model.delay_lines[-1],
             "offsets": m,

@@ -9,7 +9,14 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id.datasets._run import channel_matrix, channel_name, channels_with_role, describe, sample_time
+from lumen_id.datasets._run import (
+    channel_matrix,
+    channel_name,
+    channels_with_role,
+    describe,
+    sample_time,
+    stretches_of,
+)
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings
 
@@ -52,8 +59,8 @@ def find_burns(
         ):
             return []
         threshold = idle + 0.1 * rise
-    edges = np.flatnonzero(np.diff(np.r_[False, smooth > threshold, False]))
-    starts, ends = time[edges[::2]], time[edges[1::2] - 1]
+    first, after = stretches_of(smooth > threshold).T
+    starts, ends = time[first], time[after - 1]
     if not len(starts):
         return []
     apart = starts[1:] - ends[:-1] > min(1.0, (ends - starts).max())

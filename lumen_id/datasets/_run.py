@@ -37,6 +37,11 @@ def is_text(values: np.ndarray) -> bool:
     return values.dtype.kind in "OSTU"
 
 
+def stretches_of(flags: np.ndarray) -> np.ndarray:
+    """A row for each unbroken stretch of true values: its first index, and the one after its last."""
+    return np.flatnonzero(np.diff(np.r_[False, flags, False])).reshape(-1, 2)
+
+
 def attribute_value(value: Any) -> Any:
     """An attribute from a binary file as a plain number or text, if it is a single one."""
     if getattr(value, "shape", ()) is None:  # how HDF5 gives an empty one

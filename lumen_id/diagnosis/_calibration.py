@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from lumen_id._workers import Workers
+from lumen_id.datasets._run import stretches_of
 from lumen_id.diagnosis._diagnose import monitors, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser, Limits, tracked_model
 from lumen_id.diagnosis._fault_kinds import KINDS
 from lumen_id.diagnosis._hypotheses import list_candidates
 from lumen_id.diagnosis._monitor import Monitor
-from lumen_id.diagnosis._selection import stretches_of
 from lumen_id.diagnosis._valves import Valve
 from lumen_id.diagnosis._watch import BRIEF_GAP, DISTANCE, TESTS
 from lumen_id.estimators import Noise

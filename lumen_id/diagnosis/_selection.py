@@ -8,16 +8,11 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
-from lumen_id.datasets._run import HEALTHY
+from lumen_id.datasets._run import HEALTHY, stretches_of
 from lumen_id.diagnosis._labels import run_labels
 from lumen_id.models import Model
 
 _SHORTEST, _LEAST_SAMPLES = 20, 200
-
-
-def stretches_of(flags: np.ndarray) -> np.ndarray:
-    """A row for each unbroken stretch of true values: its first index, and the one after its last."""
-    return np.flatnonzero(np.diff(np.r_[False, flags, False])).reshape(-1, 2)
 
 
 def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:

@@ -118,9 +118,11 @@ def is_stable(estimate: Estimate, training: Training) -> bool:
     return True
 
 
-def _train(task: tuple[Candidate, int, float, int]) -> Candidate:
+def _train(task: tuple[Candidate, int, float, int], workers: Workers | None = None) -> Candidate:
     candidate, iterations, tolerance, seed = task
-    estimate = improve(candidate.estimate, candidate.training, iterations, seed=seed, tolerance=tolerance)
+    estimate = improve(
+        candidate.estimate, candidate.training, iterations, seed=seed, tolerance=tolerance, workers=workers
+    )
     return Candidate(estimate, candidate.training, is_stable(estimate, candidate.training))
 
 
@@ -132,10 +134,18 @@ class Trials:
         self.random, self.spent = np.random.default_rng(seed), 0.0
 
     def train(
-        self, candidates: Sequence[Candidate], iterations: int, tolerance: float = 2e-5
+        self,
+        candidates: Sequence[Candidate],
+        iterations: int,
+        tolerance: float = 2e-5,
+        *,
+        in_turn: bool = False,
     ) -> list[Candidate]:
+        """Train side by side, or ``in_turn`` with all the workers on each."""
         self.spent += iterations * sum(candidate.step_work for candidate in candidates)
         tasks = [(c, iterations, tolerance, int(self.random.integers(2**30))) for c in candidates]
+        if in_turn:
+            return [_train(task, self.workers) for task in tasks]
         return list(self.workers.map(_train, tasks, compiled=True))
 
     def affordable(self, candidates: Sequence[Candidate], iterations: int, share: float) -> int:
@@ -155,23 +165,16 @@ class Trials:
         while failures < effort.patience and self.spent < 0.7 * effort.work:
             if not (field := changes(best, failures)):
                 break
-            if self.affordable(field, iterations, share) < iterations / 4:
-                winner = self._train_alone(field[0], self.affordable(field[:1], iterations, share))
-            else:
-                winner = best_of(self.train(field, self.affordable(field, iterations, share)))
+            # A few steps on each of several would show nothing.
+            if alone := self.affordable(field, iterations, share) < iterations / 4:
+                field = field[:1]
+            winner = best_of(self.train(field, self.affordable(field, iterations, share), in_turn=alone))
             gain, needed = best.score - winner.score, max(effort.worthwhile, best.doubt)
             failures = 0 if gain > needed else failures + 1
             if gain > needed / 2:
                 best = winner
                 log.info("Improved: %s", best.describe())
         return best
-
-    def _train_alone(self, candidate: Candidate, iterations: int) -> Candidate:
-        """Give one candidate all the workers, where a few steps on each of several would show nothing."""
-        self.spent += iterations * candidate.step_work
-        seed, training = int(self.random.integers(2**30)), candidate.training
-        estimate = improve(candidate.estimate, training, iterations, seed=seed, workers=self.workers)
-        return Candidate(estimate, training, is_stable(estimate, training))
 
     def finish(self, best: Candidate, training: Training) -> Candidate:
         """Refine the winner on all of ``training``, unless that makes it unstable."""

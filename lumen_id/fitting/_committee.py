@@ -20,7 +20,6 @@ from lumen_id.fitting._training import Training
 from lumen_id.models._kernel import rollout
 from lumen_id.models._network import Weights
 
-SHORT = 3000  # samples
 MAX_ORDER = 24
 
 

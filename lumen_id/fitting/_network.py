@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from lumen_id.fitting._candidates import Candidate
-from lumen_id.fitting._committee import SHORT, fit_committee
+from lumen_id.fitting._committee import fit_committee
 from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._growth import Form, NetworkStructure, structure_of, whiten
 from lumen_id.fitting._optimiser import Structure
-from lumen_id.fitting._search import Search
+from lumen_id.fitting._search import SHORT, Search
 from lumen_id.fitting._training import Training
 from lumen_id.models import Model, Network
 from lumen_id.models._kernel import differentiate

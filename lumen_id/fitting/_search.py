@@ -34,7 +34,10 @@ from lumen_id.fitting._windows import typical_length
 
 ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 40)
 MAX_PARAMETERS = 4000
-_MANY_SENSORS, _ENOUGH_SAMPLES = 5, 3000
+SHORT = (
+    3000  # samples: a record up to this long gets a committee, and a longer one may start from a regression
+)
+_MANY_SENSORS = 5
 _REGRESSION_PRIOR = 0.16
 # Hidden units in the state and in the output equation, per unit of size.
 SHARES = {"linear": (0.0, 0.0), "wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
@@ -178,13 +181,14 @@ class Search:
     def _shows_state(self, linear: Candidate) -> bool:
         """Whether there are sensors enough to read a nonlinear plant's state from its recent past."""
         training, form = linear.training, structure_of(linear.estimate).form
-        many = len(training.ports.outputs) >= _MANY_SENSORS and training.samples >= _ENOUGH_SAMPLES
+        many = len(training.ports.outputs) >= _MANY_SENSORS and training.samples >= SHORT
         return many and not self.feedback and not form.integrators
 
     def _regressed(self, linear: Sequence[Candidate], count: int, size: float) -> list[Candidate]:
         """Networks fitted to the subspace states one step at a time, which is far easier than in a free run."""
         training, random, tasks = linear[0].training, self.trials.random, []
-        subspaces = [Subspace(training.without_held_out(), horizon) for horizon in (4, 30)]
+        seen = training.without_held_out()
+        subspaces = [Subspace(seen, horizon) for horizon in (4, 30)]
         orders = [candidate.estimate.starts.shape[1] for candidate in linear]
         orders.sort(key=lambda order: abs(order - len(training.ports.outputs)))
         for i in range(count):

@@ -19,6 +19,7 @@ from lumen_id.datasets import (
     sample_time,
 )
 from lumen_id.datasets._limits import check_memory
+from lumen_id.datasets._run import stretches_of
 from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN, Signals
 from lumen_id.models import Channel, Channels, Ports
 from lumen_id.models._series import hold_gaps
@@ -107,8 +108,7 @@ class Training:
         """Each stretch of training samples, as a record of its own."""
         records = []
         for whole in self.records:
-            edges = np.flatnonzero(np.diff(np.r_[False, whole.part == TRAIN, False])).reshape(-1, 2)
-            for start, stop in edges.tolist():
+            for start, stop in stretches_of(whole.part == TRAIN).tolist():
                 inputs, outputs, part = (array[start:stop] for array in whole.signals())
                 records.append(Record(whole.index, inputs, outputs, part, whole.at_rest and start == 0))
         return replace(self, records=tuple(records))

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
+from lumen_id.datasets._run import stretches_of
 from lumen_id.diagnosis import Diagnoser, verdict
 from lumen_id.diagnosis._labels import SEPARATOR
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
@@ -102,7 +103,7 @@ def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> No
         mark_onsets(top, onsets)
         edges = np.r_[time, time[-1] + np.ptp(time) / max(len(time) - 1, 1)]
         for row, (name, flagged) in enumerate(bands.items()):
-            spans = edges[np.flatnonzero(np.diff(np.r_[False, flagged, False]))].reshape(-1, 2)
+            spans = edges[stretches_of(flagged)]
             colour = {"alarm": RED, "not capable": "#8a949e"}.get(name, "C0")
             bottom.broken_barh(
                 [(start, end - start) for start, end in spans], (row - 0.35, 0.7), color=colour

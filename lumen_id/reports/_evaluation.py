@@ -10,7 +10,7 @@ from lumen_id._files import PathLike
 from lumen_id.control import Task
 from lumen_id.evaluation._metrics import true_values
 from lumen_id.evaluation._result import figure_text
-from lumen_id.reports._page import Page
+from lumen_id.reports._page import RED, Page
 
 if TYPE_CHECKING:
     from lumen_id.evaluation import Evaluation
@@ -101,7 +101,7 @@ def _mark_limits(axis: Any, task: Task, name: str) -> None:
         bound for limit in task.enforced if limit.name == name for bound in (limit.low, limit.high)
     ):
         if low <= bound <= high:
-            axis.axhline(bound, color="#b3362c", linewidth=0.8)
+            axis.axhline(bound, color=RED, linewidth=0.8)
 
 
 def _add_spread(page: Page, result: "Evaluation") -> None:
