@@ -1,11 +1,11 @@
 """The one way in which this package compiles code.
 
-numba's cache notices edits only in the file of the function that it caches. So compiled functions that
-call each other share a file, and models are called through `models._kernel.evaluate`.
+numba's cache notices edits only in the file of the function that it caches. docs/architecture.md says
+when to delete it. Models are called through `models._kernel.evaluate`.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 
@@ -33,3 +33,8 @@ def jit(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Like `jit`, for a small helper of a hot loop: its body is copied into each caller."""
     return cached(numba.njit, function, nogil=True, forceinline=True)
+
+
+def pasted(function: Function) -> Function:
+    """Like `inline`, but it is copied before it is typed, and so is never compiled apart from its callers."""
+    return cast(Function, numba.njit(inline="always")(function))

@@ -13,7 +13,7 @@ from lumen_id.diagnosis._fault_kinds import (
 )
 from lumen_id.diagnosis._valves import Valve
 from lumen_id.estimators._bank import Hypothesis, health_hypotheses
-from lumen_id.estimators._kernels import RAMP, SENSOR, VALVE
+from lumen_id.estimators._bank_kernels import RAMP, SENSOR, VALVE
 from lumen_id.models import Ports
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lumen_id.estimators._bank_kernels import JUMP, MUFFLED, PANEL, RAMP, SENSOR, SLOTS, VALVE
 from lumen_id.estimators._callbacks import address
 from lumen_id.estimators._core import Core
-from lumen_id.estimators._kernels import JUMP, MUFFLED, PANEL, RAMP, SENSOR, SLOTS, VALVE, extrapolate
+from lumen_id.estimators._kernels import extrapolate
 from lumen_id.estimators._matrices import VECTOR
 from lumen_id.estimators._record import Record, padded
 from lumen_id.estimators._start import forget

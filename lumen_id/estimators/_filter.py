@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import DivergenceError, LumenError, check_choice
-from lumen_id.estimators import _kernels
+from lumen_id.estimators import _step
 from lumen_id.estimators._bank import Bank, health_hypotheses
+from lumen_id.estimators._bank_kernels import RAMP
 from lumen_id.estimators._core import Core
 from lumen_id.estimators._generic import GenericFactors, position_sensors
+from lumen_id.estimators._kernels import extrapolate
 from lumen_id.estimators._noise import Noise, default_noise
 from lumen_id.estimators._record import entry_point
 from lumen_id.estimators._start import forget, start
@@ -190,11 +192,11 @@ class Filter:
         self.bank, handles = bank, (self.core.handle, bank.handle)
         one_sample = self.core.commands[None], self.core.readings[None], np.empty((1, 0)), 0
         self._start = partial(entry_point(start, *handles), *handles)
-        self._run = partial(entry_point(_kernels.run, *handles, *one_sample), *handles)
+        self._run = partial(entry_point(_step.run, *handles, *one_sample), *handles)
         self._step = partial(self._run, *one_sample)
         if bank.hypotheses:
             entry_point(forget, *handles)
-            entry_point(_kernels.extrapolate, self.core.handle)
+            entry_point(extrapolate, self.core.handle)
 
     def _begin(self) -> None:
         """Start from this sample. Readings say nothing about a plant whose commands are not known."""
@@ -217,7 +219,7 @@ class Filter:
                 "commands are in the model's units and near its training range."
             )
         onset = sample - int(bank.age[bank.best[bank.shares.argmax()]])
-        levels = np.where(bank.kinds == _kernels.RAMP, bank.age[bank.best], 1) * bank.sizes
+        levels = np.where(bank.kinds == RAMP, bank.age[bank.best], 1) * bank.sizes
         shares = np.bincount(bank.indices, bank.shares, core.n_factors)
         sizes = np.bincount(bank.indices, bank.shares * levels, core.n_factors)
         self.jumps = [*self.jumps[-99:], Jump(onset, sample, sizes, shares)]

@@ -17,28 +17,27 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lumen_id._jit import cached, inline
+from lumen_id._jit import cached, inline, pasted
 
 VECTOR = 32
 BLOCK = 4  # `transpose` needs both sides to be multiples of this
 _HEIGHTS = (6, 5, 4, 3, 2, 1), (6, 3, 2, 1), (1,)  # of tiles that are two vectors, one, and one number wide
 _INDEX = ir.IntType(64)
-_pasted: Any = numba.njit(inline="always")  # not compiled again for each type of argument
 
 
-@_pasted
+@pasted
 def multiply(c: np.ndarray, a: np.ndarray, b: np.ndarray, terms: np.ndarray) -> None:
     """``c = a[:, terms] @ b[terms]``, as far as ``c`` reaches. A vector counts as one row."""
     _product(_matrix(c), _matrix(a), _matrix(b), terms, 0.0, 0)
 
 
-@_pasted
+@pasted
 def multiply_lower(c: np.ndarray, a: np.ndarray, b: np.ndarray, terms: np.ndarray) -> None:
     """`multiply` for an ``a`` that is zero above its diagonal, and ``terms`` that count from zero."""
     _product(_matrix(c), _matrix(a), _matrix(b), terms, 0.0, 1)
 
 
-@_pasted
+@pasted
 def accumulate(c: np.ndarray, sign: float, a: np.ndarray, b: np.ndarray, terms: np.ndarray) -> None:
     """`multiply`, but add the product times ``sign``, which is not zero, to ``c``."""
     _product(_matrix(c), _matrix(a), _matrix(b), terms, sign, 0)

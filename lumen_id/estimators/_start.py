@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lumen_id._jit import jit
-from lumen_id.estimators._kernels import FLOOR, SLOTS, WILD, novelty, whiten
+from lumen_id.estimators._bank_kernels import SLOTS
+from lumen_id.estimators._kernels import FLOOR, WILD, novelty, whiten
 from lumen_id.models._kernel import evaluate, settle, solve
 
 # How far from rest a run may start, in state scales. The first sample chooses.
