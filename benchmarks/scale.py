@@ -21,7 +21,7 @@ from benchmarks._table import Table, best_time
 from lumen_id import Workers, evaluate, fit, load_diagnoser
 from lumen_id.datasets import make_run, save_runs, write_table
 from lumen_id.diagnosis import diagnose_runs
-from lumen_id.engine import Campaign, simulate, write_campaign
+from lumen_id.engine import simulate
 
 RUN_LENGTH = 200
 NEURAL = "`fit`, neural, of fixed size"
@@ -209,12 +209,6 @@ def workers_table() -> Table:
     model = fit(logs, **channels, effort="quick", order=4, hidden=6, workers=Workers(1))
     diagnoser, runs = load_diagnoser("diagnoser.nc"), list(plant_runs(Size(samples=2500, runs=60)))
     jobs = {
-        "`write_campaign`, 1,000 one-minute runs to one file": (
-            1000,
-            lambda count, workers: write_campaign(
-                "campaign.nc", Campaign(campaign="excitation", runs=count), workers=workers
-            ),
-        ),
         "`evaluate`, 100 episodes of MPC": (
             100,
             lambda count, workers: evaluate(
@@ -234,7 +228,7 @@ def workers_table() -> Table:
         rows.append([name, one, first, two, one / first, one / two])
     method = (
         f"Wall seconds of the Python call, on {os.cpu_count()} cores. At first, the second worker has yet to "
-        "start."
+        "start. Campaigns are under [Engine](#campaigns)."
     )
     header = ["Job", "1 worker", "2, at first", "2, again", "Speed-up at first", "Speed-up again"]
     return Table("Two workers", method, header, rows)
