@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import DivergenceError, LumenError
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.control._controller import Controller, start_commands, take_vector
 from lumen_id.control._planner import MpcSettings, Planner
 from lumen_id.control._task import Task
@@ -164,7 +164,7 @@ def _add_bias(
 ) -> None:
     """The monitor's offsets fade, which would leave a steady error. Its mean residual removes that."""
     for j in range(len(bias)):
-        if np.isfinite(measured[j] - estimated[j]):
+        if finite(measured[j] - estimated[j]):
             bias[j] += rates[j] * (measured[j] - estimated[j] - bias[j])
         total[j] = offsets[j] + bias[j]
 

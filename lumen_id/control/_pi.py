@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.control._controller import Controller, start_commands, take_vector
 from lumen_id.control._response import check_task, middle_setpoint, rest_point, rise_samples, step_responses
 from lumen_id.control._task import Task
@@ -166,10 +166,10 @@ def _step(p: Any) -> None:
         for j in range(tracked):
             for row in range(3):
                 new = p.setpoint[b, j] if row else p.measurements[b, j]
-                if np.isfinite(new):
+                if finite(new):
                     old = filtered[b, row, j]
                     filtered[b, row, j] = (
-                        old + gains[2 + row, j] * (new - old) if row < 2 and np.isfinite(old) else new
+                        old + gains[2 + row, j] * (new - old) if row < 2 and finite(old) else new
                     )
         total = 0.0
         for k in range(points):
@@ -187,10 +187,10 @@ def _step(p: Any) -> None:
                 for j in range(tracked):
                     trim += p.slopes[k, i, j] * (filtered[b, 2, j] - setpoints[k, j])
                     error = filtered[b, 1, j] - filtered[b, 0, j]
-                    if np.isfinite(error):
+                    if finite(error):
                         push = share * p.decouplers[k, i, j] * error
                         direct += gains[0, j] * push
-                        growth += gains[1, j] * push * np.isfinite(p.measurements[b, j])
+                        growth += gains[1, j] * push * finite(p.measurements[b, j])
                 ahead += share * p.feedforward * trim
             trailing = ahead if p.restart[b] else p.trailing[b, i]
             direct += trailing + p.lead[0, i] * (ahead - trailing)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import inline, jit
+from lumen_id._jit import finite, inline, jit
 from lumen_id._simd import add_combination
 from lumen_id.models._kernel import evaluate, solve
 
@@ -31,7 +31,7 @@ def _extrapolate(p: Any) -> None:
     """Continue each set point at its slope, if two samples in a row agree on one. A step has none."""
     history, references = p.history, p.references
     for j in range(len(p.setpoint)):
-        now = p.setpoint[j] if np.isfinite(p.setpoint[j]) else history[0, j]
+        now = p.setpoint[j] if finite(p.setpoint[j]) else history[0, j]
         if p.counts[0] == 0:
             history[0, j] = history[1, j] = now
         latest, earlier = now - history[0, j], history[0, j] - history[1, j]
@@ -78,7 +78,7 @@ def pose_target(p: Any) -> None:
     z, out, jacobian, rest, slopes, q = p.z, p.out, p.jacobian, p.rest, p.rest_slopes, p.target_problem
     hessian, gradient, matrix, upper, lower = q
     for i in range(count):
-        if np.isfinite(p.stuck_at[i]):
+        if finite(p.stuck_at[i]):
             rest[n + i] = p.stuck_at[i]
     for i in range(n + count):
         z[i] = rest[i]
@@ -112,7 +112,7 @@ def pose_target(p: Any) -> None:
             gradient[i] += weight * (slopes[count, n + j] - p.history[0, j])
             for k in range(count):
                 hessian[i, k] += weight * slopes[k, n + j]
-        reach = 0.0 if np.isfinite(p.stuck_at[i]) else _TARGET_REACH
+        reach = 0.0 if finite(p.stuck_at[i]) else _TARGET_REACH
         upper[i] = min(max((p.high[i] - rest[n + i]) / p.span[i], -reach), reach)
         lower[i] = min(max((p.low[i] - rest[n + i]) / p.span[i], -reach), reach)
     _stay_familiar(p)
@@ -137,7 +137,7 @@ def _accept_target(p: Any, solution: np.ndarray) -> None:
         p.rest[r] = moved if abs(moved - p.state[r]) < 20.0 * p.state_scale[r] else p.state[r]
     for i in range(count):
         p.rest[n + i] += solution[i] * p.span[i]
-        free += not np.isfinite(p.stuck_at[i])
+        free += not finite(p.stuck_at[i])
         travelling |= abs(solution[i]) > 0.999 * _TARGET_REACH
     at_rest = ahead = 0.0
     for j in range(tracked):
@@ -171,7 +171,7 @@ def _predict(p: Any, s: int) -> None:
             for c in range(used):
                 moved[n + i, c] = 0.0
             sent = min(t - p.delays[i], p.free_for[i] - 1)
-            if np.isfinite(p.stuck_at[i]):
+            if finite(p.stuck_at[i]):
                 z[n + i] = p.stuck_at[i]
             elif sent < 0:
                 z[n + i] = p.state[p.lines[i] - sent - 1] if t < p.delays[i] else p.last[i]
@@ -261,7 +261,7 @@ def pose_plan(p: Any, target_solution: np.ndarray) -> bool:
             upper[a], lower[a] = (p.high[i] - plan[k, i]) / span[i], (p.low[i] - plan[k, i]) / span[i]
             if k:
                 gradient[a - count] -= p.move_weight * move / gap
-            if np.isfinite(p.stuck_at[i]):
+            if finite(p.stuck_at[i]):
                 upper[a] = lower[a] = -move if k == 0 else lower[a - count] - move
             if first_rate < len(upper):
                 upper[first_rate + a], lower[first_rate + a] = gap * p.rate[i] - move, -gap * p.rate[i] - move
@@ -281,7 +281,7 @@ def pose_plan(p: Any, target_solution: np.ndarray) -> bool:
         total += hessian[a, a] + gradient[a]
     for row in range(len(gradient), first_rate):
         total += upper[row]
-    return np.isfinite(total)
+    return finite(total)
 
 
 @jit

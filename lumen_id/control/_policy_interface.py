@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
-from lumen_id._jit import inline, jit
+from lumen_id._jit import finite, inline, jit
 from lumen_id.control._task import Task
 from lumen_id.models import Channels, Kernel, Model
 from lumen_id.models._kernel import call_step
@@ -160,13 +160,13 @@ def _describe_sample(
         for c in range(frames.shape[1]):
             frames[row, c] = frames[row - 1, c]
     for j in range(len(held)):
-        if np.isfinite(outputs[j]):
+        if finite(outputs[j]):
             held[j] = outputs[j]
         frames[0, j] = _standard(held[j], sensors[0, j], sensors[1, j])
     c = len(held)
     for t in range(len(tracked)):
         j, target = tracked[t], setpoint[t]
-        reading, scale = readings[j] if np.isfinite(readings[j]) else held[j], sensors[1, j]
+        reading, scale = readings[j] if finite(readings[j]) else held[j], sensors[1, j]
         if first:
             memory[0, t], memory[1, t], memory[2, t], memory[3, t] = target, 0.0, reading, 0.0
         # Two changes of one sign make a ramp. One alone is a step, which will not go on.
@@ -225,7 +225,7 @@ def _describe_context(
         for i in range(count):
             line += delays[i]
             pending = state[line - 1 - step] if step < delays[i] else commands[i]
-            z[n + i] = stuck_at[i] if np.isfinite(stuck_at[i]) else pending
+            z[n + i] = stuck_at[i] if finite(stuck_at[i]) else pending
         call_step(kernel.address, kernel.parameters, kernel.layout, z, values, work, work, 0)
         for i in range(n):
             z[i] = values[i]
@@ -246,7 +246,7 @@ def _describe_context(
         out[c] = 0.0 if usable[j] else 1.0
         c += 1
     for i in range(count):
-        out[c + i] = 2.0 if np.isfinite(stuck_at[i]) else 0.0
+        out[c + i] = 2.0 if finite(stuck_at[i]) else 0.0
     out[c + count] = 1.0 if alarm else 0.0
 
 

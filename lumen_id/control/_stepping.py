@@ -2,16 +2,15 @@
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from lumen_id._jit import Function, cached, jit
+from lumen_id._jit import Function, cached, finite, jit
 from lumen_id.models._kernel import call_step
 
 
 def _borrowing(function: Function) -> Function:
     """Like `jit`, for code that allocates nothing. It saves counting references to a `Plant`'s arrays."""
-    return cached(numba.njit, function, nogil=True, _nrt=False)
+    return cached(function, nogil=True, _nrt=False)
 
 
 class Plant(NamedTuple):
@@ -112,7 +111,7 @@ def step_batch(
     count, tracked = actions.shape[1], plant.references.shape[2]
     for b in range(len(samples)):
         for i in range(count):
-            if moving[b] and not np.isfinite(actions[b, i]):
+            if moving[b] and not finite(actions[b, i]):
                 return False
     for b in range(len(samples)):
         if moving[b]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumen_id._jit import inline, jit
+from lumen_id._jit import finite, inline, jit
 
 # The gain of each stage of the cascade: three pure delays, then ever slower smoothing.
 MEMORY = (1.0, 1.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
@@ -162,7 +162,7 @@ def step(
     for i in range(n):
         value = commands[i] if i < m else measurements[i - m] if i < m + p else references[i - m - p]
         signals[1, i] += 1
-        if np.isfinite(value):
+        if finite(value):
             signals[0, i] = min(max((value - channels[0, i]) / channels[1, i], -1e6), 1e6)
             signals[1, i] = 0
             signals[2, i] += 1
@@ -221,7 +221,7 @@ def step(
     for i in range(n):
         _raise(statistics, 0, signals[1, i] / (channels[2, i] + 0.5), i)
         value = features[SMOOTHED_STAGE * n + i] if m <= i < m + p else signals[0, i]
-        if np.isfinite(channels[4, i] - channels[3, i]):
+        if finite(channels[4, i] - channels[3, i]):
             beyond = max(channels[3, i] - value, value - channels[4, i])
             _raise(statistics, 1, beyond / max(channels[4, i] - channels[3, i], 1.0), i)
     for r in range(len(RANGE_STAGES)):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.estimators._core import Core
 from lumen_id.estimators._record import Record
 from lumen_id.models._kernel import advance
@@ -195,7 +195,7 @@ def observe(w: Any, f: Any, witness: Any, b: Any) -> int:
     _describe_residuals(w, f)
     stale, any_used = False, False
     for j in range(len(readings)):
-        present = np.isfinite(readings[j]) and (used[j] or j == spike or not f.usable[j])
+        present = finite(readings[j]) and (used[j] or j == spike or not f.usable[j])
         if present:
             streaks[0, j] = streaks[0, j] + 1.0 if readings[j] == last[j] else 0.0
             last[j] = readings[j]

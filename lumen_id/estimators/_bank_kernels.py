@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import inline, jit
+from lumen_id._jit import finite, inline, jit
 from lumen_id.estimators._callbacks import call
 from lumen_id.estimators._kernels import observation, transition
 from lumen_id.estimators._matrices import accumulate, add_moments, multiply_lower
@@ -86,7 +86,7 @@ def drive(f: Any, b: Any) -> None:
         i = b.indices[h]
         asked = f.past[i, f.delays[i]]
         for c in range(h * SLOTS, (h + 1) * SLOTS):
-            if np.isfinite(f.held[i]):  # for a valve that is held, the only event is its release
+            if finite(f.held[i]):  # for a valve that is held, the only event is its release
                 b.drive[c] = asked - f.held[i] if b.holds[h] else 0.0
             else:
                 b.drive[c] = call(b.effects[h], (asked, float(b.age[c]), b.recalled[c]))

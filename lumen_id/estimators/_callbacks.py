@@ -4,13 +4,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lumen_id._jit import cached
+from lumen_id._jit import callback
 
 
 def address(function: Callable[..., float] | None) -> int:
@@ -20,7 +19,7 @@ def address(function: Callable[..., float] | None) -> int:
 
 @cache
 def _compiled(function: Any) -> Any:
-    return cached(numba.cfunc, function, types.float64(*[types.float64] * function.__code__.co_argcount))
+    return callback(function, types.float64(*[types.float64] * function.__code__.co_argcount))
 
 
 @intrinsic

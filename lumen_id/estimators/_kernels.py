@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.estimators._matrices import (
     BLOCK,
     accumulate,
@@ -56,7 +56,7 @@ def linearize(f: Any) -> None:
         z[i] = mean[n_factors + i] + shift[n_factors + i]
     for i in range(n_known):
         asked = past[i, delays[i]]
-        applied = f.held[i] if np.isfinite(f.held[i]) else asked + f.slowness[i] * (f.lagged[i] - asked)
+        applied = f.held[i] if finite(f.held[i]) else asked + f.slowness[i] * (f.lagged[i] - asked)
         f.applied[i], z[n + i] = applied, applied + f.input_shift[i]
     for i in range(n_factors):
         z[n + n_known + i] = mean[i] + shift[i]

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -43,7 +42,7 @@ def accumulate(c: np.ndarray, sign: float, a: np.ndarray, b: np.ndarray, terms: 
     _product(_matrix(c), _matrix(a), _matrix(b), terms, sign, 0)
 
 
-@partial(cached, numba.njit, forceinline=False)  # or it would take that option from its callers
+@partial(cached, forceinline=False)  # or it would take that option from its callers
 def _product(c: np.ndarray, a: np.ndarray, b: np.ndarray, terms: np.ndarray, sign: float, lower: int) -> None:
     _tiles(c, a, b, terms, sign, lower)
 

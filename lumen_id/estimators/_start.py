@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.estimators._bank_kernels import SLOTS
 from lumen_id.estimators._kernels import FLOOR, WILD, novelty, whiten
 from lumen_id.models._kernel import evaluate, settle, solve
@@ -24,7 +24,7 @@ def start(f: Any, b: Any) -> None:
     for i in range(len(z)):
         z[i] = f.nominal[i]
     for i in range(len(f.past)):
-        z[n + i] = f.lagged[i] = f.commands[i] if np.isfinite(f.commands[i]) else z[n + i]
+        z[n + i] = f.lagged[i] = f.commands[i] if finite(f.commands[i]) else z[n + i]
         for lag in range(f.past.shape[1]):
             f.past[i, lag] = z[n + i]
     slopes, parts = np.zeros((n + m, p + n)), np.zeros((2 * m, m))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._jit import jit, pasted
+from lumen_id._jit import finite, jit, pasted
 from lumen_id.estimators._bank_kernels import drive, judge, match, mix, propagate, recall, restart, skip_spike
 from lumen_id.estimators._kernels import (
     SLOW_LAG,
@@ -38,7 +38,7 @@ def _publish(f: Any, b: Any) -> None:
         report[i] = mean[n_factors + i] + shift[n_factors + i]
     for i in range(len(past)):
         for lag in range(1, delays[i] + 1):
-            report[k] = f.held[i] if np.isfinite(f.held[i]) else past[i, lag]
+            report[k] = f.held[i] if finite(f.held[i]) else past[i, lag]
             k += 1
     for j in range(n_outputs):
         tap = taps[j]
@@ -80,7 +80,7 @@ def _step(f: Any, b: Any) -> int:
         if f.feedback:
             stale = False
             for i in range(len(past)):
-                if np.isfinite(commands[i]):
+                if finite(commands[i]):
                     stale |= f.delays[i] == 0 and past[i, 0] != commands[i]
                     past[i, 0] = commands[i]
             if stale:
@@ -94,7 +94,7 @@ def _step(f: Any, b: Any) -> int:
             f.lagged[i] += SLOW_LAG * (past[i, f.delays[i]] - f.lagged[i])
             for lag in range(f.delays[i], 0, -1):
                 past[i, lag] = past[i, lag - 1]
-            if np.isfinite(commands[i]):
+            if finite(commands[i]):
                 past[i, 0] = commands[i]
         if flags[0] % 64 == 0:
             maintain(f)
@@ -119,7 +119,7 @@ def _step(f: Any, b: Any) -> int:
     total = 0.0
     for value in f.value:
         total += value
-    return int(b.status[2] >= b.patience) if np.isfinite(total) else -1
+    return int(b.status[2] >= b.patience) if finite(total) else -1
 
 
 @jit

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.models import Kernel, Model
 from lumen_id.models._kernel import buffers, differentiate, evaluate
 
@@ -70,7 +70,7 @@ def _misfit(
                         dout[r, c] += jacobian[r, i] * dz[i, c]
         for j in range(kernel.n_outputs):
             keep = errors[j, 2]
-            if np.isfinite(targets[k, j]):
+            if finite(targets[k, j]):
                 dout[n + j, p] = out[n + j] - targets[k, j]
                 total = variance[j] + errors[j, 0]
                 gain, weight = variance[j] / total, 1.0 / np.sqrt(total)

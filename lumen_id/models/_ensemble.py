@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
-from lumen_id._jit import jit
+from lumen_id._jit import finite, jit
 from lumen_id.models._kernel import Kernel, StepFunction, _shift, buffers, call_step
 from lumen_id.models._model import Model, PortableStep
 from lumen_id.models._network import Network, Weights, network_kernel, portable_network
@@ -120,7 +120,7 @@ def _filter(
             for j in range(p):
                 result[k, member, j] = _shift(state, line, delays[m + j], out[n + j])
                 line += delays[m + j]
-                if np.isfinite(measured[k, j]):
+                if finite(measured[k, j]):
                     for i in range(n):
                         state[i] += gain[member, i, j] * (measured[k, j] - result[k, member, j])
             for j in range(p, 3 * p):

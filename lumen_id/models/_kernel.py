@@ -15,13 +15,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lumen_id._jit import cached, inline, jit
+from lumen_id._jit import callback, finite, inline, jit
 
 _REALS = types.CPointer(types.float64)
 SIGNATURE = types.void(_REALS, types.CPointer(types.int64), _REALS, _REALS, _REALS, _REALS, types.int64)
@@ -35,7 +34,7 @@ class StepFunction:
 
     @cached_property
     def _compiled(self) -> Any:
-        return cached(numba.cfunc, self._function, SIGNATURE)
+        return callback(self._function, SIGNATURE)
 
     @property
     def address(self) -> int:
@@ -210,7 +209,7 @@ def settle(kernel: Kernel, state: np.ndarray, scale: np.ndarray, inputs: np.ndar
             for j in range(n):
                 matrix[i, j] = -jacobian[i, j]
             matrix[i, i] += 1.0 + damping
-        if not np.isfinite(drift):
+        if not finite(drift):
             return False
         if drift < 1e-11:
             return True
