@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from lumen_id._errors import LumenError
+from lumen_id._arguments import whole_number
 from lumen_id._workers._pool import Pool, inside_task
 
 Task = TypeVar("Task")
@@ -24,9 +24,7 @@ class Workers:
     def __init__(self, count: int | None = None, *, scheduler: str | None = None) -> None:
         import loky
 
-        if count is not None and count < 1:
-            raise LumenError(f"The number of workers must be at least 1, not {count}.")
-        self.count = count or loky.cpu_count()
+        self.count = loky.cpu_count() if count is None else whole_number("workers", count, 1)
         self.scheduler = scheduler
 
     def map(
@@ -83,3 +81,8 @@ class Workers:
         from lumen_id._workers._cluster import Cluster
 
         return Cluster(str(self.scheduler))
+
+
+def as_workers(workers: Workers | int | None) -> Workers:
+    """``workers`` itself, or that many local cores. The default is all of them."""
+    return workers if isinstance(workers, Workers) else Workers(workers)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.diagnosis._classifier_compiled import CompiledClassifier, calibrated, filled
 from lumen_id.diagnosis._classifier_convert import convert
 
@@ -75,7 +75,7 @@ class FaultClassifier(ClassifierMixin, BaseEstimator):
         held = [fold == number for number in np.unique(fold)]
         tasks = [(kept, np.zeros_like(kept)), *((kept & ~rows, rows) for rows in held)]
         task = partial(_fit_and_predict, self._template(), table, codes)
-        (self.estimator_, _), *results = (self.workers or Workers()).map(task, tasks, compiled=True)
+        (self.estimator_, _), *results = as_workers(self.workers).map(task, tasks, compiled=True)
         raw, known = np.empty((len(codes), n_classes)), np.empty(len(codes), bool)
         for rows, (_, probabilities) in zip(held, results, strict=True):
             raw[rows], known[rows] = probabilities, np.isin(codes[rows], codes[kept & ~rows])

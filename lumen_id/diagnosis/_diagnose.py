@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, read
 from lumen_id.diagnosis._diagnoser import Diagnoser
 from lumen_id.diagnosis._monitor import Monitor
@@ -88,7 +88,7 @@ def diagnose_runs(
 
 def workers_for(workers: Workers | None, samples: int) -> Workers:
     """The workers to use for stepping a monitor through so many samples."""
-    chosen = workers or Workers()
+    chosen = as_workers(workers)
     return chosen if chosen.scheduler or samples > PROCESS_SAMPLES else Workers(1)
 
 

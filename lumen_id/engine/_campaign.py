@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError, check_choice
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Episode, Fault, FaultRange
 from lumen_id.control._episode import sample_times, stream
 from lumen_id.control._references import References
@@ -213,7 +213,7 @@ def share_out(
     """What ``make`` gives for these runs of a campaign, a few runs to a task."""
     size = max(1, _SAMPLES_PER_TASK // campaign.samples_per_run)
     tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
-    for runs in (workers or Workers()).map(make, tasks, compiled=campaign.is_small):
+    for runs in as_workers(workers).map(make, tasks, compiled=campaign.is_small):
         yield from runs
 
 

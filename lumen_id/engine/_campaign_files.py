@@ -11,7 +11,7 @@ from typing import Any
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Fault, FaultRange
 from lumen_id.datasets._storage import UNFINISHED, PlainRun, plain_run, save_runs
 from lumen_id.engine._campaign import MAX_SAMPLES_IN_MEMORY, Campaign, share_out
@@ -28,7 +28,7 @@ def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | Non
     becomes a folder of parts, of any total size. If that is interrupted, the same call goes on from the
     last whole part.
     """
-    target, workers = Path(path), workers or Workers()
+    target, workers = Path(path), as_workers(workers)
     if target.suffix.lower() == ".nc":
         if campaign.runs * campaign.samples_per_run > MAX_SAMPLES_IN_MEMORY:
             raise LumenError(

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, read
 from lumen_id.estimators._filter import Filter, with_factors
 from lumen_id.estimators._generic import position_sensors
@@ -52,7 +52,7 @@ def tune_on_series(
     wanted = max(1, round(len(pieces) * min(1, _SAMPLES / sum(len(u) for u, _ in pieces))))
     pieces = [pieces[index] for index in np.linspace(0, len(pieces) - 1, wanted).round().astype(int)]
     log.info(f"Tuning the filter's noise on {sum(len(u) for u, _ in pieces)} samples")
-    noise, workers = _opening_guess(model, series), workers or Workers()
+    noise, workers = _opening_guess(model, series), as_workers(workers)
     positions = np.isin(model.ports.outputs.names, position_names)
     for number in range(_ROUNDS):
         if number in _DECAY_ROUNDS:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.control import AdaptiveMpc, Mpc, run_episode
 from lumen_id.engine import make_env
 from lumen_id.evaluation._controllers import ORACLE, Choice, Choices, make_controller, name_controllers
@@ -67,7 +67,7 @@ def evaluate(
             f"Choose 1 to {MAX_EPISODES:,} episodes and a seed from 0 to {TRAINING_SEED - MAX_EPISODES:,}, "
             f"not {episodes} and {seed}. Larger seeds are kept for training."
         )
-    named, workers = name_controllers(controllers), workers or Workers()
+    named, workers = name_controllers(controllers), as_workers(workers)
     knowledge: Learned
     if env is None:
         makers = _engine_cases(cases, envelope, valves)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._families import FAMILIES
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, cut_idle, read
 from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, on_all, release_moving
 from lumen_id.fitting._feedback import has_feedback
@@ -100,7 +100,7 @@ def adapt(
     """
     check_choice("effort", effort, EFFORTS)
     prior_of(model.member(0) if isinstance(model, Ensemble) else model, 1.0)  # refuse before any reading
-    runs, trials = read(data), Trials(EFFORTS[effort], seed, workers or Workers())
+    runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
     with threadpool_limits(1):
         training = standardise(runs if keep_idle else cut_idle(runs), model.ports)
         feedback = has_feedback(training) if feedback is None else feedback

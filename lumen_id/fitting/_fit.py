@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, cut_idle, read
 from lumen_id.fitting._candidates import EFFORTS, Trials
 from lumen_id.fitting._delays import declared_delays, find_delays
@@ -74,7 +74,7 @@ def fit(
         if feedback:
             log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
         sample = sample.with_delays(find_delays(sample, feedback=feedback, declared=delays)).split()
-        trials = Trials(EFFORTS[effort], seed, workers or Workers())
+        trials = Trials(EFFORTS[effort], seed, as_workers(workers))
         movable = np.isnan(declared_delays(sample, delays))
         search = Search(family, trials, feedback, order, hidden, movable, device)
         return FAMILIES[family].load("fit")(search, sample, training)

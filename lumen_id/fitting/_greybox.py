@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, read
 from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, best_of, release_moving
 from lumen_id.fitting._feedback import has_feedback
@@ -159,7 +159,7 @@ def fit_greybox(
         raise LumenError(
             "There is nothing to fit. Give at least one parameter a low bound below its high bound."
         )
-    runs, trials = read(data), Trials(EFFORTS[effort], seed, workers or Workers())
+    runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
     with threadpool_limits(1):
         training = standardise(runs, on_data_scale(model.ports, runs))
         sample = training.subset(trials.effort.samples).split()

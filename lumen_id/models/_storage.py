@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_id._arguments import opened
 from lumen_id._errors import LumenError
 from lumen_id._families import FAMILIES
 from lumen_id._files import PathLike, load_arrays, reading
@@ -17,6 +18,11 @@ def load_model(path: PathLike, *, function: Callable[..., Any] | None = None) ->
     header, arrays = load_arrays(path, "model", MODEL_FORMAT)
     with reading(path, "model"):
         return unpack_model(header, arrays, function=function)
+
+
+def as_model(model: Model | PathLike) -> Model:
+    """``model`` itself, or the one in that file."""
+    return opened(model, Model, load_model, "model")  # type: ignore[type-abstract]
 
 
 def unpack_model(

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike, atomic, check_writable
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.diagnosis import verdict
 from lumen_id.reports._demo_chain import FACTORS, LEAK, SENSORS, TURBINE_LOSS, Chain, run_chain
 from lumen_id.reports._diagnosis import add_diagnosis
@@ -23,7 +23,7 @@ def demo(folder: PathLike = "lumen-demo", *, workers: Workers | None = None) -> 
     """Run the whole chain on the built-in engine, write its files to ``folder``, and return a summary."""
     out = Path(folder)
     check_writable(out / "report.html")
-    chain = run_chain(workers or Workers())
+    chain = run_chain(as_workers(workers))
     findings = _findings(chain)
     chain.training.save(out / "runs.nc")
     chain.diagnoser.model.save(out / "model.nc")
