@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lumen_id._arguments import opened
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
 from lumen_id.datasets._run import HEALTHY
@@ -127,6 +128,11 @@ def label_order(candidates: list[Candidate], learned: list[str]) -> list[str]:
     names = [candidate.name for candidate in candidates] + learned
     named = dict.fromkeys(name for name in names if name not in (HEALTHY, UNKNOWN))
     return [HEALTHY, *named, UNKNOWN]
+
+
+def as_diagnoser(diagnoser: Diagnoser | PathLike) -> Diagnoser:
+    """``diagnoser`` itself, or the one in that file."""
+    return opened(diagnoser, Diagnoser, load_diagnoser, "diagnoser")
 
 
 def load_diagnoser(path: PathLike) -> Diagnoser:
