@@ -25,6 +25,7 @@ th, td { padding: .25rem .8rem; border-bottom: 1px solid #e3e7eb; text-align: le
 figure { margin: 1rem 0 } img { max-width: 100% } figcaption { color: #55616e; font-size: .9rem }
 .verdict { padding: .8rem 1rem; font-size: 1.1rem; border-left: 5px solid #2a7f4f; background: #eef7f1 }
 .verdict.bad { border-color: #b3362c; background: #fbefee }
+.verdict.unassessed { border-color: #8a949e; background: #f0f2f4 }
 """
 _PLOTS: Any = {
     "text.parse_math": False,
@@ -52,8 +53,10 @@ class Page:
     def text(self, text: str) -> None:
         self._parts.append(f"<p>{escape(text)}</p>")
 
-    def verdict(self, text: str, *, good: bool) -> None:
-        self._parts.append(f'<p class="verdict{"" if good else " bad"}">{escape(text)}</p>')
+    def verdict(self, text: str, *, good: bool | None) -> None:
+        """Green or red, or grey with ``good=None`` where the data cannot say."""
+        kind = " unassessed" if good is None else "" if good else " bad"
+        self._parts.append(f'<p class="verdict{kind}">{escape(text)}</p>')
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         lines = [_row("th", header), *(_row("td", row) for row in rows)]
