@@ -13,7 +13,7 @@ from lumen_id.datasets._read import report_skipped, stream
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._settings import ChannelMap, load_settings
 from lumen_id.datasets._sources import Data, sources
-from lumen_id.datasets._storage import save_parts
+from lumen_id.datasets._storage import as_path, save_parts
 from lumen_id.datasets._stored import stored_kind
 from lumen_id.datasets._tables import write_table
 
@@ -34,7 +34,7 @@ def import_logs(
     ``out`` is a ``.nc`` file, a ``.csv`` file, or a new folder for a campaign in parts.
     """
     settings = load_settings(channel_map, {})
-    target, found = Path(out), list(sources(data))
+    target, found = as_path(out), list(sources(data))
     if any(isinstance(s, Path) and s.resolve() == target.resolve() and not stored_kind(s) for s in found):
         raise LumenError(f"{out} is one of the logs, and would be replaced. Choose another name.")
     names: dict[str, None] = {}

@@ -11,7 +11,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._recording import Column, Recording, counted
 from lumen_id.datasets._run import decode_labels, matching, pick
 from lumen_id.datasets._settings import ChannelRule, Settings
-from lumen_id.datasets._units import convert, normalise, split_header
+from lumen_id.datasets._units import convert, linear_map, normalise, split_header
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -30,6 +30,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+_KEEP_THE_UNIT = (np.add, np.subtract, np.minimum, np.maximum, np.negative, np.positive, np.abs)
 
 
 def apply_map(recording: Recording, settings: Settings) -> None:
@@ -94,9 +95,9 @@ def derive(columns: list[Column], settings: Settings, notes: list[str]) -> list[
             continue
         try:
             with np.errstate(all="ignore"):
-                values = _evaluate(
-                    ast.parse(rule.formula.strip(), mode="eval").body, {c.name: c for c in columns}
-                )
+                formula = ast.parse(rule.formula.strip(), mode="eval").body
+                unscaled = rule.scale == 1 and rule.unit is None
+                values, _ = _evaluate(formula, {c.name: c for c in columns}, ratio=unscaled)
         except (SyntaxError, RecursionError, OverflowError) as error:
             raise LumenError(
                 f"Cannot use the formula of '{name}', {rule.formula[:80]!r}. It may hold channels "
@@ -113,22 +114,37 @@ def is_kept(column: Column, settings: Settings) -> bool:
     return not rule.drop if rule else not settings.only_mapped
 
 
-def _evaluate(node: ast.expr, columns: dict[str, Column]) -> Any:
-    """Arithmetic only: a map never runs code."""
+def _evaluate(node: ast.expr, columns: dict[str, Column], *, ratio: bool = False) -> tuple[Any, str]:
+    """The values, and their unit if that is a channel's. Arithmetic only: a map never runs code.
+
+    With ``ratio``, a quotient of like quantities is a pure number. Deeper in a formula, its author may have
+    allowed for the units with a factor.
+    """
     match node:
         case ast.Name(id=name) | ast.Constant(value=str(name)):
             column = columns[pick(name, list(columns), "it")]
             if column.text:
                 raise LumenError(f"'{name}' holds text, so a formula cannot use it.")
-            return column.values
+            return column.values, column.unit
         case ast.Constant(value=int(number) | float(number)):
-            return float(number)
+            return float(number), ""
         case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-            return _OPERATORS[type(operator)](_evaluate(left, columns), _evaluate(right, columns))
+            function, given = _OPERATORS[type(operator)], [left, right]
         case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)](_evaluate(operand, columns))
+            function, given = _OPERATORS[type(sign)], [operand]
         case ast.Call(ast.Name(id=name), given, []) if (
             name in _FUNCTIONS and len(given) == _FUNCTIONS[name].nin
         ):
-            return _FUNCTIONS[name](*(_evaluate(argument, columns) for argument in given))
-    raise SyntaxError
+            function = _FUNCTIONS[name]
+        case _:
+            raise SyntaxError
+    values, units = map(list, zip(*(_evaluate(operand, columns) for operand in given), strict=True))
+    compared = function in _KEEP_THE_UNIT or (ratio and function is np.divide)
+    if compared and all(units) and len(set(units)) > 1 and (linear := linear_map(units[1], units[0])):
+        if linear[1]:  # a temperature in K may be a level or a difference
+            raise LumenError(
+                f"The formula {ast.unparse(node)!r} mixes {units[0]} and {units[1]}, which have different "
+                "zeros. Give both channels the same unit with 'to' or 'unit' in the map."
+            )
+        values[1] = values[1] * linear[0]
+    return function(*values), units[0] if function in _KEEP_THE_UNIT and all(units) else ""

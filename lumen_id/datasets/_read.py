@@ -16,7 +16,7 @@ from lumen_id.datasets._limits import STORED_IN_MEMORY, check_size
 from lumen_id.datasets._mapping import derive, is_kept
 from lumen_id.datasets._recording import Recording, counted
 from lumen_id.datasets._resample import is_uniform, resample
-from lumen_id.datasets._run import default_role, is_text, make_run
+from lumen_id.datasets._run import default_role, is_text, make_run, printable
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import ChannelMap, Settings, load_settings
 from lumen_id.datasets._sources import Data, Source, as_stored, group_title, groups, naming, recordings
@@ -101,7 +101,7 @@ def each_source(
             with naming(group_title(group)):
                 result = work(group)
         except LumenError as error:
-            skipped.append(str(error))
+            skipped.append(printable(str(error)))
         else:
             yield result
             del result

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.datasets._units import convert
 
@@ -50,6 +52,11 @@ def attribute_value(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def printable(text: str) -> str:
+    """Text that can be stored and printed. A file's name may hold bytes that are not UTF-8."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def decode_labels(codes: np.ndarray, labels: Sequence[str]) -> np.ndarray:
     """The text for each code, and "" for -1. Long columns share their strings, to bound memory."""
     table = np.array([*labels, ""], str)
@@ -85,42 +92,83 @@ def make_run(
             a label, and the rest are sensors.
         metadata: Further attributes: anything that JSON can hold.
     """
-    seconds = np.asarray(time, np.float64)
+    if not hasattr(channels, "items"):
+        raise LumenError('Give the time first, and then the channels by name, as in {"p_cc": values}.')
+    for option, given in ("units", units), ("roles", roles), ("metadata", metadata):
+        if not isinstance(given, Mapping | None):
+            raise LumenError(f"'{option}' must be a dictionary by name, not {given!r:.60}.")
+    seconds = _samples(time, f"The time of run '{name}'")
+    if seconds.dtype.kind == "m":
+        seconds = seconds / np.timedelta64(1, "s")
+    if seconds.dtype.kind not in "fiu" or seconds.ndim != 1:
+        raise LumenError(
+            f"The time of run '{name}' must be seconds, one number per sample. "
+            'For dates or a sample rate, use read({"time": dates, ...}) or read(arrays, rate=HZ).'
+        )
+    seconds = seconds.astype(np.float64, copy=False)
     variables = {}
-    for channel, samples in channels.items():
-        values = np.asarray(samples)
-        if seconds.ndim != 1 or values.shape != seconds.shape or channel == "time":
+    for key, samples in channels.items():
+        channel, values = str(key), _samples(samples, f"Channel '{key}' of run '{name}'")
+        if values.shape != seconds.shape or channel == "time":
             raise LumenError(
                 f"Channel '{channel}' of run '{name}' has shape {values.shape}, and time {seconds.shape}. "
                 "Give each channel one value per sample, and a name other than 'time'."
             )
         role = (roles or {}).get(channel) or default_role(channel, text=is_text(values))
         check_choice("role", role, ROLES)
-        attributes = {"units": (units or {}).get(channel) or "", "role": role}
+        attributes = {"units": str((units or {}).get(channel) or ""), "role": role}
         variables[channel] = xr.Variable(("time",), values, attributes, fastpath=True)
-    attributes = {"name": name, "source": "", **(metadata or {})}
+    attributes = {"name": str(name), "source": "", **(metadata or {})}
     return xr.Dataset(variables, {"time": ("time", seconds, {"units": "s"})}, attributes)
+
+
+def _samples(given: ArrayLike, what: str) -> np.ndarray:
+    """An array of real numbers or text. Among numbers, None means missing."""
+    try:
+        values = np.asarray(given)
+    except ValueError as error:
+        raise LumenError(f"{what} has rows of unequal lengths. Give one value per sample.") from error
+    if values.dtype.kind == "c":
+        raise LumenError(f"{what} holds complex numbers. Give its parts as two channels.")
+    numbers = values.dtype == object and all(isinstance(value, Real | None) for value in values.flat)
+    return values.astype(np.float64) if numbers and values.size else values
+
+
+def as_run(run: Any) -> xr.Dataset:
+    """The run itself, or the only run of a path or a collection."""
+    if isinstance(run, xr.Dataset):
+        return run
+    from lumen_id.datasets._read import read
+
+    if len(runs := read(run)) > 1:
+        raise LumenError(f"One run is needed here, and there are {len(runs)}. Choose one, as in runs[0].")
+    return runs[0]
 
 
 def describe(run: xr.Dataset) -> str:
     """The run and its file, for messages."""
+    run = as_run(run)
     source = run.attrs.get("source")
     return f"run '{run.attrs.get('name', 'run')}'" + (f" ({Path(source).name})" if source else "")
 
 
 def matching(name: str, known: Sequence[str]) -> list[str]:
     """The known names that ``name`` may mean: itself, or else any in another case or with spaces."""
+    if not isinstance(name, str):
+        raise LumenError(f"Give one name as text, such as 'p_cc', not {name!r:.60}.")
     return [name] if name in known else [other for other in known if _folded(other) == _folded(name)]
 
 
 def has_channel(run: xr.Dataset, name: str) -> bool:
     """Whether the run has this channel, in any letter case."""
-    return bool(matching(name, list(map(str, run.data_vars))))
+    return bool(matching(name, list(map(str, as_run(run).data_vars))))
 
 
 def channel_name(run: xr.Dataset, name: str) -> str:
     """The run's own spelling of a channel's name."""
-    return name if name in run.data_vars else pick(name, list(map(str, run.data_vars)), describe(run))
+    run = as_run(run)
+    exact = isinstance(name, str) and name in run.data_vars
+    return name if exact else pick(name, list(map(str, run.data_vars)), describe(run))
 
 
 def pick(name: str, known: Sequence[str], where: str, kind: str = "channel") -> str:
@@ -141,12 +189,18 @@ def pick(name: str, known: Sequence[str], where: str, kind: str = "channel") -> 
 def channels_with_role(run: xr.Dataset, role: str) -> list[str]:
     """The names of the run's channels that have this role."""
     check_choice("role", role, ROLES)
+    run = as_run(run)
     return [str(name) for name in run.data_vars if run.variables[name].attrs.get("role") == role]
 
 
 def channel_matrix(run: xr.Dataset, names: Sequence[str], units: Sequence[str] | None = None) -> np.ndarray:
     """A new float64 array of samples by channels, converted to ``units`` where both sides know theirs."""
-    matrix = np.empty((run.sizes["time"], len(names)))
+    run, names = as_run(run), name_list(names)
+    if units is not None:
+        units = [units] * len(names) if isinstance(units, str) else name_list([unit or "" for unit in units])
+        if len(units) != len(names):
+            raise LumenError(f"There are {len(units)} units for {len(names)} channels. Give one for each.")
+    matrix = np.empty((len(_time(run)), len(names)))
     for column, name in enumerate(names):
         variable = run.variables[channel_name(run, name)]
         values, what = variable.values, f"Channel '{name}' of {describe(run)}"
@@ -157,9 +211,16 @@ def channel_matrix(run: xr.Dataset, names: Sequence[str], units: Sequence[str] |
     return matrix
 
 
+def _time(run: xr.Dataset) -> np.ndarray:
+    time = run.variables.get("time")
+    if time is None or time.dims != ("time",) or time.dtype.kind not in "fiu":
+        raise LumenError("This Dataset has no 'time' in seconds. Make it a run with read(dataset).")
+    return time.values
+
+
 def sample_time(run: xr.Dataset) -> float:
     """Seconds between samples."""
-    time = run.variables["time"].values
+    time = _time(run := as_run(run))
     if len(time) < 2:
         raise LumenError(f"There are fewer than two samples in {describe(run)}. Use a longer log.")
     return float(f"{(time[-1] - time[0]) / (len(time) - 1):.12g}")
@@ -167,7 +228,9 @@ def sample_time(run: xr.Dataset) -> float:
 
 def check_sample_time(run: xr.Dataset, dt: float) -> None:
     """Refuse a run that is sampled at another rate than ``1 / dt``, or that skips samples."""
-    time = run.variables["time"].values
+    if not issubclass(type(dt), Real) or not 0 < dt < np.inf:
+        raise LumenError(f"The sample time must be a positive number of seconds, not {dt!r:.60}.")
+    time = _time(run := as_run(run))
     if len(time) < 2:
         return
     steps = np.diff(time)

@@ -1,20 +1,24 @@
 """A collection of runs of any lengths."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
+import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets._recording import unused
-from lumen_id.datasets._storage import save_parts, save_runs
+from lumen_id.datasets._run import as_run
+from lumen_id.datasets._storage import each_run, save_parts, save_runs
 from lumen_id.datasets._stored import StoredRun
 
 
 class Runs(Sequence[xr.Dataset]):
-    """Runs in order. Index by position, slice or name. A stored run is built only when it is asked for.
+    """Runs in order. Index by position, slice, name or a list. A stored run is built only when it is asked for.
 
     Attributes:
         skipped: The messages of the logs that ``read(..., skip_bad=True)`` left out.
@@ -23,12 +27,18 @@ class Runs(Sequence[xr.Dataset]):
     skipped: tuple[str, ...] = ()
 
     def __init__(self, runs: Iterable[xr.Dataset | StoredRun] = ()) -> None:
-        self._entries: list[xr.Dataset | StoredRun] = list(runs._entries if isinstance(runs, Runs) else runs)
+        if isinstance(runs, str | os.PathLike):
+            runs = each_run(runs)
+        given = runs._entries if isinstance(runs, Runs) else runs
+        single = isinstance(given, xr.Dataset) or not isinstance(given, Iterable)
+        self._entries: list[xr.Dataset | StoredRun] = [
+            run if isinstance(run, StoredRun) else as_run(run) for run in ([given] if single else given)
+        ]
 
     @classmethod
     def join(cls, parts: Iterable["Runs"]) -> "Runs":
         """All the runs of ``parts``. A name that returns gets a number: ``run``, ``run_2``, ``run_3``."""
-        joined = cls(entry for part in parts for entry in part._entries)
+        joined = cls(entry for part in parts for entry in Runs(part)._entries)
         names = joined.names
         taken, uses = set(names), Counter[str]()
         for index, (name, entry) in enumerate(zip(names, joined._entries, strict=True)):
@@ -79,11 +89,14 @@ class Runs(Sequence[xr.Dataset]):
     def __getitem__(self, index: int | str | slice) -> "xr.Dataset | Runs":
         if isinstance(index, slice):
             return Runs(self._entries[index])
+        if isinstance(index, list | np.ndarray):
+            index = np.flatnonzero(index) if np.asarray(index).dtype == bool else index
+            return Runs(self[position] for position in index)
         if isinstance(index, str):
             if index not in (names := self.names):
                 raise LumenError(f"There is no run '{index}'. The first names are: {', '.join(names[:10])}.")
             index = names.index(index)
-        entry = self._entries[index]
+        entry = self._entries[whole_number("index", index, -(2**63))]
         return entry.load() if isinstance(entry, StoredRun) else entry
 
     def __add__(self, other: Iterable[xr.Dataset]) -> "Runs":

@@ -1,17 +1,23 @@
 """How to read a log: the TOML channel map, and the options that override it."""
 
 import math
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatch
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
+
+import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id.datasets._run import ROLES
 from lumen_id.datasets._units import SECONDS, normalise
+
+_EXTREME = 1e15  # Hz or seconds: past any instrument, and far from overflow
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,10 @@ class ChannelRule:
     def __post_init__(self) -> None:
         if self.role is not None:
             check_choice("role", self.role, ROLES)
-        if not all(isinstance(value, int | float) for value in (*(self.valid or ()), *(self.missing or ()))):
+        if self.valid is not None and len(self.valid) == 2:  # None leaves a limit open
+            limits = zip(self.valid, (-math.inf, math.inf), strict=True)
+            object.__setattr__(self, "valid", [open_ if limit is None else limit for limit, open_ in limits])
+        if not all(isinstance(value, Real) for value in (*(self.valid or ()), *(self.missing or ()))):
             raise LumenError("'valid' and 'missing' must be lists of numbers.")
         if self.valid is not None and not (len(self.valid) == 2 and self.valid[0] <= self.valid[1]):
             raise LumenError(f"'valid' must be [lowest, highest], not {self.valid}.")
@@ -65,8 +74,13 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in ("rate", "recorded_rate", "max_gap"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise LumenError(f"The {name.replace('_', ' ')} must be a positive number, not {value}.")
+            if (value := getattr(self, name)) is not None and not 1 / _EXTREME < value < _EXTREME:
+                raise LumenError(
+                    f"The {name.replace('_', ' ')} must be a positive number, between {1 / _EXTREME:g} and "
+                    f"{_EXTREME:g}, not {value}."
+                )
+        if not math.isfinite(self.clock_offset):
+            raise LumenError(f"The clock offset must be a number of seconds, not {self.clock_offset}.")
         check_choice("layout", self.layout or "columns", ("columns", "rows"))
         check_choice("decimal mark", self.decimal or "point", ("point", "comma"))
         check_choice("time unit", normalise(self.time_unit or "s"), SECONDS)
@@ -99,35 +113,48 @@ def load_settings(channel_map: ChannelMap | None, overrides: Mapping[str, Any]) 
         settings = channel_map
     elif channel_map is None or isinstance(channel_map, Mapping):
         settings = _build(channel_map or {})
+    elif not isinstance(channel_map, str | os.PathLike):
+        raise LumenError(f"A channel map is a TOML file or a dictionary, not {channel_map!r:.60}.")
     else:
         try:
             settings = _build(tomllib.loads(Path(channel_map).read_text("utf-8-sig")))
         except (OSError, ValueError) as error:
             raise LumenError(f"Cannot use the channel map {channel_map}: {error}") from error
-    return replace(settings, **{key: value for key, value in overrides.items() if value is not None})
+    return replace(settings, **_checked(Settings, overrides, "the options"))
 
 
 def _build(content: Mapping[str, Any]) -> Settings:
     settings = Settings(**_checked(Settings, content, "the channel map"))
-    for pattern, changes in settings.files.items():
-        for key in _checked(Settings, changes, f"[files.{pattern}]"):
+    files = {
+        str(pattern): dict(_checked(Settings, changes, f"[files.{pattern}]"))
+        for pattern, changes in settings.files.items()
+    }
+    for pattern, changes in files.items():
+        for key in changes:
             check_choice(f"key in [files.{pattern}]:", key, (*_PER_FILE, "clock_offset"))
     rules = {
         name: ChannelRule(**_checked(ChannelRule, rule, f"[channels.{name}]"))
         for name, rule in settings.channels.items()
     }
-    return replace(settings, channels=rules)
+    return replace(settings, channels=rules, files=files)
 
 
 def _checked(kind: type, content: Any, where: str) -> Mapping[str, Any]:
-    """Refuse misspelt keys and values of the wrong type."""
+    """The keys that have a value. Misspelt keys and values of the wrong type are refused."""
     if not isinstance(content, Mapping):
         raise LumenError(f"{where} must be a table of keys and values, not {content!r}.")
     types: dict[str, Any] = {entry.name: get_args(entry.type) or (entry.type,) for entry in fields(kind)}
+    checked = {}
     for key, value in content.items():
         check_choice(f"key in {where}:", key, types)
-        if not isinstance(
-            value, types[key] + (int,) * (float in types[key]) + (tuple,) * (list in types[key])
-        ):
-            raise LumenError(f"'{key}' in {where} must be a {types[key][0].__name__}, not {value!r}.")
-    return content
+        if value is None:
+            continue
+        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        if list in types[key] and isinstance(value, tuple | int | float):
+            value = list(value) if isinstance(value, tuple) else [value]
+        elif bool in types[key] and isinstance(value, int):
+            value = bool(value)
+        if not isinstance(value, types[key] + (int,) * (float in types[key])):
+            raise LumenError(f"'{key}' in {where} must be a {types[key][0].__name__}, not {value!r:.60}.")
+        checked[key] = value
+    return checked

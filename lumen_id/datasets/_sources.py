@@ -22,7 +22,7 @@ from lumen_id.datasets._formats._frames import from_dataset, from_frame
 from lumen_id.datasets._mapping import apply_map
 from lumen_id.datasets._merge import merge, shifted
 from lumen_id.datasets._recording import Recording
-from lumen_id.datasets._run import describe
+from lumen_id.datasets._run import describe, printable
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings, names_file
 from lumen_id.datasets._storage import UNFINISHED
@@ -127,7 +127,7 @@ def _unmapped(source: Source, settings: Settings) -> Iterator[Recording]:
             digest = beside.submit(_sha256, source, cancelled)
             try:
                 found = read_log(source, settings)
-                found.metadata.update(source=str(source), source_sha256=digest.result())
+                found.metadata.update(source=printable(str(source)), source_sha256=digest.result())
             finally:
                 cancelled.set()
     elif isinstance(source, xr.Dataset):

@@ -1,6 +1,7 @@
 """Storing runs: one netCDF file that holds a contiguous ragged array. docs/logs.md describes the format."""
 
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,16 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic, stamp
-from lumen_id.datasets._run import describe, encode_labels, is_text
+from lumen_id.datasets._run import as_run, describe, encode_labels, is_text, printable
 from lumen_id.datasets._shield import PatientFile, uninterrupted
 
 FORMAT = 1
 UNFINISHED = "UNFINISHED"
 _BATCH_BYTES = 2**25
 CHUNK = 2**14
-_RESERVED = ("time", "sample", "run", "run_name", "run_length", "run_metadata", "run_channels")
+RESERVED = ("time", "sample", "run", "run_name", "run_start", "run_length", "run_metadata", "run_channels")
 
 
 class PlainRun(NamedTuple):
@@ -33,7 +35,33 @@ class PlainRun(NamedTuple):
     attributes: Mapping[str, Any]
 
 
+def each_run(runs: Any) -> Iterable[Any]:
+    """Runs as they come, whether they are given as one, as several or as a path."""
+    if isinstance(runs, xr.Dataset):
+        return [runs]
+    if isinstance(runs, Iterable) and not isinstance(runs, str) and not hasattr(runs, "shape"):
+        return runs if not isinstance(runs, Mapping) else [runs]
+    from lumen_id.datasets._read import read
+
+    return read(runs)
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise LumenError(
+            f"A path to write to is needed here, not a {type(path).__name__}. Check the order of the arguments."
+        )
+    return Path(path)
+
+
+def variable_name(channel: str) -> str:
+    """A name that netCDF allows. Underscores are added to it where it is taken."""
+    return re.sub(r"^(?![A-Za-z])", "c_", re.sub(r"[^A-Za-z0-9_]", "_", channel))[:200]
+
+
 def plain_run(run: xr.Dataset) -> PlainRun:
+    if "time" not in run.variables or run.variables["time"].dtype.kind not in "fiu":
+        raise LumenError("This Dataset has no 'time' in seconds. Make it a run with read(dataset).")
     channels = {}
     for name, variable in run.variables.items():
         if variable.dims != ("time",):
@@ -72,15 +100,17 @@ class _Writer:
         file.attrs.update({**stamp("runs", FORMAT), "Conventions": "CF-1.8", "id": uuid.uuid4().hex})
 
     def add(self, run: PlainRun) -> None:
-        used = []
+        name, used = printable(str(run.attributes.get("name", "run"))), []
+        if (run.time[1:] < run.time[:-1]).any():
+            raise LumenError(f"The time of run '{name}' goes back. Pass it through read() before storing it.")
         self.time.add(self.samples, run.time)
-        for name, (values, attributes) in run.channels.items():
-            column = self._column(name, values, attributes)
+        for channel, (values, attributes) in run.channels.items():
+            column = self._column(channel, values, attributes)
             column.add(self.samples, values)
             used.append(column.variable)
             self.waiting += values.nbytes
         metadata = json.dumps(run.attributes, default=_plain)
-        self.records.append((run.attributes.get("name", "run"), len(run.time), metadata, " ".join(used)))
+        self.records.append((name, len(run.time), metadata, " ".join(used)))
         self.samples += len(run.time)
         if self.waiting > _BATCH_BYTES:
             self._flush()
@@ -103,6 +133,10 @@ class _Writer:
         names, lengths, metadata, channels = zip(*self.records, strict=True)
         self.file.create_variable("run_length", ("run",), data=np.array(lengths, "i8"), fletcher32=True)
         self.file["run_length"].attrs["sample_dimension"] = "sample"
+        # With these, runs that someone selects or reorders in xarray still find their own samples.
+        starts = np.cumsum([0, *lengths[:-1]], dtype="i8")
+        self.file.create_variable("run_start", ("run",), data=starts, fletcher32=True)
+        self.file.attrs["samples"] = self.samples
         for name, texts in ("run_name", names), ("run_metadata", metadata), ("run_channels", channels):
             self.file.create_variable(name, ("run",), h5py.string_dtype(), np.array(texts, object))
 
@@ -110,8 +144,8 @@ class _Writer:
         text = is_text(values)
         key = (name, "text" if text else values.dtype, repr(attributes))
         if key not in self.columns:
-            taken = {*_RESERVED, *(column.variable for column in self.columns.values())}
-            variable = re.sub(r"^(?![A-Za-z])", "c_", re.sub(r"[^A-Za-z0-9_]", "_", name))[:200]
+            taken = {*RESERVED, *(column.variable for column in self.columns.values())}
+            variable = variable_name(name)
             while variable in taken:
                 variable += "_"
             dtype = np.dtype("i4") if text else values.dtype
@@ -161,14 +195,15 @@ def save_runs(runs: Iterable[xr.Dataset | PlainRun], path: PathLike) -> None:
     """Store runs as one netCDF file. They are written as they come, so they need not fit in memory."""
     import h5netcdf
 
-    with atomic(path) as scratch, PatientFile(scratch) as raw, ExitStack() as closing:
+    with atomic(as_path(path)) as scratch, PatientFile(scratch) as raw, ExitStack() as closing:
         with uninterrupted():
             file = h5netcdf.File(raw, "w", rdcc_nbytes=0)
             closing.callback(uninterrupted()(file.close))
             writer = _Writer(file)
-        for run in runs:
+        for run in each_run(runs):
+            plain = run if isinstance(run, PlainRun) else plain_run(as_run(run))
             with uninterrupted():
-                writer.add(run if isinstance(run, PlainRun) else plain_run(run))
+                writer.add(plain)
             if raw.error:
                 return
         with uninterrupted():
@@ -177,10 +212,10 @@ def save_runs(runs: Iterable[xr.Dataset | PlainRun], path: PathLike) -> None:
 
 def save_parts(runs: Iterable[xr.Dataset], folder: PathLike, *, part_bytes: int = 2**28) -> None:
     """Store runs as numbered files in a new folder. `read` refuses the folder until all are written."""
-    target = Path(folder)
+    target, part_bytes = as_path(folder), whole_number("part_bytes", part_bytes, 1)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise LumenError(f"{target} exists already. Choose a new or empty folder.")
-    stream = iter(runs)
+    stream: Iterator[xr.Dataset] = map(as_run, each_run(runs))
     stream = chain(list(islice(stream, 1)), stream)  # fail before making the folder if nothing can be read
     with atomic(target / UNFINISHED) as scratch:
         scratch.write_text("This folder is being written, or writing it was interrupted.\n")

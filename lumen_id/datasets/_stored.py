@@ -1,6 +1,8 @@
 """Opening stored runs. Their samples stay on disk if there are many."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,63 +13,118 @@ from xarray.core import indexing
 
 from lumen_id._errors import LumenError
 from lumen_id._files import check_stamp, reading
+from lumen_id.datasets._hdf5 import PACKING, open_hdf5, unpack
 from lumen_id.datasets._limits import check_memory
 from lumen_id.datasets._run import attribute_value, decode_labels, make_run
-from lumen_id.datasets._storage import CHUNK, FORMAT
+from lumen_id.datasets._storage import CHUNK, FORMAT, RESERVED, variable_name
 
 _WINDOW = 2 * CHUNK  # samples; a run of up to this many is short
 _KEYS = (
     "lumen_id_kind",
     "lumen_id_format",
     "id",
+    "samples",
     "long_name",
     "units",
     "role",
     "labels",
     "dtype",
     "metadata",
+    *PACKING,
 )
+_AFTER_EDITING = "To store a part, select it from read(path), and save that with save_runs."
 
 
 class _StoredFile:
-    """The index of a stored file, and its samples too if they fit in ``memory`` bytes."""
+    """The index of a stored file, and its samples too if they fit in ``memory`` bytes.
+
+    xarray keeps our attributes when someone edits the file and saves it, so nothing is taken on trust.
+    """
 
     def __init__(self, path: Path, file: Any, memory: int) -> None:
         check_stamp(path, _attributes(file), "runs", FORMAT)
-        self.path, self.identity = path.resolve(), _attributes(file)["id"]
-        self.names, self.metadata, self.channels = (
-            file[name].asstr()[...].tolist() for name in ("run_name", "run_metadata", "run_channels")
+        self.path, self.identity = path.resolve(), _identity(path, file)
+        if lost := [name for name in ("time", "run_name", "run_length", "run_channels") if name not in file]:
+            raise LumenError(f"{path} was edited, and has lost '{lost[0]}'. {_AFTER_EDITING}")
+        self.names, self.metadata, listed = (
+            np.ravel(file[name].asstr()[...]).tolist()
+            for name in ("run_name", "run_metadata", "run_channels")
         )
-        self.edges = np.r_[0, np.cumsum(file["run_length"][...])]
-        variables = {name for channels in set(self.channels) for name in channels.split()}
-        self.attributes = {name: _attributes(file[name]) for name in variables}
+        self.starts, self.ends = _spans(path, file)
+        written = {name for text in set(listed) for name in text.split()}
+        variables = [name for name in file if name not in RESERVED or name in written]
+        if odd := [name for name in variables if getattr(file[name], "shape", ()) != file["time"].shape]:
+            raise LumenError(f"{path} was edited: '{odd[0]}' is not one value per sample. Drop it.")
+        self.attributes = {name: _attributes(file[name]) for name in ("time", *variables)}
+        if (unit := self.attributes["time"].get("units", "s")) not in ("s", "seconds"):
+            raise LumenError(f"{path} was edited: its time is in {unit}. Store it in seconds.")
+        added = [name for name in variables if not _is_ours(name, self.attributes[name])]
+        for name in added:
+            self.attributes[name]["long_name"] = name
+        channels = {text: [*dict.fromkeys(text.split() + added)] for text in set(listed)}
+        channels = {text: [n for n in names if n in self.attributes] for text, names in channels.items()}
+        self.channels = [channels[text] for text in listed]
         self.labels = {n: json.loads(a["labels"]) for n, a in self.attributes.items() if "labels" in a}
         fits = sum(file[name].nbytes for name in variables) <= memory
-        self.arrays = {name: file[name][...] for name in ("time", *variables)} if fits else None
+        self.arrays = {name: file[name][...] for name in self.attributes} if fits else None
 
     def samples(self, index: int, variables: list[str]) -> list[np.ndarray]:
-        start, end = self.edges[index : index + 2]
+        start, end = self.starts[index], self.ends[index]
         if self.arrays is not None:
             return [self.arrays[name][start:end] for name in variables]
         if end - start > _WINDOW:
             return self.read(start, end, tuple(variables))
         first = start // _WINDOW * _WINDOW
-        last = self.edges[min(np.searchsorted(self.edges, first + _WINDOW), len(self.edges) - 1)]
+        last = self.ends[self.starts < first + _WINDOW].max()
         arrays = _read_ahead(self, first, min(last, first + 2 * _WINDOW), tuple(variables))
         return [array[start - first : end - first].copy() for array in arrays]
 
     def decoded(self, variable: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind in "OS":
+            return np.char.decode(values.astype(bytes), errors="replace")
+        values = unpack(values, self.attributes[variable])
         if variable in self.labels:
-            return decode_labels(values, self.labels[variable])
+            codes = np.nan_to_num(values, nan=-1).astype(int) if values.dtype.kind == "f" else values
+            return decode_labels(codes, self.labels[variable])
         return values.astype(bool) if "dtype" in self.attributes[variable] else values
 
     def read(self, start: int, end: int, variables: tuple[str, ...]) -> list[np.ndarray]:
-        import h5py
-
-        with reading(self.path, "runs"), h5py.File(self.path, "r", rdcc_nbytes=0) as file:
-            if _attributes(file).get("id") != self.identity:
+        with _opened(self.path) as file:
+            if _identity(self.path, file) != self.identity:
                 raise LumenError(f"{self.path} was replaced after it was opened. Read it again.")
             return [file[name][start:end] for name in variables]
+
+
+def _spans(path: Path, file: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run starts and ends among the samples."""
+    lengths, samples = np.ravel(file["run_length"][...]).astype(np.int64), file["time"].size
+    if "run_start" in file and _attributes(file).get("samples") == samples:
+        starts = np.ravel(file["run_start"][...]).astype(np.int64)
+    elif lengths.sum() == samples:
+        starts = np.cumsum(lengths) - lengths
+    else:
+        raise LumenError(
+            f"{path} was edited: its runs have {lengths.sum():,} samples, but it holds {samples:,}. "
+            + _AFTER_EDITING
+        )
+    return starts, starts + lengths
+
+
+def _is_ours(variable: str, attributes: dict[str, Any]) -> bool:
+    """Whether we wrote a variable. One that was renamed or derived in xarray keeps another's long name."""
+    stem = variable_name(str(attributes.get("long_name", "")))
+    return "long_name" in attributes and variable.startswith(stem) and not variable[len(stem) :].strip("_")
+
+
+def _identity(path: Path, file: Any) -> tuple[Any, int, int]:
+    status = path.stat()
+    return _attributes(file).get("id"), status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with reading(path, "runs"), open_hdf5(path, rdcc_nbytes=0) as file:
+        yield file
 
 
 # Short runs that stay on disk are read along with their neighbours, which are usually wanted next.
@@ -83,7 +140,7 @@ class _OnDisk(xr.backends.BackendArray):
 
     def __init__(self, file: _StoredFile, index: int, variable: str) -> None:
         self._file, self._variable = file, variable
-        self._rows = range(*file.edges[index : index + 2])
+        self._rows = range(file.starts[index], file.ends[index])
         self.shape = (len(self._rows),)
         self.dtype = np.dtype(object) if variable in file.labels else self._read((slice(1),)).dtype
 
@@ -107,7 +164,7 @@ class StoredRun:
 
     @property
     def samples(self) -> int:
-        return int(self._file.edges[self._index + 1] - self._file.edges[self._index])
+        return int(self._file.ends[self._index] - self._file.starts[self._index])
 
     def renamed(self, name: str) -> "StoredRun":
         other = StoredRun(self._file, self._index)
@@ -119,10 +176,16 @@ class StoredRun:
         if self._run is not None:
             return self._run
         file = self._file
-        variables = file.channels[self._index].split()
+        variables = file.channels[self._index]
         loaded = [] if lazy and file.arrays is None and self.samples > _WINDOW else variables
         check_memory(8 * self.samples * (len(loaded) + 1), f"Loading run '{self.name}' ({file.path.name})")
         time, *columns = file.samples(self._index, ["time", *loaded])
+        time = file.decoded("time", time)
+        if (time[1:] < time[:-1]).any():
+            raise LumenError(
+                f"The time of run '{self.name}' in {file.path} goes back, so its samples may be another's. "
+                + _AFTER_EDITING
+            )
         details = {
             file.attributes[variable]["long_name"]: file.attributes[variable] for variable in variables
         }
@@ -153,16 +216,12 @@ def stored_kind(path: Path) -> str | None:
     with path.open("rb") as raw:
         if raw.read(4) != b"\x89HDF":
             return None
-    import h5py
-
-    with reading(path, "runs"), h5py.File(path, "r") as file:
+    with _opened(path) as file:
         return _attributes(file).get("lumen_id_kind")
 
 
 def open_runs(path: Path, *, memory: int) -> list[StoredRun]:
     """Open a stored file. Its samples stay on disk if they take more than ``memory`` bytes."""
-    import h5py
-
-    with reading(path, "runs"), h5py.File(path, "r") as file:
+    with _opened(path) as file:
         stored = _StoredFile(path, file, memory)
     return [StoredRun(stored, index) for index in range(len(stored.names))]

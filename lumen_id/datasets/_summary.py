@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from lumen_id.datasets._resample import gap_limit
 from lumen_id.datasets._run import encode_labels
 from lumen_id.datasets._settings import ChannelMap, Settings, load_settings
 from lumen_id.datasets._sources import Data, Source, recordings
+from lumen_id.datasets._storage import as_path
 
 _OUTLINE_BINS = 500
 
@@ -101,7 +101,7 @@ class Summary:
 
     def write_map(self, path: PathLike) -> None:
         """Write a first draft of a channel map to a new file."""
-        if Path(path).exists():
+        if as_path(path).exists():
             raise LumenError(
                 f"{path} exists already, and a draft would replace its edits. Choose another name."
             )
@@ -198,9 +198,7 @@ def _outline(time: np.ndarray, values: np.ndarray) -> np.ndarray:
             [np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)]
         ).ravel()
         time = np.repeat(time[starts], 2)
-    return np.insert(
-        np.array([time, values], np.float32), np.flatnonzero(np.diff(time) > limit) + 1, np.nan, axis=1
-    )
+    return np.insert(np.array([time, values]), np.flatnonzero(np.diff(time) > limit) + 1, np.nan, axis=1)
 
 
 def _draft(summary: Summary) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Writing runs and per-sample results as CSV or netCDF."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
 from lumen_id.datasets._run import channel_matrix, encode_labels, is_text
 from lumen_id.datasets._runs import Runs
-from lumen_id.datasets._storage import save_runs
+from lumen_id.datasets._storage import as_path, each_run, plain_run, save_runs
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _BATCH_CELLS = 2**18
@@ -28,8 +27,7 @@ def write_table(data: xr.Dataset | Iterable[xr.Dataset], path: PathLike, *, unit
 
     With ``units``, a CSV header reads ``p [bar]``, and every run is converted to that unit.
     """
-    runs = [data] if isinstance(data, xr.Dataset) else data
-    suffix = Path(path).suffix.lower()
+    suffix, runs = as_path(path).suffix.lower(), each_run(data)
     if suffix == ".nc":
         save_runs(runs, path)
     elif suffix == ".csv":
@@ -41,6 +39,7 @@ def write_table(data: xr.Dataset | Iterable[xr.Dataset], path: PathLike, *, unit
 def _write_csv(runs: Runs, path: PathLike, with_units: bool) -> None:
     units = {"time": ""}
     for run in runs:
+        plain_run(run)  # refuses what is not a run
         for channel in map(str, run.data_vars):
             units[channel] = units.get(channel) or run.variables[channel].attrs.get("units", "") * with_units
     headers = [_cell(f"{name} [{unit}]" if unit else name) for name, unit in units.items()]

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -33,6 +34,14 @@ _GAUGE = {"barg": ("bar", 1e5), "psig": ("psi", 6894.757293168), "kPag": ("kPa",
 _ATMOSPHERE = 101325.0
 _BRACKETED = re.compile(r"(.*?)[\s_]*(?:\[([^\[\]]*)\]|\(((?:[^()]|\(\w\))*)\))")
 
+# To pint almost any short word is a unit: "in", "cc", "at", "rod". In a header, only these symbols count.
+_SYMBOL = re.compile(
+    r"[μumkMG]?(m|g|s|[lL]|N|Pa|bar|V|A|W|J|Wh|Ah|VA|Hz|Ω|[oO]hms?|mol|K|rad)|n[mA]|h|ft|gal|gpm|pp[mb]|mph|ksi"
+    r"|dB[AmW]?|counts?|(mm|cm|in)(Hg|H2O)|rev|rps|hp|BTU|cP|cSt|delta_deg[CF]|inch(es)?|feet|degrees?|radians?"
+    r"|(milli|centi|kilo)?(met(er|re)|gram|lit(er|re)|newton|pascal|watt|joule|amp(ere)?|volt)s?|hertz"
+)
+_ONLY_IN_COMPOUNDS = ("in", "cc", "t")  # in/s, cc/min, t/h
+
 
 def _common(text: str) -> str | None:
     text = unicodedata.normalize("NFKC", text).replace(" ", "")
@@ -53,16 +62,41 @@ def looks_like_unit(text: str) -> bool:
     return _common(text) is not None or text[:1] + text[-1:] in ("[]", "()")
 
 
+def _is_unit(text: str) -> bool:
+    """Whether text is a common unit, or a product of powers of engineering symbols."""
+    if _common(text):
+        return True
+    factors = re.split(r"[/*·. ]+", unicodedata.normalize("NFKC", text).replace("**", "^"))
+    symbols = [re.sub(r"(?<=\D)\^?[-−]?\d$", "", factor) for factor in factors]
+    return text != "N/A" and all(
+        _SYMBOL.fullmatch(symbol)
+        or ((len(symbol) > 1 or not symbol.isalpha()) and _common(symbol))
+        or (len(symbols) > 1 and symbol in _ONLY_IN_COMPOUNDS)
+        for symbol in symbols
+    )
+
+
 def split_header(header: str) -> tuple[str, str]:
     """The name and unit in ``p [bar]``, ``p (bar)``, ``p / bar`` or ``p in bar``."""
     if (match := _BRACKETED.fullmatch(header)) and match[1]:
         name, square, unit = match[1], match[2] is not None, (match[2] or match[3] or "").strip()
-        index = unit.isdigit() and (unit != "1" or header[len(name)] != " " or not square)
-        if not index and (square or _common(unit) or (len(unit) > 1 and _parse(unit) is not None)):
+        index = re.fullmatch(r"\d[\d, ]*", unit) and (unit != "1" or header[len(name)] != " " or not square)
+        if not index and (square or _is_unit(unit)):
             return name, normalise(unit)
-    if (match := re.fullmatch(r"(.+?)(?: / | in |, )(\S+)", header)) and _common(match[2]):
-        return match[1], normalise(match[2])
+    if (match := re.fullmatch(r"(.+?)(?: / | in |, )(\S+)", header)) and (common := _common(match[2])):
+        # One letter counts only as an SI symbol: "O / F" is a mixture ratio, and not in Fahrenheit.
+        return (match[1], common) if len(match[2]) > 1 or common in (match[2], "deg") else (header, "")
     return header, ""
+
+
+def split_headers(headers: Sequence[str]) -> list[tuple[str, str]]:
+    """Each name and unit. Beside ``p (B)`` or ``T (max)``, ``p (A)`` and ``T (min)`` are whole names."""
+    split = [split_header(header) for header in headers]
+    qualified = {name.rpartition("(")[0].strip() for name, unit in split if not unit and name.endswith(")")}
+    return [
+        (header, "") if name in qualified and re.search(r"\(([A-Za-z]|[Mm]in)\)$", header) else (name, unit)
+        for header, (name, unit) in zip(headers, split, strict=True)
+    ]
 
 
 @cache
@@ -83,27 +117,52 @@ def _parse(unit: str) -> Any:
         return None
 
 
-@cache
-def _linear(unit: str, wanted: str) -> tuple[float, float] | None:
-    """The scale and offset from one unit to another, or None if there are none."""
-    source, target = (_parse(_GAUGE.get(name, (name,))[0]) for name in (unit, wanted))
-    if source is None or target is None or source.dimensionality != target.dimensionality:
-        return None
+def _angle_factor(source: Any, target: Any) -> float | None:
+    """What pint's factor lacks, or None for two kinds of quantity. To pint, angles and counts are numbers."""
     quantity = _registry().Quantity
-    zero, far = (quantity(value, source).to(target).magnitude for value in (0.0, 2.0**20))
-    scale = (far - zero) / 2.0**20
-    if source.dimensionality == {"[time]": -1}:  # a shaft at 1 Hz turns once a second, not by one radian
-        angles = ["radian" in str(quantity(1.0, side).to_root_units().units) for side in (source, target)]
-        scale *= (2 * np.pi) ** (angles[1] - angles[0])
+    roots = [dict(quantity(1.0, side).to_root_units().unit_items()) for side in (source, target)]
+    extra = {name: roots[1].get(name, 0) - roots[0].get(name, 0) for name in {*roots[0], *roots[1]}}
+    extra = {name: power for name, power in extra.items() if power}
+    if not extra:
+        return 1.0
+    if len(extra) > 1 or (name := next(iter(extra))) not in ("radian", "count"):
+        return None
+    # A frequency counts turns or events: a shaft at 1 Hz turns once a second, not by one radian.
+    plain = dict(quantity(1.0, target if name in roots[0] else source).unit_items())
+    of_time = all(set(quantity(1.0, part).dimensionality) == {"[time]"} for part in plain)
+    hertz = any(part.endswith("hertz") for part in plain)
+    if abs(extra[name]) != 1 or not (hertz or (of_time and source.dimensionality["[time]"] < 0)):
+        return None
+    return (2 * np.pi) ** extra[name] if name == "radian" else 1.0
+
+
+@cache
+def linear_map(unit: str, wanted: str) -> tuple[float, float] | None:
+    """The scale and offset from one unit to another, or None if there are none."""
+    import pint
+
+    source, target = (_parse(_GAUGE.get(name, (name,))[0]) for name in (unit, wanted))
+    if source is None or target is None:
+        return None
+    points = np.array([0.0, 1.0, 2.0**20])
+    try:
+        with np.errstate(all="ignore"):
+            zero, one, far = _registry().Quantity(points, source).to(target).magnitude
+            scale, factor = (far - zero) / points[2], _angle_factor(source, target)
+    except pint.PintError:  # another dimension, or a temperature against a difference of temperatures
+        return None
+    if factor is None or not np.isfinite(scale) or not np.isclose(one, zero + scale, rtol=1e-9, atol=0):
+        return None  # decibels are not linear, and do not say whether they compare powers or amplitudes
+    scale *= factor
     before, after = (_ATMOSPHERE / _GAUGE[name][1] if name in _GAUGE else 0.0 for name in (unit, wanted))
-    return scale, zero + before * scale - after
+    return float(scale), float(zero + before * scale - after)
 
 
 def convert(values: np.ndarray, unit: str, wanted: str, what: str) -> np.ndarray:
     """Convert values where both units are known. Gauge pressure counts from the standard atmosphere."""
     if unit == wanted or not unit or not wanted or normalise(unit) == normalise(wanted):
         return values
-    linear = _linear(normalise(unit), normalise(wanted))
+    linear = linear_map(normalise(unit), normalise(wanted))
     if linear is None:
         raise LumenError(
             f"{what} is in {unit}, which cannot be converted to {wanted}. "

@@ -1,12 +1,11 @@
 """An overview of logs as they were recorded."""
 
-from pathlib import Path
-
 import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
-from lumen_id.datasets import RunSummary, Summary
+from lumen_id.datasets import Data, RunSummary, Summary, summarize
+from lumen_id.datasets._storage import as_path
 from lumen_id.reports._page import RED, Page, finish_grid, plot
 
 _MAX_CHANNELS = 60
@@ -14,8 +13,9 @@ _MAX_RUNS = 10
 _ROW_HEIGHT = 1.15
 
 
-def overview_report(summary: Summary, path: PathLike) -> None:
+def overview_report(summary: Summary | Data, path: PathLike) -> None:
     """Write a page with each run's channels and repairs, and plots of the first ten runs."""
+    path, summary = as_path(path), _as_summary(summary)
     page = Page("Overview of the logs")
     suspect = sum(bool(channel.problems) for run in summary.runs for channel in run.channels.values())
     page.verdict(
@@ -40,17 +40,21 @@ def overview_report(summary: Summary, path: PathLike) -> None:
     page.save(path)
 
 
-def overview_plot(summary: Summary, path: PathLike) -> None:
+def overview_plot(summary: Summary | Data, path: PathLike) -> None:
     """Write a picture of every channel, with the first ten runs over each other."""
-    if Path(path).suffix.lower() != ".png":
+    if as_path(path).suffix.lower() != ".png":
         raise LumenError(f"The plot is a PNG picture, so end the name {path} in .png.")
-    runs = summary.runs[:_MAX_RUNS]
+    runs = _as_summary(summary).runs[:_MAX_RUNS]
     names = list(dict.fromkeys(name for run in runs for name in run.channels))[:_MAX_CHANNELS]
     with atomic(path) as scratch, plot(scratch, *_shape(names), row_height=_ROW_HEIGHT) as axes:
         _draw(axes, runs, names)
         if len(runs) > 1:
             lines = {line.get_gid(): line for axis in axes.flat for line in axis.lines}
             axes[0, 0].figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=5)
+
+
+def _as_summary(given: Summary | Data) -> Summary:
+    return given if isinstance(given, Summary) else summarize(given)
 
 
 def _shape(names: list[str]) -> tuple[int, int]:

@@ -113,3 +113,69 @@ def test_draft_map_reads_the_same_data_and_is_never_overwritten(tmp_path):
     assert run.FT1.units == "g/s"
     with pytest.raises(LumenError, match="exists already"):
         summary.write_map(tmp_path / "map.toml")
+
+
+def converted(unit, wanted):
+    return channel_matrix(make_run([0], {"x": [45.0]}, units={"x": unit}), "x", wanted).item()
+
+
+@pytest.mark.parametrize(
+    ("unit", "wanted", "expected"),
+    [
+        ("deg", "rad", np.pi / 4),
+        ("deg/s", "rpm", 7.5),
+        ("rpm/s", "Hz/s", 0.75),
+        ("Hz/s", "rad/s^2", 90 * np.pi),
+        ("bar/Hz", "bar/rpm", 0.75),
+        ("counts/s", "Hz", 45),
+        ("ppm", "%", 0.0045),
+        ("delta_degC", "K", 45),
+        ("degC/min", "K/s", 0.75),
+        ("degF", "degC", 65 / 9),
+    ],
+)
+def test_angles_counts_and_differences_convert(unit, wanted, expected):
+    assert converted(unit, wanted) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "deg %",
+        "counts %",
+        "counts deg",
+        "rad 1",
+        "deg/s %/s",
+        "counts/s rpm",
+        "dB %",
+        "dB 1",
+        "dBm W",
+        "delta_degC degC",
+    ],
+)
+def test_kinds_that_pint_confuses_are_refused(pair):
+    for unit, wanted in (pair.split(), pair.split()[::-1]):
+        with pytest.raises(LumenError, match="cannot be converted"):
+            converted(unit, wanted)
+
+
+def test_only_engineering_symbols_in_round_brackets_are_units(tmp_path):
+    whole = ["T (in)", "p (cc)", "x (rod)", "p (at)", "r (A/F)", "r (L/D)", "O / F", "a[1,2]"]
+    whole += ["q (A)", "q (B)", "n (min)", "n (max)"]
+    units = {"I (A)": "A", "v (in/s)": "in/s", "rho (kg/m3)": "kg/m3", "s (µm)": "µm", "d [in]": "in"}
+    (tmp_path / "a.csv").write_text(
+        "\n".join([";".join(["time", *whole, *units]), *(f"{t}" + ";1" * 17 for t in TIME)]), "utf-8"
+    )
+    (run,) = read(tmp_path / "a.csv")
+    expected = dict.fromkeys(whole, "") | {header.split()[0]: unit for header, unit in units.items()}
+    assert {name: run[name].units for name in run} == expected
+
+
+def test_a_formula_brings_like_quantities_to_one_unit():
+    data = {"time": TIME, "a [kg/s]": [3.0] * 4, "b [g/s]": [1000.0] * 4, "c [K]": TIME, "d [degC]": TIME}
+    for formula, expected in {"a + b": 4, "a / b": 3, "1000 * a / b": 3, "max(a, b) - b": 2}.items():
+        assert read(data, channel_map={"channels": {"x": {"formula": formula}}})[0].x[0] == pytest.approx(
+            expected
+        )
+    with pytest.raises(LumenError, match="different zeros"):
+        read(data, channel_map={"channels": {"x": {"formula": "c - d"}}})

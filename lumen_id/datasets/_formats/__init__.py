@@ -8,6 +8,7 @@ from lumen_id.datasets._formats._frames import read_netcdf, read_parquet
 from lumen_id.datasets._formats._text import OPENERS, read_text
 from lumen_id.datasets._formats._workbook import read_workbook
 from lumen_id.datasets._recording import Recording
+from lumen_id.datasets._run import printable
 from lumen_id.datasets._settings import Settings
 
 READERS: dict[str, Callable[[Path, Settings], Recording]] = {
@@ -24,5 +25,5 @@ READERS: dict[str, Callable[[Path, Settings], Recording]] = {
 def read_log(path: Path, settings: Settings) -> Recording:
     """Read a file by its extension. One with an unknown extension is taken for text."""
     recording = READERS.get(path.suffix.lower(), read_text)(path, settings)
-    recording.name = Path(path.stem).stem if path.suffix.lower() in OPENERS else path.stem
+    recording.name = printable(Path(path.stem).stem if path.suffix.lower() in OPENERS else path.stem)
     return recording

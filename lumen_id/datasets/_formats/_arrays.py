@@ -13,6 +13,7 @@ import pandas as pd
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._clock import is_time_name
+from lumen_id.datasets._hdf5 import open_hdf5
 from lumen_id.datasets._limits import MAX_CHANNELS, check_size
 from lumen_id.datasets._recording import Column, Recording, Table, tidy
 from lumen_id.datasets._run import ROLES, attribute_value
@@ -142,7 +143,7 @@ def read_hdf5(path: Path, settings: Settings) -> Recording:
 
     groups: dict[tuple[str, ...], Group] = {}
     notes = []
-    with h5py.File(path, "r") as file:
+    with open_hdf5(path) as file:
         names: list[str] = []
         file.visit(names.append)
         datasets = {n: file[n] for n in names if not n.startswith("#") and isinstance(file[n], h5py.Dataset)}

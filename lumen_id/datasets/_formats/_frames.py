@@ -64,7 +64,7 @@ def from_dataset(dataset: xr.Dataset) -> Recording:
 def read_parquet(path: Path, settings: Settings) -> Recording:
     import pyarrow.parquet
 
-    with pyarrow.parquet.ParquetFile(path) as file:
+    with path.open("rb") as raw, pyarrow.parquet.ParquetFile(raw) as file:
         check_size(file.metadata.num_rows * file.metadata.num_columns)
         table = file.read()
     details = {field.name: field.metadata or {} for field in table.schema}
@@ -78,5 +78,8 @@ def read_netcdf(path: Path, settings: Settings) -> Recording:
     import h5py
 
     engine = "h5netcdf" if h5py.is_hdf5(path) else "scipy"
-    with xr.open_dataset(path, engine=engine, decode_times=False, decode_timedelta=False) as dataset:
+    with (
+        path.open("rb") as raw,
+        xr.open_dataset(raw, engine=engine, decode_times=False, decode_timedelta=False) as dataset,
+    ):
         return from_dataset(dataset)

@@ -10,7 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._clock import is_time_name
 from lumen_id.datasets._limits import MAX_CHANNELS
 from lumen_id.datasets._recording import counted, tidy
-from lumen_id.datasets._units import looks_like_unit, normalise, split_header
+from lumen_id.datasets._units import looks_like_unit, normalise, split_headers
 
 Rows = list[list[str]]
 HEAD_ROWS = 400
@@ -130,8 +130,8 @@ def _names_time(cells: list[str]) -> bool:
 
 def _names(cells: list[str], unit_row: list[str]) -> tuple[list[str], list[str]]:
     names, units = [], []
-    for index, cell in enumerate(cells):
-        name, unit = split_header(tidy(cell.lstrip("#%") if index == 0 else cell))
+    headers = [tidy(cell.lstrip("#%") if index == 0 else cell) for index, cell in enumerate(cells)]
+    for index, (name, unit) in enumerate(split_headers(headers)):
         names.append(name)
         units.append(unit or (normalise(tidy(unit_row[index])) if index < len(unit_row) else ""))
     return names, units

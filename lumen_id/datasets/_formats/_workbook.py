@@ -25,7 +25,7 @@ def read_workbook(path: Path, settings: Settings) -> Recording:
             if sum(member.file_size for member in archive.infolist()) > MAX_CELL_BYTES:
                 raise LumenError(f"It unpacks to over {MAX_CELL_BYTES >> 20} MB. Save it as CSV.")
     sheets, errors = {}, {}
-    with CalamineWorkbook.from_path(path) as book:
+    with path.open("rb") as raw, CalamineWorkbook.from_filelike(raw) as book:
         names = (
             [pick(settings.sheet, book.sheet_names, "it", "sheet")] if settings.sheet else book.sheet_names
         )
