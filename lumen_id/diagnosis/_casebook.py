@@ -141,7 +141,7 @@ class Casebook:
             if case.named.argmax() != case.explanation.argmax() and max(case.sensor, case.valve) >= 0:
                 case.kind, case.size, case.sensor, case.valve = None, np.nan, -1, -1
         self.suspect = case
-        if self._standing >= CONFIRM and self.strength >= STRONG and bank.spike[0] < 0:
+        if self._standing >= CONFIRM and self.strength >= STRONG and self.core.lone_outlier < 0:
             only_health = bank.shares[bank.on_health].sum() > 0.99
             if only_health or case.explanation.max() > 0.99 or self._standing >= CONFIRM_LATEST:
                 self._confirm(case)
@@ -203,8 +203,8 @@ class Casebook:
 
     def _unexplained(self) -> Case:
         onset = self._sample - self._standing + 1
-        if self.bank.spike[0] >= 0:
-            case = self._sensor_case(int(self.bank.spike[0]), BIAS, onset)
+        if self.core.lone_outlier >= 0:
+            case = self._sensor_case(self.core.lone_outlier, BIAS, onset)
             case.size = float(self.core.innovations[case.sensor])
             return case
         return Case(self._unknown, onset)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lumen_id._jit import finite, jit
 from lumen_id.estimators._core import Core
+from lumen_id.estimators._gate_kernels import HELD, WILD
 from lumen_id.estimators._record import Record
 from lumen_id.models._kernel import advance
 
@@ -189,13 +190,15 @@ def observe(w: Any, f: Any, witness: Any, b: Any) -> int:
     Return 1 if anything needs attention.
     """
     readings, used, streaks, limits, last = f.readings, f.used, w.streaks, w.streak_limits, w.last
-    spike = b.spike[0]
-    _test_innovations(w, witness, f.innovations[spike] / f.deviations[spike] if spike >= 0 else 0.0)
+    spike = 0.0
+    for j in range(len(readings)):
+        spike += (f.innovations[j] / f.deviations[j]) ** 2 if f.verdicts[j] == HELD else 0.0
+    _test_innovations(w, witness, np.sqrt(spike))
     _run_shadows(w, f)
     _describe_residuals(w, f)
     stale, any_used = False, False
     for j in range(len(readings)):
-        present = finite(readings[j]) and (used[j] or j == spike or not f.usable[j])
+        present = finite(readings[j]) and (f.verdicts[j] != WILD or not f.usable[j])
         if present:
             streaks[0, j] = streaks[0, j] + 1.0 if readings[j] == last[j] else 0.0
             last[j] = readings[j]

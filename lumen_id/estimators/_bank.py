@@ -65,7 +65,7 @@ class Bank(Record):
     The hypotheses on health come first, then those on sensors, then those on valves.
     """
 
-    _local = ("handle", "effects", "recalls")
+    _local = ("handle", "effects", "recalls", "estimate")
 
     patience: float  # samples for which the evidence must stand before the filter adopts it
     first_sensor: int
@@ -73,7 +73,8 @@ class Bank(Record):
     status: (
         np.ndarray
     )  # the largest evidence over its bar, the belief in any event, and samples above the bar
-    spike: np.ndarray  # the sensor whose reading was skipped or -1, and how many were far out
+    estimate: np.ndarray  # as in `Core`
+    checkpoint: np.ndarray
     tier: np.ndarray
     # Per hypothesis.
     kinds: np.ndarray
@@ -145,11 +146,13 @@ class Bank(Record):
                     "match information excess fit estimates recalled upcoming drive muffling": count * SLOTS,
                 },
                 np.float32: singles | {"raw white": (len(core.taps), min(width, PANEL * SLOTS))},
-                np.int64: {"spike": 2, "best victims": count, "age": count * SLOTS},
+                np.int64: {"best victims": count, "age": count * SLOTS},
             }
         )
+        self.checkpoint = np.zeros_like(self.words_before())
 
     def _bind(self) -> None:
+        self.estimate = self.words_before()
         self.effects = np.array([address(h.effect) for h in self.hypotheses], np.int64)
         self.recalls = np.array([address(h.recall) for h in self.hypotheses], np.int64)
 
@@ -160,6 +163,7 @@ class Bank(Record):
     def clear(self) -> None:
         """Forget all evidence, so that only onsets from now on count."""
         forget(self.core.handle, self.handle)
+        self.core.gate.keep_estimate()
 
     def adopt(self, shares: np.ndarray) -> None:
         """Move the filter to where the hypotheses put it, and reopen its covariance by their doubt."""

@@ -23,20 +23,6 @@ JUMP, MUFFLED, RAMP, SENSOR, VALVE = range(5)
 FADE = 0.97
 SLOTS = 7  # onsets followed per hypothesis
 PANEL = 16  # hypotheses that are updated together, so that their columns stay in the processor's cache
-SPIKE = 8.0  # a lone innovation of this many standard deviations is believed only when it repeats
-
-
-@jit
-def skip_spike(f: Any, b: Any) -> None:
-    used, innovations, deviations = f.used, f.innovations, f.deviations
-    count, found = 0, -1
-    for j in range(len(used)):
-        if used[j] and abs(innovations[j]) > SPIKE * deviations[j]:
-            count, found = count + 1, j
-    b.spike[0] = found if count == 1 and not b.spike[1] else -1
-    b.spike[1] = count
-    if b.spike[0] >= 0:
-        used[found] = False
 
 
 @jit

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from lumen_id.estimators._gate import Gate
+from lumen_id.estimators._gate_kernels import HELD
 from lumen_id.estimators._kernels import FLOOR
 from lumen_id.estimators._matrices import BLOCK
 from lumen_id.estimators._noise import RATE_DECAY, Noise
 from lumen_id.estimators._record import Record, padded
-from lumen_id.models import Kernel, Model
+from lumen_id.models import Channels, Kernel, Model
 
 
 class Core(Record):
@@ -15,10 +17,12 @@ class Core(Record):
     Matrices are padded with zeros to whole blocks.
     """
 
-    _local = ("handle", "kernel", "shift_column")
+    _local = ("handle", "kernel", "shift_column", "estimate")
 
     kernel: Kernel
     shift_column: np.ndarray
+    estimate: np.ndarray  # the memory that is rewound when readings that were held back prove true,
+    checkpoint: np.ndarray  # and what it is rewound to
     feedback: bool
     order: int
     n_factors: int  # health inputs that are estimated
@@ -43,6 +47,8 @@ class Core(Record):
     # The known inputs.
     delays: np.ndarray
     past: np.ndarray  # newest first
+    past_variance: np.ndarray  # of those that are not known
+    command_gaps: np.ndarray  # samples since each was last believed
     held: np.ndarray  # where a valve is stuck, or NaN
     slowness: np.ndarray  # 0 follows the command, 1 follows `lagged`
     lagged: np.ndarray
@@ -84,7 +90,9 @@ class Core(Record):
     output_scale: np.ndarray
     # The update.
     usable: np.ndarray
+    verdicts: np.ndarray  # of the gate on each reading
     used: np.ndarray
+    misfit: np.ndarray  # the recent squared innovation of the readings used, over its variance
     expected: np.ndarray
     outputs: np.ndarray
     innovations: np.ndarray
@@ -103,7 +111,16 @@ class Core(Record):
     motion: np.ndarray
     misses: np.ndarray
 
-    def __init__(self, model: Model, noise: Noise, *, estimate_health: bool, feedback: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        noise: Noise,
+        *,
+        estimate_health: bool,
+        feedback: bool,
+        glitches: bool,
+        questions_repeats: bool,
+    ) -> None:
         ports, n, m = model.ports, model.order, len(model.ports.outputs)
         self.model, self.feedback, self.order, self.n_health = model, bool(feedback), n, len(ports.health)
         p = self.n_factors = self.n_health * estimate_health
@@ -126,6 +143,13 @@ class Core(Record):
         self.stir_scale = ports.commands.array("scale") ** -2.0
         self._take_noise(noise)
         self._allocate()
+        self.checkpoint = np.zeros_like(self.words_before("commands"))
+        self.gate = Gate(
+            Channels(ports.inputs[:known]),
+            ports.outputs,
+            glitches=glitches,
+            questions_repeats=questions_repeats,
+        )
 
         self.taps[:] = np.where(lags > 0, self.lines[:-1], -1)
         self.targets[:] = np.concatenate([p + np.arange(n), self.taps[delayed]])
@@ -160,11 +184,10 @@ class Core(Record):
         wide, many = padded(size, BLOCK), padded(m, BLOCK)
         reals = {
             "mean shift column": size,
-            "commands held slowness lagged applied input_shift": known,
+            "lagged applied input_shift": known,
             "previous": len(ports.commands),
-            "doubt": 2,
             "distances": max(self.familiar.shape[1] - 1, 0),
-            "readings unrest expected outputs innovations deviations whitened motion misses": m,
+            "misfit unrest expected outputs innovations deviations whitened motion misses": m,
             "z away": width,
             "out value": n + m,
             "gain": (m, wide),
@@ -174,7 +197,7 @@ class Core(Record):
             "shifted": (m, 1),
             "whitener spread": (m, many),
             "padded_covariance": (wide, wide),
-            "past": (known, self.delays.max(initial=0) + 1),
+            "past past_variance": (known, self.delays.max(initial=0) + 1),
             "jacobian": (n + m, width),
             "work": self.model.kernel.work_size,
             "forward": (stored, self.offsets),
@@ -191,18 +214,33 @@ class Core(Record):
             "shared": self.offsets,
             "lone": (self.offsets, 2),
         }
-        self.allocate({np.float64: reals, np.int64: whole, np.bool_: {"usable used": m}})
+        estimate = {np.float64: reals, np.int64: whole, np.bool_: {"used": m}}
+        given = {
+            np.float64: {"commands held slowness": known, "readings": m, "doubt": 2},
+            np.int64: {"verdicts": m, "command_gaps": known},
+            np.bool_: {"usable": m},
+        }
+        self.allocate(estimate, given)
 
     def _bind(self) -> None:
         self.kernel, self.shift_column = self.model.kernel, self.shift.reshape(-1, 1)
+        self.estimate = self.words_before("commands")
 
     @property
     def covariance(self) -> np.ndarray:
         return self.padded_covariance[: len(self.mean), : len(self.mean)]
 
+    @property
+    def lone_outlier(self) -> int:
+        """The sensor whose reading is being held back, if there is just one, and otherwise -1."""
+        held = (self.verdicts == HELD).nonzero()[0]
+        return int(held[0]) if len(held) == 1 else -1
+
     def reset(self) -> None:
         self.memory[:] = self._blank
+        self.gate.reset()
 
     def copy_from(self, other: "Core") -> None:
         """Take over the whole state of a filter of the same make."""
-        self.memory[:] = other.memory
+        self.memory[:], self.gate.memory[:] = other.memory, other.gate.memory
+        self.gate.keep_estimate()

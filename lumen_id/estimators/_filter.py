@@ -1,6 +1,5 @@
 """An extended Kalman filter over a model's state, its health factors and an offset per output."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -79,7 +78,9 @@ class Filter:
             each command, ``"generic"`` those and each sensor's gain, and ``"none"`` the offsets alone.
             ``"auto"`` is health if the model has any, and otherwise generic.
         noise: Noise levels for `model`. The default follows from the fit.
-        jumps: Whether to look for jumps and to skip lone spikes. Without, this is a plain extended filter.
+        jumps: Whether to look for jumps in the factors.
+        glitches: Whether to leave out readings that depart for a few samples only, and those of a frozen
+            sensor. Without this and ``jumps``, it is a plain extended filter.
         feedback: Whether `step` is given the previous commands, as in a control loop, and not those that a
             log holds in the same row as the measurements.
         initial: The mean and standard deviation of any factors at the start, by name.
@@ -88,7 +89,7 @@ class Filter:
         model: The model that `state` and `health` belong to. With generic factors it wraps the one given.
         jumps: The last jumps found.
         waiting: Whether some command has had no value yet. Until all have, readings are not used.
-        waited: For how many samples that was so.
+        waited: How many samples were passed over for that reason, or because the first readings were bad.
     """
 
     def __init__(
@@ -98,13 +99,22 @@ class Filter:
         factors: str = "auto",
         noise: Noise | None = None,
         jumps: bool = True,
+        glitches: bool = True,
         feedback: bool = False,
         initial: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         self.model = with_factors(model, factors)
         self.noise = noise or default_noise(self.model)
         self.noise.check(self.model)
-        self.core = Core(self.model, self.noise, estimate_health=factors != "none", feedback=feedback)
+        self.core = Core(
+            self.model,
+            self.noise,
+            estimate_health=factors != "none",
+            feedback=feedback,
+            glitches=glitches,
+            # Without a test for jumps, a stuck plant is for the caller to tell from a frozen sensor.
+            questions_repeats=jumps,
+        )
         ports = self.model.ports
         self.jumps: list[Jump] = []
         self.waiting, self.waited, self._known = False, 0, np.empty(0)
@@ -139,7 +149,7 @@ class Filter:
         self.jumps, self.waiting, self.waited = [], False, 0
 
     def step(self, commands: ArrayLike, measurements: ArrayLike) -> None:
-        """Take in one sample. A NaN measurement is left out, and a NaN command keeps its last value."""
+        """Take in one sample. A bad measurement is left out, and a bad command counts as unknown."""
         core = self.core
         try:
             fits = len(commands) == len(core.commands) and len(measurements) == len(core.readings)  # type: ignore[arg-type]
@@ -165,12 +175,15 @@ class Filter:
         while sample < len(given):
             if self.waiting or not sample:
                 self.step(given[sample], measured[sample])
-                reports[sample], request = core.report[: reports.shape[1]], 0
+                request = 0
             else:
                 sample, request = self._run(given, measured, reports, sample)
             if request:
                 self._attend(request)
+            if request == _step.EVENT:
                 jumps.append(self.jumps[-1])
+            if sample < len(given):
+                reports[sample] = core.report[: reports.shape[1]]
             sample += 1
         parts = {name: reports[:, part] for name, part in core.parts.items() if name != "health_covariance"}
         return Trace(**parts, jumps=tuple(jumps))
@@ -189,31 +202,50 @@ class Filter:
 
     def use_bank(self, bank: Bank) -> None:
         """Test the hypotheses of ``bank``. All compiled code is loaded now, so that no step has to wait for it."""
-        self.bank, handles = bank, (self.core.handle, bank.handle)
+        self.bank, handles = bank, (self.core.handle, self.core.gate.handle, bank.handle)
         one_sample = self.core.commands[None], self.core.readings[None], np.empty((1, 0)), 0
         self._start = partial(entry_point(start, *handles), *handles)
         self._run = partial(entry_point(_step.run, *handles, *one_sample), *handles)
         self._step = partial(self._run, *one_sample)
         if bank.hypotheses:
-            entry_point(forget, *handles)
+            entry_point(forget, self.core.handle, bank.handle)
             entry_point(extrapolate, self.core.handle)
 
     def _begin(self) -> None:
         """Start from this sample. Readings say nothing about a plant whose commands are not known."""
         core = self.core
+        commands = np.where(
+            core.gate.possible(core.commands), core.commands, self._known if self.waiting else np.nan
+        )
         if self.waiting:
-            commands = np.where(np.isfinite(core.commands), core.commands, self._known)
-            readings = core.readings.copy()
-            core.reset()
-            core.commands[:], core.readings[:] = commands, readings
-        self.waiting = not all(map(math.isfinite, core.commands.tolist()))
+            self._clear()
+        core.commands[:], self.waiting = commands, bool(np.isnan(commands).any())
         if self.waiting:
             self.waited, self._known, core.usable[:] = self.waited + 1, core.commands.copy(), False
         self._start()
 
+    def _clear(self) -> None:
+        """Forget all but the present readings."""
+        readings = self.core.readings.copy()
+        self.core.reset()
+        self.core.readings[:] = readings
+
+    def _start_again(self) -> None:
+        """The readings left the estimate as soon as it was made, and for good. So the first ones were bad."""
+        core, gate = self.core, self.core.gate
+        commands, believed = gate.commands.copy(), gate.believed.copy()
+        self.waited += int(core.flags[0]) - 1
+        self._clear()
+        core.commands[:], gate.believed[:], gate.restarted[0] = commands, believed, True
+        self._start()
+        self._step()
+
     def _attend(self, request: int) -> None:
         core, bank, sample = self.core, self.bank, self.waited + int(self.core.flags[0]) - 1
-        if request < 0:
+        if request == _step.FALSE_START:
+            self._start_again()
+            return
+        if request == _step.DIVERGED:
             raise DivergenceError(
                 f"The filter diverged {sample * self.model.ports.dt:g} s after its start. Check that the "
                 "commands are in the model's units and near its training range."

@@ -17,7 +17,7 @@ from lumen_id.estimators._matrices import (
 from lumen_id.models._kernel import evaluate
 
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
-WILD = 100.0  # a reading this many scales from its prediction is not a measurement
+SLOPE_ERROR = 0.3  # the relative error of the model's slopes, over the range that an unknown command may have
 FLOOR = 1e-12  # variance added at each step, in squared scales, to keep the covariance definite
 
 
@@ -118,8 +118,23 @@ def agitate(f: Any) -> None:
         now = f.z[f.order + i]
         # A move is measured from the recent mean, so that a long ramp counts as well as a step.
         move = now - previous[i] if sample else 0.0
+        unknown = min(f.past_variance[i, f.delays[i]], 1.0 / f.stir_scale[i])
         previous[i] = now - (1.0 - SLOW_LAG) * move
-        stir[1 + i] = 0.3 * stir[0] * f.stir_scale[i] * move * move
+        stir[1 + i] = 0.3 * stir[0] * f.stir_scale[i] * (move * move + unknown)
+
+
+@jit
+def allow_for_commands(
+    f: Any, covariance: np.ndarray, rows: np.ndarray, slopes: np.ndarray, first: int
+) -> None:
+    """Add the effect of unknown commands to ``rows``, whose rows in the Jacobian are ``first + slopes``."""
+    for i in range(len(f.past)):
+        variance, column = f.past_variance[i, f.delays[i]], f.order + i
+        for r in range(len(rows) if variance > 0.0 and not finite(f.held[i]) else 0):
+            effect = variance * f.jacobian[first + slopes[r], column]
+            for c in range(len(rows)):
+                share = 1.0 + SLOPE_ERROR**2 * (r == c)
+                covariance[rows[r], rows[c]] += share * effect * f.jacobian[first + slopes[c], column]
 
 
 @jit
@@ -145,6 +160,7 @@ def predict(f: Any) -> None:
         combine(row, 1.0, row, 1.0, f.spare[i * block :])
     for i in range(len(mean)):
         covariance[i, i] += f.walk[i]
+    allow_for_commands(f, covariance, targets, f.sources, 0)
     # Each delay line is a ring: its tap is read, overwritten, and moved on.
     taps, lines, r = f.taps, f.lines, f.order
     for j in range(len(taps)):
@@ -192,7 +208,7 @@ def expect(f: Any) -> None:
 @jit
 def weigh(f: Any, readings: np.ndarray) -> None:
     """The innovations and their covariance."""
-    outputs, motion, spread, used, taps, mean = f.outputs, f.motion, f.spread, f.used, f.taps, f.mean
+    outputs, motion, spread, taps, mean = f.outputs, f.motion, f.spread, f.taps, f.mean
     sensor, innovations, n_outputs = f.sensor, f.innovations, len(readings)
     for j in range(n_outputs):
         motion[j] = outputs[j]
@@ -200,7 +216,8 @@ def weigh(f: Any, readings: np.ndarray) -> None:
     observation(f, f.direct, f.padded_covariance, f.cross)
     transpose(f.turned, f.cross)
     observation(f, f.direct, f.turned, spread)
-    unrest, usable = f.unrest, f.usable
+    allow_for_commands(f, spread, f.prompt, f.prompt, f.order)
+    unrest = f.unrest
     for j in range(n_outputs):
         move = (outputs[j] - motion[j]) ** 2 if f.flags[0] else 0.0
         if taps[j] >= 0 and f.lines[j + 1] - f.lines[j] > 1:
@@ -211,7 +228,6 @@ def weigh(f: Any, readings: np.ndarray) -> None:
         spread[j, j] += f.sensor_relative[j] * outputs[j] ** 2 + f.sensor_motion[j] * unrest[j]
         innovations[j] = readings[j] - outputs[j]
         f.deviations[j] = np.sqrt(spread[j, j])
-        used[j] = usable[j] and abs(innovations[j]) < WILD * (f.output_scale[j] + f.deviations[j])
 
 
 @jit

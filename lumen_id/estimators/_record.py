@@ -34,10 +34,10 @@ class Record:
     _local: ClassVar[tuple[str, ...]] = ("handle",)
     _places: tuple[tuple[str, tuple[int, ...], Any, int], ...] = ()
 
-    def allocate(self, shapes: Mapping[type, Mapping[str, Any]]) -> None:
+    def allocate(self, *shapes: Mapping[type, Mapping[str, Any]]) -> None:
         """Make zeroed arrays, given their shapes by type and by names that spaces separate."""
         places, end = [], 0
-        for kind, group in shapes.items():
+        for kind, group in (item for part in shapes for item in part.items()):
             for names, shape in group.items():
                 shape = shape if isinstance(shape, tuple) else (shape,)
                 size = padded(int(math.prod(shape)) * np.dtype(kind).itemsize, _ALIGNMENT)
@@ -52,6 +52,11 @@ class Record:
         self.memory = space[-space.ctypes.data % _ALIGNMENT :][:size]
         for name, shape, kind, start in self._places:
             setattr(self, name, np.ndarray(shape, kind, self.memory, start))
+
+    def words_before(self, name: str | None = None) -> np.ndarray:
+        """The part of `memory` that was allocated before the array ``name``, or all of it, as 64-bit words."""
+        end = next((start for array, _, _, start in self._places if array == name), len(self.memory))
+        return self.memory[:end].view(np.int64)
 
     def _bind(self) -> None:
         """Set the attributes that are valid in this process only."""

@@ -1,7 +1,7 @@
-"""The filter's estimate before its first sample: near the rest state that fits the first readings.
+"""The filter's estimate before its first sample: around the rest state that fits the first readings.
 
-``f`` is the handle of a `Core` and ``b`` that of a `Bank`. ``slopes`` says how the model's state and outputs
-follow each factor at rest, and then each entry of the state. Everything is taken as linear in these.
+``f``, ``g`` and ``b`` are the handles of a `Core`, its `Gate` and a `Bank`. ``slopes`` says how the model's
+state and outputs follow each factor at rest, and then each entry of the state. All is taken as linear in these.
 """
 
 from typing import Any
@@ -10,21 +10,25 @@ import numpy as np
 
 from lumen_id._jit import finite, jit
 from lumen_id.estimators._bank_kernels import SLOTS
-from lumen_id.estimators._kernels import FLOOR, WILD, novelty, whiten
+from lumen_id.estimators._gate_kernels import WILD_READING, leaps_out, unknown_variance
+from lumen_id.estimators._kernels import FLOOR, novelty, whiten
 from lumen_id.models._kernel import evaluate, settle, solve
 
 # How far from rest a run may start, in state scales. The first sample chooses.
 _SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)
+# One sample cannot tell a plant in motion from one with other health. So a filter with factors allows for
+# any state that is usual.
+_IN_MOTION = 1.0
 
 
 @jit
-def start(f: Any, b: Any) -> None:
+def start(f: Any, g: Any, b: Any) -> None:
     """Set the prior from the first ``commands`` and ``readings``."""
     n, p, m, z = f.order, f.n_factors, len(f.readings), f.z
     for i in range(len(z)):
         z[i] = f.nominal[i]
     for i in range(len(f.past)):
-        z[n + i] = f.lagged[i] = f.commands[i] if finite(f.commands[i]) else z[n + i]
+        z[n + i] = f.lagged[i] = g.commands[i] = f.commands[i] if finite(f.commands[i]) else z[n + i]
         for lag in range(f.past.shape[1]):
             f.past[i, lag] = z[n + i]
     slopes, parts = np.zeros((n + m, p + n)), np.zeros((2 * m, m))
@@ -32,11 +36,11 @@ def start(f: Any, b: Any) -> None:
     for remaining in range(2 if p else 0, -1, -1):
         resting = _rest(f, slopes)
         doubt = novelty(f)
-        _expect(f, slopes, doubt, parts)
+        _expect(f, g, slopes, doubt, parts)
         spread, least = _SPREADS[0], np.inf
         for candidate in _SPREADS:
             surprise = _surprise(f, parts, candidate)
-            if surprise < least:
+            if surprise < least and (candidate >= _IN_MOTION or not p):
                 spread, least = candidate, surprise
         if remaining:
             _surprise(f, parts, spread)
@@ -44,8 +48,12 @@ def start(f: Any, b: Any) -> None:
         seen = 0
         for j in range(m):
             seen += f.used[j]
-        spread = spread if resting and seen else max(spread, 1.0)
+        spread = spread if resting and seen else max(spread, _IN_MOTION)
     _set_prior(f, slopes, doubt, spread)
+    for i in range(len(f.previous)):  # the commands that are under way in a dead time
+        for lag in range(1, f.delays[i] + 1):
+            scale = min(spread, _IN_MOTION) * g.command_scale[i]
+            f.past_variance[i, lag] = unknown_variance(scale, f.delays[i] + 1 - lag)
     forget(f, b)
 
 
@@ -75,14 +83,15 @@ def _rest(f: Any, slopes: np.ndarray) -> bool:
 
 
 @jit
-def _expect(f: Any, slopes: np.ndarray, doubt: float, parts: np.ndarray) -> None:
+def _expect(f: Any, g: Any, slopes: np.ndarray, doubt: float, parts: np.ndarray) -> None:
     """The readings at the factors' means. ``parts`` gets their covariance at rest, then per squared spread."""
     n, p, m = f.order, f.n_factors, len(f.readings)
     for j in range(m):
         f.outputs[j] = f.expected[j] = f.out[n + j]
         for k in range(p):
             f.expected[j] += slopes[n + j, k] * (f.nominal[f.columns[k]] - f.z[f.columns[k]])
-        f.used[j] = f.usable[j] and abs(f.readings[j] - f.expected[j]) < WILD * f.output_scale[j]
+        miss = abs(f.readings[j] - f.expected[j])
+        f.used[j] = f.usable[j] and miss < WILD_READING * f.output_scale[j] and not leaps_out(f, g, j, miss)
         for i in range(m):
             at_rest, loose = doubt * f.offset_start[j, i] + f.sensor[j, i], 0.0
             for k in range(p):
@@ -156,7 +165,6 @@ def _set_prior(f: Any, slopes: np.ndarray, doubt: float, spread: float) -> None:
 def forget(f: Any, b: Any) -> None:
     """Clear the bank's evidence."""
     b.status[0] = b.status[1] = b.status[2] = 0.0
-    b.spike[0], b.spike[1] = -1, 0
     for r in range(len(b.signatures)):
         for c in range(b.signatures.shape[1]):
             b.signatures[r, c] = 0.0

@@ -1,11 +1,20 @@
-"""One compiled step of a filter ``f`` with its bank ``b``, and a run of such steps."""
+"""One compiled step of a filter ``f`` with its gate ``g`` and its bank ``b``, and a run of such steps."""
 
 from typing import Any
 
 import numpy as np
 
 from lumen_id._jit import finite, jit, pasted
-from lumen_id.estimators._bank_kernels import drive, judge, match, mix, propagate, recall, restart, skip_spike
+from lumen_id.estimators._bank_kernels import drive, judge, match, mix, propagate, recall, restart
+from lumen_id.estimators._gate_kernels import (
+    GLITCH,
+    admit,
+    keep_sample,
+    load_sample,
+    release,
+    screen_commands,
+    screen_readings,
+)
 from lumen_id.estimators._kernels import (
     SLOW_LAG,
     agitate,
@@ -18,6 +27,10 @@ from lumen_id.estimators._kernels import (
     weigh,
 )
 from lumen_id.estimators._matrices import combine
+
+# What a step may ask of its caller: to adopt an event, or to start again since the first readings were bad.
+DIVERGED, EVENT, FALSE_START = -1, 1, 2
+_EARLY = 10 * GLITCH  # samples, by which bad first readings have shown
 
 
 @jit
@@ -71,18 +84,22 @@ def _publish(f: Any, b: Any) -> None:
         report[k + n_health + i] = np.sqrt(max(square[i * n_factors + i], 0.0)) if n_factors else 0.0
 
 
-@pasted  # compiling it apart from `run` would take seconds more
-def _step(f: Any, b: Any) -> int:
-    """Take in ``f.commands`` and ``f.readings``. Return 1 if an event is due, and -1 on divergence."""
-    past, commands, readings, flags = f.past, f.commands, f.readings, f.flags
-    watching = len(b.kinds) > 0
-    if flags[0]:
+@jit
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@pasted
+def _forecast(f: Any, g: Any, b: Any) -> None:
+    """The time update, and the innovations of ``f.readings``."""
+    past, variance, commands, watching = f.past, f.past_variance, g.commands, len(b.kinds) > 0
+    if f.flags[0]:
         if f.feedback:
             stale = False
             for i in range(len(past)):
-                if finite(commands[i]):
-                    stale |= f.delays[i] == 0 and past[i, 0] != commands[i]
-                    past[i, 0] = commands[i]
+                stale |= f.delays[i] == 0 and past[i, 0] != commands[i]
+                past[i, 0], variance[i, 0] = commands[i], g.variances[i]
             if stale:
                 linearize(f)
                 extrapolate(f)
@@ -93,37 +110,87 @@ def _step(f: Any, b: Any) -> int:
         for i in range(len(past)):
             f.lagged[i] += SLOW_LAG * (past[i, f.delays[i]] - f.lagged[i])
             for lag in range(f.delays[i], 0, -1):
-                past[i, lag] = past[i, lag - 1]
-            if finite(commands[i]):
-                past[i, 0] = commands[i]
-        if flags[0] % 64 == 0:
+                past[i, lag], variance[i, lag] = past[i, lag - 1], variance[i, lag - 1]
+            past[i, 0], variance[i, 0] = commands[i], g.variances[i]
+        if f.flags[0] % 64 == 0:
             maintain(f)
         if watching:
             drive(f, b)
             mix(f, b)
+    else:
+        for i in range(len(past)):
+            variance[i, 0] = g.variances[i]
     linearize(f)
-    weigh(f, readings)
+    weigh(f, f.readings)
+
+
+@pasted
+def _update(f: Any, g: Any, b: Any) -> None:
+    """The measurement update, of the filter and of the bank."""
+    watching = len(b.kinds) > 0
+    admit(f, g)
     if watching:
         restart(f, b)
         drive(f, b)
-        skip_spike(f, b)
-    correct(f, readings)
+    correct(f, f.readings)
     if watching:
         match(f, b)
         recall(f, b)
         judge(f, b)
-    if watching or flags[1]:
+    if watching or f.flags[1]:
         mix(f, b)
     _publish(f, b)
-    flags[0] += 1
-    total = 0.0
-    for value in f.value:
-        total += value
-    return int(b.status[2] >= b.patience) if finite(total) else -1
+    f.flags[0] += 1
 
 
 @jit
-def run(f: Any, b: Any, commands: np.ndarray, readings: np.ndarray, reports: np.ndarray, start: int) -> Any:
+def _began_with_the_run(f: Any, b: Any) -> bool:
+    """Whether the likeliest event, early in a run, is no more than the end of a glitch in the first readings."""
+    leader = 0
+    for h in range(len(b.kinds)):
+        leader = h if b.shares[h] > b.shares[leader] else leader
+    return f.flags[0] <= _EARLY and f.flags[0] - 1 - b.age[b.best[leader]] <= GLITCH
+
+
+@pasted  # compiling it apart from `run` would take seconds more
+def _step(f: Any, g: Any, b: Any) -> int:
+    """Take in ``f.commands`` and ``f.readings``, after any samples that were wrongly held back."""
+    screen_commands(f, g)
+    row = rows = 0  # of the kept samples, while they are replayed
+    while True:
+        _forecast(f, g, b)
+        if not rows:
+            lasting = screen_readings(f, g)
+            if keep_sample(f, g):
+                _copy(f.checkpoint, f.estimate)
+                _copy(b.checkpoint, b.estimate)
+            if lasting:
+                release(f, g)
+                rows, g.kept[0] = g.kept[0], 0
+            if rows:
+                if f.flags[0] + 1 - rows <= GLITCH and not g.restarted[0]:
+                    f.flags[0] += 1
+                    return FALSE_START
+                _copy(f.estimate, f.checkpoint)
+                _copy(b.estimate, b.checkpoint)
+                load_sample(f, g, row)
+        _update(f, g, b)
+        row += 1
+        if row >= rows:
+            break
+        load_sample(f, g, row)
+    if b.status[2] and g.glitches and not g.restarted[0] and _began_with_the_run(f, b):
+        return FALSE_START
+    total = 0.0
+    for value in f.value:
+        total += value
+    return EVENT * (b.status[2] >= b.patience) if finite(total) else DIVERGED
+
+
+@jit
+def run(
+    f: Any, g: Any, b: Any, commands: np.ndarray, readings: np.ndarray, reports: np.ndarray, start: int
+) -> Any:
     """Step from sample ``start`` until `_step` asks for attention. Return that sample and the request."""
     given, measured, report = f.commands, f.readings, f.report
     for k in range(start, len(reports)):
@@ -131,7 +198,7 @@ def run(f: Any, b: Any, commands: np.ndarray, readings: np.ndarray, reports: np.
             given[i] = commands[k, i]
         for j in range(len(measured)):
             measured[j] = readings[k, j]
-        request = _step(f, b)
+        request = _step(f, g, b)
         for i in range(reports.shape[1]):
             reports[k, i] = report[i]
         if request:

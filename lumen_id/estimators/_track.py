@@ -51,7 +51,7 @@ class Tracker:
     ) -> None:
         self._model, self._smooth = model, smooth
         make = partial(Filter, model, factors=factors, noise=noise)
-        self._filter, self._plain = PerThread(make), PerThread(partial(make, jumps=False))
+        self._filter, self._plain = PerThread(make), PerThread(partial(make, jumps=False, glitches=False))
 
     def __call__(self, data: Data, initial: Mapping[str, tuple[float, float]] | None = None) -> xr.Dataset:
         run, tracker = one_run(data, "track"), self._filter()

@@ -6,12 +6,12 @@ from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models._network import Weights
 
 
-def build_plant(*, health=("drive", "cooling"), command_delays=(1, 2), bend=0.0, twin=False):
+def build_plant(*, health=("drive", "cooling"), command_delays=(1, 2), bend=0.0, twin=False, pole=0.7):
     """Two commands, three states, four sensors. With ``twin`` a third factor acts exactly as the first."""
     by_health = np.array([[0.08, 0.0], [0.0, 0.03], [0.02, -0.02]])[:, : len(health)]
     if twin:
         health, by_health = (*health, "friction"), np.c_[by_health, -by_health[:, 0]]
-    a = np.array([[0.7, 0.1, 0.0], [0.0, 0.9, 0.05], [0.1, 0.0, 0.6]])
+    a = np.array([[pole, 0.1, 0.0], [0.0, 0.9, 0.05], [0.1, 0.0, 0.6]])
     f = np.c_[a, [[0.3, 0.0], [0.02, 0.08], [0.0, 0.35]], by_health, np.zeros(3)]
     c = np.array([[1.0, 0, 0], [0, 1, 0], [0, 0, 1], [0.5, -0.4, 0.6]])
     h = np.c_[c, np.zeros((4, 3 + len(health)))]

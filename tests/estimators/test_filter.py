@@ -166,5 +166,9 @@ def test_bad_input_is_refused_clearly(plant):
         Filter(model, initial={"wear": (1, 0.1)})
     with pytest.raises(LumenError, match="noise level"):
         Filter(model, noise=default_noise(plant(twin=True)))
+
+
+def test_an_unstable_model_without_readings_diverges_with_a_clear_error(plant):
+    commands = np.r_[np.full((1, 2), 0.5), np.full((3000, 2), 0.6)]
     with pytest.raises(DivergenceError, match="diverged"):
-        Filter(model).run(np.r_[np.ones((5, 2)), np.full((50, 2), 1e308)], np.ones((55, 4)))
+        Filter(plant(pole=2.0)).run(commands, np.full((3001, 4), np.nan))

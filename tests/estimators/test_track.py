@@ -97,7 +97,8 @@ def test_tuning_finds_the_real_noise(plant, series, run_of):
     runs = [run_of(model, *pair, name=f"run{i}") for i, pair in enumerate(pairs[1:])]
     tuned = tune_noise(model, runs, workers=Workers(1))
     before, after = (
-        Filter(model, noise=n, jumps=False).run(*pairs[0]).whitened for n in (default_noise(model), tuned)
+        Filter(model, noise=n, jumps=False, glitches=False).run(*pairs[0]).whitened
+        for n in (default_noise(model), tuned)
     )
     assert before[:, 2].std() > 2
     np.testing.assert_allclose(after.std(axis=0), 1, atol=0.1)
