@@ -8,7 +8,7 @@ import pytest
 from lumen_id import LumenError, Workers, load_model, read
 from lumen_id._families import FAMILIES, Family
 from lumen_id.cli import main
-from lumen_id.datasets._formats import READERS
+from lumen_id.datasets._logs._formats import READERS
 from lumen_id.datasets._recording import Column, Recording, Table
 from lumen_id.engine import HEALTH, Engine, fault_ranges, simulate
 from lumen_id.engine._conditions import FAULT_KINDS

@@ -100,7 +100,7 @@ def test_storing_runs_survives_a_full_disk_or_ctrl_c_at_any_point(folder):
 import resource, signal
 import pytest
 from lumen_id import LumenError, read
-from lumen_id.datasets._shield import PatientFile
+from lumen_id.datasets._storage._shield import PatientFile
 
 runs, write, writes = read("runs.nc"), PatientFile.write, []
 

@@ -13,8 +13,8 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._run import as_run
-from lumen_id.datasets._storage import each_run, save_parts, save_runs
-from lumen_id.datasets._stored import StoredRun
+from lumen_id.datasets._storage._open import StoredRun
+from lumen_id.datasets._storage._write import each_run, save_parts, save_runs
 
 
 class Runs(Sequence[xr.Dataset]):

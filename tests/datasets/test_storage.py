@@ -13,13 +13,13 @@ from lumen_id.datasets import (
     Runs,
     _limits,
     _read,
-    _storage,
     make_run,
     read,
     save_parts,
     save_runs,
     write_table,
 )
+from lumen_id.datasets._storage import _write
 
 
 def example_runs():
@@ -51,7 +51,7 @@ def assert_same(runs, expected):
 
 @pytest.mark.parametrize("batch", [0, 2**25])
 def test_round_trip(tmp_path, monkeypatch, batch):
-    monkeypatch.setattr(_storage, "_BATCH_BYTES", batch)
+    monkeypatch.setattr(_write, "_BATCH_BYTES", batch)
     example_runs().save(tmp_path / "runs.nc")
     runs = read(tmp_path / "runs.nc")
     assert_same(runs, example_runs())

@@ -9,7 +9,7 @@ import pytest
 
 from lumen_id import LumenError
 from lumen_id.datasets import channel_matrix, read
-from lumen_id.datasets._formats import _text
+from lumen_id.datasets._logs._formats._text import _delimited
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -189,7 +189,7 @@ def test_block_size_changes_nothing(tmp_path, monkeypatch):
     frame["note"] = [""] * 2000 + ["two\nlines, quoted"] * 400
     path = log(tmp_path, frame.to_csv(index=False))
     whole = read(path)[0]
-    monkeypatch.setattr(_text, "_BLOCK", 1024)
+    monkeypatch.setattr(_delimited, "_BLOCK", 1024)
     assert read(path)[0].identical(whole)
     assert whole.sizes["time"] == 2400
     assert whole.note[-1] == "two lines, quoted"

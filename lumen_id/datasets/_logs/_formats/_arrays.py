@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._clock import is_time_name
-from lumen_id.datasets._hdf5 import open_hdf5
 from lumen_id.datasets._limits import MAX_CHANNELS, check_size
+from lumen_id.datasets._logs._clocks._choice import is_time_name
 from lumen_id.datasets._recording import Column, Recording, Table, tidy
 from lumen_id.datasets._run import ROLES, attribute_value
 from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._storage._hdf5 import open_hdf5
 from lumen_id.datasets._units import normalise, split_header
 
 _GENERIC = ("data", "value", "values", "y", "signal", "samples")

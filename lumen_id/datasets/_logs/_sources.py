@@ -17,17 +17,17 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id.datasets._formats import READERS, read_log
-from lumen_id.datasets._formats._frames import from_dataset, from_frame
-from lumen_id.datasets._mapping import apply_map
-from lumen_id.datasets._merge import merge, shifted
+from lumen_id.datasets._logs._clocks._merge import merge, shifted
+from lumen_id.datasets._logs._clocks._timeline import split_runs
+from lumen_id.datasets._logs._formats import READERS, read_log
+from lumen_id.datasets._logs._formats._frames import from_dataset, from_frame
+from lumen_id.datasets._logs._maps._apply import apply_map
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import describe, printable
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings, names_file
-from lumen_id.datasets._storage import UNFINISHED
-from lumen_id.datasets._stored import open_runs, stored_kind
-from lumen_id.datasets._timeline import split_runs
+from lumen_id.datasets._storage._open import open_runs, stored_kind
+from lumen_id.datasets._storage._write import UNFINISHED
 
 Data: TypeAlias = PathLike | xr.Dataset | pd.DataFrame | np.ndarray | Mapping[str, Any] | Runs | Iterable[Any]
 Source: TypeAlias = Path | xr.Dataset | pd.DataFrame | Runs

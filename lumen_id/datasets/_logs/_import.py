@@ -9,13 +9,13 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
+from lumen_id.datasets._logs._sources import Data, sources
 from lumen_id.datasets._read import report_skipped, stream
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._settings import ChannelMap, load_settings
-from lumen_id.datasets._sources import Data, sources
-from lumen_id.datasets._storage import as_path, save_parts
-from lumen_id.datasets._stored import stored_kind
-from lumen_id.datasets._tables import write_table
+from lumen_id.datasets._storage._open import stored_kind
+from lumen_id.datasets._storage._tables import write_table
+from lumen_id.datasets._storage._write import as_path, save_parts
 
 
 @dataclass(frozen=True)

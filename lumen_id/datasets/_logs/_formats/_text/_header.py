@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._clock import is_time_name
 from lumen_id.datasets._limits import MAX_CHANNELS
+from lumen_id.datasets._logs._clocks._choice import is_time_name
 from lumen_id.datasets._recording import counted, tidy
 from lumen_id.datasets._units import looks_like_unit, normalise, split_headers
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._clock import no_clock, with_clocks
+from lumen_id.datasets._logs._clocks._choice import no_clock, with_clocks
 from lumen_id.datasets._recording import Column, Recording, Table, counted, tidy, unused
 from lumen_id.datasets._run import decode_labels, encode_labels
 from lumen_id.datasets._settings import Settings

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._formats._header import MISSING, Header, Rows, is_value
 from lumen_id.datasets._limits import check_size
+from lumen_id.datasets._logs._formats._text._header import MISSING, Header, Rows, is_value
 from lumen_id.datasets._recording import Column, Recording, Table, counted
 from lumen_id.datasets._settings import Settings
 

@@ -13,10 +13,10 @@ from xarray.core import indexing
 
 from lumen_id._errors import LumenError
 from lumen_id._files import check_stamp, reading
-from lumen_id.datasets._hdf5 import PACKING, open_hdf5, unpack
 from lumen_id.datasets._limits import check_memory
 from lumen_id.datasets._run import attribute_value, decode_labels, make_run
-from lumen_id.datasets._storage import CHUNK, FORMAT, RESERVED, variable_name
+from lumen_id.datasets._storage._hdf5 import PACKING, open_hdf5, unpack
+from lumen_id.datasets._storage._write import CHUNK, FORMAT, RESERVED, variable_name
 
 _WINDOW = 2 * CHUNK  # samples; a run of up to this many is short
 _KEYS = (

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._clock import is_time_name
-from lumen_id.datasets._formats._cells import TableBuilder
-from lumen_id.datasets._formats._header import HEAD_ROWS, find_header
-from lumen_id.datasets._formats._text import is_sideways, read_sideways
 from lumen_id.datasets._limits import MAX_CELL_BYTES
+from lumen_id.datasets._logs._clocks._choice import is_time_name
+from lumen_id.datasets._logs._formats._text._cells import TableBuilder
+from lumen_id.datasets._logs._formats._text._delimited import is_sideways, read_sideways
+from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, find_header
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import pick
 from lumen_id.datasets._settings import Settings

@@ -20,10 +20,10 @@ import pyarrow.csv
 
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
-from lumen_id.datasets._clock import is_time_name
-from lumen_id.datasets._formats._cells import TableBuilder
-from lumen_id.datasets._formats._header import HEAD_ROWS, Rows, find_header, is_value
 from lumen_id.datasets._limits import MAX_CELL_BYTES
+from lumen_id.datasets._logs._clocks._choice import is_time_name
+from lumen_id.datasets._logs._formats._text._cells import TableBuilder
+from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, Rows, find_header, is_value
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import split_header

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._formats._arrays import Group, as_column, from_groups
 from lumen_id.datasets._limits import check_size
+from lumen_id.datasets._logs._formats._arrays import Group, as_column, from_groups
 from lumen_id.datasets._recording import Recording, Table
 from lumen_id.datasets._settings import Settings
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from lumen_id.datasets._formats._arrays import read_hdf5, read_matlab, read_tdms
-from lumen_id.datasets._formats._frames import read_netcdf, read_parquet
-from lumen_id.datasets._formats._text import OPENERS, read_text
-from lumen_id.datasets._formats._workbook import read_workbook
+from lumen_id.datasets._logs._formats._arrays import read_hdf5, read_matlab, read_tdms
+from lumen_id.datasets._logs._formats._frames import read_netcdf, read_parquet
+from lumen_id.datasets._logs._formats._text._delimited import OPENERS, read_text
+from lumen_id.datasets._logs._formats._workbook import read_workbook
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import printable
 from lumen_id.datasets._settings import Settings

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from lumen_id._errors import LumenError
+from lumen_id.datasets._logs._clocks._timeline import common_origin
 from lumen_id.datasets._recording import Recording, Table, unused
 from lumen_id.datasets._resample import pace
 from lumen_id.datasets._run import pick
-from lumen_id.datasets._timeline import common_origin
 
 _MAX_POINTS = 2**21
 

@@ -1,0 +1,1 @@
+"""From a log in any format to its channels as recorded."""

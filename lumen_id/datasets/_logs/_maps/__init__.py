@@ -1,0 +1,1 @@
+"""Channel maps: applying one, and drafting one."""
