@@ -141,6 +141,8 @@ def _validate(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(validation.to_json())
     else:
+        for warning in validation.warnings:
+            print(warning if warning in validation.unassessed else f"Warning: {warning}")
         print_table(*validation.table())
         print()
         errors = validation.horizon
@@ -149,8 +151,6 @@ def _validate(arguments: argparse.Namespace) -> int:
             [[name, *row] for name, row in zip(errors["output"].values, errors.values.T, strict=True)],
         )
         print()
-        for warning in validation.warnings:
-            print(f"Warning: {warning}")
         for note in validation.notes or [WHITE]:
             print(f"Note: {note}")
-    return 1 if validation.failures else exit_status(runs)
+    return 1 if validation.failures or validation.unassessed else exit_status(runs)

@@ -45,7 +45,7 @@ def register(commands: Commands) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether a controller was acting (default: detect)",
     )
-    parser.add_argument("--keep-idle", action="store_true", help="also learn from idling around a burn")
+    parser.add_argument("--keep-idle", action="store_true", help="do not thin long idling")
     parser.add_argument("--device", default="cpu", help="where an ensemble trains, such as cuda")
     add_workers(parser)
     parser.add_argument("--out", required=True, metavar="model.nc")
@@ -78,10 +78,14 @@ def _fit(arguments: argparse.Namespace) -> None:
     model.save(arguments.out)
     print(model)
     ports, held_out = model.ports, model.summary["held_out"]
+    bad = {name: found["count"] for name, found in model.summary["outliers"].items()}
     print_table(
-        ("channel", "unit", "dead time (s)", "held-out RMS error", "sensor noise"),
-        [(c.name, c.unit, c.delay * ports.dt, "", "") for c in ports.commands]
-        + [(c.name, c.unit, c.delay * ports.dt, held_out[c.name], c.noise) for c in ports.outputs],
+        ("channel", "unit", "dead time (s)", "held-out RMS error", "sensor noise", "bad samples"),
+        [(c.name, c.unit, c.delay * ports.dt, "", "", bad.get(c.name, 0)) for c in ports.commands]
+        + [
+            (c.name, c.unit, c.delay * ports.dt, held_out[c.name], c.noise, bad.get(c.name, 0))
+            for c in ports.outputs
+        ],
     )
     if hasattr(model, "equations"):
         print(f"\n{model.equations()}")

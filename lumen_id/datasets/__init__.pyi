@@ -1,4 +1,4 @@
-from ._burn import cut_idle as cut_idle
+from ._activity import cut_idle as cut_idle
 from ._excitation import excite as excite
 from ._logs._import import Imported as Imported
 from ._logs._import import import_logs as import_logs
@@ -7,6 +7,7 @@ from ._logs._summary import ChannelSummary as ChannelSummary
 from ._logs._summary import RunSummary as RunSummary
 from ._logs._summary import Summary as Summary
 from ._logs._summary import summarize as summarize
+from ._outliers import drop_outliers as drop_outliers
 from ._read import read as read
 from ._run import channel_matrix as channel_matrix
 from ._run import channel_name as channel_name

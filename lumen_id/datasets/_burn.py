@@ -8,32 +8,29 @@ import pandas as pd
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id._progress import log
 from lumen_id.datasets._run import (
     channel_matrix,
     channel_name,
     channels_with_role,
-    describe,
     sample_time,
     stretches_of,
 )
-from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings
 
-# Chamber pressure, then thrust. Only these are sure enough to cut on without being asked.
-_SURE = (r"p_?cc?\d*|ptc\d*|.*chamber.?press.*|.*p(ressure)?.?chamber.*|.*kammerdruck.*", r".*thrust.*|schub")
-_LIKELY = (r".*pressure.*|.*druck.*", r"load.*|force.*")
-
-
-def _by_name(names: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
-    names = list(names)
-    return [name for pattern in patterns for name in names if re.fullmatch(pattern, name.casefold())]
+# Chamber pressure, thrust, any pressure, any force.
+_NAMES = (
+    r"p_?cc?\d*|ptc\d*|.*chamber.?press.*|.*p(ressure)?.?chamber.*|.*kammerdruck.*",
+    r".*thrust.*|schub",
+    r".*pressure.*|.*druck.*",
+    r"load.*|force.*",
+)
 
 
 def burn_channels(names: Iterable[str]) -> list[str]:
     """The channels that a burn may show in, best first. A lone channel is taken whatever its name."""
     names = list(names)
-    return names if len(names) == 1 else _by_name(names, _SURE + _LIKELY)
+    likely = [name for pattern in _NAMES for name in names if re.fullmatch(pattern, name.casefold())]
+    return names if len(names) == 1 else likely
 
 
 def find_burns(
@@ -44,19 +41,18 @@ def find_burns(
         time, values = time[known], values[known]
     if len(values) < 20:
         return []
-    if threshold is None:
-        # Without spikes, the signal must idle at one end, and rise far above both that level and the noise.
-        idle = min(np.median(values[:10]), np.median(values[-10:]))
-        if abs(idle) > 0.2 * values.max():
-            return []
     smooth = pd.Series(values).rolling(5, center=True, min_periods=1).median().to_numpy()
     if threshold is None:
+        # The signal must idle at one end, and rise far above both that level and the noise there.
+        ends_idling = [
+            end for end in (values[:10], values[-10:]) if abs(np.median(end)) <= 0.2 * smooth.max()
+        ]
+        if not ends_idling:
+            return []
+        end = max(ends_idling, key=np.median)  # a sensor's zero may drift in the heat of the burn
+        idle = np.median(end)
         rise = smooth.max() - idle
-        if (
-            abs(idle) > 0.2 * smooth.max()
-            or rise <= 15 * np.median(abs(np.diff(values)))
-            or idle - smooth.min() > rise / 2
-        ):
+        if rise <= 15 * np.median(abs(np.diff(end))) or idle - smooth.min() > rise / 2:
             return []
         threshold = idle + 0.1 * rise
     first, after = stretches_of(smooth > threshold).T
@@ -126,23 +122,3 @@ def cut_to_burns(run: xr.Dataset, settings: Settings) -> list[xr.Dataset]:
         f"No burn stands out {where}. Name a channel with --burn-channel, set burn_threshold in a map, "
         "or leave out --burn."
     )
-
-
-def cut_idle(runs: Runs) -> Runs:
-    """Cut each run to its burns if its chamber pressure or thrust idles near zero at its start or end.
-
-    Other runs, and those already cut by ``read(..., burn=...)``, stay whole.
-    """
-    result = []
-    for index, run in enumerate(runs.lazily()):
-        names = [] if "burn" in run.attrs else _by_name(channels_with_role(run, "sensor"), _SURE)
-        pieces = _cut(run, names[:1], Settings())
-        # Many returns to zero with little rest between them are the experiment itself.
-        kept = sum(piece.sizes["time"] for piece in pieces)
-        if pieces and (len(pieces) <= 3 or kept < 0.25 * run.sizes["time"]):
-            for piece in pieces:
-                log.info("In %s: %s", describe(run), piece.attrs["processing"][-1])
-            result.append(Runs(piece.load() for piece in pieces))
-        else:
-            result.append(runs[index : index + 1])
-    return Runs.join(result)

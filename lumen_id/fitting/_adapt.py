@@ -12,18 +12,21 @@ from threadpoolctl import threadpool_limits
 
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._families import FAMILIES
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
-from lumen_id.datasets import Data, cut_idle, read
+from lumen_id.datasets import Data, read
 from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, on_all, release_moving
 from lumen_id.fitting._feedback import has_feedback
 from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._optimiser import Estimate, Structure, assess
 from lumen_id.fitting._passes import TRAIN
-from lumen_id.fitting._training import Training, standardise
+from lumen_id.fitting._preparation import prepare_for
+from lumen_id.fitting._training import Training
 from lumen_id.fitting._windows import typical_length
 from lumen_id.models import Ensemble, Kernel, Model, Network, Ports
 from lumen_id.models._network import Weights, network_kernel
+from lumen_id.models._storage import as_model
 
 # How far the weights may move, as shares of the prior of a fresh fit.
 FREEDOMS = (0.001, 0.004, 0.015, 0.06)
@@ -84,14 +87,14 @@ def prior_of(model: Model, freedom: float, *, feedback: bool = False) -> Structu
 
 
 def adapt(
-    model: Model,
+    model: Model | PathLike,
     data: Data,
     *,
     effort: str = "normal",
     feedback: bool | None = None,
     keep_idle: bool = False,
     seed: int = 0,
-    workers: Workers | None = None,
+    workers: Workers | int | None = None,
 ) -> Model:
     """A copy of ``model`` fine-tuned on ``data``. Where the new data is silent, it stays as it was.
 
@@ -99,10 +102,11 @@ def adapt(
     The options are those of `fit`.
     """
     check_choice("effort", effort, EFFORTS)
+    model = as_model(model)
     prior_of(model.member(0) if isinstance(model, Ensemble) else model, 1.0)  # refuse before any reading
     runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
     with threadpool_limits(1):
-        training = standardise(runs if keep_idle else cut_idle(runs), model.ports)
+        training = prepare_for(model.ports, runs, keep_idle=keep_idle)
         feedback = has_feedback(training) if feedback is None else feedback
         if not isinstance(model, Ensemble):
             return _adapt(model, training, trials, feedback, move_delays=True)

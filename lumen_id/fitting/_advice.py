@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lumen_id.datasets import Data, Runs, channel_matrix, cut_idle, read
+from lumen_id.datasets import Data, Runs, channel_matrix, read
 from lumen_id.fitting._delays import first_responses
 from lumen_id.fitting._excitation import (
     bandwidths,
@@ -17,7 +17,8 @@ from lumen_id.fitting._excitation import (
     redundancy,
 )
 from lumen_id.fitting._feedback import THRESHOLD, feedback_strength
-from lumen_id.fitting._training import Training, check_names, prepare
+from lumen_id.fitting._preparation import check_names, prepare
+from lumen_id.fitting._training import Training
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,10 @@ def advise(
 ) -> Advice:
     """Check ``data`` before a fit: weak or collinear excitation, dead times and feedback.
 
-    As in `fit`, the idling around a burn is left out.
+    As in `fit`, bad samples are left out and long idling is thinned.
     """
-    check_names(inputs, outputs, health)
-    runs = cut_idle(read(data))
+    inputs, outputs, health = check_names(inputs, outputs, health)
+    runs = read(data)
     constant = _constant(runs, [*inputs, *outputs, *health])
     varying = [[name for name in group if name not in constant] for group in (inputs, outputs, health)]
     # With nothing left that varies, the refusal that a fit would give is the advice.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lumen_id._arguments import as_seed
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.fitting._optimiser import Estimate, assess, improve, rest_start
@@ -131,7 +132,7 @@ class Trials:
 
     def __init__(self, effort: Effort, seed: int, workers: Workers) -> None:
         self.effort, self.workers = effort, workers
-        self.random, self.spent = np.random.default_rng(seed), 0.0
+        self.random, self.spent = np.random.default_rng(as_seed(seed)), 0.0
 
     def train(
         self,
@@ -194,9 +195,10 @@ def on_all(candidate: Candidate, training: Training) -> Candidate:
     )
     place = {record.index: i for i, record in enumerate(records)}
     for record, start in zip(candidate.training.records, candidate.estimate.starts, strict=True):
-        i = place[record.index]
-        records[i], starts[i] = replace(records[i], at_rest=record.at_rest), start
-    whole = replace(candidate.training, records=tuple(records))
+        if not record.offset:
+            i = place[record.index]
+            records[i], starts[i] = replace(records[i], at_rest=record.at_rest), start
+    whole = replace(candidate.training, records=tuple(records)).with_known_past()
     return Candidate(replace(candidate.estimate, starts=starts), whole, candidate.stable)
 
 

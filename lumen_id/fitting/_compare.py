@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._families import learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
-from lumen_id.datasets import Data, Runs, cut_idle, read
+from lumen_id.datasets import Data, Runs, read
 from lumen_id.fitting._fit import fit
+from lumen_id.fitting._preparation import check_names, screened
 from lumen_id.fitting._validate import Validation, validate
 from lumen_id.models import Model
 
@@ -79,7 +81,7 @@ def compare(
     held_out: Data | None = None,
     seed: int = 0,
     effort: str = "normal",
-    workers: Workers | None = None,
+    workers: Workers | int | None = None,
 ) -> Comparison:
     """Fit each of ``families``, and rank them by their free-run error on held-out data.
 
@@ -88,13 +90,14 @@ def compare(
         held_out: The runs to rank on. The default takes every fourth run from ``data`` or, from fewer than
             four, the last quarter of each.
 
-    The other arguments are those of `fit`. As there, the idling around a burn is left out.
+    The other arguments are those of `fit`. As there, bad samples are left out and long idling is thinned.
     """
-    families = learned_families(slow=False) if families is None else families
+    families = learned_families(slow=False) if families is None else name_list(families)
     for family in families or [""]:
         check_choice("model family", family, learned_families())
-    runs = cut_idle(read(data))
-    training, test = hold_out(runs) if held_out is None else (runs, cut_idle(read(held_out)))
+    inputs, outputs, health = check_names(inputs, outputs, health)
+    runs = screened(read(data), [*inputs, *health], outputs)[0]
+    training, test = hold_out(runs) if held_out is None else (runs, read(held_out))
     results, seconds, failures = {}, {}, {}
     for family in dict.fromkeys(families):
         log.info("Fitting the %s family.", family)

@@ -8,58 +8,99 @@ import numpy as np
 from lumen_id._progress import log
 from lumen_id.fitting._candidates import Candidate
 from lumen_id.fitting._optimiser import assess
-from lumen_id.fitting._passes import HELD_OUT
+from lumen_id.fitting._passes import GAP, HELD_OUT
 from lumen_id.models import Channels, Model
 from lumen_id.models._kernel import rollout
 
-_SAMPLES = 300_000
-_POINTS = 1000
+_SAMPLES = 300_000  # whose residuals give the noise levels
+_BLOCK = 30_000  # samples that are simulated at a time
+_POINTS = 1000  # that stand for the training region
+_UNEXPLAINED = 0.8  # of an output's variance: with more error than this, the model explains next to nothing
+_LOST = 1000.0  # standard deviations of an output: a free run that is further off has diverged
 
 
 def finished_model(final: Candidate, tested: Candidate) -> Model:
     """``final`` as a model, with its findings. ``tested`` is its last version with data held out."""
-    model = final.estimate.structure.model(final.estimate.parameters, final.training.ports)
-    training = final.training.subset(_SAMPLES)
-    place = {record.index: i for i, record in enumerate(final.training.records)}
-    starts = final.estimate.starts[[place[record.index] for record in training.records]]
-    residuals: list[np.ndarray] = []
-    estimate = assess(
-        replace(final.estimate, gain=final.estimate.gain[:0], starts=starts), training, residuals
-    )
+    ports = final.training.ports
+    model = final.estimate.structure.model(final.estimate.parameters, ports)
+    residuals, points, lost = _free_run(final)
     held = assess(replace(tested.estimate, gain=tested.estimate.gain[:0]), tested.training)
     variances = np.where(held.sums[HELD_OUT, :, 0] > 0, held.variances(HELD_OUT), np.nan)
-    _record_noise(model, residuals, np.nan_to_num(variances))
-    _record_region(model, Candidate(estimate, training))
-    ports = final.training.ports
+    _record_noise(model, residuals, np.nan_to_num(variances).clip(max=_LOST**2))
+    scale = np.r_[model.state_scale, ports.inputs.array("scale")]
+    model.extras["visited"] = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
     errors = (np.sqrt(variances) * ports.outputs.array("scale")).tolist()
     model.summary = {
+        "problems": _problems(model, lost, residuals, variances),
         "held_out": dict(zip(ports.outputs.names, errors, strict=True)),
         "feedback": bool(len(final.estimate.gain)),
         "runs": len(final.training.records),
         "samples": final.training.samples,
+        "outliers": final.training.outliers,
     }
-    for name, variance in zip(ports.outputs.names, variances, strict=True):
-        if variance > 0.8:
-            log.warning("The inputs explain little of '%s' on held-out data. Is an input missing?", name)
+    for problem in model.summary["problems"]:
+        log.warning("%s", problem)
     return model
 
 
-def _record_region(model: Model, fitted: Candidate) -> None:
-    """Keep a sample of the states and delayed inputs that the model passes through."""
-    estimate, ports, points = fitted.estimate, fitted.training.ports, []
-    kernel, stride = estimate.structure.kernel(estimate.parameters), -(-fitted.training.samples // _POINTS)
-    scratch, first = np.empty((stride, kernel.n_outputs)), 0
-    for start, record in zip(estimate.starts, fitted.training.records, strict=True):
-        state, done, inputs = start.copy(), 0, record.delayed_inputs(ports)
-        for k in range(first, len(record), stride):
-            rollout(kernel, state, inputs[done:k], scratch)
-            points.append(np.r_[state, inputs[k]])
-            done = k
-        first = (first - len(record)) % stride
-    scale = np.r_[model.state_scale, ports.inputs.array("scale")]
-    model.extras["visited"] = (
-        np.array(points) * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
-    )
+def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Simulate all the training data, block by block.
+
+    Returns the residuals of blocks spread evenly over it, a sample of the states and delayed inputs that
+    the model passes through, and which outputs diverged.
+    """
+    estimate, ports, samples = final.estimate, final.training.ports, final.training.samples
+    kernel, stride = estimate.structure.kernel(estimate.parameters), -(-samples // _POINTS)
+    residuals, points, lost = [], [], np.zeros(kernel.n_outputs, bool)
+    first = passed = kept = 0
+    for start, record in zip(estimate.starts, final.training.records, strict=True):
+        state = start.copy()
+        for begin in range(0, len(record), _BLOCK):
+            inputs = record.delayed_inputs(ports, begin, min(begin + _BLOCK, len(record)))
+            predicted, done = np.empty((len(inputs), kernel.n_outputs)), 0
+            for k in range(first, len(inputs), stride):
+                rollout(kernel, state, inputs[done:k], predicted[done:k])
+                points.append(np.r_[state, inputs[k]])
+                done = k
+            rollout(kernel, state, inputs[done:], predicted[done:])
+            first, passed = (first - len(inputs)) % stride, passed + len(inputs)
+            astray = ~(np.abs(predicted) < _LOST)
+            lost |= astray.any(axis=0)
+            if kept * samples < passed * _SAMPLES:
+                kept += len(inputs)
+                predicted[astray], errors = _LOST, np.full(predicted.shape, np.nan)
+                for j, delay in enumerate(ports.outputs.delays):
+                    rows = slice(begin + delay, begin + len(inputs))
+                    error = record.outputs[rows, j] - predicted[: max(len(inputs) - delay, 0), j]
+                    errors[delay:, j] = np.where(record.part[rows] == GAP, np.nan, error)
+                residuals.append(errors)
+    visited = np.array(points)
+    return residuals, visited[(np.abs(visited) < _LOST**2).all(axis=1)], lost
+
+
+def _problems(model: Model, lost: np.ndarray, residuals: list[np.ndarray], held_out: np.ndarray) -> list[str]:
+    """Reasons not to use the model at all, gravest first."""
+    ports, problems = model.ports, []
+    errors = np.concatenate(residuals)
+    trained = np.nansum(errors**2, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
+    for name, diverged, *variances in zip(ports.outputs.names, lost, trained, held_out, strict=True):
+        if diverged:
+            problems.append(
+                f"The model diverges on its own training log, in '{name}'. Is the plant unstable without its "
+                "controller? Otherwise try another family."
+            )
+        elif np.fmax(*variances) > _UNEXPLAINED:
+            where = "its training log" if variances[0] > _UNEXPLAINED else "held-out data"
+            problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
+    visited = model.extras["visited"][:, model.order :]
+    for inputs in (ports.inputs.array("nominal"), *visited[:: 1 + len(visited) // 8]):
+        if not model.settles(inputs):
+            return [
+                *problems,
+                f"The model has no stable equilibrium at {ports.describe(inputs)}. Unless the plant integrates "
+                "or is unstable, record for longer, so that it settles.",
+            ]
+    return problems
 
 
 def _record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.ndarray) -> None:

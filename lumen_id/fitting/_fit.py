@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._errors import LumenError, check_choice
+from lumen_id._arguments import whole_number
+from lumen_id._errors import check_choice
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
-from lumen_id.datasets import Data, cut_idle, read
+from lumen_id.datasets import Data, read
 from lumen_id.fitting._candidates import EFFORTS, Trials
 from lumen_id.fitting._delays import declared_delays, find_delays
 from lumen_id.fitting._feedback import has_feedback
+from lumen_id.fitting._preparation import prepare
 from lumen_id.fitting._search import ORDERS, Search
-from lumen_id.fitting._training import prepare
 from lumen_id.models import Model
 
 MAX_HIDDEN = 64
@@ -35,12 +36,13 @@ def fit(
     keep_idle: bool = False,
     seed: int = 0,
     device: str = "cpu",
-    workers: Workers | None = None,
+    workers: Workers | int | None = None,
 ) -> Model:
     """Fit a model that predicts ``outputs`` from ``inputs`` over whole runs.
 
     Scaling, dead times, order and size are found on held-out data. Missing outputs are skipped, and a
-    missing command keeps its last value.
+    missing command keeps its last value. Spikes, dropouts and sentinel values are left out. The model's
+    ``summary`` lists those as ``outliers``, and any reason not to use the model as ``problems``.
 
     Args:
         data: Anything that `lumen_id.read` takes.
@@ -53,28 +55,24 @@ def fit(
         hidden: Fixes the number of hidden units.
         delays: Known dead times in seconds, by input or output.
         feedback: Whether a controller set the commands. By default this is detected.
-        keep_idle: Learn from the idling before and after a burn too.
+        keep_idle: Learn from all of any long idling, which is otherwise thinned.
         seed: The same seed gives the same model, with any ``workers``.
         device: Where torch trains an ensemble, such as "cuda".
     """
     check_choice("model family", family, learned_families())
     check_choice("effort", effort, EFFORTS)
-    for name, value, low, high in (
-        ("order", order, 1, ORDERS[-1]),
-        ("hidden", hidden, 1, MAX_HIDDEN),
-        ("seed", seed, 0, 2**63),
-    ):
-        if value is not None and not low <= value <= high:
-            raise LumenError(f"The option '{name}' must be from {low} to {high}, not {value}.")
-    runs = read(data)
+    order = None if order is None else whole_number("order", order, 1, ORDERS[-1])
+    hidden = None if hidden is None else whole_number("hidden", hidden, 1, MAX_HIDDEN)
+    runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
+    # The limit reaches only the libraries that are loaded by then, so the family's come first.
+    fit_family = FAMILIES[family].load("fit")
     with threadpool_limits(1):
-        training = prepare(runs if keep_idle else cut_idle(runs), inputs, outputs, health)
+        training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
         sample = training.subset(EFFORTS[effort].samples)
         feedback = has_feedback(sample) if feedback is None else feedback
         if feedback:
             log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
         sample = sample.with_delays(find_delays(sample, feedback=feedback, declared=delays)).split()
-        trials = Trials(EFFORTS[effort], seed, as_workers(workers))
         movable = np.isnan(declared_delays(sample, delays))
         search = Search(family, trials, feedback, order, hidden, movable, device)
-        return FAMILIES[family].load("fit")(search, sample, training)
+        return fit_family(search, sample, training)

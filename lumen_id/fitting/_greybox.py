@@ -16,7 +16,8 @@ from lumen_id.fitting._candidates import EFFORTS, Candidate, Trials, best_of, re
 from lumen_id.fitting._feedback import has_feedback
 from lumen_id.fitting._findings import finished_model
 from lumen_id.fitting._optimiser import Estimate, Structure, add_priors, curvature, rest_start
-from lumen_id.fitting._training import Training, on_data_scale, standardise
+from lumen_id.fitting._preparation import prepare_for
+from lumen_id.fitting._training import Training
 from lumen_id.models import Kernel, Model, Ports, StepFunction
 from lumen_id.models._kernel import call_step
 
@@ -161,7 +162,7 @@ def fit_greybox(
         )
     runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
     with threadpool_limits(1):
-        training = standardise(runs, on_data_scale(model.ports, runs))
+        training = prepare_for(model.ports, runs)
         sample = training.subset(trials.effort.samples).split()
         structure = _PhysicalStructure(model, names, training.ports)
         best = _race(structure, sample, trials)

@@ -1,18 +1,23 @@
 """Free runs of a model over logged inputs."""
 
+from numbers import Real
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from lumen_id._errors import DivergenceError, LumenError
-from lumen_id.datasets import Data, Runs, describe, make_run, read
-from lumen_id.fitting._region import Region
+from lumen_id._files import PathLike
+from lumen_id._progress import log
+from lumen_id.datasets import Data, Runs, describe, drop_outliers, make_run, read
+from lumen_id.fitting._region import Region, range_warnings
 from lumen_id.fitting._warmup import WINDOW, estimate_state
 from lumen_id.models import Ensemble, Model
 from lumen_id.models._ensemble import Forecast
 from lumen_id.models._kernel import advance
 from lumen_id.models._series import check_room, input_matrix, output_matrix
+from lumen_id.models._storage import as_model
 
 
 def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
@@ -66,12 +71,13 @@ def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None
         )
 
 
-def check_warmup(run: xr.Dataset, warmup: int) -> None:
+def checked_warmup(run: xr.Dataset, warmup: Any) -> int:
     """Refuse a warm-up that does not fit into ``run``."""
-    if not 0 <= warmup <= run.sizes["time"]:
+    if not (issubclass(type(warmup), Real) and warmup % 1 == 0 and 0 <= warmup <= run.sizes["time"]):
         raise LumenError(
             f"The warm-up must be 0 to {run.sizes['time']} samples for {describe(run)}, not {warmup}."
         )
+    return int(warmup)
 
 
 def half_width(run: Forecast, level: float) -> np.ndarray:
@@ -81,7 +87,9 @@ def half_width(run: Forecast, level: float) -> np.ndarray:
     return NormalDist().inv_cdf(0.5 + level / 2) * np.hypot(run.noise, run.disagreement)
 
 
-def predict(model: Model, data: Data, *, warmup: int = 0, interval: float | None = None) -> xr.Dataset | Runs:
+def predict(
+    model: Model | PathLike, data: Data, *, warmup: int = 0, interval: float | None = None
+) -> xr.Dataset | Runs:
     """Run ``model`` freely over the inputs in ``data``.
 
     Health inputs come from the log where it has them, and are nominal otherwise.
@@ -94,11 +102,13 @@ def predict(model: Model, data: Data, *, warmup: int = 0, interval: float | None
             the interval cannot be trusted. An ensemble also gives ``NAME_noise`` and ``NAME_disagreement``.
 
     Returns:
-        A Dataset with each output on the run's ``time``, or `Runs` of them if ``data`` holds several.
+        A Dataset with each output on the run's ``time``, or `Runs` of them if ``data`` holds several. Its
+        attribute ``warnings``, which is also logged, says where an input leaves the training range.
 
     Raises:
         DivergenceError: The message names the run, time and channel.
     """
+    model = as_model(model)
     results = [predict_run(model, run, warmup=warmup, interval=interval) for run in read(data)]
     return results[0] if len(results) == 1 else Runs(results)
 
@@ -107,11 +117,17 @@ def predict_run(
     model: Model, run: xr.Dataset, *, warmup: int = 0, interval: float | None = None
 ) -> xr.Dataset:
     """`predict`, for exactly one run."""
-    check_warmup(run, warmup)
+    warmup = checked_warmup(run, warmup)
     check_room(model.ports, run, 4 if interval is None else 8, "Predicting")
     ports = model.ports
     inputs = input_matrix(ports, run)
-    measured = output_matrix(ports, run)[:warmup] if warmup else np.empty((0, len(ports.outputs)))
+    warnings = [*model.summary.get("problems", ()), *range_warnings(ports.inputs, run, inputs)]
+    for warning in warnings:
+        log.warning("%s", warning)
+    measured = np.empty((0, len(ports.outputs)))
+    if warmup:
+        head = Runs([run.isel(time=slice(warmup))])
+        measured = output_matrix(ports, drop_outliers(head, ports.inputs.names, ports.outputs.names)[0][0])
     if warmup and not np.isfinite(measured).any():
         raise LumenError(
             f"The first {warmup} samples of {describe(run)} hold no value of "
@@ -130,4 +146,10 @@ def predict_run(
         c.name + end: values[:, j] for end, values in series.items() for j, c in enumerate(ports.outputs)
     }
     units = {c.name + end: c.unit for end in series for c in ports.outputs}
-    return make_run(run["time"].values, channels | flags, name=run.attrs["name"], units=units)
+    return make_run(
+        run["time"].values,
+        channels | flags,
+        name=run.attrs["name"],
+        units=units,
+        metadata={"warnings": warnings},
+    )

@@ -5,12 +5,18 @@ from collections import deque
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
+from lumen_id.datasets._glitches import THRESHOLD
 from lumen_id.fitting._adapt import Factors, prior_of
 from lumen_id.fitting._optimiser import padded_columns
 from lumen_id.fitting._passes import Signals, accumulate, measure
 from lumen_id.models import Model, Network
 from lumen_id.models._kernel import settle
+from lumen_id.models._storage import as_model
+
+_WILD = 100.0  # standard deviations of the training data: a value further off is missing
 
 
 class RecursiveFit:
@@ -27,12 +33,13 @@ class RecursiveFit:
     """
 
     def __init__(
-        self, model: Model, *, memory: float | None = None, freedom: float = 0.005, block: int = 20
+        self, model: Model | PathLike, *, memory: float | None = None, freedom: float = 0.005, block: int = 20
     ) -> None:
+        model, block = as_model(model), whole_number("block", block, 1)
         ports, n = model.ports, model.order
         memory = 2000 * ports.dt if memory is None else memory
-        if not (block >= 1 and freedom > 0 and memory > block * ports.dt):
-            raise LumenError("`block` and `freedom` must be positive, and `memory` longer than one block.")
+        if not (freedom > 0 and memory > block * ports.dt):
+            raise LumenError("`freedom` must be positive, and `memory` longer than one block.")
         self._start, self._block, self._keep = model, block, np.exp(-block * ports.dt / memory)
         self._structure = prior_of(model, freedom)
         self._parameters = self._structure.centre
@@ -76,7 +83,7 @@ class RecursiveFit:
                 f"Give one sample, with measurements of {', '.join(self._start.ports.outputs.names)}."
             )
         sample = (np.r_[inputs, outputs] - self._nominal) / self._scale
-        missing = ~np.isfinite(sample)
+        missing = ~(np.abs(sample) < _WILD)
         sample[missing] = np.nan
         missing[len(inputs) :] = False
         sample[missing] = self._samples[-1][missing] if self._samples else 0.0
@@ -101,11 +108,17 @@ class RecursiveFit:
         signals = Signals(inputs, outputs, np.zeros(self._block, np.int8))
         kernel, p = structure.kernel(self._parameters), len(ports.outputs)
         delays, gain, sums = np.zeros_like(ports.delays), np.empty((0, p)), np.zeros((3, p, 3))
-        measure(kernel, delays, gain, signals, state.copy(), sums, np.empty((0, 0)))
+        errors = np.full(outputs.shape, np.nan)
+        measure(kernel, delays, gain, signals, state.copy(), sums, errors)
         if not np.isfinite(sums).all():
             raise LumenError("The model has diverged. Start a new RecursiveFit from a network, which cannot.")
+        # A glitch stands out from the errors beside it, which a change of the plant does not.
+        sizes = np.nan_to_num(np.abs(errors))
+        glitches = sizes > THRESHOLD * np.maximum(np.quantile(sizes, 0.7, axis=0), np.sqrt(self._variances))
+        outputs[glitches] = errors[glitches] = np.nan
         # An output counts for less while it is far off, so one bad stretch cannot take over the fit.
-        variances = self._variances + sums[0, :, 2] / np.maximum(sums[0, :, 0], 1) ** 2
+        bias = np.nansum(errors, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
+        variances = self._variances + bias**2
         jacobian, gradient = np.zeros((self._block * p, self._columns), np.float32), np.zeros(self._columns)
         accumulate(
             kernel, structure.derivatives(self._parameters), delays, gain, signals, (2 * variances) ** -0.5, state,

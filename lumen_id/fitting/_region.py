@@ -1,12 +1,33 @@
 """The region that a model's training data covered, and where a run leaves it."""
 
 import numpy as np
+import xarray as xr
 
+from lumen_id.datasets import describe
+from lumen_id.datasets._recording import counted
 from lumen_id.models import Channels, Model
 from lumen_id.models._kernel import differentiate
 
-_MARGIN = 0.05
+_MARGIN = 0.05  # of a range: how far beyond it a model is still trusted
 _BLOCK = 2**14
+
+
+def _excess(channels: Channels, values: np.ndarray) -> np.ndarray:
+    """How far each value lies beyond its training range and a margin, in standard deviations. Negative inside."""
+    low, high, scale = (channels.array(field) for field in ("low", "high", "scale"))
+    margin = _MARGIN * np.where(np.isfinite(high - low), high - low, 0.0)
+    return np.maximum(low - margin - values, values - high - margin) / scale
+
+
+def range_warnings(channels: Channels, run: xr.Dataset, values: np.ndarray) -> list[str]:
+    """A sentence for each channel whose ``values`` leave its training range."""
+    return [
+        f"In {describe(run)}, '{channel.name}' leaves its training range of {channel.low:.4g} to {channel.high:.4g} "
+        f"at {run['time'].values[np.argmax(excess > 0)]:g} s, for {counted(np.sum(excess > 0), 'sample')}, and "
+        f"reaches {column[excess.argmax()]:.4g}. The model can only guess there."
+        for channel, column, excess in zip(channels, values.T, _excess(channels, values).T, strict=True)
+        if excess.max() > 0
+    ]
 
 
 class Region:
@@ -37,10 +58,7 @@ class Region:
         return np.array([*self._channels.names, ""], object)[culprits]
 
     def _culprits(self, whole: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        values = whole[samples]
-        low, high, scale = (self._channels.array(field) for field in ("low", "high", "scale"))
-        margin = _MARGIN * np.where(np.isfinite(high - low), high - low, 0.0)
-        excess = np.maximum(low - margin - values, values - high - margin) / scale
+        excess, scale = _excess(self._channels, whole[samples]), self._channels.array("scale")
         culprit = np.where((excess > 0).any(axis=1), excess.argmax(axis=1), -1)
         if self._tree is not None:
             shifts = np.r_[-self._ports.inputs.delays, self._ports.outputs.delays]

@@ -24,9 +24,7 @@ def step_responses(model: Model) -> xr.Dataset:
     jacobian = differentiate(model.kernel, np.r_[state[:n], nominal][None])[1][0]
     a, b, c, d = jacobian[:n, :n], jacobian[:n, n:], jacobian[n:, :n], jacobian[n:, n:]
     radius = np.abs(np.linalg.eigvals(a)).max(initial=0.0)
-    resting = np.abs(model.step(state, nominal)[0] - state)[:n] <= 1e-6 * model.state_scale
-    settles = radius < 1 - 1e-9 and resting.all()
-    gain = c @ np.linalg.solve(np.eye(n) - a, b) + d if settles else np.full(d.shape, np.nan)
+    gain = c @ np.linalg.solve(np.eye(n) - a, b) + d if model.settles() else np.full(d.shape, np.nan)
 
     length = int(min(_LONGEST, 6 / max(1 - radius, 1e-9)) + 2 * ports.delays.max() + 10)
     held = np.tile(nominal, (length, 1))

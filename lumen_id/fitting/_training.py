@@ -1,39 +1,26 @@
-"""Runs made ready for fitting: checked, standardised, put in a fixed order and split."""
+"""Standardised runs, and the parts of them that a fit searches on and holds out."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 
-from lumen_id._errors import LumenError
-from lumen_id.datasets import (
-    Runs,
-    channel_matrix,
-    channel_name,
-    check_sample_time,
-    describe,
-    has_channel,
-    sample_time,
-)
-from lumen_id.datasets._limits import check_memory
 from lumen_id.datasets._run import stretches_of
 from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN, Signals
-from lumen_id.models import Channel, Channels, Ports
-from lumen_id.models._series import hold_gaps
+from lumen_id.models import Channels, Ports
 
-MIN_SAMPLES = 50
-MAX_CHANNELS = 100
-_BLOCK = 2**18  # samples that are converted at a time
+_PIECES = 8  # the fewest that a subset of a long run is made of
+_ABSORBED = 10  # samples of dead time whose unknown inputs a free initial state stands in for
 
 
 @dataclass(frozen=True)
 class Record:
     """One run as standardised float32 arrays, samples by channels, without dead times applied.
 
-    ``index`` is its place among the runs as they were given.
+    ``index`` is its place among the runs as they were given, and ``offset`` where in that run it begins.
     Single precision halves the memory, and rounds away what a change of units does to the last digits.
     """
 
@@ -42,6 +29,7 @@ class Record:
     outputs: np.ndarray
     part: np.ndarray
     at_rest: bool
+    offset: int = 0
 
     def __len__(self) -> int:
         return len(self.part)
@@ -49,9 +37,9 @@ class Record:
     def signals(self, length: int | None = None) -> Signals:
         return Signals(self.inputs[:length], self.outputs[:length], self.part[:length])
 
-    def delayed_inputs(self, ports: Ports) -> np.ndarray:
+    def delayed_inputs(self, ports: Ports, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The inputs as the model feels them, in double precision."""
-        rows = (np.arange(len(self))[:, None] - ports.inputs.delays).clip(0)
+        rows = (np.arange(start, len(self) if stop is None else stop)[:, None] - ports.inputs.delays).clip(0)
         return np.take_along_axis(self.inputs, rows, axis=0).astype(np.float64)
 
     def released(self) -> Self:
@@ -60,18 +48,26 @@ class Record:
         part[: min(len(self) // 5, 50)] = TRAIN
         return replace(self, at_rest=False, part=part)
 
-    def head(self, length: int) -> Self:
+    def piece(self, start: int, stop: int) -> Self:
+        inputs, outputs, part = (array[start:stop] for array in self.signals())
+        at_rest = self.at_rest and start == 0
         return replace(
-            self, inputs=self.inputs[:length], outputs=self.outputs[:length], part=self.part[:length]
+            self, inputs=inputs, outputs=outputs, part=part, at_rest=at_rest, offset=self.offset + start
         )
+
+    def travel(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The sum of each input's absolute steps, or of those that arrive at ``rows``."""
+        steps = np.abs(np.diff(self.inputs, axis=0))
+        return (steps if rows is None else steps[rows[1:]]).sum(axis=0, dtype=np.float64)
 
 
 @dataclass(frozen=True)
 class Training:
-    """Records, with the ports that say how they were standardised."""
+    """Records, with the ports that say how they were standardised, and the account of their bad samples."""
 
     ports: Ports
     records: tuple[Record, ...]
+    outliers: dict[str, Any] = field(default_factory=dict)
 
     @property
     def samples(self) -> int:
@@ -87,210 +83,79 @@ class Training:
         return replace(self, ports=replace(ports, commands=commands, health=health, outputs=outputs))
 
     def split(self) -> Self:
-        """Mark a quarter as held out: whole runs, or from fewer than four, blocks with a gap on each side."""
-        lengths = np.array([len(record) for record in self.records])
-        whole = len(lengths) >= 4 and 0.1 < lengths[2::4].sum() / lengths.sum() < 0.45
-        records = []
-        for index, record in enumerate(self.records):
-            n, part = len(record), np.full(len(record), TRAIN, np.int8)
-            if whole and index % 4 == 2:
-                part[:] = HELD_OUT
-            elif not whole:
-                gap = min(n // 50, 100)
-                for start, stop in ((int(0.35 * n), int(0.47 * n)), (int(0.87 * n), n)):
-                    part[start - gap : stop + gap] = GAP
-                    part[start:stop] = HELD_OUT
-            marked = replace(record, part=part)
-            records.append(marked if record.at_rest else marked.released())
+        """Mark a quarter as held out: whole runs, or from fewer than four, blocks with a gap on each side.
+
+        A lone firing in an idle log must not be among them. So the first choice is taken that leaves half
+        of each input's travel in training, or else the one that comes nearest.
+        """
+        total, best, most = sum(record.travel() for record in self.records), [], -1.0
+        for parts in _held_out_choices(np.array([len(record) for record in self.records])):
+            seen = sum(record.travel(part == TRAIN) for record, part in zip(self.records, parts, strict=True))
+            if (share := np.min((seen + 1e-9) / (total + 1e-9))) > most:
+                best, most = parts, share
+            if most >= 0.5:
+                break
+        marked = (replace(record, part=part) for record, part in zip(self.records, best, strict=True))
+        return replace(
+            self, records=tuple(r if r.at_rest else r.released() for r in marked)
+        ).with_known_past()
+
+    def with_known_past(self) -> Self:
+        """Without the first samples of each record in motion, which answer inputs from before it began."""
+        delay, records = int(self.ports.inputs.delays.max()), list(self.records)
+        for i, record in enumerate(records if delay > _ABSORBED else ()):
+            if not record.at_rest:
+                records[i] = replace(record, part=record.part.copy())
+                records[i].part[: min(delay, len(record) // 2)] = GAP
         return replace(self, records=tuple(records))
 
     def without_held_out(self) -> Self:
         """Each stretch of training samples, as a record of its own."""
-        records = []
-        for whole in self.records:
-            for start, stop in stretches_of(whole.part == TRAIN).tolist():
-                inputs, outputs, part = (array[start:stop] for array in whole.signals())
-                records.append(Record(whole.index, inputs, outputs, part, whole.at_rest and start == 0))
-        return replace(self, records=tuple(records))
+        spans = (
+            (record, span) for record in self.records for span in stretches_of(record.part == TRAIN).tolist()
+        )
+        return replace(self, records=tuple(record.piece(*span) for record, span in spans))
 
     def subset(self, limit: int) -> Self:
-        """About ``limit`` samples, from runs spread evenly over the data."""
+        """About ``limit`` samples, in pieces that are spread over the data and over each input's moves."""
         if self.samples <= limit:
             return self
-        count = min(len(self.records), max(8, round(len(self.records) * limit / self.samples)))
-        chosen = [self.records[i] for i in np.linspace(0, len(self.records) - 1, count).round().astype(int)]
-        share = min(1.0, limit / sum(map(len, chosen)))
-        return replace(self, records=tuple(r.head(math.ceil(share * len(r))) for r in chosen))
+        pieces = []
+        for record in self.records:
+            edges = np.linspace(0, len(record), 1 + math.ceil(len(record) * _PIECES / limit)).astype(int)
+            pieces += [record.piece(*span) for span in pairwise(edges.tolist())]
+        count = round(len(pieces) * limit / self.samples)
+        chosen = _covering(np.array([piece.travel() for piece in pieces]), count)
+        return replace(self, records=tuple(pieces[i] for i in chosen))
 
 
-def prepare(
-    runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()
-) -> Training:
-    """Check the named channels, and standardise them."""
-    check_names(inputs, outputs, health)
-    samples, channels = sum(runs.lengths), len(inputs) + len(outputs) + len(health)
-    check_memory(samples * (4 * channels + 1), f"Fitting {samples:,} samples", "Fit on fewer of the runs.")
-    return standardise(runs, _ports(runs, inputs, outputs, health))
+def _held_out_choices(lengths: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Ways to mark each sample of runs of these lengths as TRAIN, HELD_OUT or GAP, best first."""
+    for fold in (2, 1, 3, 0) if len(lengths) >= 4 else ():
+        if 0.1 < lengths[fold::4].sum() / lengths.sum() < 0.45:
+            yield [np.full(n, HELD_OUT if i % 4 == fold else TRAIN, np.int8) for i, n in enumerate(lengths)]
+    for earlier in (0.0, 0.13, 0.26):
+        parts = [np.full(n, TRAIN, np.int8) for n in lengths]
+        for n, part in zip(lengths, parts, strict=True):
+            gap = min(n // 50, 100)
+            for start, stop in (np.array([[0.35, 0.47], [0.87, 1.0]]) - earlier) * n:
+                part[int(start) - gap : int(stop) + gap] = GAP
+                part[int(start) : int(stop)] = HELD_OUT
+        yield parts
 
 
-def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> Ports:
-    wanted, n_inputs = (*inputs, *health, *outputs), len(inputs) + len(health)
-    units, summaries = [""] * len(wanted), np.empty((len(wanted), 5, len(runs)))
-    for index, run in enumerate(runs.lazily()):
-        if not index:
-            first, names, dt = run, [channel_name(run, name) for name in wanted], sample_time(run)
-        check_sample_time(run, dt)
-        for j, name in enumerate(names):
-            units[j] = units[j] or _unit(run, name)
-            summaries[j, :, index] = _summarise(_column(run, name, units[j], hold=j < n_inputs))
-    where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
-    channels = [
-        _channel(name, unit, summary, where)
-        for name, unit, summary in zip(names, units, summaries, strict=True)
-    ]
-    factors = [
-        replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]
-    ]
-    return Ports(
-        dt=dt,
-        commands=Channels(channels[: len(inputs)]),
-        health=Channels(factors),
-        outputs=Channels(channels[n_inputs:]),
-    )
+def _covering(travels: np.ndarray, count: int) -> list[int]:
+    """The first piece, and greedily those that add most to what is covered of each input and of the log.
 
-
-def on_data_scale(ports: Ports, runs: Runs) -> Ports:
-    """``ports`` with the data's units, level and range for each channel that states no range of its own."""
-
-    def scaled(channel: Channel, *, hold: bool) -> Channel:
-        if np.isfinite(channel.high - channel.low):
-            return channel
-        columns = [_column(run, channel.name, channel.unit, hold=hold) for run in runs.lazily()]
-        count, mean, variance, low, high = map(float, _summarise(np.concatenate(columns)))
-        if not (count and variance):
-            return channel
-        unit = channel.unit or _unit(next(runs.lazily()), channel.name)
-        return replace(channel, unit=unit, nominal=mean, scale=variance**0.5, low=low, high=high)
-
-    return replace(
-        ports,
-        commands=Channels(scaled(channel, hold=True) for channel in ports.commands),
-        outputs=Channels(scaled(channel, hold=False) for channel in ports.outputs),
-    )
-
-
-def standardise(runs: Runs, ports: Ports) -> Training:
-    """The runs on the scale of ``ports``, in an order that depends only on their contents."""
-    records = [_record(index, run, ports, len(runs)) for index, run in enumerate(runs.lazily())]
-    if (count := sum(int(np.isfinite(record.outputs).any(axis=1).sum()) for record in records)) < MIN_SAMPLES:
-        raise LumenError(
-            f"There are {count} measured samples from {describe(runs[0])} on, and a fit needs at least "
-            f"{MIN_SAMPLES}. Record for longer, or add runs."
-        )
-    if sum(record.at_rest for record in records) > 0.6 * len(records):
-        # Such a campaign's other runs only lack a first hold. The fit frees any that prove to be moving.
-        records = [replace(record, at_rest=True) for record in records]
-    if len(records) > 1:
-        records.sort(
-            key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1))
-        )
-    return Training(ports, tuple(records))
-
-
-def _unit(run: xr.Dataset, name: str) -> str:
-    return str(run.variables[channel_name(run, name)].attrs.get("units", ""))
-
-
-def _column(run: xr.Dataset, name: str, unit: str, *, hold: bool) -> np.ndarray:
-    """One channel. Reading them in turn, a long run is never copied whole in double precision."""
-    values = channel_matrix(run, [name], [unit])
-    return (hold_gaps(values, [name], run) if hold else values)[:, 0]
-
-
-def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
-    check_sample_time(run, ports.dt)
-    groups = ports.inputs, ports.outputs
-    inputs, outputs = (np.zeros((run.sizes["time"], len(group)), np.float32) for group in groups)
-    for start in range(0, len(inputs), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        block = run.isel(time=rows) if len(inputs) > _BLOCK else run
-        for matrix, group in zip((inputs[rows], outputs[rows]), groups, strict=True):
-            for target, channel in zip(matrix.T, group, strict=True):
-                if channel.name not in ports.health.names or has_channel(run, channel.name):
-                    values = channel_matrix(block, [channel.name], [channel.unit])[:, 0]
-                    target[:] = (values - channel.nominal) / channel.scale
-            matrix[np.isinf(matrix)] = np.nan
-    hold_gaps(inputs, ports.inputs.names, run)
-    at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, runs)
-    return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest)
-
-
-def check_names(inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> None:
-    if any(isinstance(group, str) for group in (inputs, outputs, health)):
-        raise LumenError('Give channels as lists of names, such as inputs=["u_tfv"].')
-    if not inputs or not outputs:
-        raise LumenError(
-            "A fit needs at least one input and one output. Name them with --inputs and --outputs."
-        )
-    names = [name.casefold() for name in (*inputs, *outputs, *health)]
-    if len(names) > MAX_CHANNELS:
-        raise LumenError(
-            f"{len(names)} channels are past the limit of {MAX_CHANNELS}. Fit the outputs in groups."
-        )
-    for name in (*inputs, *outputs, *health):
-        if names.count(name.casefold()) > 1:
-            raise LumenError(f"Channel '{name}' is named twice. List it once, as input, output or health.")
-
-
-def _summarise(values: np.ndarray) -> tuple[float, ...]:
-    if not (known := np.isfinite(values)).all():
-        values = values[known]
-    if not len(values):
-        return 0.0, 0.0, 0.0, np.inf, -np.inf
-    return len(values), values.mean(), values.var(), values.min(), values.max()
-
-
-def _channel(name: str, unit: str, summary: np.ndarray, where: str) -> Channel:
-    counts, means, variances, lows, highs = summary
-    count, low, high = counts.sum(), float(lows.min()), float(highs.max())
-    if count < MIN_SAMPLES:
-        raise LumenError(
-            f"Channel '{name}' has {count:.0f} values in {where}, and a fit needs at least {MIN_SAMPLES}. "
-            "Record for longer, or add runs."
-        )
-    if high - low <= 1e-12 * max(abs(low), abs(high)):
-        raise LumenError(
-            f"Channel '{name}' is constant ({low:g}) in {where}, so nothing can be learned about it. "
-            "Leave it out, or add runs in which it varies."
-        )
-    mean = math.fsum(counts * means) / count
-    scale = math.sqrt(math.fsum(counts * (variances + (means - mean) ** 2)) / count)
-    return Channel(name=name, unit=unit, nominal=float(mean), scale=scale, low=low, high=high)
-
-
-def _healthy_value(channel: Channel, attributes: dict) -> float:
-    """A health factor's stated ``nominal``; else 1 for a multiplier, 0 for a size, or its mean."""
-    if "nominal" in attributes:
-        return float(attributes["nominal"])
-    margin = 0.25 * (channel.high - channel.low)
-    near = [value for value in (1.0, 0.0) if channel.low - margin <= value <= channel.high + margin]
-    return min(near, key=lambda value: abs(value - channel.nominal), default=channel.nominal)
-
-
-def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray, runs: int) -> bool:
-    """Whether the commands open with a hold, during which no output has a trend.
-
-    With few runs a wrong "yes" costs most and a free initial state least, so the hold must be longer.
+    A square root makes the first moves of an input worth most, so one that seldom moves is not missed.
     """
-    moved = np.abs(commands[:200] - commands[0]).max(axis=1) > 0.03
-    hold = int(moved.argmax()) if moved.any() else len(moved)
-    if hold < (5 if runs >= 4 else np.clip(len(commands) / 60, 5, 100)):
-        return False
-    for column in outputs[:hold].T:
-        time = np.flatnonzero(np.isfinite(column))
-        if len(time) >= 5:
-            change = np.polyfit(time / hold, column[time], 1)[0]
-            noise = np.std(np.diff(column[time])) / math.sqrt(2)
-            if abs(change) > max(4.5 * noise * math.sqrt(12 / len(time)), 0.05):
-                return False
-    return True
+    shares, zones = travels / (travels.max(axis=0) + 1e-30), np.arange(len(travels)) * count // len(travels)
+    covered, fresh, chosen = shares[0].copy(), (zones > 0).astype(np.float64), [0]
+    fresh[0] = -np.inf
+    while len(chosen) < count:
+        best = int(np.argmax(fresh + np.sum(np.sqrt(covered + shares) - np.sqrt(covered), axis=1)))
+        covered += shares[best]
+        fresh[zones == zones[best]] = np.minimum(fresh[zones == zones[best]], 0.0)
+        fresh[best] = -np.inf
+        chosen.append(best)
+    return sorted(chosen)

@@ -1,26 +1,34 @@
 """How well a model does on runs that it has not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id.datasets import Data, describe, read
+from lumen_id.datasets import Data, channel_matrix, describe, read
 from lumen_id.fitting._horizon import HorizonErrors
-from lumen_id.fitting._predict import check_divergence, check_warmup, forecast, half_width
+from lumen_id.fitting._predict import check_divergence, checked_warmup, forecast, half_width
+from lumen_id.fitting._preparation import screened
 from lumen_id.fitting._region import Region
 from lumen_id.fitting._residuals import ResidualTests
 from lumen_id.fitting._responses import step_responses
-from lumen_id.models import Model
+from lumen_id.models import Model, Ports
 from lumen_id.models._series import check_room, input_matrix, output_matrix
+from lumen_id.models._storage import as_model
 
 LEVEL = 0.95
 SIGNIFICANCE = 0.01
 MAX_HORIZON = 10_000
+_UNEXPLAINED = 0.9  # of an output's standard deviation: an RMS error beyond this explains next to nothing
+_ENOUGH = 30  # readings; with fewer, the share inside an interval says little
+_MOVED = 0.1  # of an input's standard deviation in training: a smaller range tests no response
+_PARTS = 10  # into which a run is cut, to see how much of it has readings
 WHITE = "The one-step errors are white, and unrelated to the inputs."  # said in place of any notes
 
 
@@ -40,6 +48,8 @@ class Validation:
         responses: ``response`` to steps up and down, and ``static_gain``, at the nominal inputs.
         worst: The worst run: ``measured``, ``predicted``, the interval's ``half_width`` and ``outside``.
         failures: A message for each run that diverged or could not be used. The figures leave these out.
+        unassessed: What these runs cannot show, and why: too few readings, or inputs that never move.
+        outliers: The bad samples that were left out, as `datasets.drop_outliers` lists them.
     """
 
     model: Model
@@ -50,20 +60,23 @@ class Validation:
     responses: xr.Dataset
     worst: xr.Dataset
     failures: tuple[str, ...]
+    unassessed: tuple[str, ...] = ()
+    outliers: dict[str, Any] = field(default_factory=dict)
 
     @property
     def warnings(self) -> list[str]:
-        """Reasons not to rely on the model for runs like these."""
-        found = list(self.failures)
-        for name, nrmse, coverage in zip(*_columns(self.errors, "output", "nrmse", "coverage"), strict=True):
-            if np.isnan(coverage):
+        """Reasons not to rely on the model for runs like these. Its own problems come first."""
+        found = [*self.model.summary.get("problems", ()), *self.failures, *self.unassessed]
+        columns = _columns(self.errors, "nrmse", "coverage", "rmse")
+        for channel, nrmse, coverage, rmse in zip(self.model.ports.outputs, *columns, strict=True):
+            if coverage < 0.85:
                 found.append(
-                    f"'{name}' was not measured after the warm-up, so nothing is known of its error."
+                    f"Only {coverage:.0%} of '{channel.name}' lies inside the 95 % prediction interval."
                 )
-            elif coverage < 0.85:
-                found.append(f"Only {coverage:.0%} of '{name}' lies inside the 95 % prediction interval.")
-            elif 1.1 < nrmse < np.inf:
-                found.append(f"The free run of '{name}' is further from the measurements than their mean is.")
+            elif _UNEXPLAINED < nrmse < np.inf and rmse > 2 * channel.noise:
+                found.append(
+                    f"The free run of '{channel.name}' is no nearer to the measurements than their mean is."
+                )
         columns = _columns(self.runs, "run", "outside", "outside_from", "outside_channel")
         for name, share, time, channel in zip(*columns, strict=True):
             if share > 0.05:
@@ -133,7 +146,14 @@ class Validation:
             for name, *rest, rmse in zip(*_columns(self.runs, *fields), strict=True)
         ]
         remarks = {"failures": list(self.failures), "warnings": self.warnings, "notes": self.notes}
-        return {"family": self.model.family, "dt": ports.dt, "outputs": outputs, "runs": runs} | remarks
+        remarks |= {"unassessed": list(self.unassessed)}
+        return {
+            "family": self.model.family,
+            "dt": ports.dt,
+            "outputs": outputs,
+            "runs": runs,
+            "outliers": self.outliers,
+        } | remarks
 
 
 def _columns(table: xr.Dataset, *names: str) -> list[list[Any]]:
@@ -163,10 +183,25 @@ def _errors(sums: np.ndarray, largest: np.ndarray, names: list[str]) -> xr.Datas
     return xr.Dataset({name: (("output",), values) for name, values in figures.items()}, {"output": names})
 
 
-def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: int = 100) -> Validation:
+def _gaps(ports: Ports, run: xr.Dataset, measured: np.ndarray) -> list[str]:
+    """A sentence for each command or output that has no value in most of a run."""
+    known = np.isfinite(np.column_stack([channel_matrix(run, ports.commands.names), measured]))
+    parts = np.array_split(known, min(_PARTS, len(known)))
+    shares = np.mean([part.any(axis=0) for part in parts], axis=0)
+    return [
+        f"Not assessed: most of {describe(run)}, in which '{name}' has no values."
+        for name, share in zip([*ports.commands.names, *ports.outputs.names], shares, strict=True)
+        if share < 0.5
+    ]
+
+
+def validate(
+    model: Model | PathLike, data: Data, *, warmup: int | None = None, horizon: int = 100
+) -> Validation:
     """Measure the errors of ``model`` on ``data``, and test what is left of them.
 
-    A run that diverges or cannot be used is reported in ``failures``, and the rest go on.
+    As in `fit`, bad samples are left out and long idling is thinned. A run that diverges or cannot be used
+    is reported in ``failures``, and the rest go on.
 
     Args:
         warmup: How many of each run's first samples set the state; they are not scored. The default is a
@@ -176,9 +211,9 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
     Raises:
         DivergenceError: If the model diverges in every run.
     """
-    if not 1 <= horizon <= MAX_HORIZON:
-        raise LumenError(f"The horizon must be 1 to {MAX_HORIZON} samples, not {horizon}.")
-    runs, ports, region = read(data), model.ports, Region(model)
+    horizon, model = whole_number("horizon", horizon, 1, MAX_HORIZON), as_model(model)
+    ports, region = model.ports, Region(model)
+    runs, outliers = screened(read(data), ports.inputs.names, ports.outputs.names)
     names, dead_time = ports.outputs.names, int(ports.inputs.delays.max() + ports.outputs.delays.max())
     lengths = runs.lengths
     ahead = HorizonErrors(model, min(horizon, max(lengths) // 2), sum(lengths))
@@ -187,13 +222,13 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
     rows: list[tuple[Any, ...]] = []
     failures: list[LumenError] = []
     worst, worst_score = xr.Dataset(), -1.0
+    unassessed, moved = list[str](), False
     for run, name, length in zip(runs, runs.names, lengths, strict=True):
         skip = min(length // 10, 50 + dead_time) if warmup is None else warmup
         try:
-            check_warmup(run, skip)
+            skip = checked_warmup(run, skip)
             check_room(ports, run, 16, "Validating")
             inputs, measured = input_matrix(ports, run), output_matrix(ports, run)
-            measured[np.isinf(measured)] = np.nan
             if np.isnan(measured[skip:]).all():
                 raise LumenError(
                     f"There are no measurements in {describe(run)} after its first {skip} samples. "
@@ -204,6 +239,8 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
         except LumenError as failure:
             failures.append(failure)
             continue
+        unassessed += _gaps(ports, run, measured)
+        moved |= bool((np.ptp(inputs, axis=0) > _MOVED * ports.inputs.array("scale")).any())
         error, width = (measured - free.mean)[skip:], half_width(free, LEVEL)
         own = _sums(measured[skip:], error, width[skip:], ports.outputs.array("nominal"))
         sums, largest = sums + own, np.fmax(largest, np.fmax.reduce(np.abs(error)))
@@ -224,6 +261,13 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
         log.warning("%s", problem)
     if not rows:
         raise failures[0]
+    unassessed += [
+        f"Not assessed: '{name}', which was measured {count:.0f} times after the warm-up. It takes {_ENOUGH}."
+        for name, count in zip(names, sums[0], strict=True)
+        if count < _ENOUGH
+    ]
+    if not moved:
+        unassessed.append("Not assessed: the response to the inputs, which never move in these runs.")
 
     run_names, run_errors, *rest = map(np.array, zip(*rows, strict=True))
     fields = zip(("warmup", "outside", "outside_from", "outside_channel"), rest, strict=True)
@@ -237,4 +281,6 @@ def validate(model: Model, data: Data, *, warmup: int | None = None, horizon: in
         step_responses(model),
         worst,
         tuple(map(str, failures)),
+        tuple(unassessed),
+        outliers,
     )

@@ -23,7 +23,7 @@ def windows(
             continue
         starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
         index = (starts[:, None] + np.arange(length))[..., None]
-        outputs = record.outputs if complete else _interpolated(record.outputs)
+        outputs = record.outputs if complete else interpolated(record.outputs)
         input_index = np.maximum(index - ports.inputs.delays * shifted, 0)
         output_index = np.maximum(index + ports.outputs.delays * shifted, 0)
         input_parts.append(record.inputs[input_index, np.arange(len(ports.inputs))])
@@ -35,12 +35,15 @@ def windows(
     return inputs[whole], outputs[whole]
 
 
-def _interpolated(outputs: np.ndarray) -> np.ndarray:
+def interpolated(outputs: np.ndarray) -> np.ndarray:
+    """``outputs`` with their gaps bridged. A channel without any value stays NaN."""
     if not np.isnan(outputs).any():
         return outputs
     outputs = outputs.copy()
     for column in outputs.T:
         missing = np.isnan(column)
+        if missing.all():
+            continue
         column[missing] = np.interp(np.flatnonzero(missing), np.flatnonzero(~missing), column[~missing])
     return outputs
 

@@ -11,6 +11,7 @@ from lumen_id._errors import check_choice, import_extra
 from lumen_id._files import PathLike, atomic, stamp
 from lumen_id.models._export_equations import equations
 from lumen_id.models._model import Model
+from lumen_id.models._storage import as_model
 
 if TYPE_CHECKING:
     from lumen_id.models._export_torch import TorchModel
@@ -18,22 +19,23 @@ if TYPE_CHECKING:
 EXPORT_FORMAT = 1
 
 
-def to_torch(model: Model) -> "TorchModel":
+def to_torch(model: Model | PathLike) -> "TorchModel":
     """A float64 ``torch.nn.Module``: ``next_state, outputs = module(state, inputs)``, a row per batch entry.
 
     The state is the model's own delay-augmented one. ``inputs`` holds the commands, then the health inputs.
     """
     from lumen_id.models._export_torch import TorchModel
 
-    return TorchModel(model)
+    return TorchModel(as_model(model))
 
 
-def to_casadi(model: Model) -> Any:
+def to_casadi(model: Model | PathLike) -> Any:
     """A ``casadi.Function`` from the columns ``state`` and ``inputs`` to ``next_state`` and ``outputs``.
 
     The state is the model's own delay-augmented one. ``inputs`` holds the commands, then the health inputs.
     """
     casadi = import_extra("casadi", "export")
+    model = as_model(model)
     written = equations(model)
     constants = {
         name: array.tolist() if array.ndim == 1 else casadi.sparsify(casadi.DM(array))
@@ -46,22 +48,25 @@ def to_casadi(model: Model) -> Any:
     return casadi.Function("step", [state, inputs], columns, ["state", "inputs"], ["next_state", "outputs"])
 
 
-def to_control(model: Model, *, inputs: ArrayLike | None = None, linear: bool = True) -> Any:
+def to_control(model: Model | PathLike, *, inputs: ArrayLike | None = None, linear: bool = True) -> Any:
     """A discrete-time python-control system with the model's signal names, dead times included.
 
     Args:
-        inputs: Where to linearise: at rest under these inputs. The default is nominal.
+        inputs: Where to linearise: at rest under these inputs. The default is nominal. A point
+            without an equilibrium is refused.
         linear: True gives a ``StateSpace`` of deviations from that point. False gives a
             ``NonlinearIOSystem`` that steps the model itself.
     """
     control = import_extra("control", "export")
+    model = as_model(model)
     ports = model.ports
     # python-control reads a dot as the border between a system's name and a signal's.
     input_names, output_names = (
         [c.name.replace(".", "_") for c in group] for group in (ports.inputs, ports.outputs)
     )
     if linear:
-        slopes = model.linearize(inputs=inputs)
+        rest = model.equilibrium(inputs)
+        slopes = model.linearize(rest.state, rest.inputs)
         return control.ss(
             slopes.a, slopes.b, slopes.c, slopes.d, ports.dt, inputs=input_names, outputs=output_names
         )
@@ -75,7 +80,7 @@ def to_control(model: Model, *, inputs: ArrayLike | None = None, linear: bool = 
     )
 
 
-def export(model: Model, path: PathLike, *, to: str) -> Path:
+def export(model: Model | PathLike, path: PathLike, *, to: str) -> Path:
     """Write a file that torch or CasADi loads without lumen_id.
 
     Args:
@@ -86,6 +91,9 @@ def export(model: Model, path: PathLike, *, to: str) -> Path:
         The path of a second file, ``path`` plus .json, with the sample time, channels and state at rest.
     """
     check_choice("export target", to, ("torch", "casadi"))
+    model = as_model(model)
+    if not np.isclose(np.linalg.eigvals(model.linearize().a), 1, rtol=0, atol=1e-9).any():
+        model.equilibrium()  # The card gives the state at rest. Only an integrator may do without one.
     card_path = Path(f"{path}.json")
     with atomic(card_path) as card, atomic(path) as scratch:
         if to == "torch":

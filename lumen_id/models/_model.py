@@ -140,12 +140,19 @@ class Model(ABC):
         """Where the model comes to rest under constant ``inputs``."""
         held, x = self.complete_inputs(inputs), self.state_nominal.copy()
         if not settle(self.kernel, x, self.state_scale, held):
-            values = ", ".join(f"{n}={v:g}" for n, v in zip(self.ports.inputs.names, held, strict=True))
             raise LumenError(
-                f"The model has no equilibrium at {values}. Try inputs nearer its training data."
+                f"The model has no equilibrium at {self.ports.describe(held)}. Try inputs nearer its training data."
             )
         state = self.augment(x, held)
         return Equilibrium(state, held, self.step(state, held)[1])
+
+    def settles(self, inputs: ArrayLike | None = None) -> bool:
+        """Whether the model has a stable equilibrium under constant ``inputs``."""
+        held, x = self.complete_inputs(inputs), self.state_nominal.copy()
+        if not settle(self.kernel, x, self.state_scale, held):
+            return False
+        transition = differentiate(self.kernel, np.r_[x, held][None])[1][0, : len(x), : len(x)]
+        return bool(np.abs(np.linalg.eigvals(transition)).max(initial=0.0) < 1 - 1e-9)
 
     def step(self, state: ArrayLike, inputs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The next state, and the outputs that are measured now."""
@@ -218,4 +225,5 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(group.names) for group in (self.ports.inputs, self.ports.outputs))
-        return f"<{self.family} model: {inputs} -> {outputs}; order {self.order}, dt {self.ports.dt:g} s>"
+        text = f"<{self.family} model: {inputs} -> {outputs}; order {self.order}, dt {self.ports.dt:g} s>"
+        return "\n".join([*(f"Problem: {problem}" for problem in self.summary.get("problems", ())), text])

@@ -85,6 +85,10 @@ class Ports:
         """The dead times of the inputs, then of the outputs."""
         return np.concatenate([self.inputs.delays, self.outputs.delays])
 
+    def describe(self, inputs: np.ndarray) -> str:
+        """An operating point, for messages."""
+        return ", ".join(f"{name}={value:g}" for name, value in zip(self.inputs.names, inputs, strict=True))
+
     def to_json(self) -> dict[str, Any]:
         groups = {"commands": self.commands, "outputs": self.outputs, "health": self.health}
         return {"dt": self.dt} | {name: [asdict(c) for c in group] for name, group in groups.items()}

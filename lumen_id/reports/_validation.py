@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
+from lumen_id.datasets._outliers import describe_outliers
 from lumen_id.fitting._validate import WHITE, Validation
 from lumen_id.models import Channel
 from lumen_id.reports._page import Page, finish_grid, thinned
@@ -42,7 +43,7 @@ def add_validation(page: Page, validation: Validation) -> None:
     """Add all that ``validation`` found to ``page``."""
     warnings = validation.warnings
     for warning in warnings[:_LISTED]:
-        page.verdict(warning, good=False)
+        page.verdict(warning, good=None if warning in validation.unassessed else False)
     if len(warnings) > _LISTED:
         page.text(f"There are {len(warnings) - _LISTED} more warnings.")
     if not warnings:
@@ -51,6 +52,8 @@ def add_validation(page: Page, validation: Validation) -> None:
         )
     page.heading("Free run")
     page.table(*validation.table())
+    for name, found in validation.outliers.items():
+        page.text(describe_outliers(name, found))
     _free_run(page, validation)
     _runs(page, validation)
     page.heading("Error against horizon")

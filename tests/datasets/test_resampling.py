@@ -127,7 +127,7 @@ def firing(name="p_cc"):
 
 
 def test_each_burn_becomes_a_run_without_its_ramps():
-    for runs in (read(firing(), burn=True), cut_idle(read(firing())), read(firing("x"), burn="X")):
+    for runs in (read(firing(), burn=True), read(firing("x"), burn="X")):
         assert runs.names == ["run_burn_1", "run_burn_2"]
         np.testing.assert_allclose(
             [run.attrs["burn"] for run in runs], [[101, 129.5], [401, 419.6]], atol=0.16
@@ -139,14 +139,15 @@ def test_burn_with_a_margin_is_not_cut_again():
     assert cut_idle(runs)[0].time[0] == pytest.approx(95.1, abs=0.11)
 
 
-def test_runs_without_idling_stay_whole():
+def test_a_burn_is_found_despite_rough_combustion_and_a_zero_that_drifts_afterwards():
+    time, random = np.arange(700) / 10, np.random.default_rng(0)
+    thrust = np.interp(time, [4.9, 5, 50, 50.1, 55, 58], [0, 150, 150, 0, -8, -25])
+    thrust += random.normal(0, np.where(thrust > 100, 20, 0.5))
+    (run,) = read(make_run(time, {"thrust": thrust}), burn=True, channel_map={"burn_margin": 0})
+    assert run.attrs["burn"] == pytest.approx([5, 50], abs=0.11)
+
+
+def test_a_log_without_a_burn_is_refused():
     time = np.arange(1000) / 20
-    for run in (
-        make_run(time, {"p_cc": 50 + 20 * np.sin(time)}),
-        make_run(time, {"thrust": np.sin(time)}),
-        make_run(time, {"thrust": 100.0 * (time % 8 > 4)}),
-        firing("y"),
-    ):
-        assert cut_idle(read(run))[0].identical(run)
     with pytest.raises(LumenError, match="No burn"):
         read(make_run(time, {"p_cc": 50 + 20 * np.sin(time)}), burn=True)

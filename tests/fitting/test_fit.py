@@ -10,7 +10,7 @@ from lumen_id.datasets import Runs, make_run, write_table
 from lumen_id.fitting._candidates import Candidate
 from lumen_id.fitting._optimiser import Estimate
 from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN
-from lumen_id.fitting._training import prepare
+from lumen_id.fitting._preparation import prepare
 
 
 def single(u, y):

@@ -6,7 +6,7 @@ import pytest
 from lumen_id.fitting._growth import Form, NetworkStructure
 from lumen_id.fitting._narx import NarxStructure
 from lumen_id.fitting._optimiser import Estimate, Structure, assess, curvature
-from lumen_id.fitting._training import standardise
+from lumen_id.fitting._preparation import standardise
 
 
 class ByDifferences(NetworkStructure):

@@ -6,8 +6,8 @@ import pytest
 from lumen_id import Workers, fit
 from lumen_id.datasets import make_run, read
 from lumen_id.fitting._passes import HELD_OUT
+from lumen_id.fitting._preparation import prepare
 from lumen_id.fitting._regression import regress
-from lumen_id.fitting._training import prepare
 
 SENSORS = [f"y_{j}" for j in range(6)]
 
