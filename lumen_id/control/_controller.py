@@ -28,7 +28,8 @@ class Controller(ABC):
     Attributes:
         sensors: The measurements that `step` takes, in order. None is all that the plant has.
         diagnoser: If set, the loop runs a monitor on it and passes its context. Otherwise that is None.
-        degraded: Raised while the set points cannot all be met.
+        degraded: Raised while the set points cannot all be met, and while the controller is blind: it has
+            no believable reading of a tracked output, or no believable set point.
     """
 
     sensors: Sequence[str] | None = None
@@ -112,18 +113,9 @@ class Briefing:
 def take_vector(target: np.ndarray, values: ArrayLike, what: str, names: Sequence[str]) -> None:
     """Copy one number per name into ``target``."""
     try:
-        if np.size(values) == len(target):
+        if (values.size if type(values) is np.ndarray else np.size(values)) == len(target):
             target[:] = values
             return
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
-    raise LumenError(f"The {what} must be one number each for {', '.join(names)}, not {values!r}.")
-
-
-def start_commands(commands: ArrayLike, task: Task) -> np.ndarray:
-    """Commands that a controller can continue from."""
-    applied = np.empty(len(task.commands))
-    take_vector(applied, commands, "commands", task.command_names)
-    if not np.isfinite(applied).all():
-        raise LumenError(f"A controller continues from finite commands, not from {commands!r}.")
-    return applied
+    raise LumenError(f"The {what} must be one number each for {', '.join(names)}, not {values!r:.200}.")

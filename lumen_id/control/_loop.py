@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import as_seed, name_list
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._controller import Controller, take_vector
 from lumen_id.control._environment import TrackingEnv
-from lumen_id.control._supervisor import next_context
+from lumen_id.control._monitoring import next_context, screened_context
+from lumen_id.control._screen import screen_like
 from lumen_id.models import Model
 
 
@@ -22,18 +24,23 @@ def run_episode(
     ``capable`` and ``diagnosis``. The controller gets copies of its measurements and of the set point.
     """
     plant: Any = getattr(env, "unwrapped", env)
+    if not (hasattr(plant, "observation_names") and hasattr(plant, "task") and hasattr(controller, "step")):
+        raise LumenError(
+            f"An episode takes a TrackingEnv and then a controller, not a {type(plant).__name__} and a "
+            f"{type(controller).__name__}. A policy's is load_policy(path).controller()."
+        )
     task, names = plant.task, plant.observation_names
     sensors = getattr(controller, "sensors", None)
-    measured = _places(plant.sensors.names if sensors is None else sensors, names)
+    measured = _places(plant.sensors.names if sensors is None else name_list(sensors), names)
     wanted = _places(task.reference_names, names)
     watcher = _Watcher(controller, names, plant.dt)
-    observation, info = env.reset(seed=seed, options=options)
+    observation, info = env.reset(seed=as_seed(seed), options=options)
     commands = np.array(info["commands"], np.float64)
     if hasattr(controller, "reset"):
         controller.reset(commands.copy())
     degraded, ended = [], False
     while not ended:
-        context = watcher.step(commands, observation)
+        context = watcher.step(commands, observation, observation[wanted])
         answer = controller.step(observation[measured], observation[wanted], context)
         degraded.append(bool(getattr(controller, "degraded", False)))
         take_vector(commands, answer, "controller's result", task.command_names)
@@ -79,13 +86,19 @@ class _Watcher:
             check_rate(diagnoser.model, dt)
             self._monitor = Monitor(diagnoser, feedback=True)
             self._places = _places(diagnoser.model.ports.outputs.names, names)
+            screen = screen_like(controller)
+            self._screen = screen if screen and screen.names == diagnoser.model.ports.outputs.names else None
             self._flag = names.index("fault_flag") if "fault_flag" in names else None
 
-    def step(self, commands: np.ndarray, observation: np.ndarray) -> Any:
+    def step(self, commands: np.ndarray, observation: np.ndarray, setpoint: np.ndarray) -> Any:
         if self._monitor is None:
             return None
-        flag = self._flag is not None and observation[self._flag] > 0
-        context = next_context(self._monitor, commands, observation[self._places], flag)
+        flag = self._flag is not None and 0 < observation[self._flag] <= 1
+        if self._screen is None:
+            context = next_context(self._monitor, commands, observation[self._places], flag)
+        else:
+            self._screen.step(observation[self._places], setpoint)
+            context = screened_context(self._monitor, commands, self._screen, flag)
         self._verdicts.append((context.alarm, context.capable, context.fault))
         return context
 

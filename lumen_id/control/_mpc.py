@@ -7,13 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import DivergenceError, LumenError
-from lumen_id._jit import finite, jit
-from lumen_id.control._controller import Controller, start_commands, take_vector
+from lumen_id._files import PathLike
+from lumen_id._jit import jit
+from lumen_id.control._controller import Controller
+from lumen_id.control._monitoring import trusted_readings
 from lumen_id.control._planner import MpcSettings, Planner
+from lumen_id.control._screen import Screen
 from lumen_id.control._task import Task
 from lumen_id.estimators import Filter, Noise, default_noise
 from lumen_id.models import Model
+from lumen_id.models._storage import as_model
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Context, Diagnoser
@@ -27,12 +32,13 @@ class PlanningController(Controller):
     """An MPC but for its source of knowledge, which `inform` supplies.
 
     Attributes:
-        degraded: Raised while a set point is out of reach, a valve is stuck, or solves fail.
+        degraded: Raised while a set point is out of reach, a valve is stuck, solves fail, or it is blind.
     """
 
-    def __init__(self, planner: Planner, task: Task) -> None:
-        self.planner, self.task = planner, task
-        self.sensors = planner.model.ports.outputs.names
+    def __init__(self, planner: Planner, task: Task, *, measured: bool = True) -> None:
+        self.planner, self.task, self._short = planner, task, False
+        self.screen = Screen(task, planner.model.ports.outputs, planner.model, measured=measured)
+        self.sensors = self.screen.names
 
     @property
     def target(self) -> np.ndarray:
@@ -45,8 +51,9 @@ class PlanningController(Controller):
         return self.planner.failures
 
     def reset(self, commands: ArrayLike) -> None:
-        self.planner.reset(start_commands(commands, self.task))
-        self.degraded = False
+        self.planner.reset(self.screen.commands(commands))
+        self.screen.reset()
+        self.degraded = self._short = False
 
     @abstractmethod
     def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
@@ -55,10 +62,13 @@ class PlanningController(Controller):
     def step(
         self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
     ) -> np.ndarray:
-        planner = self.planner
-        take_vector(planner.setpoint, setpoint, "set point", self.task.tracked)
-        self.inform(measurements, context)
-        self.degraded = not planner.solve() or planner.loss.item(0) > (0.5 if self.degraded else 1.0)
+        planner, screen = self.planner, self.screen
+        screen.step(measurements, setpoint)
+        planner.setpoint[:] = screen.setpoint
+        self.inform(screen.readings, context)
+        if not (screen.refused and np.isnan(screen.setpoint).any()):  # with none so far, it holds
+            self._short = not planner.solve() or planner.loss.item(0) > (0.5 if self._short else 1.0)
+        self.degraded = self._short or screen.blind or screen.refused
         return planner.last.copy()
 
 
@@ -72,8 +82,14 @@ class Mpc(PlanningController):
     """
 
     def __init__(
-        self, model: Model, task: Task, *, settings: MpcSettings | None = None, noise: Noise | None = None
+        self,
+        model: Model | PathLike,
+        task: Task,
+        *,
+        settings: MpcSettings | None = None,
+        noise: Noise | None = None,
     ) -> None:
+        model = as_model(model)
         super().__init__(Planner(model, task, settings or MpcSettings()), task)
         noise = noise or _steady_noise(model)
         self.filter = Filter(model, factors="none", noise=noise, jumps=False, feedback=True)
@@ -84,6 +100,8 @@ class Mpc(PlanningController):
 
     def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
         planner = self.planner
+        if self.screen.misled:
+            self.filter.reset()
         try:
             self.filter.step(planner.last, measurements)
             planner.state[:], planner.offsets[:] = self.filter.state, self.filter.offsets
@@ -119,7 +137,12 @@ class AdaptiveMpc(PlanningController):
 
     _samples = 1
 
-    def __init__(self, diagnoser: "Diagnoser", task: Task, *, settings: MpcSettings | None = None) -> None:
+    def __init__(
+        self, diagnoser: "Diagnoser | PathLike", task: Task, *, settings: MpcSettings | None = None
+    ) -> None:
+        from lumen_id.diagnosis._diagnoser import as_diagnoser
+
+        diagnoser = as_diagnoser(diagnoser)
         planner = Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=self._samples)
         super().__init__(planner, task)
         self.diagnoser, self._bias = diagnoser, np.zeros(len(planner.offsets))
@@ -143,10 +166,13 @@ class AdaptiveMpc(PlanningController):
             context.health,
             context.stuck_at,
         )
+        if self.screen.misled:
+            self._bias[:] = 0.0
         _add_bias(
             self._bias,
             self._bias_rates,
-            context.measurements,
+            self.screen.drift,
+            trusted_readings(context, self.screen),
             context.outputs,
             context.offsets,
             planner.offsets,
@@ -157,14 +183,18 @@ class AdaptiveMpc(PlanningController):
 def _add_bias(
     bias: np.ndarray,
     rates: np.ndarray,
+    limits: np.ndarray,
     measured: np.ndarray,
     estimated: np.ndarray,
     offsets: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """The monitor's offsets fade, which would leave a steady error. Its mean residual removes that."""
+    """The monitor's offsets fade, which would leave a steady error. Its mean residual removes that.
+
+    A residual beyond its limit comes from a monitor that has lost the plant, and is left out.
+    """
     for j in range(len(bias)):
-        if finite(measured[j] - estimated[j]):
+        if abs(measured[j] - estimated[j]) < limits[j]:
             bias[j] += rates[j] * (measured[j] - estimated[j] - bias[j])
         total[j] = offsets[j] + bias[j]
 
@@ -177,18 +207,19 @@ class ScenarioMpc(AdaptiveMpc):
 
     def __init__(
         self,
-        diagnoser: "Diagnoser",
+        diagnoser: "Diagnoser | PathLike",
         task: Task,
         *,
         settings: MpcSettings | None = None,
         samples: int = 4,
         seed: int = 0,
     ) -> None:
-        if samples % 2 or not 2 <= samples <= MAX_SAMPLES:
+        self._samples = whole_number("samples", samples, 2, MAX_SAMPLES)
+        if self._samples % 2:
             raise LumenError(f"Choose an even number of samples from 2 to {MAX_SAMPLES}, not {samples}.")
-        self._samples, scales = samples, diagnoser.tracked.ports.health.array("scale")
         super().__init__(diagnoser, task, settings=settings)
-        draws = np.random.default_rng(seed).standard_normal((samples // 2, len(scales)))
+        scales = self.planner.model.ports.health.array("scale")
+        draws = np.random.default_rng(as_seed(seed)).standard_normal((self._samples // 2, len(scales)))
         draws /= np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
         self._draws, self._floor = np.vstack([draws, -draws]), np.diag(1e-10 * scales**2)
 

@@ -7,13 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
-from lumen_id._jit import finite, jit
-from lumen_id.control._controller import Controller, start_commands, take_vector
+from lumen_id._files import PathLike
+from lumen_id._jit import finite, inline, jit
+from lumen_id.control._controller import Controller
 from lumen_id.control._response import check_task, middle_setpoint, rest_point, rise_samples, step_responses
+from lumen_id.control._screen import Screen
 from lumen_id.control._task import Task
 from lumen_id.estimators._record import Record
 from lumen_id.models import Model
 from lumen_id.models._kernel import differentiate
+from lumen_id.models._storage import as_model
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Context
@@ -145,9 +148,12 @@ class Loops(Record):
         self.gains[2:] = dt / (dt + self.gains[2:])
         self.lead = np.array([gains.lead, dt / (dt + np.array(gains.lead_time))])
         self.bounds = np.array([task.low, task.high])
-        self.measurements, self.setpoint = np.zeros((size, tracked)), np.zeros((size, tracked))
-        self.trailing, self.integral, self.commands = np.zeros((3, size, len(task.low)))
-        self.filtered, self.restart = np.zeros((size, 3, tracked)), np.ones(size, bool)
+        shapes = {
+            "measurements setpoint": (size, tracked),
+            "filtered": (size, 3, tracked),
+            "trailing integral commands": (size, len(task.low)),
+        }
+        self.allocate({np.float64: shapes, np.bool_: {"restart": size}})
 
     def reset(self, commands: np.ndarray) -> None:
         self.commands[:], self.filtered[:], self.restart[:] = commands, np.nan, True
@@ -157,6 +163,11 @@ class Loops(Record):
         _step(self.handle)
 
 
+@inline
+def _smoothed(old: float, new: float, share: float) -> float:
+    return old + share * (new - old) if finite(old) else new
+
+
 @jit
 def _step(p: Any) -> None:
     setpoints, weights, gains, filtered = p.setpoints, p.weights, p.gains, p.filtered
@@ -164,13 +175,13 @@ def _step(p: Any) -> None:
     for b in range(len(p.commands)):
         # The rows of `filtered` are the measurement, the trailing set point and the set point itself.
         for j in range(tracked):
-            for row in range(3):
-                new = p.setpoint[b, j] if row else p.measurements[b, j]
-                if finite(new):
-                    old = filtered[b, row, j]
-                    filtered[b, row, j] = (
-                        old + gains[2 + row, j] * (new - old) if row < 2 and finite(old) else new
-                    )
+            measured, trailed, wanted = p.measurements[b, j], filtered[b, 1, j], p.setpoint[b, j]
+            if finite(wanted):
+                filtered[b, 1, j], filtered[b, 2, j] = _smoothed(trailed, wanted, gains[3, j]), wanted
+            if finite(measured):
+                filtered[b, 0, j] = _smoothed(filtered[b, 0, j], measured, gains[2, j])
+            elif finite(trailed):  # the error is held, so that only the feed-forward answers the set point
+                filtered[b, 0, j] += filtered[b, 1, j] - trailed
         total = 0.0
         for k in range(points):
             distance = 0.0
@@ -205,38 +216,54 @@ def _step(p: Any) -> None:
         p.restart[b] = False
 
 
+@jit
+def _step_screened(p: Any, screen: Any) -> None:
+    """Step one plant on what a `Screen` has passed."""
+    for j, row in enumerate(screen.tracked):
+        p.measurements[0, j], p.setpoint[0, j] = screen.passed[row], screen.passed[screen.sensors + j]
+    _step(p)
+
+
 class PI(Controller):
     """One PI loop per tracked output, behind a decoupler and on top of the trim, both scheduled by set point.
 
-    A loop whose measurement is missing stops integrating.
+    A loop whose measurement is missing or not believed holds its error and stops integrating.
 
     Args:
         gains: From `tune_pi`. The default is a rule of thumb.
     """
 
-    def __init__(self, model: Model, task: Task, *, gains: PIGains | None = None) -> None:
+    def __init__(self, model: Model | PathLike, task: Task, *, gains: PIGains | None = None) -> None:
+        model = as_model(model)
         self.model, self.task, self.gains = model, task, gains or rule_of_thumb(model, task)
-        self.sensors = self._names = model.ports.outputs.names
-        self._schedule, self._readings = Schedule(model, task), np.zeros(len(self._names))
-        self._rows = np.array(self._schedule.rows)
-        self._loops = Loops(self._schedule, self.gains, 1)
-        self.reset(self._schedule.commands.mean(axis=0))
+        schedule = Schedule(model, task)
+        self.sensors, self.screen = model.ports.outputs.names, Screen(task, model.ports.outputs, model)
+        self._loops = Loops(schedule, self.gains, 1)
+        self.reset(schedule.commands.mean(axis=0))
 
     def reset(self, commands: ArrayLike) -> None:
-        self._loops.reset(start_commands(commands, self.task))
+        self._loops.reset(self.screen.commands(commands))
+        self.screen.reset()
+        self.degraded = False
+        self._before: np.ndarray | None = None  # the loops' state before they acted on a doubtful value
 
     def follow(self, commands: ArrayLike) -> None:
         """Say that ``commands`` were applied in place of the last result. The next continues from them."""
-        applied = start_commands(commands, self.task)
+        applied = self.screen.commands(commands, self._loops.commands[0])
         self._loops.integral += applied - self._loops.commands
         self._loops.commands[:] = applied
 
     def step(
         self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
     ) -> np.ndarray:
-        loops = self._loops
-        take_vector(self._readings, measurements, "measurements", self._names)
-        take_vector(loops.setpoint[0], setpoint, "set point", self.task.tracked)
-        loops.measurements[0] = self._readings[self._rows]
-        loops.step()
+        loops, screen = self._loops, self.screen
+        screen.step(measurements, setpoint)
+        if screen.retracted and self._before is not None:
+            loops.memory[:] = self._before
+        if not screen.provisional:
+            self._before = None
+        elif self._before is None:
+            self._before = loops.memory.copy()
+        _step_screened(loops.handle, screen.handle)
+        self.degraded = screen.blind or screen.refused
         return loops.commands[0].copy()

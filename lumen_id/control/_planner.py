@@ -371,7 +371,7 @@ class Planner(Record):
         """Follow the last good plan for a few samples, and then hold."""
         self.failures += 1
         self._failing += 1
-        self.shortfall[:] = 0.0
+        self.shortfall[:] = self.loss[:] = 0.0
         if self._failing > _PATIENCE:
             self.plan[:] = self.last
         accept_plan(self.handle, np.zeros(self.plan.size))

@@ -31,7 +31,7 @@ def _extrapolate(p: Any) -> None:
     """Continue each set point at its slope, if two samples in a row agree on one. A step has none."""
     history, references = p.history, p.references
     for j in range(len(p.setpoint)):
-        now = p.setpoint[j] if finite(p.setpoint[j]) else history[0, j]
+        now = p.setpoint[j]
         if p.counts[0] == 0:
             history[0, j] = history[1, j] = now
         latest, earlier = now - history[0, j], history[0, j] - history[1, j]
@@ -80,6 +80,8 @@ def pose_target(p: Any) -> None:
     for i in range(count):
         if finite(p.stuck_at[i]):
             rest[n + i] = p.stuck_at[i]
+        else:  # a valve that was taken for stuck may have left it anywhere
+            rest[n + i] = min(max(rest[n + i], p.low[i]), p.high[i])
     for i in range(n + count):
         z[i] = rest[i]
     for i in range(p.health.shape[2]):

@@ -1,5 +1,6 @@
 """A trained policy, and the controller that runs it with neither torch nor stable-baselines3."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.control._controller import Briefing, Controller, start_commands, take_vector
+from lumen_id.control._controller import Briefing, Controller
+from lumen_id.control._monitoring import screened_context, trusted_readings
 from lumen_id.control._pi import PI, PIGains
 from lumen_id.control._policy_interface import Interface, PolicyDesign
-from lumen_id.control._supervisor import Supervisor, next_context
+from lumen_id.control._screen import Screen
+from lumen_id.control._supervisor import Supervisor
 from lumen_id.control._task import Task
 from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._context import Context
@@ -133,36 +136,50 @@ class FilterMonitor:
 
 
 class PolicyController(Controller):
-    """Runs a policy. Given no context, it makes its own from the measurements and its own commands."""
+    """Runs a policy. Given no context, it makes its own from the measurements and its own commands.
+
+    It holds its commands while it has nothing to act on: no set point, no estimate or, in a design without a
+    context, no reading of a tracked output.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self.policy, self._interface = policy, policy.interface()
-        self.sensors = self._names = policy.sensors.names
+        self.sensors, self.screen = policy.sensors.names, Screen(policy.task, policy.sensors, policy.model)
         self.diagnoser = policy.diagnoser if policy.design.context else None
-        self._readings, self._setpoint = np.zeros(len(self._names)), np.zeros(len(policy.task.tracked))
         self._observation = np.zeros(self._interface.width, np.float32)
         self._monitor: Any = None
 
     def reset(self, commands: ArrayLike) -> None:
-        self._interface.reset(start_commands(commands, self.policy.task))
+        self._interface.reset(self.screen.commands(commands))
+        self.screen.reset()
+        self.degraded = False
         if self._monitor is not None:
             self._monitor.reset()
 
     def step(
         self, measurements: ArrayLike, setpoint: ArrayLike, context: Context | None = None
     ) -> np.ndarray:
-        policy, interface = self.policy, self._interface
-        take_vector(self._readings, measurements, "measurements", self._names)
-        take_vector(self._setpoint, setpoint, "set point", policy.task.tracked)
-        if policy.design.context and context is None:
-            self._monitor = self._monitor or make_monitor(policy)
-            context = next_context(self._monitor, interface.commands, self._readings)
-        interface.observe(self._readings, self._setpoint, context, self._observation)
-        action = policy.actor(self._observation).astype(np.float64)
-        if not np.isfinite(action.sum() + self._setpoint.sum()):
+        policy, interface, screen = self.policy, self._interface, self.screen
+        screen.step(measurements, setpoint)
+        self.degraded, readings = screen.blind or screen.refused, screen.readings
+        if screen.retracted:
             interface.reset(interface.commands.copy())
-            return interface.commands.copy()
-        return interface.act(action).copy()
+        if policy.design.context:
+            if context is None:
+                self._monitor = self._monitor or make_monitor(policy)
+                context = screened_context(self._monitor, interface.commands, screen)
+            interface.check(context)
+            readings = trusted_readings(context, screen)
+        elif screen.blind and screen.lost():
+            return self._hold()
+        interface.observe(readings, screen.setpoint, context, self._observation)
+        action = policy.actor(self._observation).astype(np.float64)
+        return interface.act(action).copy() if math.isfinite(action.sum()) else self._hold()
+
+    def _hold(self) -> np.ndarray:
+        commands, self.degraded = self._interface.commands.copy(), True
+        self._interface.reset(commands)
+        return commands
 
 
 def make_monitor(policy: Policy) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._jit import finite, inline, jit
 from lumen_id.control._task import Task
@@ -42,8 +43,7 @@ class PolicyDesign:
         check_choice("kind of action", self.action, ACTIONS)
         if not 0 < self.bound <= 1:
             raise LumenError(f"The bound on an action must be above 0 and at most 1, not {self.bound}.")
-        if not 1 <= self.stack <= MAX_STACK:
-            raise LumenError(f"A policy can stack 1 to {MAX_STACK} samples, not {self.stack}.")
+        object.__setattr__(self, "stack", whole_number("stack", self.stack, 1, MAX_STACK))
 
 
 class Interface:
@@ -100,15 +100,15 @@ class Interface:
         if self._pi is not None:
             self._pi.reset(self.commands.copy())
 
+    def check(self, context: Any) -> None:
+        if (len(context.state), len(context.health), len(context.outputs)) != self._context_sizes:
+            raise LumenError("This context is not from the policy's own diagnoser. Pass that one's, or None.")
+
     def observe(self, readings: np.ndarray, setpoint: np.ndarray, context: Any, out: np.ndarray) -> None:
-        """Take in a sample, and write the observation to ``out``."""
+        """Take in a sample, and write the observation to ``out``. A context comes with its own ``readings``."""
         outputs = readings
         if self._model is not None:
-            outputs, readings = context.outputs, context.measurements
-            if (len(context.state), len(context.health), len(outputs)) != self._context_sizes:
-                raise LumenError(
-                    "This context is not from the policy's own diagnoser. Pass that one's, or None."
-                )
+            outputs = context.outputs
             _describe_context(
                 self._kernel,
                 (context.state, context.offsets, context.health, context.health_std, context.stuck_at),
@@ -140,13 +140,19 @@ class Interface:
 
 
 @inline
+def _clipped(value: float, bound: float) -> float:
+    """NaN stays NaN, so that the action shows it."""
+    return -bound if value < -bound else bound if value > bound else value
+
+
+@inline
 def _standard(value: float, nominal: float, scale: float) -> float:
-    return min(max((value - nominal) / scale, -_REACH), _REACH)
+    return _clipped((value - nominal) / scale, _REACH)
 
 
 @inline
 def _compressed(error: float, scale: float) -> float:
-    return min(max(0.5 * np.arcsinh(error / (_FINE * scale)), -_REACH), _REACH)
+    return _clipped(0.5 * np.arcsinh(error / (_FINE * scale)), _REACH)
 
 
 @jit
@@ -174,7 +180,7 @@ def _describe_sample(
         slope = 0.0 if change * before <= 0.0 else change if abs(change) < abs(before) else before
         memory[0, t], memory[1, t] = target, change
         memory[2, t] += _QUICK * (reading - memory[2, t])
-        memory[3, t] += _SLOW * (min(max(target - reading, -scale), scale) - memory[3, t])
+        memory[3, t] += _SLOW * (_clipped(target - reading, scale) - memory[3, t])
         frames[0, c] = _standard(target, sensors[0, j], scale)
         frames[0, c + 1] = _compressed(target - held[j], scale)
         frames[0, c + 2] = _compressed(target - memory[2, t], scale)

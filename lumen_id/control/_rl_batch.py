@@ -7,10 +7,10 @@ import numpy as np
 
 from lumen_id.control._environment import _Batch
 from lumen_id.control._episode import NEVER, Scenario, stream
+from lumen_id.control._monitoring import next_context
 from lumen_id.control._policy_interface import Interface
 from lumen_id.control._response import error_units
 from lumen_id.control._rl_episodes import SETPOINTS
-from lumen_id.control._supervisor import next_context
 from lumen_id.control._task import Reward
 
 
@@ -118,5 +118,5 @@ class TrainingBatch:
             if self._monitors:
                 context = next_context(self._monitors[place], interface.commands, measured, flags[place])
             self._trusted[place] = measured if context is None else context.measurements
-            interface.observe(measured, setpoints[place], context, self._observations[place])
+            interface.observe(self._trusted[place], setpoints[place], context, self._observations[place])
         np.nan_to_num(self._observations, copy=False)

@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._errors import DivergenceError, LumenError
+from lumen_id._arguments import opened, whole_number
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id.control._controller import Controller
+from lumen_id.control._monitoring import next_context, screened_context, trusted_readings
+from lumen_id.control._screen import BRIEF_GAP, screen_like
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Capability, Context
@@ -14,21 +18,15 @@ if TYPE_CHECKING:
 _HEALTH_MARGIN = 0.5  # in standard deviations of a factor's training data
 
 
-def next_context(monitor: Any, commands: ArrayLike, measurements: ArrayLike, flag: bool = False) -> "Context":
-    """Step a monitor in a control loop, which must go on: one that diverges starts afresh."""
-    try:
-        return monitor.step(commands, measurements, flag=flag)
-    except DivergenceError:
-        monitor.reset()
-        return monitor.step(commands, measurements, flag=flag)
-
-
 class Supervisor(Controller):
     """Runs ``controller`` until the capability monitor fires, and then ``fallback``, without a bump.
 
-    Both take the measurements that ``capability`` watches. If ``controller`` has a diagnoser, the capability
-    monitor and the fallback get its context's measurements, in which an estimate replaces a wrong sensor.
-    Estimated health beyond the model's training range also counts as outside the capability.
+    Both take the measurements that ``capability`` watches. Where there is a context, the capability monitor
+    and the fallback get its measurements, in which an estimate replaces a failed sensor. Estimated health
+    beyond the model's training range also counts as outside the capability.
+
+    The fallback needs the sensors of the tracked outputs. It is not given charge while one of them is
+    missing, not believed, standing still, noisy or diagnosed as faulty, and it gives charge back if one fails.
 
     Args:
         patience: Each sample outside the capability counts one, and each inside takes one off. The
@@ -42,23 +40,33 @@ class Supervisor(Controller):
         reason: What the monitor found at the last hand-over, such as ``response: n_otp``.
     """
 
+    sensors: list[str]
     handed_over: bool
     reason: str
     _count: int
+    _failing: int
 
     def __init__(
         self,
         controller: Controller,
         fallback: Controller,
-        capability: "Capability",
+        capability: "Capability | PathLike",
         *,
         patience: int = 10,
         resume: int | None = 100,
         monitor: Any = None,
     ) -> None:
-        if patience < 1 or (resume is not None and resume < 1):
-            raise LumenError(f"Patience and resume must be at least 1 sample, not {patience} and {resume}.")
+        from lumen_id.diagnosis import Capability, Monitor, load_capability
+
+        capability = opened(capability, Capability, load_capability, "capability")
+        patience = whole_number("patience", patience, 1)
+        resume = None if resume is None else whole_number("resume", resume, 1)
         for part in (controller, fallback):
+            if not hasattr(part, "step"):
+                raise LumenError(
+                    f"A supervisor takes two controllers, not a {type(part).__name__}. "
+                    "A policy's is policy.controller(supervised=False)."
+                )
             if list(getattr(part, "sensors", None) or capability.outputs) != capability.outputs:
                 raise LumenError(
                     f"{type(part).__name__} takes {', '.join(part.sensors or ())}, but the monitor "
@@ -68,10 +76,9 @@ class Supervisor(Controller):
         self.sensors, self.diagnoser = capability.outputs, getattr(controller, "diagnoser", None)
         self._monitor, self._watches_setpoint = capability.monitor(feedback=True), bool(capability.references)
         self._commands = np.full(len(capability.inputs), np.nan)
-        self._watcher = monitor
+        self._watcher, self.screen = monitor, screen_like(fallback, controller)
+        self._needed = self.screen.tracked if self.screen else np.arange(len(capability.outputs))
         if monitor is None and self.diagnoser is not None:
-            from lumen_id.diagnosis import Monitor
-
             self._watcher = Monitor(self.diagnoser, feedback=True)
         if self._watcher is not None:
             self._health = health = self._watcher.model.ports.health
@@ -83,32 +90,70 @@ class Supervisor(Controller):
 
     def reset(self, commands: ArrayLike) -> None:
         self._forget()
-        self._give_charge(commands)
-        self._commands = np.array(commands, np.float64)
+        self._commands = self.screen.commands(commands) if self.screen else np.array(commands, np.float64)
+        self._give_charge(self._commands.copy())
 
     def step(
         self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
     ) -> np.ndarray:
-        if context is None and self._watcher is not None:
-            context = next_context(self._watcher, self._commands, measurements)
-        trusted = context.measurements if context is not None and self.diagnoser else measurements
+        screen, watcher = self.screen, self._watcher
+        if screen is not None:
+            screen.step(measurements, setpoint)
+            measurements, setpoint = screen.readings.copy(), screen.setpoint.copy()
+            if screen.retracted:
+                self._monitor.reset()
+        trusted, worn = measurements, ""
+        if watcher is not None:
+            if context is None:
+                context = (
+                    screened_context(watcher, self._commands, screen)
+                    if screen
+                    else next_context(watcher, self._commands, measurements)
+                )
+            trusted = trusted_readings(context, screen) if screen else context.measurements
+            worn = self._health_beyond(context)
         score = self._monitor.update(self._commands, trusted, setpoint if self._watches_setpoint else ())
-        worn = self._health_beyond(context) if context is not None and self._watcher is not None else ""
         inside = score <= 1 and not worn
-        if self.handed_over:
-            self._count = self._count + 1 if inside else 0
-            switch = self._count == self.resume
-        else:
-            self._count = max(self._count - 1, 0) if inside else self._count + 1
-            switch = self._count >= self.patience
-        if switch:
-            self.handed_over, self._count = not self.handed_over, 0
-            self.reason = self._monitor.reason or worn or self.reason
-            self._give_charge(self._commands)
+        if not inside or self._count or self.handed_over:
+            self._choose(inside, worn, self._usable(measurements, context))
         active = self.fallback if self.handed_over else self.controller
         commands = active.step(trusted if self.handed_over else measurements, setpoint, context)
-        self._commands, self.degraded = np.array(commands, np.float64), getattr(active, "degraded", False)
+        self._commands = np.array(commands, np.float64)
+        self.degraded = getattr(active, "degraded", False) or bool(
+            screen and (screen.blind or screen.refused)
+        )
         return self._commands.copy()
+
+    def _usable(self, readings: ArrayLike, context: "Context | None") -> np.ndarray:
+        usable = np.isfinite(readings)
+        return usable if context is None or self._watcher is None else usable & context.usable_sensors
+
+    def _choose(self, inside: bool, worn: str, usable: np.ndarray) -> None:
+        failed = not usable[self._needed].all()
+        if self.handed_over:
+            self._count, self._failing = (self._count + 1) * inside, (self._failing + 1) * failed
+            if self.resume is None or (self._count < self.resume and self._failing <= BRIEF_GAP):
+                return
+        else:
+            self._count = max(self._count - 1, 0) if inside else min(self._count + 1, self.patience)
+            # A sensor that has yet to show its noise is not proved frozen, but standing still is enough here.
+            still = self.screen is not None and self.screen.repeats[self._needed].max() >= BRIEF_GAP
+            if self._count < self.patience or failed or still:
+                return
+            reason = self._monitor.reason or worn
+            if self._blames_a_sensor(reason, usable):
+                self._count = 0
+                return
+            self.reason = reason
+        self.handed_over, self._count, self._failing = not self.handed_over, 0, 0
+        self._give_charge(self._commands.copy())
+
+    def _blames_a_sensor(self, reason: str, usable: np.ndarray) -> bool:
+        """Whether the finding is noise that the fallback would act on, or is about a sensor's stand-in."""
+        test, _, signal = reason.partition(": ")
+        blamed = np.equal(self.sensors, signal)
+        replaced = self._watcher is not None and (blamed & ~usable).any()
+        return bool(replaced or (test == "noise" and blamed[self._needed].any()))
 
     def _health_beyond(self, context: "Context") -> str:
         """Names a factor that is surely outside the model's training range, if there is one."""
@@ -118,10 +163,11 @@ class Supervisor(Controller):
         return f"health: {self._health[beyond.argmax()].name}" if beyond.any() else ""
 
     def _forget(self) -> None:
-        self.handed_over, self.reason, self._count = False, "", 0
-        self._monitor.reset()
-        if self._watcher is not None:
-            self._watcher.reset()
+        self.handed_over = self.degraded = False
+        self.reason, self._count, self._failing = "", 0, 0
+        for part in (self._monitor, self._watcher, self.screen):
+            if part is not None:
+                part.reset()
 
     def _give_charge(self, commands: ArrayLike) -> None:
         if reset := getattr(self.fallback if self.handed_over else self.controller, "reset", None):

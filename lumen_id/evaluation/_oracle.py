@@ -25,9 +25,8 @@ class OracleMpc(PlanningController):
     def reset(self, commands: ArrayLike) -> None:
         episode = self._env.episode
         model = episode.model
-        self.planner = Planner(
-            model, self.task, self._settings, preview=True, slopes=_without_valve_limits(model)
-        )
+        planner = Planner(model, self.task, self._settings, preview=True, slopes=_without_valve_limits(model))
+        super().__init__(planner, self.task, measured=False)
         self._conditions = np.pad(episode.conditions, ((0, len(self.planner.predicted)), (0, 0)), "edge")
         self._stuck = episode.stuck.copy()
         super().reset(commands)
