@@ -153,3 +153,42 @@ def test_workers_end_when_their_parent_is_killed(tmp_path):
     script.communicate(timeout=30)
     assert len(children) >= 2
     wait_until(lambda: not any(map(alive, children)))
+
+
+SESSION = """
+import importlib, os, pathlib, sys, time
+from lumen_id import Workers
+
+def write(value):
+    pathlib.Path("mine.py").write_text(f"def answer():\\n    return {value!r}\\n")
+
+def work(_):
+    time.sleep(0.005)
+    return os.getpid(), mine.answer(), pathlib.Path.cwd().name
+
+def show(tasks=6000):
+    results = []
+    for result in Workers(2).map(work, range(tasks)):
+        results.append(result)
+        if result[0] != os.getpid():
+            break
+    print(len({result[0] for result in results}), *{f"{answer} {folder}" for _, answer, folder in results})
+
+sys.path.append(os.getcwd())
+write("old")
+import mine
+show()
+write("newer")
+show(20)
+importlib.reload(mine)
+show()
+os.mkdir("other"), os.chdir("other")
+show()
+"""
+
+
+def test_workers_run_the_callers_code_in_the_callers_folder(tmp_path):
+    (folder := tmp_path / "first").mkdir()
+    done = subprocess.run([sys.executable, "-c", SESSION], cwd=folder, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["2 old first", "1 old first", "2 newer first", "2 newer other"]
+    assert "mine has changed on disk" in done.stderr

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from lumen_id._arguments import whole_number
+from lumen_id._progress import log
 from lumen_id._workers._pool import Pool, inside_task
 
 Task = TypeVar("Task")
@@ -40,6 +41,9 @@ class Workers:
             yield from map(function, tasks)
             return
         pool = self._remote if self.scheduler else self._local(function, compiled)
+        if pool is None:
+            yield from map(function, tasks)
+            return
         pending: deque[Any] = deque()
         try:
             for task in tasks:
@@ -69,12 +73,19 @@ class Workers:
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Workers, (1,)
 
-    def _local(self, function: Callable[[Any], Any], compiled: bool) -> Pool:
+    def _local(self, function: Callable[[Any], Any], compiled: bool) -> Pool | None:
         if compiled:
             return Pool(ThreadPoolExecutor(self.count), self.count)
+        from lumen_id._workers._code import LOADED
         from lumen_id._workers._processes import Processes
 
-        return Processes(self.count, function)
+        if edited := LOADED.survey():
+            log.warning(
+                f"The module {edited} has changed on disk since it was imported, so other processes would run "
+                "other code. The work stays in this one until you reload that module or restart Python."
+            )
+            return None
+        return Processes(self.count, function, LOADED.generation)
 
     @cached_property
     def _remote(self) -> Pool:

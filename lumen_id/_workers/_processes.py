@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -31,21 +33,39 @@ class _Ticket:
     future: Future
 
 
+@dataclass(frozen=True)
+class _Packed:
+    """A function, with the working folder and the import path that its caller has now."""
+
+    folder: Path
+    path: list[str]
+    function: bytes
+
+    def unpack(self) -> Callable[[Any], Any]:
+        os.chdir(self.folder)
+        sys.path[:] = self.path
+        return pickle.loads(self.function)
+
+
 class Processes(Pool):
-    """``count - 1`` processes for one function. They are kept for the next.
+    """``count - 1`` processes for one function. They are kept for the next of the same ``generation`` of code.
 
     Whenever the caller would have to wait, it runs a task itself. So work begins at once, and that share of
     it is never copied. A thread stands in for each process, and takes a task only when that one is free.
     """
 
-    def __init__(self, count: int, function: Callable[[Any], Any]) -> None:
+    def __init__(self, count: int, function: Callable[[Any], Any], generation: int) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Trying to resize an executor")  # it waits for those starting
             self._processes = loky.get_reusable_executor(
-                count - 1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_serve, initargs=(os.getpid(),)
+                count - 1,
+                timeout=_IDLE_SECONDS,
+                env=_ONE_THREAD,
+                initializer=_serve,
+                initargs=(os.getpid(), generation),
             )
         # Packed before the caller runs it, which may change what it refers to.
-        self._packed = cloudpickle.dumps(function)
+        self._packed = _Packed(Path.cwd(), list(sys.path), cloudpickle.dumps(function))
         self._open: deque[_Ticket] = deque()
         self._libraries = ThreadpoolController()
         with _reporting_loss():
@@ -78,7 +98,7 @@ class Processes(Pool):
 
     def _run_there(self, task: Any) -> Any:
         with _reporting_loss():
-            return self._send(_run_packed, self._packed, task).result()
+            return self._send(_run_packed, self._packed, cloudpickle.dumps(task)).result()
 
     def _run_here(self, ticket: _Ticket) -> None:
         ticket.future = Future()
@@ -99,12 +119,12 @@ def _reporting_loss() -> Iterator[None]:
         ) from error
 
 
-def _unpack(packed: bytes) -> None:
-    pickle.loads(packed)
+def _unpack(packed: _Packed) -> None:
+    packed.unpack()
 
 
-def _run_packed(packed: bytes, task: Any) -> Any:
-    return run_task(pickle.loads(packed), task)
+def _run_packed(packed: _Packed, task: bytes) -> Any:
+    return run_task(packed.unpack(), pickle.loads(task))
 
 
 @contextmanager
@@ -123,8 +143,8 @@ def _children_ignore_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent process, and end when it does."""
+def _serve(parent: int, generation: int) -> None:
+    """Leave Ctrl-C to the parent process, and end when it does. loky starts anew when the arguments differ."""
 
     def watch() -> None:
         while os.getppid() == parent:
