@@ -62,10 +62,10 @@ def _train_policy(arguments: argparse.Namespace) -> None:
     """Train a policy inside a surrogate, with stable-baselines3."""
     from lumen_id import control
     from lumen_id._files import check_writable
-    from lumen_id.control._rl_setup import load_surrogate
+    from lumen_id.control._rl_setup import as_surrogate
     from lumen_id.diagnosis import Diagnoser
 
-    source = load_surrogate(arguments.model)
+    source = as_surrogate(arguments.model)
     task = _task(arguments, source.model if isinstance(source, Diagnoser) else source)
     check_writable(arguments.out)
     policy = control.train_policy(

@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 from gymnasium.vector.utils import batch_space
 
+from lumen_id._arguments import as_seed, name_list, whole_number
 from lumen_id._errors import LumenError, check_choice
-from lumen_id.control._episode import NEVER, Episode, Scenario
+from lumen_id.control._episode import NEVER, Episode, Scenario, check_scenario
 from lumen_id.control._response import error_units
 from lumen_id.control._simulator import Simulator
 from lumen_id.control._stepping import step_batch
@@ -62,7 +63,7 @@ class _Batch:
         for i, name in enumerate(task.command_names):
             known[name] = (self.commands.start + i, None, self.low[i] + self.span[i] / 2, self.span[i] / 2)
         flag = ["fault_flag"] if scenario.flag else []
-        self.names = list([*sensors.names, *task.reference_names, *flag] if names is None else names)
+        self.names = [*sensors.names, *task.reference_names, *flag] if names is None else name_list(names)
         self.matrix, self.shift = np.zeros((self.commands.stop, len(self.names))), np.zeros(len(self.names))
         for i, name in enumerate(self.names):
             check_choice("observation", name, [*known, *flag])
@@ -102,7 +103,10 @@ class _Batch:
         return (observations - self.shift).astype(np.float32) if self.normalise else observations
 
     def actions(self, action: Any, shape: tuple[int, ...]) -> np.ndarray:
-        actions = np.array(action, np.float64, order="C")
+        try:
+            actions = np.array(action, np.float64, order="C")
+        except (TypeError, ValueError) as error:
+            raise LumenError(f"The action must be a number per command, not {action!r:.60}.") from error
         if actions.shape != shape:
             raise LumenError(f"The action has shape {actions.shape}. It needs {shape}: a value per command.")
         return actions
@@ -139,7 +143,7 @@ class _Tracking:
     """What the single and the vector environment share."""
 
     def _build(self, scenario: Scenario, size: int, options: tuple[Any, ...]) -> None:
-        self.scenario = scenario
+        self.scenario = check_scenario(scenario)
         self._options: tuple[Any, ...] = (size, *options)
         self._batch = _Batch(scenario, *self._options)
 
@@ -196,6 +200,7 @@ class TrackingEnv(_Tracking, gymnasium.Env[np.ndarray, np.ndarray]):
         self._moving, self._running = np.ones(1, bool), False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
+        seed = _checked(seed)
         super().reset(seed=seed)
         self._follow_scenario()
         self._batch.start(0, _next_seed(self.np_random) if seed is None else seed, options)
@@ -261,6 +266,7 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         reward: RewardOption = Reward(),  # noqa: B008
         normalise: bool = False,
     ) -> None:
+        num_envs = whole_number("num_envs", num_envs, 1, 2**32)
         self._build(scenario, num_envs, (observation, reward, normalise))
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
@@ -276,11 +282,10 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         self, *, seed: int | Sequence[int] | None = None, options: Info | None = None
     ) -> tuple[np.ndarray, Info]:
         self._follow_scenario()
-        seeds = (
-            seed
-            if isinstance(seed, Sequence)
-            else [None if seed is None else int(seed) + i for i in range(self.num_envs)]
-        )
+        if isinstance(seed, Sequence | np.ndarray):
+            seeds = [_checked(own) for own in seed]
+        else:
+            seeds = [None if seed is None else as_seed(seed) + i for i in range(self.num_envs)]
         if len(seeds) != self.num_envs:
             raise LumenError(
                 f"There are {len(seeds)} seeds for {self.num_envs} environments. Give one, or one each."
@@ -325,6 +330,10 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         return batch.info(
             columns, broken, batch.samples * batch.dt, commands, self._faults.copy(), columns[-2] > 0
         )
+
+
+def _checked(seed: int | None) -> int | None:
+    return None if seed is None else as_seed(seed)
 
 
 def _next_seed(rng: np.random.Generator) -> int:

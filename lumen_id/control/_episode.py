@@ -6,14 +6,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._faults import SENSOR_MODES, Fault, FaultRange, draw_faults
+from lumen_id.control._options import instance, listed, number, ranges, store
 from lumen_id.control._task import Task
 from lumen_id.control._trim import trim
 from lumen_id.datasets._run import HEALTHY
 from lumen_id.models import Channels, Model, Ports
+from lumen_id.models._storage import as_model
 
-MAX_STEPS = 1_000_000
+MAX_STEPS, MAX_EPISODES = 1_000_000, 100_000
 NEVER = 2 * MAX_STEPS
 
 
@@ -116,11 +119,17 @@ class Scenario(Protocol):
         ...
 
 
+def check_scenario(scenario: Any) -> Scenario:
+    if not hasattr(scenario, "draw"):
+        raise LumenError(
+            f"A scenario is needed here, not a {type(scenario).__name__}. ModelScenario(model, task) makes one."
+        )
+    return scenario
+
+
 def stream(seed: int, purpose: str) -> np.random.Generator:
     """Random numbers for one purpose, so that no other draw can shift them."""
-    if seed < 0:
-        raise LumenError(f"A seed must be 0 or more, not {seed}.")
-    return np.random.default_rng([int.from_bytes(purpose.encode()), seed])
+    return np.random.default_rng([int.from_bytes(purpose.encode()), whole_number("seed", seed, 0)])
 
 
 def sample_times(task: Task, dt: float) -> np.ndarray:
@@ -128,7 +137,7 @@ def sample_times(task: Task, dt: float) -> np.ndarray:
     steps = round(task.duration / dt)
     if not 1 <= steps <= MAX_STEPS:
         raise LumenError(
-            f"An episode of {task.duration:g} s has {steps} steps. Choose {dt:g} to {MAX_STEPS * dt:g} s."
+            f"An episode of {task.duration:g} s has {steps:.7g} steps. Choose {dt:g} to {MAX_STEPS * dt:g} s."
         )
     return dt * np.arange(steps + 1)
 
@@ -138,7 +147,7 @@ class ModelScenario:
     """Episodes of any model, each from rest at its first set point.
 
     Attributes:
-        health: For some health inputs, the range from which each episode draws a constant value.
+        health: For some health inputs, a constant value, or the range from which each episode draws one.
         ageing: Likewise, the range of their steady change over the episode.
         faults: Each `Fault` acts in every episode.
         random_faults: The kinds from which a share ``fault_share`` of the episodes draws one more.
@@ -157,11 +166,18 @@ class ModelScenario:
     noise: float = field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
+        store(self, model=as_model(self.model), task=instance("The task", self.task, Task))
+        store(self, faults=listed(self.faults), random_faults=listed(self.random_faults))
+        for what in ("health", "ageing"):
+            spans = ranges(what, getattr(self, what), single=True).items()
+            checked = {
+                name: tuple(number(f"The {what} of '{name}'", end) for end in ends) for name, ends in spans
+            }
+            store(self, **{what: checked})
         for name in (*self.health, *self.ageing):
             check_choice("health input", name, self.ports.health.names)
         check_faults((*self.faults, *self.random_faults), self.ports, self.sensors)
-        if not 0 <= self.noise < np.inf:
-            raise LumenError(f"The noise factor must be 0 or more, not {self.noise}.")
+        number("The noise factor", self.noise, 0)
 
     @property
     def ports(self) -> Ports:
@@ -201,7 +217,8 @@ class ModelScenario:
             metadata={"seed": seed},
         )
         episode.add_faults(ageing, self.sensors, labelled=False)
-        kinds = (*self.faults, *self.random_faults) if faults is None else faults
+        kinds = (*self.faults, *self.random_faults) if faults is None else listed(faults)
+        check_faults(() if faults is None else kinds, ports, self.sensors)
         drawn = draw_faults(kinds, stream(seed, "faults"), task.duration, self.fault_share)
         episode.add_faults(drawn, self.sensors)
         return episode

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError, check_choice
+from lumen_id.control._options import number, store
 
 # A faulty sensor reads ``gain * value + offset * nominal``. Each mode gives that gain and offset from the
 # fault's present size and its age in seconds. A gain of NaN repeats the last reading.
@@ -15,6 +17,7 @@ SENSOR_MODES: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray | fl
     "drift": lambda size, age: (1.0, size * age / 10.0),
     "frozen": lambda size, age: (np.nan, 0.0),
 }
+_LATEST = 1e9  # seconds, or 30 years: a time whose sample is still a 64-bit number
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,9 @@ class Fault:
 
     def __post_init__(self) -> None:
         check_choice("sensor fault mode", self.mode, SENSOR_MODES)
-        if not (np.isfinite(self.size) and 0 <= self.onset < np.inf and 0 <= self.ramp < np.inf):
-            raise LumenError(
-                f"Fault '{self.name}' needs a finite size, and an onset and ramp of 0 s or more."
-            )
+        number(f"The size of fault '{self.name}'", self.size)
+        for name in ("onset", "ramp"):
+            number(f"The {name} of fault '{self.name}', in seconds,", getattr(self, name), 0, _LATEST)
 
     @property
     def names(self) -> Sequence[str]:
@@ -68,7 +70,11 @@ class FaultRange:
     ramp: float = 0.0
 
     def __post_init__(self) -> None:
-        if isinstance(self.names, str) or not self.names:
+        if isinstance(self.names, str):
+            store(self, names=(self.names,))
+        for end in (self.low, self.high):
+            number("The size of a random fault", end)
+        if not name_list(self.names):
             raise LumenError(f"A fault range takes a list of fault names, not {self.names!r}.")
 
 

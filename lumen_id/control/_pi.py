@@ -10,6 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._jit import finite, inline, jit
 from lumen_id.control._controller import Controller
+from lumen_id.control._options import LARGEST, instance
 from lumen_id.control._response import check_task, middle_setpoint, rest_point, rise_samples, step_responses
 from lumen_id.control._screen import Screen
 from lumen_id.control._task import Task
@@ -129,7 +130,7 @@ class Loops(Record):
         loops = (gains.proportional, gains.integral, gains.smoothing, (gains.reference_lag,) * tracked)
         leads, values = (gains.lead, gains.lead_time), np.hstack(list(vars(gains).values()))
         if [*map(len, loops + leads)] != [tracked] * 4 + [len(task.low)] * 2 or not all(
-            0 <= v < np.inf for v in values
+            0 <= v < LARGEST for v in values
         ):
             raise LumenError(
                 f"The PI needs finite gains of 0 or more, for the loops of {', '.join(task.tracked)} and the "
@@ -234,7 +235,7 @@ class PI(Controller):
     """
 
     def __init__(self, model: Model | PathLike, task: Task, *, gains: PIGains | None = None) -> None:
-        model = as_model(model)
+        model, gains = as_model(model), gains and instance("The PI's gains", gains, PIGains)
         self.model, self.task, self.gains = model, task, gains or rule_of_thumb(model, task)
         schedule = Schedule(model, task)
         self.sensors, self.screen = model.ports.outputs.names, Screen(task, model.ports.outputs, model)

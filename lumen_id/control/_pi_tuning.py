@@ -4,30 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._errors import LumenError
+from lumen_id._arguments import as_seed, whole_number
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id.control._environment import TrackingVectorEnv
-from lumen_id.control._episode import Scenario
+from lumen_id.control._episode import MAX_EPISODES, Scenario, check_scenario
 from lumen_id.control._pi import Loops, PIGains, Schedule, rule_of_thumb
 from lumen_id.control._response import error_units
 from lumen_id.control._task import Reward
 from lumen_id.models import Model
+from lumen_id.models._storage import as_model
 
 # What is as bad as a mean error of 100 %, per sample: a command's whole range of travel, and a broken limit.
 _TRAVEL, _VIOLATION = 0.1, 0.05
 _TRIALS = 250
 
 
-def tune_pi(model: Model, scenario: Scenario, *, episodes: int = 10, seed: int = 1_000_000) -> PIGains:
+def tune_pi(
+    model: Model | PathLike, scenario: Scenario, *, episodes: int = 10, seed: int = 1_000_000
+) -> PIGains:
     """The gains of ``PI(model, scenario.task)`` with the least mean relative error on some episodes.
 
     Travel and broken limits cost a little. The episodes have the seeds from ``seed`` on, so report on others.
     """
     from scipy.optimize import minimize
 
-    if episodes < 1:
-        raise LumenError(f"Tuning needs at least 1 episode, not {episodes}.")
-    task = scenario.task
+    model, task, seed = as_model(model), check_scenario(scenario).task, as_seed(seed)
+    episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
     schedule, first = Schedule(model, task), rule_of_thumb(model, task)
     observed = [*task.tracked, *task.reference_names]
     env = TrackingVectorEnv(scenario, episodes, observation=observed, reward=Reward(sharpness=0, shutdown=0))

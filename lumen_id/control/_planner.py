@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import daqp
 import numpy as np
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError, check_choice
+from lumen_id.control._options import instance, listed, number, store
 from lumen_id.control._planner_kernels import LANES, UNBOUNDED, YIELD, accept_plan, pose_plan, pose_target
 from lumen_id.control._response import (
     check_task,
@@ -60,18 +62,20 @@ class MpcSettings:
     def __post_init__(self) -> None:
         rates = self.rate.values() if isinstance(self.rate, Mapping) else [self.rate]
         positive: dict[str, Any] = {
-            "horizon": [self.horizon],
+            "horizon": listed(self.horizon),
             "move_weight": [self.move_weight],
-            "weights": self.weights.values(),
-            "rate": rates,
+            "weights": instance("The MPC's weights", self.weights, Mapping).values(),  # type: ignore[type-abstract]
+            "rate": [rate for rate in rates if rate is not None],
             "tolerance": [self.tolerance],
-            "linearisations": [self.linearisations],
         }
         for name, values in positive.items():
-            if not all(value is None or 0 < value < np.inf for value in values):
+            if not all(number(f"The MPC's {name}", value) > 0 for value in values):
                 raise LumenError(f"The MPC's {name} must be positive and finite, not {getattr(self, name)}.")
-        if not 0 <= self.margin < 0.5:
+        if not 0 <= number("The MPC's margin", self.margin) < 0.5:
             raise LumenError(f"The MPC's margin is a share from 0 to 0.5, not {self.margin}.")
+        store(self, linearisations=whole_number("linearisations", self.linearisations, 1, MAX_HORIZON))
+        if isinstance(self.priority, str):
+            store(self, priority=(self.priority,))
 
 
 class _Problem(NamedTuple):
@@ -191,6 +195,7 @@ class Planner(Record):
         slopes: Kernel | None = None,
     ) -> None:
         check_task(model, task)
+        instance("The MPC's settings", settings, MpcSettings)
         self.model, self._slopes, ports = model, slopes, model.ports
         point = rest_point(model, task, middle_setpoint(task))
         if settings.horizon is None:
@@ -199,7 +204,7 @@ class Planner(Record):
             horizon = round(settings.horizon / ports.dt)
         if not 3 <= horizon <= MAX_HORIZON:
             raise LumenError(
-                f"A horizon of {settings.horizon:g} s has {horizon} samples. "
+                f"A horizon of {settings.horizon:g} s has {horizon:.7g} samples. "
                 f"Choose {3 * ports.dt:g} to {MAX_HORIZON * ports.dt:g} s."
             )
         steps = horizon + int(ports.commands.delays.max()) + 1

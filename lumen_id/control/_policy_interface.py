@@ -8,6 +8,7 @@ import numpy as np
 from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._jit import finite, inline, jit
+from lumen_id.control._options import number, store
 from lumen_id.control._task import Task
 from lumen_id.models import Channels, Kernel, Model
 from lumen_id.models._kernel import call_step
@@ -41,9 +42,9 @@ class PolicyDesign:
 
     def __post_init__(self) -> None:
         check_choice("kind of action", self.action, ACTIONS)
-        if not 0 < self.bound <= 1:
+        if not 0 < number("The bound on an action", self.bound) <= 1:
             raise LumenError(f"The bound on an action must be above 0 and at most 1, not {self.bound}.")
-        object.__setattr__(self, "stack", whole_number("stack", self.stack, 1, MAX_STACK))
+        store(self, stack=whole_number("stack", self.stack, 1, MAX_STACK))
 
 
 class Interface:

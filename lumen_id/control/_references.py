@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from lumen_id._errors import LumenError
+from lumen_id.control._options import listed, number, store
 
 
 class References(Protocol):
@@ -31,8 +32,13 @@ class Profile:
     values: Sequence[Sequence[float]]
 
     def __post_init__(self) -> None:
-        values = np.asarray(self.values, np.float64)
-        if values.ndim != 2 or len(values) != len(self.times) or not np.isfinite(values).all():
+        rows = [tuple(number("A set point", value) for value in listed(row)) for row in listed(self.values)]
+        store(
+            self,
+            times=tuple(number("A profile's time", time) for time in listed(self.times)),
+            values=tuple(rows),
+        )
+        if len(set(map(len, rows))) != 1 or len(rows) != len(self.times):
             raise LumenError("A profile needs one row of finite set points for each of its times.")
         if not (np.diff(self.times) >= 0).all():
             raise LumenError("A profile's times must not decrease. Repeat a time to make a step.")
@@ -75,11 +81,20 @@ class RandomReferences:
     keep_share: float = 0.25
 
     def __post_init__(self) -> None:
+        for name in ("low", "high", "hold", "ramp"):
+            values = tuple(
+                number(f"The set points' '{name}'", value) for value in listed(getattr(self, name))
+            )
+            store(self, **{name: values * 2 if name in ("hold", "ramp") and len(values) == 1 else values})
         if len(self.low) != len(self.high) or not np.all(np.less_equal(self.low, self.high)):
             raise LumenError(f"Set points need low <= high for each output, not {self.low} and {self.high}.")
         if self.region is not None and (self.region.ndim != len(self.low) or not self.region.any()):
             raise LumenError("The region of set points needs one axis per output and at least one open cell.")
-        if not (0 < self.hold[0] <= self.hold[1] and 0 <= self.ramp[0] <= self.ramp[1]):
+        if not (
+            len(self.hold) == len(self.ramp) == 2
+            and 0 < self.hold[0] <= self.hold[1]
+            and 0 <= self.ramp[0] <= self.ramp[1]
+        ):
             raise LumenError("Holds must be longer than 0 s and ramps at least 0 s, each as (least, most).")
 
     def draw(self, rng: np.random.Generator, time: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lumen_id._errors import LumenError, check_choice
+from lumen_id.control._options import instance
 from lumen_id.control._task import Task
 from lumen_id.control._trim import trim
 from lumen_id.estimators._generic import GenericFactors
@@ -14,7 +15,7 @@ _LONGEST = 400
 
 def check_task(model: Model, task: Task) -> None:
     """Refuse a model that lacks the task's commands or tracked outputs."""
-    if task.command_names != model.ports.commands.names:
+    if instance("The task", task, Task).command_names != model.ports.commands.names:
         raise LumenError(
             f"The task commands {', '.join(task.command_names)}, but the model takes "
             f"{', '.join(model.ports.commands.names)}. Fit it with the task's commands, in that order."

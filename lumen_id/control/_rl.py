@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError, check_choice, import_extra
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id.control._episode import stream
+from lumen_id.control._options import number
 from lumen_id.control._pi import PIGains
 from lumen_id.control._pi_tuning import tune_pi
 from lumen_id.control._policy import Actor, Policy, make_monitor
 from lumen_id.control._policy_interface import PolicyDesign
 from lumen_id.control._rl_batch import TrainingBatch
 from lumen_id.control._rl_episodes import Randomisation, SurrogateScenario
-from lumen_id.control._rl_setup import modelled_part
+from lumen_id.control._rl_setup import as_surrogate, modelled_part
 from lumen_id.control._task import Reward, Task
 from lumen_id.datasets import make_run
 from lumen_id.diagnosis import Capability, Diagnoser, fit_capability
@@ -30,7 +33,7 @@ _REPORTS = 10
 
 
 def train_policy(
-    model: Model | Diagnoser,
+    model: Model | Diagnoser | PathLike,
     task: Task,
     *,
     algorithm: str = "ppo",
@@ -59,12 +62,12 @@ def train_policy(
         device: Where the networks train, such as ``cuda``.
     """
     check_choice("algorithm", algorithm, ALGORITHMS)
-    steps = ALGORITHMS[algorithm][0] if steps is None else steps
-    if not MIN_STEPS <= steps <= MAX_STEPS:
-        raise LumenError(f"Training takes {MIN_STEPS:,} to {MAX_STEPS:,} steps, not {steps:,}.")
-    if not (0 < discount < 1 and 0 <= smoothness < np.inf and 0 <= seed < 2**32):
-        raise LumenError("The discount must lie between 0 and 1, and smoothness and seed must be 0 or more.")
-    diagnoser, model = (model, model.model) if isinstance(model, Diagnoser) else (None, model)
+    steps = whole_number("steps", ALGORITHMS[algorithm][0] if steps is None else steps, MIN_STEPS, MAX_STEPS)
+    seed, smoothness = whole_number("seed", seed, 0, 2**32 - 1), number("The smoothness", smoothness, 0)
+    if not 0 < number("The discount", discount) < 1:
+        raise LumenError(f"The discount must lie between 0 and 1, not {discount}.")
+    source = as_surrogate(model)
+    diagnoser, model = (source, source.model) if isinstance(source, Diagnoser) else (None, source)
     task = modelled_part(task, model)
     import_extra("stable_baselines3", "rl")
     from lumen_id.control._rl_agents import check_device, learn

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from lumen_id._errors import LumenError
+from lumen_id._arguments import whole_number
 from lumen_id.control._episode import Episode, ModelScenario, fault_names, stream
 from lumen_id.control._faults import Fault, FaultRange
+from lumen_id.control._options import number, store
 from lumen_id.control._references import References
 from lumen_id.control._task import Task
 from lumen_id.models import Channels, Model, Ports
@@ -41,9 +42,8 @@ class Randomisation:
     def __post_init__(self) -> None:
         most = {"health": 1, "faults": 1, "delay": 10}
         for name in (field.name for field in fields(self)):
-            value, bound = getattr(self, name), most.get(name, 100)
-            if not 0 <= value <= bound:
-                raise LumenError(f"The randomisation '{name}' must be 0 to {bound}, not {value}.")
+            number(f"The randomisation '{name}'", getattr(self, name), 0, most.get(name, 100))
+        store(self, delay=whole_number("delay", self.delay, 0))
 
 
 def curriculum(progress: float) -> tuple[float, float, float]:

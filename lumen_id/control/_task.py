@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
+from lumen_id.control._options import bound, instance, listed, number, store
 from lumen_id.control._references import References
 
 
@@ -19,8 +21,13 @@ class Command:
     high: float
 
     def __post_init__(self) -> None:
-        if not -np.inf < self.low < self.high < np.inf:
-            raise LumenError(f"Command '{self.name}' needs finite bounds, not {self.low} to {self.high}.")
+        low, high = (
+            number(f"Each of the bounds of command '{self.name}'", end) for end in (self.low, self.high)
+        )
+        if not low < high:
+            raise LumenError(
+                f"Command '{self.name}' needs finite bounds with low < high, not {low} to {high}."
+            )
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Limit:
     """Bounds on an output's true value.
 
     Each step beyond an ``enforced`` limit costs ``penalty`` in reward. Other limits are only reported.
+    None leaves a side open.
     """
 
     name: str
@@ -37,6 +45,9 @@ class Limit:
     enforced: bool = True
 
     def __post_init__(self) -> None:
+        what = f"A limit on '{self.name}'"
+        store(self, low=bound(what, self.low, -1), high=bound(what, self.high, 1))
+        number(f"The penalty on '{self.name}'", self.penalty)
         if not self.low < self.high:
             raise LumenError(f"The limit on '{self.name}' needs low < high, not {self.low} and {self.high}.")
 
@@ -67,6 +78,10 @@ class Reward:
     economy: float = 0.0
     shutdown: float = 200.0
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            number(f"The reward's {name}", value)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -89,12 +104,22 @@ class Task:
     duration: float = 30.0
 
     def __post_init__(self) -> None:
+        store(self, tracked=tuple(name_list(self.tracked)))
+        for name, kind in (("commands", Command), ("limits", Limit), ("shutdown", Limit)):
+            parts = tuple(
+                instance(f"Each of a task's {name}", part, kind) for part in listed(getattr(self, name))
+            )
+            store(self, **{name: parts})
+        if not (self.commands and self.tracked and hasattr(self.references, "draw")):
+            raise LumenError(
+                "A task needs commands, tracked outputs, and references such as RandomReferences(low, high)."
+            )
         if len(self.references.low) != len(self.tracked):
             raise LumenError(
                 f"The task tracks {len(self.tracked)} outputs, but its references have "
                 f"{len(self.references.low)}. Give one set point per tracked output."
             )
-        if not 0 < self.duration < np.inf:
+        if not number("The duration", self.duration) > 0:
             raise LumenError(f"The duration must be a positive number of seconds, not {self.duration}.")
 
     @property

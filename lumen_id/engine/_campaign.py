@@ -8,15 +8,17 @@ from typing import TypeVar
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Episode, Fault, FaultRange
 from lumen_id.control._episode import sample_times, stream
+from lumen_id.control._options import listed, number, store
 from lumen_id.control._references import References
 from lumen_id.control._simulator import Simulator
 from lumen_id.datasets import Runs
 from lumen_id.engine import _hot_fire, _pilot
-from lumen_id.engine._cases import case_scenario, fault_ranges
+from lumen_id.engine._cases import CASES, case_scenario, fault_ranges
 from lumen_id.engine._conditions import HEALTH
 from lumen_id.engine._scenario import EngineScenario
 from lumen_id.engine._signals import DT
@@ -24,7 +26,7 @@ from lumen_id.engine._signals import DT
 Run = TypeVar("Run")
 
 KINDS = ("excitation", "health", "faults")
-MAX_SAMPLES_IN_MEMORY = 10_000_000
+MAX_SAMPLES_IN_MEMORY, MAX_RUNS = 10_000_000, 10**9
 _SAMPLES_PER_TASK = 24_000
 _DRAWS = 5
 _HEAD_START = 80  # samples of a start-up in which the governor already acts
@@ -90,10 +92,17 @@ class Campaign:
             raise LumenError(
                 "Health factors wander only in the health campaign. Choose it, or leave them out."
             )
-        if self.runs < 1 or self.seed < 0:
+        if isinstance(self.health, Mapping):
             raise LumenError(
-                f"A campaign needs 1 run or more and a seed of 0 or more, not {self.runs} and {self.seed}."
+                "Health lists the factors that wander. For fixed values, use ageing=[Fault(name, change)]."
             )
+        if number("The number of runs", self.runs) < 1:
+            raise LumenError(f"A campaign needs 1 run or more, not {self.runs}.")
+        store(self, runs=whole_number("runs", self.runs, 1, MAX_RUNS), seed=as_seed(self.seed))
+        store(self, valves=whole_number("valves", self.valves, 2, 6))
+        if self.case is not None:
+            check_choice("case", self.case, CASES)
+            store(self, case=int(self.case))
         sample_times(self.scenario.task, DT)
 
     @cached_property
@@ -118,7 +127,7 @@ class Campaign:
             task=task,
             scatter=scatter,
             parameters=dict(self.parameters or {}),
-            wander=(HEALTH if self.health is None else tuple(self.health))
+            wander=(HEALTH if self.health is None else listed(self.health))
             if self.campaign == "health"
             else (),
             fault_share=0.8 if faulty else 1.0,
@@ -139,7 +148,7 @@ class Campaign:
         make = self._open_loop_run if self.case is None else self._case_run
         return [make(index) for index in indices]
 
-    def stream(self, indices: range, workers: Workers | None = None) -> Iterator[xr.Dataset]:
+    def stream(self, indices: range, workers: Workers | int | None = None) -> Iterator[xr.Dataset]:
         """The same runs, made in parallel and held a few at a time."""
         return share_out(self, self.make, indices, workers)
 
@@ -208,7 +217,7 @@ class Campaign:
 
 
 def share_out(
-    campaign: Campaign, make: Callable[[range], list[Run]], indices: range, workers: Workers | None
+    campaign: Campaign, make: Callable[[range], list[Run]], indices: range, workers: Workers | int | None
 ) -> Iterator[Run]:
     """What ``make`` gives for these runs of a campaign, a few runs to a task."""
     size = max(1, _SAMPLES_PER_TASK // campaign.samples_per_run)
@@ -233,7 +242,7 @@ def simulate(
     parameters: Mapping[str, float] | None = None,
     noise: float = 1.0,
     style: str = "clean",
-    workers: Workers | None = None,
+    workers: Workers | int | None = None,
 ) -> Runs:
     """Runs of the engine, in memory. `Campaign` explains the options. `write_campaign` stores more."""
     recipe = Campaign(
@@ -252,12 +261,12 @@ def simulate(
         noise=noise,
         style=style,
     )
-    if (samples := runs * recipe.samples_per_run) > MAX_SAMPLES_IN_MEMORY:
+    if (samples := recipe.runs * recipe.samples_per_run) > MAX_SAMPLES_IN_MEMORY:
         raise LumenError(
             f"This campaign has {samples:,} samples, and simulate holds at most {MAX_SAMPLES_IN_MEMORY:,}. "
             "Store it with write_campaign, and open it with read."
         )
-    return Runs(recipe.stream(range(runs), workers))
+    return Runs(recipe.stream(range(recipe.runs), workers))
 
 
 def case_logs(
@@ -276,7 +285,7 @@ def case_logs(
     Another ``log_seed`` gives other logs of the same engine. They do not tell its parameters.
     """
     parameters = case_scenario(case, envelope=envelope, valves=valves).engine_parameters(seed)
-    own_seed = int(stream(seed, f"logs {log_seed}").integers(2**31))
+    own_seed = int(stream(seed, f"logs {as_seed(log_seed)}").integers(2**31))
     logs = simulate(
         "excitation",
         runs=runs,

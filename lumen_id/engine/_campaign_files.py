@@ -13,6 +13,7 @@ from lumen_id._files import PathLike, atomic
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Fault, FaultRange
+from lumen_id.control._options import instance
 from lumen_id.datasets._storage import UNFINISHED, PlainRun, plain_run, save_runs
 from lumen_id.engine._campaign import MAX_SAMPLES_IN_MEMORY, Campaign, share_out
 from lumen_id.engine._parameters import CALIBRATION
@@ -21,13 +22,14 @@ SAMPLES_PER_PART = 150_000
 _RECIPE = ".campaign.json"
 
 
-def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | None = None) -> None:
+def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | int | None = None) -> None:
     """Simulate a campaign straight to disk. `read` opens the result.
 
     A path that ends in ``.nc`` becomes one file, which appears only when it is complete. Any other path
     becomes a folder of parts, of any total size. If that is interrupted, the same call goes on from the
     last whole part.
     """
+    instance("The second argument", campaign, Campaign)
     target, workers = Path(path), as_workers(workers)
     if target.suffix.lower() == ".nc":
         if campaign.runs * campaign.samples_per_run > MAX_SAMPLES_IN_MEMORY:

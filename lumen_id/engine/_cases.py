@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from lumen_id._arguments import whole_number
 from lumen_id._errors import check_choice
 from lumen_id.control import Fault, FaultRange, Reward, TrackingEnv, TrackingVectorEnv
 from lumen_id.control._environment import RewardOption
+from lumen_id.control._options import listed
 from lumen_id.control._references import References
 from lumen_id.engine._conditions import FAULT_KINDS
 from lumen_id.engine._scenario import EngineScenario
@@ -16,6 +18,7 @@ CASES = range(1, 8)
 
 def fault_ranges(valves: int = 2, *, every_kind: bool = False) -> tuple[FaultRange, ...]:
     """The five kinds of fault in cases 6 and 7, or with ``every_kind`` those of the fault campaign."""
+    valves = whole_number("valves", valves, 2, 6)
     sensors = [f"sensor_{name}" for name in sensor_names(valves)]
     in_cases = (
         *(FaultRange(kind.names, *kind.sizes) for kind in FAULT_KINDS if kind.in_cases),
@@ -52,14 +55,15 @@ def case_scenario(
         noise: A factor on the sensor noise.
     """
     check_choice("case", case, CASES)
+    valves = whole_number("valves", valves, 2, 6)
     references = references or ("known" if case == 1 else "random")
     return EngineScenario(
         task=engine_task(envelope=envelope, valves=valves, duration=duration, references=references),
         envelope=envelope,
         scatter={3: "published", 4: "wide"}.get(case, "none"),
         wear=case == 5,
-        faults=(fault_ranges(valves) if case >= 6 else ()) if faults is None else tuple(faults),
-        ageing=tuple(ageing or ()),
+        faults=(fault_ranges(valves) if case >= 6 else ()) if faults is None else listed(faults),
+        ageing=listed(ageing),
         flag=case == 6,
         noise=noise,
     )

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
+from lumen_id._arguments import name_list, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.engine import _physics
 from lumen_id.engine._conditions import CONDITIONS, HEALTH
@@ -45,20 +47,27 @@ class Engine(Model):
         substeps: int | None = None,
     ) -> None:
         self._envelope = find_envelope(envelope, valves)
+        if isinstance(health, Mapping):
+            raise LumenError(
+                "An engine's health lists the names of its health inputs, whose values come with the commands. "
+                "For a worn engine, use make_env(ageing=[Fault(name, change)]) or ModelScenario(health=...)."
+            )
+        valves, health = int(valves), name_list(health)
         for name, value in (parameters or {}).items():
             check_choice("engine parameter", name, PARAMETERS)
             low, high = PARAMETERS[name].low, PARAMETERS[name].high
-            if not low - 0.25 * abs(low) <= value <= high + 0.25 * abs(high):
+            if not (
+                issubclass(type(value), Real) and low - 0.25 * abs(low) <= value <= high + 0.25 * abs(high)
+            ):
                 raise LumenError(f"Engine parameter '{name}' is {value}. Keep it from {low:g} to {high:g}.")
         substeps = _LEAST_SUBSTEPS + (valves > 2) if substeps is None else substeps
-        if not _LEAST_SUBSTEPS <= substeps <= 1000:
-            raise LumenError(f"The engine takes {_LEAST_SUBSTEPS} to 1000 substeps, not {substeps}.")
+        substeps = whole_number("substeps", substeps, _LEAST_SUBSTEPS, 1000)
         self.parameters = _NOMINAL | dict(parameters or {})
         self._settings: dict[str, Any] = {
             "envelope": envelope,
             "valves": valves,
             "health": tuple(health),
-            "outputs": sensor_names(valves) if outputs is None else tuple(outputs),
+            "outputs": sensor_names(valves) if outputs is None else tuple(name_list(outputs)),
             "substeps": substeps,
         }
         delays = (

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import whole_number
 from lumen_id.control import Command, RandomReferences, Task
 from lumen_id.control._trim import trim
 from lumen_id.engine._engine import Engine
@@ -107,6 +108,7 @@ def operating_map(*, envelope: str = "full", valves: int = 2) -> xr.Dataset:
     It has every output, ``margin`` by limit (as a share of that limit), ``reached``, and ``feasible``:
     reached with the enforced limits held. Values are NaN where the valves cannot reach the set point.
     """
+    valves = whole_number("valves", valves, 2, 6)
     grid = _solve_grid(envelope, valves, np.linspace(30, 85, 56), np.linspace(2.6, 4.0, 29))
     limits, axes, reached = task_limits(valves), TRACKED, np.isfinite(grid.margins[..., 0])
     outputs = Engine(envelope=envelope, valves=valves, outputs=output_names(valves)).ports.outputs

@@ -10,6 +10,7 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
 from lumen_id.control._episode import NEVER, check_faults, sample_times, stream
 from lumen_id.control._faults import draw_faults
+from lumen_id.control._options import listed, number, store
 from lumen_id.engine._conditions import CONDITIONS, FAULT_KINDS, HEALTH
 from lumen_id.engine._engine import Engine
 from lumen_id.engine._operating_map import output_names, setpoint_grid
@@ -81,13 +82,14 @@ class EngineScenario:
 
     def __post_init__(self) -> None:
         check_choice("scatter", self.scatter, ("none", *_LAGS))
+        store(self, wander=listed(self.wander), faults=listed(self.faults), ageing=listed(self.ageing))
         for name in self.wander:
             check_choice("health factor", name, HEALTH)
         self._check_faults((*self.faults, *self.ageing))
         if not all(isinstance(change, Fault) for change in self.ageing):
             raise LumenError("Ageing is not drawn at random. Give each change as a Fault, with a ramp.")
-        if not (0 <= self.noise < np.inf and 0 <= self.disturbance < np.inf):
-            raise LumenError("The factors on noise and disturbance must be 0 or more.")
+        number("The noise factor", self.noise, 0)
+        number("The disturbance factor", self.disturbance, 0)
 
     def _check_faults(self, faults: Sequence[Fault | FaultRange]) -> None:
         check_faults(faults, self.ports, self.sensors)
@@ -137,8 +139,8 @@ class EngineScenario:
         return scattered | lags | dict(self.parameters)
 
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
-        if faults:
-            self._check_faults(faults)
+        if faults is not None:
+            self._check_faults(faults := listed(faults))
         task, parameters = self.task, self.engine_parameters(seed)
         engine = self.nominal if self.scatter == "none" else self.nominal.with_parameters(parameters)
         time = sample_times(task, DT)

@@ -4,6 +4,7 @@ import numpy as np
 
 from lumen_id._errors import check_choice
 from lumen_id.control import Profile, RandomReferences, Task
+from lumen_id.control._options import number
 from lumen_id.control._references import References
 from lumen_id.engine._envelopes import MIXTURE_RATIOS, SHUTDOWN, find_envelope, task_limits
 from lumen_id.engine._operating_map import TRACKED, engine_commands, setpoint_region
@@ -54,6 +55,7 @@ def engine_task(
         references: ``random``, ``known``, ``landing``, or your own, such as a `Profile`.
     """
     low, high = find_envelope(envelope, valves).pressures
+    valves, duration = int(valves), number("The duration", duration)
     if references == "random":
         references = RandomReferences(
             (low, MIXTURE_RATIOS[0]), (high, MIXTURE_RATIOS[1]), setpoint_region(envelope, valves)

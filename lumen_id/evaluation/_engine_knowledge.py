@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import whole_number
 from lumen_id._files import load_arrays, save_arrays
-from lumen_id._workers import Workers
+from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Briefing, Controller, MpcSettings, RandomReferences, Scenario, TrackingEnv
 from lumen_id.datasets import Runs
 from lumen_id.engine import HEALTH, case_scenario, make_env, simulate
@@ -143,14 +144,19 @@ class _Dithered(Controller):
 
 
 def engine_briefing(
-    *, envelope: str = "full", valves: int = 2, model: ModelOption = None, workers: Workers | None = None
+    *,
+    envelope: str = "full",
+    valves: int = 2,
+    model: ModelOption = None,
+    workers: Workers | int | None = None,
 ) -> Briefing:
     """What `evaluate` tells a controller of the built-in engine.
 
     Its model, diagnoser, gains and noise levels are fitted when first used, and kept in the user's cache
     folder, or in the one that ``LUMEN_ID_CACHE`` names. Given a ``model``, the others are fitted for it.
     """
-    return EngineKnowledge(envelope, valves, model, workers).briefing(
+    valves = whole_number("valves", valves, 2, 6)
+    return EngineKnowledge(envelope, valves, model, as_workers(workers)).briefing(
         make_env(envelope=envelope, valves=valves)
     )
 

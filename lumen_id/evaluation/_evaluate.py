@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import AdaptiveMpc, Mpc, run_episode
+from lumen_id.control._episode import MAX_EPISODES
+from lumen_id.control._options import listed
 from lumen_id.engine import make_env
 from lumen_id.evaluation._controllers import ORACLE, Choice, Choices, make_controller, name_controllers
 from lumen_id.evaluation._engine_knowledge import EngineKnowledge
@@ -21,7 +24,6 @@ from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
 from lumen_id.evaluation._metrics import episode_metrics, first_loss, flag_delay
 from lumen_id.evaluation._result import Case, Evaluation
 
-MAX_EPISODES = 100_000
 _LARGEST_BATCH = 10
 
 
@@ -47,7 +49,7 @@ def evaluate(
     env: str | None = None,
     observations: Sequence[str] | None = None,
     dt: float | None = None,
-    workers: Workers | None = None,
+    workers: Workers | int | None = None,
 ) -> Evaluation:
     """Run each controller on the episodes of seeds ``seed, seed + 1, ...`` of each case.
 
@@ -62,14 +64,16 @@ def evaluate(
         observations, dt: That plant's observation names and sample time, unless it states them itself. The
             set point of ``X`` is ``X_ref``.
     """
-    if not (1 <= episodes <= MAX_EPISODES and 0 <= seed <= TRAINING_SEED - episodes):
+    episodes, seed = whole_number("episodes", episodes, 1, MAX_EPISODES), as_seed(seed)
+    if seed > TRAINING_SEED - episodes:
         raise LumenError(
-            f"Choose 1 to {MAX_EPISODES:,} episodes and a seed from 0 to {TRAINING_SEED - MAX_EPISODES:,}, "
-            f"not {episodes} and {seed}. Larger seeds are kept for training."
+            f"Choose a seed from 0 to {TRAINING_SEED - MAX_EPISODES:,}, not {seed}. "
+            "Larger ones are kept for training."
         )
     named, workers = name_controllers(controllers), as_workers(workers)
     knowledge: Learned
     if env is None:
+        valves = whole_number("valves", valves, 2, 6)
         makers = _engine_cases(cases, envelope, valves)
         knowledge = EngineKnowledge(envelope, valves, model, workers)
     elif cases is None:
@@ -110,7 +114,7 @@ def evaluate(
 def _engine_cases(
     cases: int | Iterable[int] | None, envelope: str, valves: int
 ) -> dict[Case, Callable[[], Any]]:
-    chosen = [2] if cases is None else list(cases) if isinstance(cases, Iterable) else [cases]
+    chosen = [whole_number("cases", case, 1, 7) for case in listed(2 if cases is None else cases)]
     if not chosen:
         raise LumenError("Name at least one case, from 1 to 7.")
     return {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}

@@ -1,17 +1,20 @@
 """Plants other than the built-in engine, by their Gymnasium id."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
 import xarray as xr
+from gymnasium.envs.registration import load_env_creator
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
 from lumen_id.control import Command, ModelScenario, RandomReferences, Recorder, Scenario, Task, TrackingEnv
+from lumen_id.control._entries import Naming
 from lumen_id.datasets import Runs, channel_matrix
 from lumen_id.evaluation._cache import fingerprint
 from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
@@ -22,22 +25,38 @@ _SURVEY = 5  # episodes from which the length and the range of the set points ar
 _EXCITATION, _SERVICE, _MOST_EPISODES = 12_000, 9_000, 300
 
 
-@dataclass(frozen=True)
 class ForeignPlant:
-    """How to make the environment, and what its observations mean where it does not say."""
+    """How to make the environment, and what its observations mean where it does not say.
 
-    id: str
-    observations: Sequence[str] | None = None
-    dt: float | None = None
+    It holds the code that the id stands for, since a worker does not know what its caller has registered.
+    """
+
+    def __init__(self, name: str, observations: str | Sequence[str] | None, dt: float | None) -> None:
+        if not isinstance(name, str):
+            raise LumenError(
+                f"Give the environment by its id, not as a {type(name).__name__}: every worker makes its own. "
+                'gymnasium.register("Plant-v0", Plant) gives it one.'
+            )
+        self.id, self.observations, self.dt = name, name_list(observations), dt
+        try:
+            with gymnasium.make(name) as env:
+                assert env.unwrapped.spec is not None
+                spec = gymnasium.spec(env.unwrapped.spec.id)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise LumenError(
+                f"Cannot make the environment '{name}': {error} If a module registers it, write module:ID."
+            ) from error
+        creator: Any = (
+            load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        )
+        self._spec = replace(spec, entry_point=creator, additional_wrappers=())
+        self._wrappers = [(load_env_creator(w.entry_point), w.kwargs or {}) for w in spec.additional_wrappers]
 
     def make(self) -> Any:
         """A `TrackingEnv` in the plant's units, or an `Adapter` that behaves like one."""
-        try:
-            env = gymnasium.make(self.id)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise LumenError(
-                f"Cannot make the environment '{self.id}': {error} If a module registers it, write module:ID."
-            ) from error
+        env: Any = gymnasium.make(self._spec)
+        for wrapper, options in self._wrappers:
+            env = wrapper(env=env, **options)
         if isinstance(env.unwrapped, TrackingEnv):
             return TrackingEnv(env.unwrapped.scenario)
         return Adapter(env, self)
@@ -54,7 +73,7 @@ class Adapter:
         if not (isinstance(space, gymnasium.spaces.Box) and space.is_bounded()):
             raise LumenError(f"'{plant.id}' needs a bounded Box of actions, not {space}.")
         self._env, self._space = env, space
-        self.dt = float(plant.dt or getattr(env.unwrapped, "dt", None) or 0.0)
+        self._given_dt = plant.dt
         parts = env.observation_space
         keys = list(parts.keys()) if isinstance(parts, gymnasium.spaces.Dict) else []
         names = list(plant.observations or getattr(env.unwrapped, "observation_names", keys))
@@ -64,16 +83,20 @@ class Adapter:
                 f"Name the {gymnasium.spaces.flatdim(parts)} observations of '{plant.id}' in order, with "
                 "--observations. The set point of X is called X_ref, as in: level,inflow,level_ref."
             )
-        self.observation_names = names
+        self.observation_names, self._naming = names, Naming("observation", "y", names)
         self.sensors = Channels(Channel(name=name) for name in names if not name.endswith("_ref"))
         bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
         commands = tuple(Command(f"u_{i}", low, high) for i, (low, high) in enumerate(bounds))
         self._actions = [command.name for command in commands]
         self._middle = np.array([(command.low + command.high) / 2 for command in commands])
-        self._steps = (env.spec and env.spec.max_episode_steps) or _LONGEST
+        self._steps, self._timed_out = (env.spec and env.spec.max_episode_steps) or _LONGEST, False
         surveys = [self._survey(TRAINING_SEED + number, tracked) for number in range(_SURVEY)]
-        setpoints = np.concatenate(surveys)
-        self._steps = (env.spec and env.spec.max_episode_steps) or max(map(len, surveys)) - 1
+        setpoints, self.dt = np.concatenate(surveys), float(self._recorder.sample_time)
+        # The time limit counts the inner environment's steps, of which a wrapper may take several for one.
+        longest = max(map(len, surveys)) - 1
+        self._steps = (
+            longest if self._timed_out or not (env.spec and env.spec.max_episode_steps) else self._steps
+        )
         duration = self._steps * self.dt
         references = RandomReferences(
             setpoints.min(axis=0).tolist(),
@@ -87,15 +110,18 @@ class Adapter:
         self.reset(seed=seed)
         while not any(self.step(self._middle)[2:4]):
             pass
+        self._timed_out |= not self._terminated
         return channel_matrix(self.to_run(), [f"{name}_ref" for name in tracked])
 
     def _flat(self, observation: Any) -> np.ndarray:
+        if isinstance(observation, Mapping):  # `flatten` would sort its keys
+            return np.array(list(self._naming(observation).values()), np.float64)
         return np.asarray(gymnasium.spaces.flatten(self._env.observation_space, observation), np.float64)
 
     def reset(self, *, seed: int, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         flat = gymnasium.wrappers.TransformObservation(self._env, self._flat, None)
         self._recorder = Recorder(
-            flat, dt=self.dt, observations=self.observation_names, actions=self._actions
+            flat, dt=self._given_dt, observations=self.observation_names, actions=self._actions
         )
         self._taken, self._terminated = 0, False
         return self._recorder.reset(seed=seed, options=options)[0], {"commands": self._middle.copy()}
@@ -112,7 +138,7 @@ class Adapter:
         return observation, reward, self._terminated, ended, {"commands": action.ravel().astype(np.float64)}
 
     def to_run(self) -> xr.Dataset:
-        return self._recorder.runs[-1].assign_attrs(shutdown=self._terminated)
+        return self._recorder.runs[0].assign_attrs(shutdown=self._terminated)
 
 
 class ForeignKnowledge(Learned):

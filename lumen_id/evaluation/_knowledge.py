@@ -23,6 +23,7 @@ from lumen_id.datasets import Runs
 from lumen_id.estimators import Noise
 from lumen_id.evaluation._cache import cached, fingerprint
 from lumen_id.models import Model, load_model
+from lumen_id.models._storage import as_model
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Diagnoser
@@ -41,7 +42,7 @@ class Learned(ABC):
     """The `Knowledge` of one plant. Controllers see it, so it holds the plant's name and never the plant."""
 
     def __init__(self, model: ModelOption, workers: Workers | None) -> None:
-        self._given = model if model is None or isinstance(model, Model) else load_model(model)
+        self._given = None if model is None else as_model(model)
         self._workers = workers
 
     @property

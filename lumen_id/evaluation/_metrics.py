@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import check_choice
 from lumen_id.control import Task
+from lumen_id.control._options import instance
 from lumen_id.control._response import error_units
 from lumen_id.datasets import sample_time
 
@@ -22,7 +24,10 @@ def episode_metrics(run: xr.Dataset, task: Task) -> dict[str, Any]:
     ``settling_s`` and ``overshoot`` are lists, with an entry per step of the set points. After a shutdown,
     the rest of the task's duration counts as an error of 100 % and as time over a limit.
     """
-    dt = sample_time(run)
+    instance("The task", task, Task)
+    dt = sample_time(instance("The episode", run, xr.Dataset))
+    for name in (*task.command_names, *task.reference_names):
+        check_choice("channel of this episode", name, run.data_vars)
     setpoints, errors = _table(run, task.reference_names), relative_errors(run, task)
     units, sizes = error_units(task, setpoints), np.abs(errors)
     shutdown = bool(run.attrs.get("shutdown"))

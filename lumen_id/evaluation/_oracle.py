@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from lumen_id.control import MpcSettings, Task, TrackingEnv
 from lumen_id.control._mpc import PlanningController
+from lumen_id.control._options import instance
 from lumen_id.control._planner import Planner
 from lumen_id.engine import PARAMETERS, Engine
 from lumen_id.models import Kernel, Model
@@ -19,8 +20,11 @@ class OracleMpc(PlanningController):
     """MPC with the true model and state, and the coming disturbances and faults."""
 
     def __init__(self, env: TrackingEnv, task: Task, *, settings: MpcSettings | None = None) -> None:
-        self.task, self.sensors = task, ()
-        self._env, self._settings = env, settings or MpcSettings()
+        self.task, self.sensors = instance("The task", task, Task), ()
+        self._env, self._settings = (
+            instance("The oracle's plant", getattr(env, "unwrapped", env), TrackingEnv),
+            settings or MpcSettings(),
+        )
 
     def reset(self, commands: ArrayLike) -> None:
         episode = self._env.episode

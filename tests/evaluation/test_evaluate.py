@@ -1,5 +1,6 @@
 import gc
 import json
+import subprocess
 import sys
 from types import FunctionType, ModuleType
 
@@ -161,6 +162,48 @@ def test_another_gymnasium_plant_is_identified_and_controlled(monkeypatch):
         evaluate(None, "mpc", **options)
     with pytest.raises(LumenError, match="true model"):
         evaluate(None, "oracle-mpc", observations=["level", "level_ref"], **options)
+
+
+NOTEBOOK = """
+import os, time, gymnasium, numpy as np
+from lumen_id.evaluation import evaluate
+
+class Plant(gymnasium.Env):
+    action_space = gymnasium.spaces.Box(0.0, 1.0, (1,))
+    observation_space = gymnasium.spaces.Dict({n: gymnasium.spaces.Box(0, 9, (1,)) for n in ("y_ref", "y")})
+    dt = 0.5
+    seen = {"y_ref": np.float32([2]), "y": np.float32([1])}
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, 0.0, False, False, {}
+
+class Twice(gymnasium.Wrapper):
+    def step(self, action):
+        self.env.step(action)
+        return self.env.step(action)
+
+class Waiting:
+    def step(self, measurements, setpoint, context):
+        if os.getpid() != CALLER:
+            open("joined", "w").close()
+        while not os.path.exists("joined") and time.monotonic() < DEADLINE:
+            time.sleep(0.05)
+        return [0.5]
+
+CALLER, DEADLINE = os.getpid(), time.monotonic() + 60
+twice = gymnasium.envs.registration.WrapperSpec("Twice", "__main__:Twice", {})
+gymnasium.register("Plant-v0", "__main__:Plant", max_episode_steps=8, additional_wrappers=(twice,))
+result = evaluate(None, Waiting, env="Plant-v0", observations=["y_ref", "y"], episodes=8, workers=2)
+print(os.path.exists("joined"), *{*result.episodes["mape_y"]}, result.task.duration)
+"""
+
+
+def test_a_plant_that_a_notebook_registers_is_known_to_the_workers(tmp_path):
+    done = subprocess.run([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["True", "50.0", "4.0"], done.stderr
 
 
 @pytest.mark.parametrize(
