@@ -37,6 +37,11 @@ def trusted_readings(context: "Context", screen: Screen) -> np.ndarray:
     return np.where(np.isnan(screen.readings), context.outputs, context.measurements)
 
 
+def is_blind(context: "Context | None") -> bool:
+    """Whether the context rests on no reading at all."""
+    return context is None or True not in context.usable_sensors.tolist()
+
+
 def _unknown(model: Model, labels: int) -> "Context":
     from lumen_id.diagnosis import Context
     from lumen_id.diagnosis._labels import UNKNOWN

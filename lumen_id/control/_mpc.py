@@ -12,7 +12,7 @@ from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
 from lumen_id._jit import jit
 from lumen_id.control._controller import Controller
-from lumen_id.control._monitoring import trusted_readings
+from lumen_id.control._monitoring import is_blind, trusted_readings
 from lumen_id.control._planner import MpcSettings, Planner
 from lumen_id.control._screen import Screen
 from lumen_id.control._task import Task
@@ -66,9 +66,9 @@ class PlanningController(Controller):
         screen.step(measurements, setpoint)
         planner.setpoint[:] = screen.setpoint
         self.inform(screen.readings, context)
-        if not (screen.refused and np.isnan(screen.setpoint).any()):  # with none so far, it holds
+        if not (screen.degraded and np.isnan(screen.setpoint).any()):  # with none so far, it holds
             self._short = not planner.solve() or planner.loss.item(0) > (0.5 if self._short else 1.0)
-        self.degraded = self._short or screen.blind or screen.refused
+        self.degraded = self._short or screen.degraded or (self.diagnoser is not None and is_blind(context))
         return planner.last.copy()
 
 

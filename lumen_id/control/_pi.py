@@ -266,5 +266,5 @@ class PI(Controller):
         elif self._before is None:
             self._before = loops.memory.copy()
         _step_screened(loops.handle, screen.handle)
-        self.degraded = screen.blind or screen.refused
+        self.degraded = screen.degraded
         return loops.commands[0].copy()

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._controller import Briefing, Controller
-from lumen_id.control._monitoring import screened_context, trusted_readings
+from lumen_id.control._monitoring import is_blind, screened_context, trusted_readings
 from lumen_id.control._pi import PI, PIGains
 from lumen_id.control._policy_interface import Interface, PolicyDesign
 from lumen_id.control._screen import Screen
@@ -161,7 +161,7 @@ class PolicyController(Controller):
     ) -> np.ndarray:
         policy, interface, screen = self.policy, self._interface, self.screen
         screen.step(measurements, setpoint)
-        self.degraded, readings = screen.blind or screen.refused, screen.readings
+        self.degraded, readings = screen.degraded, screen.readings
         if screen.retracted:
             interface.reset(interface.commands.copy())
         if policy.design.context:
@@ -169,8 +169,8 @@ class PolicyController(Controller):
                 self._monitor = self._monitor or make_monitor(policy)
                 context = screened_context(self._monitor, interface.commands, screen)
             interface.check(context)
-            readings = trusted_readings(context, screen)
-        elif screen.blind and screen.lost():
+            readings, self.degraded = trusted_readings(context, screen), screen.degraded or is_blind(context)
+        elif screen.degraded and screen.lost():
             return self._hold()
         interface.observe(readings, screen.setpoint, context, self._observation)
         action = policy.actor(self._observation).astype(np.float64)

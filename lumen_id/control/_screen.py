@@ -44,9 +44,8 @@ class Screen(Record):
         readings: The last readings, with NaN for each that is not believed.
         setpoint: The last set points that were believed, or NaN.
         incomplete: Whether any reading is not believed.
-        blind: Whether that of a tracked output is not.
-        refused: Whether a set point is not.
-        provisional: Whether some value is believed only because it has lasted.
+        degraded: Whether a set point, or the reading of a tracked output, is not believed or is doubtful.
+        provisional: Whether some value is doubtful: believed only because it has lasted.
         retracted: Whether such a value has just jumped back, which shows that it was wrong.
         misled: Whether that was a reading.
     """
@@ -123,7 +122,7 @@ class Screen(Record):
     def reset(self) -> None:
         self.memory.fill(0)
         self.passed[:] = self.previous[:] = self.believed[:] = np.nan
-        self.incomplete = self.blind = self.refused = self.provisional = self.retracted = self.misled = False
+        self.incomplete = self.degraded = self.provisional = self.retracted = self.misled = False
 
     def commands(self, commands: ArrayLike, otherwise: np.ndarray | None = None) -> np.ndarray:
         """Applied commands that a controller can continue from, within their bounds.
@@ -149,9 +148,7 @@ class Screen(Record):
         if self.sensors:
             take_vector(readings, measurements, "measurements", self.names)
         take_vector(targets, setpoint, "set point", self.task.tracked)
-        self.incomplete, self.blind, self.refused, self.provisional, self.retracted, self.misled = (
-            self._judge()
-        )
+        self.incomplete, self.degraded, self.provisional, self.retracted, self.misled = self._judge()
 
     def lost(self) -> bool:
         """Whether a tracked output has had no believable reading yet, or none for more than a brief gap."""
@@ -197,6 +194,18 @@ def _follows(s: Any, j: int, value: float) -> bool:
 
 
 @inline
+def _is_error_code(s: Any, j: int, value: float) -> bool:
+    """Whether a value that came by a jump is no excursion, however long it lasts."""
+    low, high = s.working[0, j], s.working[1, j]
+    if j >= s.sensors:  # set points stand still by nature, but are not far out and of the wrong sign too
+        return (low >= 0.0 and value < min(2.0 * low - high, 0.0)) or (
+            high <= 0.0 and value > max(2.0 * high - low, 0.0)
+        )
+    unstarted = value == 0.0 and not finite(s.believed[j])  # a plant at a standstill may well read zero
+    return value == s.previous[j] and not (_is_plausible(s, j, value) or unstarted)
+
+
+@inline
 def _has_lasted(s: Any, j: int, value: float, possible: bool) -> bool:
     steady = possible and abs(value) < s.absurd[j] and abs(value - s.previous[j]) <= s.reach[j]
     s.persisted[j] = s.persisted[j] + 1 if steady else 0
@@ -222,9 +231,9 @@ def _is_frozen(s: Any, j: int, value: float) -> bool:
 
 
 @jit
-def _judge(s: Any) -> tuple[bool, bool, bool, bool, bool, bool]:
+def _judge(s: Any) -> tuple[bool, bool, bool, bool, bool]:
     """Fill ``passed`` from ``given``, and return the flags of a `Screen`, in the order of its docstring."""
-    incomplete = blind = refused = provisional = retracted = misled = False
+    incomplete = degraded = provisional = retracted = misled = False
     for j in range(len(s.given)):
         value, reading, accepted = s.given[j], j < s.sensors, False
         s.waited[j] += 1
@@ -245,10 +254,7 @@ def _judge(s: Any) -> tuple[bool, bool, bool, bool, bool, bool]:
             elif ordinary and fresh and abs(value - s.believed[j]) <= s.reach[j] * s.waited[j]:
                 accepted = True
             else:
-                # A sensor that jumps out of range and stands still sends an error code. A plant that has
-                # yet to start may read zero, though.
-                alive = fresh or plausible or not reading or (unknown and value == 0.0)
-                accepted = _has_lasted(s, j, value, alive)
+                accepted = _has_lasted(s, j, value, not _is_error_code(s, j, value))
                 s.doubtful[j] |= accepted
             s.previous[j] = value
             if accepted:
@@ -259,8 +265,8 @@ def _judge(s: Any) -> tuple[bool, bool, bool, bool, bool, bool]:
             s.waited[j] = 0
         s.passed[j] = s.believed[j] if accepted or not reading else np.nan
         incomplete |= reading and not accepted
-        refused |= not (reading or accepted)
+        degraded |= not reading and (s.doubtful[j] or not accepted)
         provisional |= s.doubtful[j]
     for j in s.tracked:
-        blind |= s.waited[j] > 0
-    return incomplete, blind, refused, provisional, retracted, misled
+        degraded |= s.waited[j] > 0 or s.doubtful[j]
+    return incomplete, degraded, provisional, retracted, misled

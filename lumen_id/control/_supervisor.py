@@ -119,9 +119,7 @@ class Supervisor(Controller):
         active = self.fallback if self.handed_over else self.controller
         commands = active.step(trusted if self.handed_over else measurements, setpoint, context)
         self._commands = np.array(commands, np.float64)
-        self.degraded = getattr(active, "degraded", False) or bool(
-            screen and (screen.blind or screen.refused)
-        )
+        self.degraded = getattr(active, "degraded", False) or bool(screen and screen.degraded)
         return self._commands.copy()
 
     def _usable(self, readings: ArrayLike, context: "Context | None") -> np.ndarray:

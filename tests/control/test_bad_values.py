@@ -170,7 +170,25 @@ def test_a_plant_at_a_standstill_is_started(rig):
     pi = rig.controller("pi")
     pi.reset(rig.task.low)
     commands = [pi.step([0.0, 323.0], MIDDLE) for _ in range(3 * PERSISTENCE)]
-    assert commands[-1][0] > 0.5 and not pi.degraded
+    assert commands[-1][0] > 0.5 and pi.degraded
+
+
+def test_an_error_code_is_never_followed_even_where_it_is_no_large_number(rig):
+    pi = rig.controller("pi")
+    for readings, setpoint in ([3.9, -999.0], MIDDLE), (MIDDLE, [3.9, -999.0]):
+        pi.reset([0.5, 2.0])
+        pi.step(MIDDLE, MIDDLE)
+        for _ in range(3 * PERSISTENCE):
+            assert pi.step(readings, setpoint) == pytest.approx([0.5, 2.0]) and pi.degraded
+
+
+@pytest.mark.parametrize("kind", ["adaptive", "diagnosed policy"])
+def test_the_flag_is_up_when_the_monitor_uses_no_sensor(rig, kind):
+    controller, context = rig.controller(kind), Monitor(rig.diagnoser, feedback=True).step([0.5, 2.0], MIDDLE)
+    for usable in True, False:
+        controller.reset([0.5, 2.0])
+        controller.step(MIDDLE, MIDDLE, context._replace(usable_sensors=np.array([usable, False])))
+        assert controller.degraded != usable
 
 
 @pytest.mark.parametrize("kind", ["pi", "mpc", "policy", "plain policy"])
