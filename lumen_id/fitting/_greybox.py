@@ -8,7 +8,9 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._errors import LumenError, check_choice
+from lumen_id._arguments import as_seed, name_list
+from lumen_id._errors import DivergenceError, LumenError, check_choice
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, read
@@ -20,6 +22,8 @@ from lumen_id.fitting._preparation import prepare_for
 from lumen_id.fitting._training import Training
 from lumen_id.models import Kernel, Model, Ports, StepFunction
 from lumen_id.models._kernel import call_step
+from lumen_id.models._series import input_matrix
+from lumen_id.models._storage import as_model
 
 _PRIOR_SPREAD = 3.0  # in units of a parameter's size: it only settles what the data leaves open
 _INSEPARABLE = 1e-4
@@ -135,9 +139,9 @@ class _PhysicalStructure(Structure):
 
 def fit_greybox(
     data: Data,
-    model: Model,
+    model: Model | PathLike,
     *,
-    parameters: Sequence[str] | None = None,
+    parameters: str | Sequence[str] | None = None,
     effort: str = "normal",
     feedback: bool | None = None,
     seed: int = 0,
@@ -150,10 +154,11 @@ def fit_greybox(
         feedback: Whether a controller set the commands. By default this is detected.
     """
     check_choice("effort", effort, EFFORTS)
+    model, parameters, seed = as_model(model), name_list(parameters), as_seed(seed)
     if not hasattr(model, "parameter_bounds"):
         raise LumenError(f"A {model.family} model has no named parameters. Use `adapt` to refit it.")
     bounds = cast(Physical, model).parameter_bounds
-    for name in parameters or ():
+    for name in parameters:
         check_choice("parameter", name, bounds)
     names = [name for name in dict.fromkeys(parameters or bounds) if bounds[name][0] < bounds[name][1]]
     if not names:
@@ -165,7 +170,12 @@ def fit_greybox(
         training = prepare_for(model.ports, runs)
         sample = training.subset(trials.effort.samples).split()
         structure = _PhysicalStructure(model, names, training.ports)
-        best = _race(structure, sample, trials)
+        try:
+            best = _race(structure, sample, trials)
+        except DivergenceError:
+            for run in runs:  # an error in the user's function says more
+                model.simulate(input_matrix(model.ports, run))
+            raise
         if has_feedback(sample) if feedback is None else feedback:
             gain = np.zeros((model.order, len(model.ports.outputs)))
             best = trials.train(
@@ -191,7 +201,7 @@ def _race(structure: _PhysicalStructure, training: Training, trials: Trials) -> 
         )
     best = best_of(trials.train(field, trials.affordable(field, trials.effort.iterations, 0.4), 1e-4))
     if not np.isfinite(best.score):
-        raise LumenError(
+        raise DivergenceError(
             "The model diverges on these runs from every start. Check its equations and first guesses."
         )
     log.info("Best of %d starts: %s", len(field), best.describe())
