@@ -26,6 +26,12 @@ def register(commands: Commands) -> None:
         default="seconds",
         help="what wears the unit (default: seconds)",
     )
+    parser.add_argument(
+        "--order",
+        choices=("auto", "given"),
+        default="auto",
+        help="by recorded times, then by dates and numbers in file names (default); or oldest first as given",
+    )
     parser.add_argument("--history", metavar="OUT", help="write the health history, as .csv or .nc")
     parser.add_argument(
         "--fleet",
@@ -73,7 +79,7 @@ def _limits(text: str) -> list[tuple[str, float]]:
 def _life(arguments: argparse.Namespace) -> int:
     """Health over a series of firings, and the life that remains.
 
-    DATA holds one unit's firings, oldest first.
+    DATA holds one unit's firings. The exit status is 1 if no life remains, or if it was not assessed.
     """
     from lumen_id.datasets import write_table
     from lumen_id.estimators import fit_fleet, life
@@ -82,7 +88,7 @@ def _life(arguments: argparse.Namespace) -> int:
     model, limits = load_model(arguments.model), dict(arguments.limit)
     fleet = fit_fleet(arguments.fleet, limits=limits) if arguments.fleet else None
     runs = read_data(arguments, skip_bad=True)
-    result = life(model, runs, limits=limits, fleet=fleet, clock=arguments.clock)
+    result = life(model, runs, limits=limits, fleet=fleet, clock=arguments.clock, order=arguments.order)
     if arguments.history:
         write_table(result.history, arguments.history)
     if arguments.report:
@@ -92,11 +98,12 @@ def _life(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(result.to_json())
     else:
-        from lumen_id.reports._life_text import life_summary, life_table
+        from lumen_id.reports._life_text import life_summary, life_table, order_words
 
         print(life_summary(result), end="\n\n")
         print_table(*life_table(result))
-    return exit_status(runs) or int(bool(result.skipped))
+        print(f"\n{order_words(result)}")
+    return exit_status(runs) or int(bool(result.skipped) or result.status in ("worn out", "not assessed"))
 
 
 def _score(arguments: argparse.Namespace) -> int:

@@ -175,7 +175,8 @@ class Core(Record):
         ports, n, m, h = self.model.ports, self.order, len(self.output_scale), self.n_health
         lengths = {"state": int(self.model.delay_lines[-1])}
         lengths |= dict.fromkeys(("offsets", "outputs", "innovations", "whitened"), m)
-        lengths |= {"health": h, "health_std": h, "health_covariance": h * h}
+        lengths |= {"health": h, "health_std": h, "verdicts": m, "command_gaps": len(ports.commands)}
+        lengths["health_covariance"] = h * h
         ends = np.cumsum(list(lengths.values())).tolist()
         self.parts = {
             name: slice(end - length, end) for (name, length), end in zip(lengths.items(), ends, strict=True)

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import DivergenceError, LumenError, check_choice
+from lumen_id._files import PathLike
+from lumen_id.datasets._run import matching
 from lumen_id.estimators import _step
 from lumen_id.estimators._bank import Bank, health_hypotheses
 from lumen_id.estimators._bank_kernels import RAMP
@@ -18,10 +20,14 @@ from lumen_id.estimators._kernels import extrapolate
 from lumen_id.estimators._noise import Noise, default_noise
 from lumen_id.estimators._record import entry_point
 from lumen_id.estimators._start import forget, start
-from lumen_id.models import Model
+from lumen_id.models import Channel, Model
+from lumen_id.models._storage import as_model
 
 FACTORS = ("auto", "health", "effectiveness", "generic", "none")
 _PATIENCE = 12
+_FURTHEST = 100.0  # scales: no factor starts further from nominal, or with more doubt
+
+Initial = Mapping[str, float | tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,10 @@ class Jump:
 
 @dataclass(frozen=True)
 class Trace:
-    """What a `Filter` held after each sample of a run. Arrays are samples by channels."""
+    """What a `Filter` held after each sample of a run. Arrays are samples by channels.
+
+    ``verdicts`` is 0 where a reading was used, and ``command_gaps`` is 0 where a command was.
+    """
 
     state: np.ndarray
     offsets: np.ndarray
@@ -48,6 +57,8 @@ class Trace:
     whitened: np.ndarray
     health: np.ndarray
     health_std: np.ndarray
+    verdicts: np.ndarray
+    command_gaps: np.ndarray
     jumps: tuple[Jump, ...]
 
 
@@ -61,6 +72,22 @@ def with_factors(model: Model, factors: str, positions: Sequence[str] | None = N
     if positions is None:
         positions = list(position_sensors(model.ports).values())
     return GenericFactors(model, gains=factors != "effectiveness", positions=positions)
+
+
+def _initial(factor: Channel, value: Any, usual: float) -> tuple[float, float]:
+    """A factor's mean and variance at the start. ``usual`` is its standard deviation if none is given."""
+    try:
+        mean, deviation = (value, None) if np.ndim(value) == 0 else value
+        mean, deviation = float(mean), usual if deviation is None else float(deviation)
+    except (TypeError, ValueError):
+        mean = deviation = np.nan
+    reach = max(_FURTHEST * factor.scale, usual)
+    if not (abs(mean - factor.nominal) <= reach and 0 <= deviation <= reach):
+        raise LumenError(
+            f"'{factor.name}' cannot start from {value!r:.60}. Give a value in the units of its nominal one, "
+            f"{factor.nominal:g}, or a pair of that and its standard deviation."
+        )
+    return mean, deviation**2
 
 
 def _part(name: str, text: str) -> Any:
@@ -83,7 +110,7 @@ class Filter:
             sensor. Without this and ``jumps``, it is a plain extended filter.
         feedback: Whether `step` is given the previous commands, as in a control loop, and not those that a
             log holds in the same row as the measurements.
-        initial: The mean and standard deviation of any factors at the start, by name.
+        initial: The value of any factors at the start, by name, or pairs of a mean and a standard deviation.
 
     Attributes:
         model: The model that `state` and `health` belong to. With generic factors it wraps the one given.
@@ -94,17 +121,21 @@ class Filter:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | PathLike,
         *,
         factors: str = "auto",
         noise: Noise | None = None,
         jumps: bool = True,
         glitches: bool = True,
         feedback: bool = False,
-        initial: Mapping[str, tuple[float, float]] | None = None,
+        initial: Initial | None = None,
     ) -> None:
-        self.model = with_factors(model, factors)
-        self.noise = noise or default_noise(self.model)
+        self.model = with_factors(as_model(model), factors)
+        self.noise = default_noise(self.model) if noise is None else noise
+        if not isinstance(self.noise, Noise):
+            raise LumenError(
+                f"The noise levels must come from default_noise or tune_noise, not be {noise!r:.60}."
+            )
         self.noise.check(self.model)
         self.core = Core(
             self.model,
@@ -170,7 +201,7 @@ class Filter:
         given, measured = self._checked(commands, measurements)
         core = self.core
         self.reset()
-        reports, jumps = np.empty((len(given), core.parts["health_std"].stop)), []
+        reports, jumps = np.empty((len(given), core.parts["health_covariance"].start)), []
         sample = 0
         while sample < len(given):
             if self.waiting or not sample:
@@ -186,19 +217,21 @@ class Filter:
                 reports[sample] = core.report[: reports.shape[1]]
             sample += 1
         parts = {name: reports[:, part] for name, part in core.parts.items() if name != "health_covariance"}
+        parts |= {name: parts[name].astype(np.int32) for name in ("verdicts", "command_gaps")}
         return Trace(**parts, jumps=tuple(jumps))
 
-    def start_from(self, initial: Mapping[str, tuple[float, float]] | None) -> None:
+    def start_from(self, initial: Initial | None) -> None:
         """Replace ``initial`` for the runs that follow."""
         core, factors = self.core, self.model.ports.health[: self.core.n_factors]
         names, means = [factor.name for factor in factors], core.nominal[len(core.nominal) - len(factors) :]
         means[:] = [factor.nominal for factor in factors]
         core.health_start[:] = self.noise.health_start[: len(factors)]
-        for name, (mean, deviation) in (initial or {}).items():
-            check_choice("health factor", name, names)
-            if not (np.isfinite(mean) and 0 <= deviation < np.inf):
-                raise LumenError(f"The initial value of '{name}' needs a finite mean and standard deviation.")
-            means[names.index(name)], core.health_start[names.index(name)] = mean, deviation**2
+        if not isinstance(initial, Mapping | None):
+            raise LumenError(f"Give initial health by name, as in {{'eta': 0.9}}, not as {initial!r:.60}.")
+        for name, value in (initial or {}).items():
+            check_choice("health factor", name := next(iter(matching(str(name), names)), name), names)
+            i = names.index(name)
+            means[i], core.health_start[i] = _initial(factors[i], value, float(np.sqrt(core.health_start[i])))
 
     def use_bank(self, bank: Bank) -> None:
         """Test the hypotheses of ``bank``. All compiled code is loaded now, so that no step has to wait for it."""
@@ -214,21 +247,27 @@ class Filter:
     def _begin(self) -> None:
         """Start from this sample. Readings say nothing about a plant whose commands are not known."""
         core = self.core
-        commands = np.where(
-            core.gate.possible(core.commands), core.commands, self._known if self.waiting else np.nan
-        )
+        known = core.gate.possible(core.commands)
+        commands = np.where(known, core.commands, self._known if self.waiting else np.nan)
         if self.waiting:
             self._clear()
-        core.commands[:], self.waiting = commands, bool(np.isnan(commands).any())
+        self.waiting = bool(np.isnan(commands).any())
         if self.waiting:
-            self.waited, self._known, core.usable[:] = self.waited + 1, core.commands.copy(), False
+            self.waited, self._known, core.usable[:] = self.waited + 1, commands, False
+        self._start_under(commands)
+
+    def _start_under(self, commands: np.ndarray) -> None:
+        """Set the prior for these commands, which stand in for any of this sample's that are not known."""
+        given, self.core.commands[:] = self.core.commands.copy(), commands
         self._start()
+        self.core.commands[:] = given
 
     def _clear(self) -> None:
-        """Forget all but the present readings."""
-        readings = self.core.readings.copy()
-        self.core.reset()
-        self.core.readings[:] = readings
+        """Forget all but the present sample, and for how long each command has been unknown."""
+        core = self.core
+        kept = core.commands.copy(), core.readings.copy(), core.command_gaps.copy()
+        core.reset()
+        core.commands[:], core.readings[:], core.command_gaps[:] = kept
 
     def _start_again(self) -> None:
         """The readings left the estimate as soon as it was made, and for good. So the first ones were bad."""
@@ -236,8 +275,9 @@ class Filter:
         commands, believed = gate.commands.copy(), gate.believed.copy()
         self.waited += int(core.flags[0]) - 1
         self._clear()
-        core.commands[:], gate.believed[:], gate.restarted[0] = commands, believed, True
-        self._start()
+        core.command_gaps[:] = np.maximum(core.command_gaps - 1, 0)  # this sample is taken in again
+        gate.believed[:], gate.restarted[0] = believed, True
+        self._start_under(commands)
         self._step()
 
     def _attend(self, request: int) -> None:

@@ -13,7 +13,7 @@ _UNDECLARED = 10.0
 # How far an ordinary value may lie beyond the training range, in scales.
 _COMMAND_MARGIN, _READING_MARGIN = 0.25, 0.5
 _QUIETEST = 1e-4  # the least noise of a sensor, in scales
-_REPLAY = 4 * (GLITCH + 1)  # samples that are kept, which suffices for a sensor at a quarter of the rate
+_REPLAY = 10 * (GLITCH + 1)  # samples that are kept, which suffices for a sensor at a tenth of the rate
 
 
 class Gate(Record):
@@ -33,12 +33,16 @@ class Gate(Record):
     nominal: np.ndarray
     noise: np.ndarray
     usual_readings: np.ndarray
+    ends: np.ndarray  # of the training range, where a sensor may clip
     believed: np.ndarray  # the last reading that was used
     outliers: np.ndarray  # readings in a row that were held back
     last: np.ndarray  # the last reading, used or not
     repeats: np.ndarray  # how often it has come again
     usual_repeats: np.ndarray  # how often the one before did
+    stairs: np.ndarray  # how many readings in a row have come about equally often
     closest: np.ndarray  # its least distance from the prediction
+    lag: np.ndarray  # the cumulative sum of how much further it has been, in standard deviations
+    evidence: np.ndarray  # for a jump, when the reading last changed
     changes: np.ndarray  # the last two changes of the reading
     resolution: np.ndarray  # the least change, or 0 before the first
     jitter: np.ndarray  # the recent share of changes that zigzag as noise does
@@ -63,17 +67,18 @@ class Gate(Record):
         self.possible_commands = np.where(declared, self.usual_commands, nominal) + np.array([-reach, reach])
         self.nominal, self.usual_readings = outputs.array("nominal"), _range(outputs, _READING_MARGIN)
         self.noise = np.maximum(outputs.array("noise"), _QUIETEST * outputs.array("scale"))
+        self.ends = _range(outputs, 0.0)
         known, m = len(inputs), len(outputs)
         reals = {
             "commands variances": known,
-            "believed last closest resolution jitter": m,
+            "believed last closest lag evidence resolution jitter": m,
             "changes": (m, 2),
             "kept_commands kept_variances": (_REPLAY, known),
             "kept_readings": (_REPLAY, m),
         }
         whole = {
             "usual_gaps leaps": known,
-            "outliers repeats usual_repeats": m,
+            "outliers repeats usual_repeats stairs": m,
             "kept": 1,
             "kept_verdicts": (_REPLAY, m),
         }

@@ -23,18 +23,22 @@ _RETURN = 4.0  # and how near a sensor that is being held back must come again
 WILD_READING = 100.0  # scales from both the prediction and the training data
 _MISFIT_GATE = 5.0  # the gate is at least this many recent innovations wide, which lets a gradual change pass
 _MISFIT_RATE = 0.5  # the weight of the latest one among them
-_LEFT_BEHIND = 4.0  # standard deviations by which a prediction may move away from a live, repeating sensor
+# Page's cumulative sum, in standard deviations, of how far the prediction has moved away from a repeated
+# reading: what each sample is forgiven, and the limit for a live sensor.
+_SLACK, _LEFT_BEHIND = 0.25, 3.0
+_STAIRS = (
+    4  # a sensor whose readings come equally often this many times is a slow one, which the logger holds
+)
+_SUSPICIOUS = 0.2  # a gain in the evidence for a jump, as a share of what confirms one
 # Noise shows as changes that zigzag, by this many of its standard deviations. White noise does so in 0.4 of
 # all samples, and a smooth signal never.
 _LEAST_ZIGZAG, _LARGEST_ZIGZAG, _JITTER_RATE, _NOISY = 0.1, 8.0, 1 / 32, 0.02
-_RARE, _INCREDIBLE = (
-    0.1,
-    1e-9,
-)  # chances: of one repeat that is of no use, and of a streak that no live sensor gives
+# The chances, for a live sensor, of one repeat and of a streak that are not used, and of a streak that is a fault.
+_RARE, _UNLIKELY, _INCREDIBLE = 0.1, 1e-3, 1e-9
 # An unknown command's error lasts, so that n samples of it add up as n² would of white noise: the n-th counts
 # 2 n - 1 times. From this many times on, the readings alone place the state.
 _LASTING = 50.0
-_LONG_GAP = 25  # samples: a longer gap in a command is no lower rate of logging
+_LONG_GAP = 25  # samples: a longer gap in a signal is no lower rate of logging
 
 
 @inline
@@ -94,6 +98,8 @@ def _note(g: Any, j: int, reading: float, distance: float) -> None:
         g.repeats[j] += 1
         g.closest[j] = min(g.closest[j], distance)
         return
+    regular = 0 < g.repeats[j] <= _LONG_GAP and abs(g.repeats[j] - g.usual_repeats[j]) <= 1
+    g.stairs[j] = g.stairs[j] + 1 if regular else 0
     g.usual_repeats[j], g.repeats[j], g.closest[j], g.stale[j] = g.repeats[j], 0, distance, False
     if finite(change):
         size, previous, earlier = abs(change), g.changes[j, 0], g.changes[j, 1]
@@ -104,25 +110,57 @@ def _note(g: Any, j: int, reading: float, distance: float) -> None:
         g.resolution[j] = min(g.resolution[j], size) if g.resolution[j] else size
 
 
+@inline
+def _clipped(g: Any, j: int) -> bool:
+    """Whether a sensor is at an end of its training range, as a flow meter at rest is."""
+    return min(abs(g.last[j] - g.ends[0, j]), abs(g.last[j] - g.ends[1, j])) < _RETURN * g.noise[j]
+
+
+@inline
+def _chance_of_a_repeat(g: Any, j: int) -> float:
+    """That of a live sensor where it is highest: in the middle of a step, or always if it is quiet or clipped."""
+    step = g.resolution[j]
+    dither = g.noise[j] ** 2 - step * step / 12.0  # the variance before rounding
+    if g.jitter[j] > _NOISY and dither > 0.0 and not _clipped(g, j):
+        return math.erf(step / math.sqrt(8.0 * dither))
+    return 1.0
+
+
+@inline
+def _left_behind(f: Any, g: Any, j: int, evidence: float) -> bool:
+    """Whether the prediction has moved away from a repeated reading, or is being dragged back to it as a jump."""
+    deviation = f.deviations[j]
+    further = (abs(f.innovations[j]) - g.closest[j]) / deviation
+    beyond = further - 0.5 * g.resolution[j] / deviation
+    g.lag[j] = max(g.lag[j] * (g.repeats[j] > 1) + beyond - _SLACK, 0.0)
+    misleads = evidence > g.evidence[j] + _SUSPICIOUS and further > _SLACK and g.closest[j] < GATE * deviation
+    return g.lag[j] > _LEFT_BEHIND or misleads
+
+
 @jit
-def _judge_repeat(f: Any, g: Any, j: int, far: bool) -> int:
+def _judge_repeat(f: Any, g: Any, j: int, far: bool, evidence: float) -> int:
     """The verdict on a reading that equals the last. A coarse, quiet or noise-free sensor rightly gives those."""
-    noisy, step, chance = g.jitter[j] > _NOISY, g.resolution[j], 1.0
-    dither = g.noise[j] ** 2 - step * step / 12.0  # the noise before rounding
-    if noisy and dither > 0.0:  # a live sensor repeats most readily in the middle of a step
-        chance = math.erf(step / math.sqrt(8.0 * dither))
-    by_chance = chance >= _RARE and g.repeats[j] * math.log(chance) > math.log(_INCREDIBLE)
-    dropped_out = far and g.outliers[j] > 0 and (noisy or not _within(g.usual_readings, j, f.readings[j]))
-    left_behind = abs(f.innovations[j]) > g.closest[j] + step + _LEFT_BEHIND * f.deviations[j]
-    g.stale[j] |= dropped_out or (left_behind and g.questions_repeats) or not by_chance
+    chance, repeats, usual = _chance_of_a_repeat(g, j), g.repeats[j], g.usual_repeats[j]
+    streak_chance = math.exp(repeats * math.log(chance))
+    suspect = g.jitter[j] > _NOISY or not _within(g.usual_readings, j, f.readings[j])
+    g.stale[j] |= far and g.outliers[j] > 0 and suspect  # it has dropped out to a constant
+    g.stale[j] |= chance < _RARE or streak_chance < _INCREDIBLE
+    g.stale[j] |= g.questions_repeats and _left_behind(f, g, j, evidence)
+    if g.stale[j] and _clipped(g, j):  # the model may only have been late in getting there
+        g.stale[j] = abs(f.innovations[j]) > _RETURN * g.noise[j]
     if g.stale[j]:
-        return FROZEN if g.repeats[j] > 2 * g.usual_repeats[j] + GLITCH else REPEATED
+        return FROZEN if repeats > 2 * usual + GLITCH else REPEATED
+    if streak_chance < _UNLIKELY or (g.stairs[j] >= _STAIRS and repeats <= usual + 1):
+        return REPEATED
     return HELD if far else USED
 
 
 @jit
-def screen_readings(f: Any, g: Any) -> bool:
-    """Fill in ``f.verdicts``, and say whether some sensor has been held back for longer than a glitch lasts."""
+def screen_readings(f: Any, g: Any, evidence: float) -> bool:
+    """Fill in ``f.verdicts``, and say whether some sensor has been held back for longer than a glitch lasts.
+
+    ``evidence`` is that for a jump so far, over the level at which one is believed.
+    """
     lasting = False
     for j in range(len(f.readings)):
         reading, distance, deviation = f.readings[j], abs(f.innovations[j]), f.deviations[j]
@@ -131,18 +169,15 @@ def screen_readings(f: Any, g: Any) -> bool:
             f.verdicts[j] = MISSING if np.isnan(reading) else WILD
             continue
         _note(g, j, reading, distance)
-        width = (
-            max((_RETURN if g.outliers[j] else GATE) ** 2, _MISFIT_GATE**2 * f.misfit[j])
-            * deviation
-            * deviation
-        )
-        far = distance * distance > width or leaps_out(f, g, j, distance)
+        g.evidence[j] = g.evidence[j] if g.repeats[j] else evidence
+        width = max(_RETURN if g.outliers[j] else GATE, _MISFIT_GATE * math.sqrt(f.misfit[j]))
+        far = distance > width * deviation or leaps_out(f, g, j, distance)
         if not f.usable[j]:
             verdict = DROPPED
         elif not g.glitches:
             verdict = USED
         elif g.repeats[j]:
-            verdict = _judge_repeat(f, g, j, far)
+            verdict = _judge_repeat(f, g, j, far, evidence)
         else:
             verdict = HELD if far else USED
         f.verdicts[j] = verdict

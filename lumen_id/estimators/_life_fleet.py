@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import as_seed, name_list
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
 from lumen_id._progress import log
 from lumen_id.datasets import Data, channel_matrix, channel_name, channels_with_role, describe, read
-from lumen_id.estimators._life_remaining import DRAWS, RemainingLife, margin, one_history
+from lumen_id.estimators._life_remaining import DRAWS, Limits, RemainingLife, as_limits, margin, one_history
 from lumen_id.estimators._life_shape import Evidence, Reduction, Shape, fit_reduction, fit_shape
 
 FLEET_FORMAT = 1
@@ -73,9 +74,9 @@ def load_fleet(path: PathLike) -> Fleet:
 def fit_fleet(
     histories: Data,
     *,
-    channels: Sequence[str] | None = None,
-    limits: Mapping[str, float] | None = None,
-    in_service: Collection[str] = (),
+    channels: str | Sequence[str] | None = None,
+    limits: Limits | None = None,
+    in_service: str | Collection[str] = (),
     seed: int = 0,
 ) -> Fleet:
     """Learn how units degrade and how long they last.
@@ -89,16 +90,21 @@ def fit_fleet(
         in_service: The names of histories that end before failure, when there are no limits.
         seed: For the lives that are drawn for units in service.
     """
-    runs, limits = list(read(histories)), dict(limits or {})
+    runs, worn, in_service, seed = (
+        list(read(histories)),
+        as_limits(limits),
+        name_list(in_service),
+        as_seed(seed),
+    )
     if unknown := set(in_service) - {run.attrs.get("name") for run in runs}:
         raise LumenError(f"No history is called {', '.join(sorted(unknown))}. Check in_service.")
-    ends = [_end(run, limits) if limits else _last_age(run, in_service) for run in runs]
+    ends = [_end(run, worn) if worn else _last_age(run, in_service) for run in runs]
     if (ended := len(ends) - ends.count(None)) < _FEWEST_UNITS:
         raise LumenError(
             f"A fleet needs at least {_FEWEST_UNITS} units that reached the end of their life, and {ended} "
             f"of these {len(runs)} did. Add histories, or predict from the unit's own trend, without a fleet."
         )
-    names, units = _choose_channels(runs, channels or list(limits))
+    names, units = _choose_channels(runs, name_list(channels) or list(worn))
     clock, series = max(map(_clock, runs)), []
     for run, end in zip(runs, ends, strict=True):
         _check_clock(run, clock)
@@ -116,7 +122,7 @@ def fit_fleet(
     failed = np.flatnonzero([end is not None for end in ends])
     lives = _complete_lives(evidence, np.array(ends, float), np.random.default_rng(seed))
     trust = _choose_trust(reduction, series, evidence, lives, failed)
-    return Fleet(names, units, limits, clock, trust, reduction, fit_shape(evidence, lives))
+    return Fleet(names, units, worn, clock, trust, reduction, fit_shape(evidence, lives))
 
 
 def _series(run: xr.Dataset, names: list[str], units: list[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from lumen_id.datasets import Data, channel_matrix, channel_name, describe
 from lumen_id.estimators._signals import one_run
 
 DRAWS = 4000
+_REMOTE = 1e6  # a limit this many times a history's largest value away is in other units
+
+Limits = Mapping[str, float | tuple[float | None, float | None] | None]
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,19 @@ class RemainingLife:
 
     def quantile(self, share: float) -> float:
         """The remaining life that this share of the outcomes falls short of."""
-        if not 0 <= share <= 1:
+        if not (isinstance(share, Real) and 0 <= float(share) <= 1):
             raise LumenError(f"A quantile lies between 0 and 1, not at {share}.")
         return float(np.quantile(self.samples, share, method="inverted_cdf"))
 
     def interval(self, level: float = 0.9) -> tuple[float, float]:
         """The central interval that holds the remaining life with probability ``level``."""
-        if not 0 < level < 1:
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
             raise LumenError(f"The level of an interval lies between 0 and 1, such as 0.9, not at {level}.")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
-    def mean(self, *, cap: float = np.inf) -> float:
+    def mean(self, *, cap: float | None = np.inf) -> float:
         """The expected remaining life, counting any longer life as ``cap``."""
-        return float(np.minimum(self.samples, cap).mean())
+        return float(np.minimum(self.samples, np.inf if cap is None else cap).mean())
 
     def probability_within(self, time: float) -> float:
         """The probability that life ends within this much further ``time``."""
@@ -74,6 +78,24 @@ class Margin(NamedTuple):
     sign: float
 
 
+def as_limits(limits: Limits | None) -> dict[str, float]:
+    """The value at which life ends, by factor. ``None`` is no limit, and a range may have one closed end."""
+    if not isinstance(limits, Mapping | None):
+        raise LumenError(f"Give limits by factor, as in limits={{'eta': 0.85}}, not as {limits!r:.60}.")
+    values: dict[str, float] = {}
+    for name, limit in (limits or {}).items():
+        ends = limit if isinstance(limit, tuple | list) else [limit]
+        closed = [
+            end for end in ends if end is not None and not (len(ends) == 2 and end in (-np.inf, np.inf))
+        ]
+        if len(closed) > 1 or not all(isinstance(end, Real) and np.isfinite(float(end)) for end in closed):
+            raise LumenError(
+                f"The limit of '{name}' is {limit!r:.60}. Give the one value at which the part is worn out."
+            )
+        values |= {str(name): float(end) for end in closed}
+    return values
+
+
 def margin(history: xr.Dataset, factor: str, limit: float) -> Margin:
     """The healthy side is that of the factor's ``nominal`` attribute, or else that of its first value."""
     name = channel_name(history, factor)
@@ -82,7 +104,7 @@ def margin(history: xr.Dataset, factor: str, limit: float) -> Margin:
     if not known.any():
         raise LumenError(f"'{name}' has no values in {describe(history)}. Use a history that records it.")
     healthy = history[name].attrs.get("nominal", values[known][0])
-    if not np.isfinite(limit) or limit == healthy:
+    if not 0 < abs(limit - healthy) < _REMOTE * (np.abs(values[known]).max() or np.inf):
         raise LumenError(
             f"The limit of '{name}' is {limit:g}, and its healthy value {healthy:g}. "
             "Give the value at which the part is worn out."

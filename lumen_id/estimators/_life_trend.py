@@ -6,16 +6,24 @@ combination of curve, walk and noise correlation is weighted by how well it expl
 are drawn from that mixture.
 """
 
-from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import as_seed
 from lumen_id._errors import LumenError
 from lumen_id.datasets import Data, channel_name, describe
-from lumen_id.estimators._life_remaining import DRAWS, Margin, RemainingLife, margin, one_history
+from lumen_id.estimators._life_remaining import (
+    DRAWS,
+    Limits,
+    Margin,
+    RemainingLife,
+    as_limits,
+    margin,
+    one_history,
+)
 from lumen_id.estimators._life_shape import bin_starts
 
 # Time is counted from now, in lengths of the history. Past the horizon a limit is "not in sight".
@@ -30,6 +38,7 @@ _WALKS = {
 }
 _CORRELATIONS = {0.0: 0.5, 0.3: 0.2, 0.6: 0.2, 0.85: 0.1}
 _BINS = 80
+_SUDDEN = 5.0  # standard deviations of the last value from the trend, beyond which it is a new level
 _QUANTILES = (0.05, 0.5, 0.95)
 
 
@@ -41,7 +50,7 @@ class _Draws(NamedTuple):
     turn: np.ndarray
 
 
-def remaining_life(history: Data, *, limits: Mapping[str, float], seed: int = 0) -> RemainingLife:
+def remaining_life(history: Data, *, limits: Limits, seed: int = 0) -> RemainingLife:
     """How much longer until the first health factor reaches its limit, judged by this unit's history alone.
 
     Args:
@@ -50,20 +59,23 @@ def remaining_life(history: Data, *, limits: Mapping[str, float], seed: int = 0)
         limits: The value of each factor at which life ends.
         seed: For the drawn futures.
     """
-    run = one_history(history)
-    if not limits:
+    run, ends = one_history(history), as_limits(limits)
+    if not ends:
         raise LumenError("Remaining life needs a limit, such as limits={'eta_ft': 0.85}, or a fleet.")
-    random, ages = np.random.default_rng(seed), run["time"].values
+    random, ages = np.random.default_rng(as_seed(seed)), run["time"].values
     now, span = float(ages[-1]), float(ages[-1] - ages[0])
     lives, forecasts = {}, {}
-    for factor, limit in limits.items():
+    for factor, limit in ends.items():
         name, distance = channel_name(run, factor), margin(run, factor, limit)
         if len(distance.ages) < (needed := 5 if distance.deviations is None else 3):
+            if distance.values[-1] <= 0:
+                lives[name] = np.zeros(DRAWS)
+                continue
             raise LumenError(
                 f"A trend needs at least {needed} values of '{name}', and {describe(run)} has "
                 f"{len(distance.ages)}. Add more firings."
             )
-        draws = _posterior(distance, now, span, random)
+        draws = _from_the_last_value(_posterior(distance, now, span, random), distance, now, span, random)
         paths = _paths(draws, random)
         lives[name] = span * _crossings(paths)
         band = np.quantile(limit + distance.sign * paths[:, ::4], _QUANTILES, axis=1)
@@ -123,6 +135,24 @@ def _posterior(distance: Margin, now: float, span: float, random: np.random.Gene
         # A tracker's error is partly a bias, which no averaging removes. Half its variance is taken as such.
         level += np.median(distance.deviations[-5:]) * random.standard_normal(DRAWS) / np.sqrt(2)
     return _Draws(level, change, bend, *scale * np.sqrt([walk, turn]) * np.median(noise))
+
+
+def _from_the_last_value(
+    draws: _Draws, distance: Margin, now: float, span: float, random: np.random.Generator
+) -> _Draws:
+    """Start the futures from the last value if it has left the trend, which averages over a sudden change.
+
+    An estimate that states its deviation is also taken at its word when it is past the limit.
+    """
+    last, steps, stated = distance.values[-1], np.diff(distance.values), distance.deviations
+    scatter = 1.4826 * np.median(np.abs(steps - np.median(steps))) / np.sqrt(2)  # robust, for normal noise
+    deviation = scatter if stated is None else stated[-1]
+    since = draws.change * _curves((distance.ages[-1:] - now) / span, draws.bend)[0]
+    sudden = abs(last - np.median(draws.level + since)) > _SUDDEN * max(deviation, scatter)
+    if not (sudden or (stated is not None and last <= 0)):
+        return draws
+    errors = deviation * random.standard_normal(DRAWS // 2)
+    return draws._replace(level=last - since + np.r_[errors, -errors])
 
 
 def _bend_prior() -> np.ndarray:

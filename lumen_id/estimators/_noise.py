@@ -1,14 +1,17 @@
 """The filter's noise levels."""
 
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Self
 
 import numpy as np
 
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id.estimators._generic import GenericFactors, position_sensors
 from lumen_id.models import Model
 from lumen_id.models._kernel import differentiate
+from lumen_id.models._storage import as_model
 
 # How far a health factor is expected to be from nominal, and to move per sample, in units of its scale.
 _START, _WALK, _RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5
@@ -19,6 +22,7 @@ _NEAR = 0.3  # the share of the error's variance that arises close to the traini
 # The variance of a reading per squared move. A valve's travel is limited in ways that a model barely learns.
 _MOTION, VALVE_MOTION = 0.02, 0.3
 _FAMILIAR, _REACH = 192, 1.4  # points, and how far they reach as a multiple of their typical spacing
+_LARGEST_OPTION = 1e3  # at this `ageing`, a factor crosses its range in one sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +102,7 @@ def _visited_outputs(model: Model) -> np.ndarray:
     return differentiate(inner.kernel, np.ascontiguousarray(visited, np.float64))[0][:, inner.order :]
 
 
-def default_noise(model: Model, *, ageing: float = 1.0, offset_drift: float = 0.0) -> Noise:
+def default_noise(model: Model | PathLike, *, ageing: float = 1.0, offset_drift: float = 0.0) -> Noise:
     """The noise levels that follow from a model's fit.
 
     Args:
@@ -107,6 +111,10 @@ def default_noise(model: Model, *, ageing: float = 1.0, offset_drift: float = 0.
         offset_drift: If positive, offsets do not decay, and wander by this share of their output's scale per
             sample. A controller needs that to remove steady errors when health is not tracked.
     """
+    model = as_model(model)
+    for option, value in (("ageing", ageing), ("offset_drift", offset_drift)):
+        if not (isinstance(value, Real) and 0 <= float(value) <= _LARGEST_OPTION):
+            raise LumenError(f"'{option}' must be a number from 0 to {_LARGEST_OPTION:g}, not {value!r:.60}.")
     outputs, n = model.ports.outputs, model.order
     scale, times = outputs.array("scale"), outputs.array("error_time")
     white, error = (np.maximum(outputs.array(field), 1e-4 * scale) for field in ("noise", "error"))

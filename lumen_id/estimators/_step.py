@@ -67,7 +67,12 @@ def _publish(f: Any, b: Any) -> None:
         report[k + 3 * n_outputs + j] = whitened[j] if used[j] else np.nan
     k += 4 * n_outputs
     n_health, covariance, signatures = f.n_health, f.padded_covariance, b.signatures
-    square = report[k + 2 * n_health :]
+    screened = report[k + 2 * n_health :]
+    for j in range(n_outputs):
+        screened[j] = f.verdicts[j]
+    for i in range(len(f.previous)):
+        screened[n_outputs + i] = f.command_gaps[i]
+    square = screened[n_outputs + len(f.previous) :]
     for i in range(n_factors):
         combine(square[i * n_factors : (i + 1) * n_factors], 1.0, covariance[i], -shift[i], shift)
     for h in range(len(b.kinds) if f.flags[1] else 0):
@@ -160,7 +165,7 @@ def _step(f: Any, g: Any, b: Any) -> int:
     while True:
         _forecast(f, g, b)
         if not rows:
-            lasting = screen_readings(f, g)
+            lasting = screen_readings(f, g, b.status[0])
             if keep_sample(f, g):
                 _copy(f.checkpoint, f.estimate)
                 _copy(b.checkpoint, b.estimate)

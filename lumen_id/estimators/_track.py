@@ -1,31 +1,35 @@
 """Health over a run, as a labelled table."""
 
 import json
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id.datasets import Data, describe
-from lumen_id.estimators._filter import Filter, Jump, Trace
+from lumen_id.datasets._run import stretches_of
+from lumen_id.estimators._coverage import Coverage
+from lumen_id.estimators._filter import Filter, Initial, Jump, Trace
+from lumen_id.estimators._gate_kernels import FROZEN, USED
 from lumen_id.estimators._noise import Noise
 from lumen_id.estimators._reuse import PerThread
 from lumen_id.estimators._separability import inseparable, unobserved
-from lumen_id.estimators._signals import logged_signals, naming, one_run, signals
+from lumen_id.estimators._signals import logged_signals, naming, one_run
 from lumen_id.estimators._smoother import smooth_health
 from lumen_id.models import Model
 from lumen_id.models._series import check_room
+from lumen_id.models._storage import as_model
 
 
 def track(
-    model: Model,
+    model: Model | PathLike,
     data: Data,
     *,
     smooth: bool = False,
     factors: str = "auto",
-    initial: Mapping[str, tuple[float, float]] | None = None,
+    initial: Initial | None = None,
     noise: Noise | None = None,
 ) -> xr.Dataset:
     """Estimate the health factors over one run, from its commands and sensors.
@@ -38,7 +42,11 @@ def track(
         ``FACTOR`` and ``FACTOR_std`` for each factor, and ``jump``, which is 1 where a sudden change was
         confirmed (or, if smoothed, where it began). Its attributes are JSON: ``factors``; ``jumps``, each
         with its onset, factors and sizes; ``inseparable``, the groups of factors that this run cannot tell
-        apart; and ``unobserved``, those that it does not show at all.
+        apart; ``unobserved``, those that it does not show at all; ``model_problems``, from
+        its fit; ``gaps``, where a channel was missing, frozen
+        or implausible; ``outliers``, counted by sensor; ``extrapolated``, whether the commands were mostly
+        outside the training range; and ``not_assessed``, why the run cannot show that the plant is healthy, or
+        an empty text.
     """
     return Tracker(model, smooth=smooth, factors=factors, noise=noise)(data, initial)
 
@@ -47,13 +55,18 @@ class Tracker:
     """`track` for many runs with the same options."""
 
     def __init__(
-        self, model: Model, *, smooth: bool = False, factors: str = "auto", noise: Noise | None = None
+        self,
+        model: Model | PathLike,
+        *,
+        smooth: bool = False,
+        factors: str = "auto",
+        noise: Noise | None = None,
     ) -> None:
-        self._model, self._smooth = model, smooth
-        make = partial(Filter, model, factors=factors, noise=noise)
+        self._model, self._smooth = as_model(model), smooth
+        make = partial(Filter, self._model, factors=factors, noise=noise)
         self._filter, self._plain = PerThread(make), PerThread(partial(make, jumps=False, glitches=False))
 
-    def __call__(self, data: Data, initial: Mapping[str, tuple[float, float]] | None = None) -> xr.Dataset:
+    def __call__(self, data: Data, initial: Initial | None = None) -> xr.Dataset:
         run, tracker = one_run(data, "track"), self._filter()
         if not tracker.core.n_factors:
             raise LumenError("There is nothing to track with these factors. Choose 'health' or 'generic'.")
@@ -62,15 +75,21 @@ class Tracker:
         tracker.start_from(initial)
         with naming(run):
             trace = tracker.run(commands, readings)
+        if tracker.waiting:
+            wild = ~tracker.core.gate.possible(commands).any(axis=0)
+            channel = self._model.ports.commands[int(wild.argmax())]
+            raise LumenError(
+                f"No value of '{channel.name}' in {describe(run)} is near the model's, which are about "
+                f"{channel.nominal:.4g} {channel.unit}".rstrip()
+                + ". Check the channel and its unit."
+            )
         if np.isnan(trace.whitened).all():
             raise LumenError(
                 f"No reading in {describe(run)} is near what the model predicts. Check its channels and units."
             )
         if self._smooth:
             self._plain().start_from(initial)
-            believed = np.where(np.isnan(trace.whitened), np.nan, readings)
-            openings = {max(j.onset, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
-            estimates = smooth_health(self._plain(), signals(self._model, run)[0], believed, openings)
+            estimates = _smoothed(self._plain(), trace, tracker.waited, commands, readings)
         else:
             estimates = trace.health, trace.health_std
         health, deviations = (np.array(estimate.T, order="C") for estimate in estimates)
@@ -80,7 +99,8 @@ class Tracker:
             variables[channel.name] = ("time", mean, {"units": channel.unit})
             variables[f"{channel.name}_std"] = ("time", deviation, {"units": channel.unit})
         attributes = {"name": run.attrs["name"], "smoothed": int(self._smooth)}
-        findings = _findings(tracker, trace, run.variables["time"].values)
+        time = run.variables["time"].values
+        findings = _findings(tracker, trace, time, Coverage(self._model.ports, trace, commands, time))
         return xr.Dataset(
             variables | {"jump": ("time", marks, {"units": ""})},
             {"time": run.variables["time"]},
@@ -88,14 +108,43 @@ class Tracker:
         )
 
 
-def _findings(tracker: Filter, trace: Trace, time: np.ndarray) -> dict[str, object]:
+def _smoothed(
+    plain: Filter, trace: Trace, first: int, commands: np.ndarray, readings: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Look back over the readings that the causal filter believed, from the sample at which it started."""
+    believed = np.where(trace.verdicts == USED, readings, np.nan)
+    for column, values, frozen in zip(believed.T, readings.T, (trace.verdicts == FROZEN).T, strict=True):
+        # In hindsight, a sensor was frozen from its first repeat.
+        rows = np.flatnonzero(np.isfinite(values))
+        for start, end in stretches_of(np.diff(values[rows]) == 0) if frozen.any() else ():
+            if frozen[rows[end]]:
+                column[rows[start + 1 : end + 1]] = np.nan
+    given = commands[first:].copy()
+    last_known = first - trace.command_gaps[first]
+    given[0] = commands[last_known, np.arange(commands.shape[1])]
+    openings = {max(j.onset - first, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
+    health, deviations = smooth_health(plain, given, believed[first:], openings)
+    return np.pad(health, ((first, 0), (0, 0)), "edge"), np.r_[trace.health_std[:first], deviations]
+
+
+def _findings(tracker: Filter, trace: Trace, time: np.ndarray, coverage: Coverage) -> dict[str, object]:
     channels, prior = tracker.model.ports.health, np.sqrt(tracker.noise.health_start)
+    jumped = {channels.names[jump.shares.argmax()] for jump in trace.jumps}
+    hidden = [
+        name for name in unobserved(channels.names, trace.health_std.min(axis=0), prior) if name not in jumped
+    ]
     return {
         "factors": channels.names,
         "nominal": channels.array("nominal").tolist(),
         "jumps": [_described(jump, channels.names, time) for jump in trace.jumps],
         "inseparable": inseparable(channels.names, tracker.health_covariance, prior),
-        "unobserved": unobserved(channels.names, trace.health_std.min(axis=0), prior),
+        "unobserved": hidden,
+        "model_problems": tracker.model.summary.get("problems", []),
+        "gaps": coverage.gaps(),
+        "outliers": coverage.outliers(),
+        "extrapolated": bool(coverage.outside()),
+        "not_assessed": coverage.obstacle()
+        or "The run shows none of the factors." * (len(hidden) == len(channels)),
     }
 
 

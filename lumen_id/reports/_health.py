@@ -1,49 +1,84 @@
 """The health report."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.reports._page import Page, finish_grid, mark_onsets, thinned
 
 MOST_PLOTTED = 12  # runs
+_MOST_GAPS = 6  # that are spelled out
+# The attributes of a result, and what stands for one that a stored result lacks.
+_FINDINGS = dict.fromkeys(("factors", "nominal", "jumps", "inseparable", "unobserved", "gaps"), "[]")
+_FINDINGS |= {"model_problems": "[]", "outliers": "{}", "extrapolated": "false", "not_assessed": '""'}
 
 
 def health_report(results: xr.Dataset | Sequence[xr.Dataset], path: PathLike) -> None:
     """Write what `track` found in one run or several as a self-contained page."""
-    runs = [results] if isinstance(results, xr.Dataset) else list(results)
+    runs = (
+        list(results) if isinstance(results, Iterable) and not isinstance(results, xr.Dataset) else [results]
+    )
+    if not all(isinstance(run, xr.Dataset) and "factors" in run.attrs for run in runs):
+        raise LumenError("A health report takes the results of track(model, run), and then a path.")
     page = Page("Health report")
     for number, health in enumerate(runs):
-        factors, nominal, jumps, groups, unseen = (
-            json.loads(health.attrs[name])
-            for name in ("factors", "nominal", "jumps", "inseparable", "unobserved")
-        )
+        found = {name: json.loads(health.attrs.get(name, absent)) for name, absent in _FINDINGS.items()}
+        for problem in found["model_problems"] if number == 0 else ():
+            page.text(f"Problem with the model: {problem}")
         if len(runs) > 1:
             page.heading(health.attrs["name"])
-        last = [(name, float(health[name][-1]), 1.96 * float(health[f"{name}_std"][-1])) for name in factors]
-        moved = [
-            f"{name} ended at {value:.3f} ± {band:.3f}."
-            for (name, value, band), usual in zip(last, nominal, strict=True)
-            if abs(value - usual) > 1.5 * band
+        rows = [
+            (name, usual, float(health[name][-1]), 1.96 * float(health[f"{name}_std"][-1]))
+            for name, usual in zip(found["factors"], found["nominal"], strict=True)
         ]
-        sudden = [
-            f"{' or '.join(jump['factors'])} changed suddenly at {jump['onset']:.6g} s." for jump in jumps
-        ]
-        blind = ["This run shows none of the factors."] * (len(unseen) == len(factors))
-        concerns = " ".join(sudden + moved + blind)
-        page.verdict(concerns or "No factor left its nominal value.", good=not concerns)
-        for group in groups:
+        _add_verdict(page, found, rows)
+        for group in found["inseparable"]:
             page.text(f"This run cannot separate {', '.join(group)}: only their joint effect is known.")
-        if unseen:
-            page.text(f"This run says next to nothing about {', '.join(unseen)}.")
-        rows = [(name, usual, value, band) for (name, value, band), usual in zip(last, nominal, strict=True)]
+        if found["unobserved"]:
+            page.text(
+                f"Not assessed, since this run says next to nothing about them: {', '.join(found['unobserved'])}."
+            )
+        if left_out := gap_words(found["gaps"], found["outliers"]):
+            page.text(f"Left out: {left_out}.")
         page.table(["Factor", "Nominal", "At the end", "95 % band, ±"], rows)
         if number < MOST_PLOTTED:
-            plot_health(page, health, factors, [jump["onset"] for jump in jumps])
+            plot_health(page, health, found["factors"], [jump["onset"] for jump in found["jumps"]])
     page.save(path)
+
+
+def gap_words(gaps: Sequence[Mapping[str, Any]], outliers: Mapping[str, int]) -> str:
+    """What the tracker could not use."""
+    parts = [
+        f"{g['channel']} {g['cause']} from {g['start']:.6g} to {g['end']:.6g} s" for g in gaps[:_MOST_GAPS]
+    ]
+    parts += [f"{len(gaps) - _MOST_GAPS} more gaps"] * (len(gaps) > _MOST_GAPS)
+    parts += [f"{count} outlier{'s' * (count > 1)} of {name}" for name, count in outliers.items()]
+    return "; ".join(parts)
+
+
+def _add_verdict(page: Page, found: Mapping[str, Any], rows: list[tuple[str, float, float, float]]) -> None:
+    concerns = [
+        f"{' or '.join(jump['factors'])} changed suddenly at {jump['onset']:.6g} s."
+        for jump in found["jumps"]
+    ]
+    concerns += [
+        f"{name} ended at {value:.3f} ± {band:.3f}."
+        for name, usual, value, band in rows
+        if abs(value - usual) > 1.5 * band
+    ]
+    reason = found["not_assessed"]
+    if found["extrapolated"] or (reason and not concerns):
+        page.verdict(f"Not assessed. {reason}", good=None)
+    elif concerns:
+        page.verdict(" ".join([*concerns, reason]).strip(), good=False)
+    else:
+        shown = " that this run shows" * bool(found["unobserved"])
+        page.verdict(f"No factor{shown} left its nominal value.", good=True)
 
 
 def plot_health(page: Page, health: xr.Dataset, factors: list[str], onsets: list[float]) -> None:

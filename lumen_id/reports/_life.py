@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
-from lumen_id.datasets import channel_name, channels_with_role
+from lumen_id.datasets import Data, channel_name, channels_with_role
 from lumen_id.estimators import Life, RemainingLife
-from lumen_id.reports._life_text import UNITS, life_summary, life_table
+from lumen_id.estimators._life_remaining import Limits, as_limits, one_history
+from lumen_id.reports._health import gap_words
+from lumen_id.reports._life_text import UNITS, life_summary, life_table, order_words
 from lumen_id.reports._page import Page, plot
 
 _LISTED = 40
@@ -17,8 +20,12 @@ _LISTED = 40
 
 def life_report(life: Life, path: PathLike) -> None:
     """Write the verdict, the health history with its forecast, and the risk over time as one HTML file."""
+    if not isinstance(life, Life):
+        raise LumenError(
+            f"A life report takes the result of life(...) and then a path, not a {type(life).__name__}."
+        )
     page, remaining, unit = Page("Health and remaining life"), life.remaining, UNITS[life.clock]
-    page.verdict(life_summary(life), good=remaining.probability_within(life.firing_length) < 0.05)
+    page.verdict(life_summary(life), good=None if life.status == "not assessed" else life.status == "good")
     if life.limits:
         page.table(*life_table(life))
     risk = round(100 * remaining.probability_within(life.firing_length)) or "under 1"
@@ -39,31 +46,39 @@ def life_report(life: Life, path: PathLike) -> None:
             axes[0, 0].plot(times, [100 * remaining.probability_within(time) for time in times])
             axes[0, 0].set(xlabel=f"from now ({unit})", ylabel="percent", ylim=(0, 101), xlim=times[[0, -1]])
     page.heading("Firings")
+    page.text(order_words(life))
     if len(life.firings) > _LISTED:
         page.text(f"The last {_LISTED} of {len(life.firings)}.")
     rows = [
-        [firing["name"], firing["duration_s"], *(firing["health"][name] for name in names), _jumps(firing)]
+        [
+            firing["name"],
+            firing["duration_s"],
+            *(firing["health"][name] for name in names),
+            _jumps(firing),
+            _left_out(firing),
+        ]
         for firing in life.firings[-_LISTED:]
     ]
-    page.table(["Firing", "Duration (s)", *names, "Sudden changes"], rows)
-    if life.skipped:
+    page.table(["Firing", "Duration (s)", *names, "Sudden changes", "Left out"], rows)
+    if life.skipped or life.unread:
         page.heading("Firings not tracked")
-        page.table(["Reason"], [[message] for message in life.skipped])
+        page.table(["Reason"], [[message] for message in life.skipped + life.unread])
     page.save(path)
 
 
 def plot_history(
-    history: xr.Dataset,
+    history: Data,
     path: PathLike,
     *,
-    limits: Mapping[str, float] | None = None,
+    limits: Limits | None = None,
     remaining: RemainingLife | None = None,
 ) -> None:
     """Write a PNG of a health history, with any limits and the forecast of a remaining life."""
-    limits = {channel_name(history, name): limit for name, limit in (limits or {}).items()}
-    names = _factors(history, limits)
+    run = one_history(history)
+    ends = {channel_name(run, name): limit for name, limit in as_limits(limits).items()}
+    names = _factors(run, ends)
     with atomic(path) as scratch, plot(scratch, len(names)) as axes:
-        _draw_history(axes[:, 0], history, names, limits, remaining)
+        _draw_history(axes[:, 0], run, names, ends, remaining)
         axes[-1, 0].set_xlabel("age")
 
 
@@ -106,6 +121,10 @@ def _reach(remaining: RemainingLife) -> float:
     if np.isinf(remaining.median):
         return remaining.age
     return min(1.1 * remaining.quantile(0.97), max(3 * remaining.median, remaining.age))
+
+
+def _left_out(firing: Mapping[str, Any]) -> str:
+    return gap_words(firing["gaps"], firing["outliers"])
 
 
 def _jumps(firing: Mapping[str, Any]) -> str:

@@ -5,10 +5,24 @@ import numpy as np
 from lumen_id.estimators import Life, RemainingLife
 
 UNITS = {"seconds": "s of firing", "firings": "firings"}
+_NAMED = 12  # firings whose order is spelled out
 
 
 def life_summary(life: Life) -> str:
     """The remaining life in plain words."""
+    problems = "".join(f"Problem with the model: {problem} " for problem in life.model_problems)
+    doubt = f"Not assessed. {life.not_assessed} Going by what is known: " * (life.status == "not assessed")
+    return problems + doubt + _prediction(life)
+
+
+def order_words(life: Life) -> str:
+    """The order in which the firings were taken, and what it rests on."""
+    names = life.order["firings"]
+    shown = names if len(names) <= _NAMED else [*names[: _NAMED // 2], "...", *names[-_NAMED // 2 :]]
+    return f"Firings, oldest first by {life.order['basis']}: {', '.join(shown)}."
+
+
+def _prediction(life: Life) -> str:
     remaining, unit = life.remaining, UNITS[life.clock]
     if remaining.median == 0:
         past = [name for name, own in remaining.by_limit.items() if own.median == 0]

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ from lumen_id import LumenError, Workers
 from lumen_id.cli import main
 from lumen_id.datasets import make_run, write_table
 from lumen_id.estimators import Filter, _smoother, default_noise, track, tune_noise
+from lumen_id.models import Channel, Channels, Network, Ports
+from lumen_id.models._network import Weights
+from lumen_id.reports import health_report
 
 
 def ageing(samples, seed):
@@ -147,3 +151,129 @@ def test_a_command_that_starts_late_is_waited_for(plant, series, run_of):
     assert (result[name][:7] == 1).all() and (result[f"{name}_std"][:7] > 0.05).all()
     np.testing.assert_allclose(result[name][7:], later[name])
     assert json.loads(result.attrs["jumps"])[0]["onset"] == pytest.approx(10, abs=0.1)
+
+
+@pytest.fixture
+def pump():
+    """One sensor, so that the tracker is blind without it. The sensor's noise is 0.3."""
+
+    def build(noise=0.3):
+        none = np.zeros((0, 4))
+        weights = Weights(
+            np.array([[0.8, 0.2, 0.06, 0]]), np.zeros((1, 0)), none, np.eye(1, 4), np.zeros((1, 0)), none
+        )
+        speed = Channel(
+            name="speed", nominal=60, scale=10, low=35, high=85, noise=noise, error=0.03, error_time=1
+        )
+        drive = Channel(name="drive", nominal=0.6, scale=0.1, low=0.4, high=0.8)
+        wear = Channel(name="eta", nominal=1, scale=0.05, low=0.8, high=1.05)
+        groups = {"commands": drive, "outputs": speed, "health": wear}
+        return Network(Ports(dt=0.05, **{key: Channels([one]) for key, one in groups.items()}), weights)
+
+    return build
+
+
+def pumped(model, eta, seed=0, hold=20, noise=0.3):
+    rng = np.random.default_rng(seed)
+    drive = np.repeat(rng.uniform(0.4, 0.8, len(eta) // hold), hold)
+    return drive, model.simulate(np.c_[drive, eta])[:, 0] + noise * rng.standard_normal(len(eta))
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+@pytest.mark.parametrize(("step", "hold"), [(1e-9, 20), (1e-9, 1000), (0.3, 1000), (0.3, 20), (2.0, 20)])
+def test_a_frozen_sensor_is_not_followed_and_the_band_widens(pump, run_of, smooth, step, hold):
+    model = pump(np.hypot(0.3, step / 12**0.5))
+    for seed in range(4):
+        drive, speed = pumped(model, np.full(1000, 0.95), seed, hold)
+        speed = step * np.round(speed / step)
+        speed[500 + 3 * seed :] = speed[500 + 3 * seed]
+        result = track(model, run_of(model, drive, speed), smooth=smooth)
+        assert (np.abs(result["eta"] - 0.95) < 4 * result["eta_std"])[450:].all()
+        assert result["eta_std"][-1] > 3 * result["eta_std"][490] and not result["jump"].any()
+        (gap,) = json.loads(result.attrs["gaps"])
+        assert (gap["channel"], gap["cause"]) == ("speed", "frozen") and 25 <= gap["start"] < 28
+        assert "to the end" in result.attrs["not_assessed"]
+
+
+@pytest.mark.parametrize("hold", [20, 500])
+@pytest.mark.parametrize("sensor", ["coarse", "quiet", "noise-free", "sparse", "held"])
+def test_a_sensor_that_rightly_repeats_or_pauses_is_used(pump, run_of, sensor, hold):
+    noise, step = {"coarse": (0.3, 1.0), "quiet": (0.02, 0.3), "noise-free": (0, 1e-6)}.get(
+        sensor, (0.3, 1e-9)
+    )
+    model, eta = pump(np.hypot(noise, step / 12**0.5)), np.where(np.arange(1500) < 800, 1.0, 0.8)
+    drive, speed = pumped(model, eta, 1, hold, noise)
+    speed = step * np.round(speed / step)
+    if sensor in ("sparse", "held"):
+        speed = np.where(np.arange(1500) % 5, np.nan, speed) if sensor == "sparse" else speed[::5].repeat(5)
+    for smooth in (False, True):
+        result = track(model, run_of(model, drive, speed), smooth=smooth)
+        assert np.abs(result["eta"] - eta)[np.r_[200:780, 900:1500]].max() < 0.025
+        assert result["eta_std"][[780, -1]].max() < 0.006
+        assert result.attrs["gaps"] == "[]" and result.attrs["not_assessed"] == '""'
+
+
+def test_a_sensor_that_rests_at_the_end_of_its_scale_is_not_frozen(pump, run_of):
+    model, drive = pump(), np.repeat([0.6, 0.09], 200)
+    speed = model.simulate(drive[:, None])[:, 0] + 0.3 * np.random.default_rng(0).standard_normal(400)
+    speed[222:] = 9.2
+    outputs = Channels([replace(model.ports.outputs[0], low=9.2)])
+    commands = Channels([replace(model.ports.commands[0], low=0.09)])
+    model = Network(replace(model.ports, commands=commands, outputs=outputs), model.weights)
+    assert track(model, run_of(model, drive, speed)).attrs["gaps"] == "[]"
+
+
+def test_a_glitch_is_counted_and_not_smoothed_into_the_result(pump, run_of):
+    model = pump()
+    drive, speed = pumped(model, np.full(400, 0.95))
+    speed[:2], speed[200:203], speed[-2:] = 80.0 - np.arange(2), -9999.0, 0.0
+    result = track(model, run_of(model, drive, speed), smooth=True)
+    assert np.abs(result["eta"] - 0.95).max() < 0.01 and not result["jump"].any()
+    assert json.loads(result.attrs["outliers"])["speed"] >= 4 and result.attrs["not_assessed"] == '""'
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ("short", "too short"),
+        ("unread", "usable reading for"),
+        ("lost", "&#x27;drive&#x27; was missing"),
+        ("outside", "outside the range"),
+    ],
+)
+def test_a_run_that_cannot_show_health_is_not_assessed(pump, run_of, tmp_path, trouble, reason):
+    model = pump()
+    drive, speed = pumped(model, np.ones(400))
+    if trouble == "short":
+        drive, speed = drive[:5], speed[:5]
+    elif trouble == "unread":
+        speed[50:350] = np.nan
+    elif trouble == "lost":
+        drive[300:] = np.nan
+    else:
+        drive, speed = drive + 0.6, speed + 30
+    health_report(track(model, run_of(model, drive, speed)), tmp_path / "health.html")
+    page = (tmp_path / "health.html").read_text()
+    assert 'unassessed">Not assessed.' in page and reason in page
+
+
+def test_natural_mistakes_get_an_answer(pump, run_of, tmp_path):
+    model = pump()
+    drive, speed = pumped(model, np.full(40, 0.9))
+    run = run_of(model, drive, speed)
+    model.save(path := tmp_path / "model.nc")
+    assert track(path, run, initial={"ETA": 0.9})["eta"][0] == pytest.approx(0.9, abs=0.01)
+    assert Filter(str(path), noise=default_noise(path)).model.ports == model.ports
+    for mistake, message in [
+        (lambda: track(run, model), "order of the arguments"),
+        (lambda: track(model, run, initial={"eta": 1e200}), "cannot start from"),
+        (lambda: track(model, run, initial={"eta": 90}), "cannot start from"),
+        (lambda: track(model, run, initial={"eta": "low"}), "cannot start from"),
+        (lambda: track(model, run, initial=0.9), "by name"),
+        (lambda: track(model, run, noise=0.1), "default_noise"),
+        (lambda: track(model, run_of(model, 100 * drive, speed)), "No value of 'drive'"),
+        (lambda: default_noise(model, ageing=1e200), "ageing"),
+        (lambda: health_report(run, tmp_path / "health.html"), "results of track"),
+    ]:
+        with pytest.raises(LumenError, match=message):
+            mistake()
