@@ -86,6 +86,19 @@ class Candidate:
             1e-3 + 1e-4 * len(self.training.records) + self.training.samples * per_sample + 1.2e-10 * count**3
         )
 
+    def unsettled(self) -> np.ndarray | None:
+        """Inputs of the training data, or their mean, under which the model has no stable equilibrium."""
+        ports, records = self.training.ports, self.training.records
+        model = self.estimate.structure.model(self.estimate.parameters, ports)
+        inputs = np.concatenate(
+            [r.inputs[:: 1 + self.training.samples // 5000] for r in records], dtype=np.float64
+        )
+        extremes = np.r_[inputs.argmin(axis=0), inputs.argmax(axis=0)]
+        points = np.vstack([np.zeros(inputs.shape[1]), inputs[extremes], inputs[:: 1 + len(inputs) // 8]])
+        low, high, nominal, scale = map(ports.inputs.array, ("low", "high", "nominal", "scale"))
+        points = np.clip(nominal + scale * np.unique(points, axis=0), low, high)
+        return next((point for point in points if not model.settles(point)), None)
+
     def describe(self) -> str:
         error = 100 * np.exp(self.estimate.score())
         return f"{self.estimate.structure.describe()}; held-out error {error:.3g} % of the outputs' spread"

@@ -39,6 +39,7 @@ def fit_committee(
     ]
     field = trials.train(field, trials.affordable(field, iterations, 0.5))
     field = [member for member in field if member.stable] or [best_of(field)]
+    field = [member for member in field if member.unsettled() is None] or field
 
     members: list[Candidate] = []
     order = 0

@@ -31,7 +31,7 @@ def finished_model(final: Candidate, tested: Candidate) -> Model:
     model.extras["visited"] = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
     errors = (np.sqrt(variances) * ports.outputs.array("scale")).tolist()
     model.summary = {
-        "problems": _problems(model, lost, residuals, variances),
+        "problems": _problems(final, lost, residuals, variances),
         "held_out": dict(zip(ports.outputs.names, errors, strict=True)),
         "feedback": bool(len(final.estimate.gain)),
         "runs": len(final.training.records),
@@ -78,9 +78,11 @@ def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarra
     return residuals, visited[(np.abs(visited) < _LOST**2).all(axis=1)], lost
 
 
-def _problems(model: Model, lost: np.ndarray, residuals: list[np.ndarray], held_out: np.ndarray) -> list[str]:
+def _problems(
+    final: Candidate, lost: np.ndarray, residuals: list[np.ndarray], held_out: np.ndarray
+) -> list[str]:
     """Reasons not to use the model at all, gravest first."""
-    ports, problems = model.ports, []
+    ports, problems = final.training.ports, []
     errors = np.concatenate(residuals)
     trained = np.nansum(errors**2, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
     for name, diverged, *variances in zip(ports.outputs.names, lost, trained, held_out, strict=True):
@@ -92,14 +94,11 @@ def _problems(model: Model, lost: np.ndarray, residuals: list[np.ndarray], held_
         elif np.fmax(*variances) > _UNEXPLAINED:
             where = "its training log" if variances[0] > _UNEXPLAINED else "held-out data"
             problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
-    visited = model.extras["visited"][:, model.order :]
-    for inputs in (ports.inputs.array("nominal"), *visited[:: 1 + len(visited) // 8]):
-        if not model.settles(inputs):
-            return [
-                *problems,
-                f"The model has no stable equilibrium at {ports.describe(inputs)}. Unless the plant integrates "
-                "or is unstable, record for longer, so that it settles.",
-            ]
+    if (inputs := final.unsettled()) is not None:
+        problems.append(
+            f"The model has no stable equilibrium at {ports.describe(inputs)}. Unless the plant integrates or "
+            "is unstable, record for longer there, so that it settles."
+        )
     return problems
 
 
