@@ -218,7 +218,7 @@ def _dropouts(values: np.ndarray, stretches: Stretches) -> np.ndarray:
                 continue
             if min(side[0] for side in sides) > THRESHOLD * _MAD * np.median(around):
                 marks[known[first : last + 1]] = True
-    return found if found.mean() <= 10 * _FEW else np.zeros(len(values), bool)
+    return found if found.mean() <= 2 * _FEW else np.zeros(len(values), bool)
 
 
 def input_glitches(inputs: np.ndarray, sensors: list[np.ndarray], stretches: Stretches) -> np.ndarray:
@@ -242,6 +242,7 @@ def input_glitches(inputs: np.ndarray, sensors: list[np.ndarray], stretches: Str
         unusual = np.abs(extended[i] - (low + high) / 2) > (0.5 + _ABRUPT) * (high - low)
         marks = np.zeros(len(excursion), bool)
         for first, end in stretches_of(excursion != 0):
+            far = unusual[first:end]  # beside such values, the running median itself is off
             # The share of its predicted response that came, by least squares over all sensors.
             came = predicted = 0.0
             for arx in fits:
@@ -249,8 +250,9 @@ def input_glitches(inputs: np.ndarray, sensors: list[np.ndarray], stretches: Str
                 came += float(response @ arx.residuals[first : first + len(response)]) / arx.deviation
                 predicted += float(response @ response)
             # A plant that saturates answers a real pulse only in part, so a usual value needs no answer at all.
-            share = 0.5 if unusual[first:end].any() else 0.0 if at_end[first:end].any() else _LEFTOVER
-            marks[first:end] = predicted > THRESHOLD**2 and abs(came) < share * predicted
+            share = 0.5 if far.any() else 0.0 if at_end[first:end].any() else _LEFTOVER
+            if predicted > THRESHOLD**2 and abs(came) < share * predicted:
+                marks[first:end] = far if far.any() else True
         found[i] = marks[rows]
     return found
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
@@ -15,9 +16,9 @@ from lumen_id.datasets._checks import mask_no_reading
 from lumen_id.datasets._limits import STORED_IN_MEMORY, check_size
 from lumen_id.datasets._logs._maps._apply import derive, is_kept
 from lumen_id.datasets._logs._sources import Data, Source, as_stored, group_title, groups, naming, recordings
-from lumen_id.datasets._recording import Recording, counted
+from lumen_id.datasets._recording import Column, Recording, counted
 from lumen_id.datasets._resample import is_uniform, resample
-from lumen_id.datasets._run import default_role, is_text, make_run, printable
+from lumen_id.datasets._run import REMOVED_BY, default_role, is_text, make_run, printable
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import ChannelMap, Settings, load_settings
 
@@ -166,8 +167,8 @@ def _finish(recording: Recording, settings: Settings) -> list[xr.Dataset]:
         replace(table, columns=[mask_no_reading(column, notes) for column in table.columns])
         for table in recording.tables
     ]
-    time, columns = resample(recording, settings)
-    columns = [column for column in derive(columns, settings, notes) if is_kept(column, settings)]
+    time, columns, unfiltered = resample(recording, settings)
+    columns = _derived(columns, unfiltered, settings, notes)
     earlier = list(recording.metadata.get("processing", ()))
     metadata = {**recording.metadata, **clock_start(recording), "processing": earlier + notes}
     run = make_run(
@@ -183,6 +184,27 @@ def _finish(recording: Recording, settings: Settings) -> list[xr.Dataset]:
         if done := piece.attrs["processing"][len(earlier) :]:
             log.info("%s: %s", piece.attrs["name"], "; ".join(done))
     return runs
+
+
+def _derived(
+    columns: list[Column], unfiltered: dict[str, np.ndarray], settings: Settings, notes: list[str]
+) -> list[Column]:
+    """The channels to keep, derived ones included, and what the filter against aliasing removed from each."""
+    earlier = [column for column in columns if column.name.endswith(tuple(REMOVED_BY.values()))]
+    if earlier and (unfiltered or settings.channels):  # it no longer fits the channels
+        names = {column.name for column in earlier}
+        columns, unfiltered = [column for column in columns if column.name not in names], {}
+    kept = [column for column in derive(columns, settings, notes) if is_kept(column, settings)]
+    if not unfiltered:
+        return kept
+    plain = [replace(column, values=unfiltered.get(column.name, column.values)) for column in columns]
+    sampled = {column.name: column.values for column in derive(plain, settings, [])}
+    suffix = REMOVED_BY["causal" if settings.causal else "centred"]
+    return kept + [
+        Column(column.name + suffix, sampled[column.name] - column.values, column.unit, "truth")
+        for column in kept
+        if not column.text and not np.array_equal(sampled[column.name], column.values, equal_nan=True)
+    ]
 
 
 def clock_start(recording: Recording) -> dict[str, str]:

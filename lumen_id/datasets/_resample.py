@@ -1,18 +1,17 @@
 """Bringing channels with any clocks onto one uniform grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
+from lumen_id.datasets._anti_alias import CUTOFF, DELAY, NOTE, ORDER
 from lumen_id.datasets._limits import check_size
 from lumen_id.datasets._recording import Column, Recording, Table, counted
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._stamps import typical_step
 
 _EXACT = 2e-3  # of a step: stamps this close to a grid are on it
-_CUTOFF = 0.35  # of the new rate, for the fourth-order Butterworth filter against aliasing
-_DELAY = 2.613 / (2 * np.pi * _CUTOFF)  # of that filter when it is causal, in new samples
 
 
 def is_uniform(time: np.ndarray) -> bool:
@@ -102,14 +101,19 @@ def gap_limit(time: np.ndarray) -> float:
     return 3.5 * float(np.percentile(steps[steps > 0], 90, method="lower")) if steps.any() else 0.0
 
 
-def resample(recording: Recording, settings: Settings) -> tuple[np.ndarray, list[Column]]:
-    """One grid, and every column on it. A uniform table at the right rate is returned as it is."""
+def resample(
+    recording: Recording, settings: Settings
+) -> tuple[np.ndarray, list[Column], dict[str, np.ndarray]]:
+    """One grid, every column on it, and the sensors that were filtered as they would be without that.
+
+    A uniform table at the right rate is returned as it is.
+    """
     paces = [pace(table.time) for table in recording.tables]
     main = max(paces, key=lambda found: len(found.time))
     step = 1 / settings.rate if settings.rate and abs(settings.rate * main.step - 1) > 1e-5 else main.step
     same = all(np.array_equal(table.time, main.time) for table in recording.tables)
     if same and (len(main.time) == 1 or (step == main.step and is_uniform(main.time))):
-        return main.time, [column for _, column in recording.columns()]
+        return main.time, [column for _, column in recording.columns()], {}
 
     first = np.ceil((min(found.time[0] for found in paces) - main.anchor) / step - _EXACT)
     end = max(found.time[-1] for found in paces)
@@ -130,7 +134,7 @@ def resample(recording: Recording, settings: Settings) -> tuple[np.ndarray, list
             table, found, alive, direct=found is main and main.regular and step == main.step
         )
     recording.notes += _report(recording.tables, grid)
-    return grid.time, columns
+    return grid.time, columns, grid.unfiltered
 
 
 def _report(tables: list[Table], grid: "_Grid") -> list[str]:
@@ -143,9 +147,9 @@ def _report(tables: list[Table], grid: "_Grid") -> list[str]:
         int((np.diff(t.time) > (grid.settings.max_gap or gap_limit(t.time))).sum()) for t in tables
     ):
         notes.append(f"left {counted(gaps, 'gap')} unfilled")
-    if grid.filtered:
-        delay = f", which delays them by {_DELAY * grid.step:.3g} s" if grid.settings.causal else ""
-        notes.append(f"filtered {counted(grid.filtered, 'sensor')} against aliasing{delay}")
+    if grid.unfiltered:
+        delay = f", which delays them by {DELAY * grid.step:.3g} s" if grid.settings.causal else ""
+        notes.append(f"filtered {counted(len(grid.unfiltered), 'sensor')} {NOTE}{delay}")
     return notes
 
 
@@ -164,7 +168,7 @@ class _Grid:
     time: np.ndarray
     step: float
     settings: Settings
-    filtered: int = 0
+    unfiltered: dict[str, np.ndarray] = field(default_factory=dict)
 
     def latest(self, stamps: np.ndarray, age: float) -> tuple[np.ndarray, np.ndarray]:
         """For each grid point, the last sample at or before it, and whether that is at most ``age`` old."""
@@ -195,30 +199,36 @@ class _Grid:
                     begun & alive & self.latest(found.time[known], limit)[1], values[known][last], np.nan
                 )
             else:
-                placed = self._sensor(found.time[known], values[known])
+                placed = self._sensor(column.name, found.time[known], values[known])
             columns.append(Column(column.name, placed, column.unit, column.role))
         return columns
 
-    def _sensor(self, stamps: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def _sensor(self, name: str, stamps: np.ndarray, values: np.ndarray) -> np.ndarray:
         limit = self.settings.max_gap or gap_limit(stamps)
         steps = np.diff(stamps)
         own = steps[steps <= gap_limit(stamps)].mean() if limit and steps.any() else np.inf
-        if own < 0.75 * self.step:
-            limit = max(limit, 0.999 * self.step)
-            values = self._low_pass(values, own, np.flatnonzero(steps > limit) + 1)
-        rows, fresh = self.latest(stamps, limit)
-        if self.settings.causal:
-            return np.where(fresh, values[rows], np.nan)
-        bridged = (rows >= 0) & (np.r_[steps, np.inf][rows] <= limit)
-        bridged |= self.latest(stamps, min(own, self.step) / 2)[1]
-        return np.where(bridged, np.interp(self.time, stamps, values), np.nan)
+        faster = own < 0.75 * self.step
+        limit = max(limit, 0.999 * self.step) if faster else limit
+        rows, known = self.latest(stamps, limit)
+        if not self.settings.causal:
+            known = (rows >= 0) & (np.r_[steps, np.inf][rows] <= limit)
+            known |= self.latest(stamps, min(own, self.step) / 2)[1]
+
+        def sampled(signal: np.ndarray) -> np.ndarray:
+            return np.where(
+                known, signal[rows] if self.settings.causal else np.interp(self.time, stamps, signal), np.nan
+            )
+
+        if not faster:
+            return sampled(values)
+        self.unfiltered[name] = sampled(values)
+        return sampled(self._low_pass(values, own, np.flatnonzero(steps > limit) + 1))
 
     def _low_pass(self, values: np.ndarray, own_step: float, gaps: np.ndarray) -> np.ndarray:
         """Filter each stretch between gaps by itself, starting as if at rest."""
         from scipy.signal import butter, sosfilt, sosfiltfilt
 
-        self.filtered += 1
-        sections = butter(4, _CUTOFF / self.step, fs=1 / own_step, output="sos")
+        sections = butter(ORDER, CUTOFF / self.step, fs=1 / own_step, output="sos")
         result = np.empty(len(values))
         for start, end in pairwise([0, *gaps, len(values)]):
             change = values[start:end] - values[start]

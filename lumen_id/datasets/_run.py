@@ -16,6 +16,8 @@ from lumen_id.datasets._units import convert
 
 ROLES = ("command", "sensor", "reference", "truth", "label")
 HEALTHY = "healthy"  # the label of a sample without a fault
+# How the coordinates are named that hold what a filter against aliasing removed from a channel.
+REMOVED_BY = {manner: f" (removed by {manner} filter)" for manner in ("causal", "centred")}
 _RATE_TOLERANCE = 1e-3
 
 
@@ -119,7 +121,8 @@ def make_run(
         attributes = {"units": str((units or {}).get(channel) or ""), "role": role}
         variables[channel] = xr.Variable(("time",), values, attributes, fastpath=True)
     attributes = {"name": str(name), "source": "", **(metadata or {})}
-    return xr.Dataset(variables, {"time": ("time", seconds, {"units": "s"})}, attributes)
+    removed = {key: variables.pop(key) for key in list(variables) if key.endswith(tuple(REMOVED_BY.values()))}
+    return xr.Dataset(variables, {"time": ("time", seconds, {"units": "s"}), **removed}, attributes)
 
 
 def _samples(given: ArrayLike, what: str) -> np.ndarray:

@@ -13,7 +13,7 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id._families import learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
-from lumen_id.datasets import Data, Runs, read
+from lumen_id.datasets import Data, Runs, channel_matrix, read
 from lumen_id.fitting._fit import fit
 from lumen_id.fitting._preparation import check_names, screened
 from lumen_id.fitting._validate import Validation, validate
@@ -59,12 +59,18 @@ class Comparison:
         return {"ranking": ranking, "failures": self.failures}
 
 
-def hold_out(runs: Runs) -> tuple[Runs, Runs]:
-    """Every fourth run by name or, from fewer than four, the last quarter of each, after a gap."""
+def hold_out(runs: Runs, inputs: Sequence[str]) -> tuple[Runs, Runs]:
+    """Every fourth run by name or, from fewer than four, the last quarter of each one's activity, after a gap."""
     if len(runs) >= 4:
         ordered = [runs[int(index)] for index in np.argsort(runs.names, kind="stable")]
         return Runs(run for index, run in enumerate(ordered) if index % 4 != 3), Runs(ordered[3::4])
-    cuts = [(run, 3 * run.sizes["time"] // 4, min(run.sizes["time"] // 50, 100)) for run in runs]
+    cuts = []
+    for run in runs:
+        moves = np.flatnonzero((np.abs(np.diff(channel_matrix(run, inputs), axis=0)) > 0).any(axis=1))
+        first, last = 0, run.sizes["time"]
+        if len(moves) > 1 and moves[-1] < 7 / 8 * last:  # half of the last quarter or more would be idle
+            first, last = moves[[0, -1]]
+        cuts.append((run, int(first + 3 * last) // 4, min(int(last - first) // 50, 100)))
     return (
         Runs(run.isel(time=slice(cut - gap)) for run, cut, gap in cuts),
         Runs(run.isel(time=slice(cut, None)) for run, cut, _ in cuts),
@@ -97,7 +103,7 @@ def compare(
         check_choice("model family", family, learned_families())
     inputs, outputs, health = check_names(inputs, outputs, health)
     runs = screened(read(data), [*inputs, *health], outputs)[0]
-    training, test = hold_out(runs) if held_out is None else (runs, read(held_out))
+    training, test = hold_out(runs, inputs) if held_out is None else (runs, read(held_out))
     results, seconds, failures = {}, {}, {}
     for family in dict.fromkeys(families):
         log.info("Fitting the %s family.", family)

@@ -21,10 +21,11 @@ from lumen_id.datasets import (
     has_channel,
     sample_time,
 )
+from lumen_id.datasets._anti_alias import common_filtering, filtering
 from lumen_id.datasets._limits import check_memory
 from lumen_id.fitting._training import Record, Training
 from lumen_id.models import Channel, Channels, Ports
-from lumen_id.models._series import hold_gaps
+from lumen_id.models._series import hold_gaps, like_training
 
 MIN_SAMPLES = 50
 MAX_CHANNELS = 100
@@ -64,17 +65,19 @@ def prepare_for(ports: Ports, runs: Runs, *, keep_idle: bool = False) -> Trainin
 def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> Ports:
     wanted, n_inputs = (*inputs, *health, *outputs), len(inputs) + len(health)
     units, summaries = [""] * len(wanted), np.empty((len(wanted), 5, len(runs)))
+    manners = [set[str]() for _ in wanted]
     for index, run in enumerate(runs.lazily()):
         if not index:
             first, names, dt = run, [channel_name(run, name) for name in wanted], sample_time(run)
         check_sample_time(run, dt)
         for j, name in enumerate(names):
             units[j] = units[j] or _unit(run, name)
+            manners[j].add(filtering(run, name))
             summaries[j, :, index] = _summarise(_column(run, name, units[j], hold=j < n_inputs))
     where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
     channels = [
-        _channel(name, unit, summary, where)
-        for name, unit, summary in zip(names, units, summaries, strict=True)
+        replace(_channel(name, unit, summary, where), filtering=common_filtering(manner))
+        for name, unit, summary, manner in zip(names, units, summaries, manners, strict=True)
     ]
     factors = [
         replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]
@@ -137,7 +140,10 @@ def _column(run: xr.Dataset, name: str, unit: str, *, hold: bool) -> np.ndarray:
 
 def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
     check_sample_time(run, ports.dt)
-    groups = ports.inputs, ports.outputs
+    run, groups = (
+        like_training(Channels((*ports.commands, *ports.outputs)), run),
+        (ports.inputs, ports.outputs),
+    )
     inputs, outputs = (np.zeros((run.sizes["time"], len(group)), np.float32) for group in groups)
     for start in range(0, len(inputs), _BLOCK):
         rows = slice(start, start + _BLOCK)

@@ -23,6 +23,8 @@ class Channel:
         noise: For an output, the standard deviation of the sensor's white noise.
         error: For an output, the standard deviation of the model's own, slowly varying error.
         error_time: The correlation time of that error, in seconds.
+        filtering: How resampling had filtered the training logs: ``causal``, ``centred`` or
+            ``none``. Other logs are made like them, unless this is empty.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Channel:
     noise: float = 0.0
     error: float = 0.0
     error_time: float = 0.0
+    filtering: str = ""
 
     def __post_init__(self) -> None:
         if not 0 <= self.delay <= MAX_DELAY:
@@ -91,9 +94,16 @@ class Ports:
 
     def to_json(self) -> dict[str, Any]:
         groups = {"commands": self.commands, "outputs": self.outputs, "health": self.health}
-        return {"dt": self.dt} | {name: [asdict(c) for c in group] for name, group in groups.items()}
+        stored = {name: [asdict(c) for c in group] for name, group in groups.items()}
+        # Beside the channels, where a release that does not know it passes over it.
+        filtering = {c["name"]: c.pop("filtering") for group in stored.values() for c in group}
+        return {"dt": self.dt, **stored, "filtering": {name: how for name, how in filtering.items() if how}}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        groups = {n: Channels(Channel(**c) for c in stored[n]) for n in ("commands", "outputs", "health")}
+        filtering = stored.get("filtering", {})
+        groups = {
+            group: Channels(Channel(**c, filtering=filtering.get(c["name"], "")) for c in stored[group])
+            for group in ("commands", "outputs", "health")
+        }
         return cls(dt=stored["dt"], **groups)

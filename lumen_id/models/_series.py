@@ -5,8 +5,9 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets import channel_matrix, check_sample_time, describe, has_channel
+from lumen_id.datasets._anti_alias import refiltered
 from lumen_id.datasets._limits import check_memory
-from lumen_id.models._ports import Ports
+from lumen_id.models._ports import Channels, Ports
 
 
 def hold_gaps(values: np.ndarray, names: list[str], run: xr.Dataset) -> np.ndarray:
@@ -37,11 +38,20 @@ def input_matrix(ports: Ports, run: xr.Dataset, *, health: bool = True) -> np.nd
     names, units = (np.array(field)[logged].tolist() for field in (ports.inputs.names, ports.inputs.units))
     values = np.tile(ports.inputs.array("nominal"), (run.sizes["time"], 1))
     if names:
-        values[:, logged] = hold_gaps(channel_matrix(run, names, units), names, run)
+        values[:, logged] = hold_gaps(
+            channel_matrix(like_training(ports.commands, run), names, units), names, run
+        )
     return values
+
+
+def like_training(channels: Channels, run: xr.Dataset) -> xr.Dataset:
+    """The run with these channels filtered as resampling had filtered those of the training logs."""
+    for channel in channels:
+        run = refiltered(run, channel.name, channel.filtering)
+    return run
 
 
 def output_matrix(ports: Ports, run: xr.Dataset) -> np.ndarray:
     """The measured outputs, samples by channels, with NaN where missing."""
     check_sample_time(run, ports.dt)
-    return channel_matrix(run, ports.outputs.names, ports.outputs.units)
+    return channel_matrix(like_training(ports.outputs, run), ports.outputs.names, ports.outputs.units)

@@ -37,10 +37,10 @@ def test_the_right_family_wins_and_its_intervals_hold_on_new_runs():
 def test_whole_runs_are_held_out_whatever_their_order_or_else_a_block_after_a_gap():
     runs = [wiener_run(seed) for seed in range(8)]
     for order in (runs, runs[::-1]):
-        training, test = hold_out(Runs(order))
+        training, test = hold_out(Runs(order), ["u"])
         assert test.names == ["run3", "run7"]
         assert len(training) == 6 and not set(training.names) & set(test.names)
-    (training,), (test,) = hold_out(Runs(runs[:1]))
+    (training,), (test,) = hold_out(Runs(runs[:1]), ["u"])
     assert test.sizes["time"] == 100
     assert training["time"][-1] + 0.5 < test["time"][0]
 
@@ -64,8 +64,11 @@ def test_the_command_ranks_draws_and_saves(tmp_path, capsys, monkeypatch):
 
 def test_the_ranking_is_made_on_the_burn_and_not_on_the_idling_after_it():
     burn, idle = wiener_run(0, 1600), np.zeros(800)
-    channels = {"u": np.r_[idle, burn["u"], idle], "p_cc": np.r_[idle, 40 + 3 * burn["y"], idle]}
+    u = np.r_[idle, burn["u"], idle]
+    y = np.tanh(3 * lfilter([0, 0.15], [1, -0.85], u)) + 0.02 * np.random.default_rng(0).normal(size=len(u))
+    channels = {"u": u, "p_cc": 40 + 3 * y}
     result = compare(
         make_run(0.1 * np.arange(3200), channels), families=["wiener"], **OPTIONS | {"outputs": ["p_cc"]}
     )
     assert result.ranking["rmse"].item() < 0.2
+    assert result.ranking["nrmse"].item() < 0.2  # on idling alone it would be about 1 or more

@@ -196,7 +196,7 @@ def test_a_long_stored_run_is_fitted_from_disk_to_the_same_model(heater, tmp_pat
     expected = heater.fit(Runs([run]), **options)
     Runs([run]).save(tmp_path / "run.nc")
     monkeypatch.setattr("lumen_id.datasets._read.STORED_IN_MEMORY", 0)
-    monkeypatch.setattr("lumen_id.fitting._training._BLOCK", 10_000)
+    monkeypatch.setattr("lumen_id.fitting._preparation._BLOCK", 10_000)
     # Too little memory for the run, and enough for the fit's copy.
     monkeypatch.setattr("lumen_id.datasets._limits._container_memory", lambda: 1_000_000)
     found = heater.fit(tmp_path / "run.nc", **options)
