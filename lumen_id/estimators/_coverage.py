@@ -20,7 +20,7 @@ class Coverage:
 
     def __init__(self, ports: Ports, trace: Trace, commands: np.ndarray, time: np.ndarray) -> None:
         self._ports, self._verdicts, self._commands, self._time = ports, trace.verdicts, commands, time
-        self._known = trace.command_gaps == 0
+        self._jumps, self._known = trace.jumps, trace.command_gaps == 0
         self._unread, self._unknown = _lapses(trace.verdicts == USED), _lapses(self._known)
 
     def gaps(self) -> list[dict[str, Any]]:
@@ -43,8 +43,11 @@ class Coverage:
         return sorted(found, key=lambda gap: gap["start"])
 
     def outliers(self) -> dict[str, int]:
-        """How many readings of each sensor were held back or wild, where any were."""
-        counts = np.isin(self._verdicts, (WILD, HELD)).sum(axis=0).tolist()
+        """How many readings of each sensor were glitches or wild, where any were."""
+        held = self._verdicts == HELD
+        for jump in self._jumps:  # those proved true
+            held[jump.onset : jump.found] = False
+        counts = (held | (self._verdicts == WILD)).sum(axis=0).tolist()
         return {name: count for name, count in zip(self._ports.outputs.names, counts, strict=True) if count}
 
     def outside(self) -> str:

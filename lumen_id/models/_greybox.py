@@ -143,7 +143,7 @@ class GreyBox(Model):
         m, rows, count = n + n_inputs, n + n_outputs, len(self._declared)
         parameters = np.r_[self.state_scale, self.ports.inputs.array("scale"), self._values, np.zeros(1 + m)]
         layout = np.array([n, m, rows, count], np.int64)
-        return Kernel(self._step.address, parameters, layout, n, n_inputs, n_outputs, m + count + 2 * rows)
+        return Kernel(self._step.address, parameters, layout, n, n_inputs, n_outputs, m + count + rows)
 
     def step(self, state: ArrayLike, inputs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         self._failure[0] = 0.0

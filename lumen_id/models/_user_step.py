@@ -147,49 +147,51 @@ def numbers_of(constant: Any) -> np.ndarray:
 
 def _callback(user: Any) -> Any:
     # layout: the lengths of x, z, out and p. parameters: the scales of z, p, the flag of an error, and its z.
-    # work: z, p, and the results on both sides of z.
-    @numba.njit(boundscheck=True)
-    def call(point: Any, n: int, values: Any, result: Any) -> None:
-        following, outputs = user(point[:n], point[n:], values)
-        for r in range(len(result)):
-            result[r] = following[r] if r < n else outputs[r - n]
-
-    @numba.njit
-    def attempt(
-        parameters: Any, layout: Any, z: Any, work: Any, column: int, move: float, result: Any
-    ) -> bool:
-        m, count = layout[1], layout[3]
-        scratch, known = numba.carray(work, m + count), True
-        for i in range(m + count):  # the function may write to its arguments
-            scratch[i] = z[i] + move * (i == column) if i < m else parameters[i]
-            known &= i >= m or finite(scratch[i])
-        raised = False
-        if known:
-            try:
-                call(scratch[:m], layout[0], scratch[m:], result)
-            except Exception:
-                raised = True
-        for r in range(len(result) if raised or not known else 0):
-            result[r] = np.nan
-        return raised
+    # work: z, p, and the results above z.
+    @numba.njit(boundscheck=True, error_model=OPTIONS["error_model"])
+    def evaluate(
+        parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, trials: int
+    ) -> None:
+        n, m, rows, count = layout[0], layout[1], layout[2], layout[3]
+        scratch, upper = numba.carray(work, m + count), m + count
+        for i in range(m, m + count):  # the function may write to its arguments
+            work[i] = parameters[i]
+        for trial in range(-1, trials):  # z itself, then above and below it in each entry
+            column, above = trial // 2, trial % 2 == 0
+            move = _DIFFERENCE * parameters[column] if trial >= 0 else 0.0
+            for i in range(m):
+                work[i] = z[i] + (move if above else -move) * (i == column)
+            following, outputs = user(scratch[:n], scratch[n:m], scratch[m:])
+            for r in range(rows):
+                value = following[r] if r < n else outputs[r - n]
+                if trial < 0:
+                    out[r] = value
+                elif above:
+                    work[upper + r] = value
+                else:  # at the edge of the function's domain, as for an empty tank, one side must do
+                    high, low = finite(work[upper + r]), finite(value)
+                    rise = (work[upper + r] if high else out[r]) - (value if low else out[r])
+                    jacobian[r * m + column] = rise / (move * (high + low))
 
     def step(
         parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
     ) -> None:
         m, rows, flag = layout[1], layout[2], layout[1] + layout[3]
-        centre, sides = numba.carray(out, rows), numba.carray(work, flag + 2 * rows)[flag:]
-        if attempt(parameters, layout, z, work, 0, 0.0, centre) and not parameters[flag]:
+        known, raised = True, False
+        for i in range(m):
+            known &= finite(z[i])
+        if known:
+            try:
+                evaluate(parameters, layout, z, out, jacobian, work, 2 * m if differentiate else 0)
+            except Exception:
+                raised = True
+        if raised and not parameters[flag]:
             parameters[flag] = 1.0
             for i in range(m):
                 parameters[flag + 1 + i] = z[i]
-        for column in range(m if differentiate else 0):
-            move = _DIFFERENCE * parameters[column]
-            attempt(parameters, layout, z, work, column, move, sides[:rows])
-            attempt(parameters, layout, z, work, column, -move, sides[rows:])
-            for r in range(rows):
-                # At the edge of the function's domain, as for an empty tank, one side must do.
-                above, below = finite(sides[r]), finite(sides[rows + r])
-                rise = (sides[r] if above else centre[r]) - (sides[rows + r] if below else centre[r])
-                jacobian[r * m + column] = rise / (move * (above + below))
+        for r in range(rows if raised or not known else 0):
+            out[r] = np.nan
+            for i in range(m if differentiate else 0):
+                jacobian[r * m + i] = np.nan
 
     return numba.cfunc(SIGNATURE, error_model=OPTIONS["error_model"])(step)

@@ -210,6 +210,7 @@ def test_a_sensor_that_rightly_repeats_or_pauses_is_used(pump, run_of, sensor, h
         result = track(model, run_of(model, drive, speed), smooth=smooth)
         assert np.abs(result["eta"] - eta)[np.r_[200:780, 900:1500]].max() < 0.025
         assert result["eta_std"][[780, -1]].max() < 0.006
+        assert result.attrs["outliers"] == "{}"
         assert result.attrs["gaps"] == "[]" and result.attrs["not_assessed"] == '""'
 
 
