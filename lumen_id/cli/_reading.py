@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lumen_id.datasets import Imported, Runs, Summary
     from lumen_id.datasets._settings import Settings
 
-_KEYS = "rate time time_unit time_format layout decimal encoding sheet max_gap causal burn merge align"
+_KEYS = "rate recorded_rate time time_unit time_format layout decimal encoding sheet max_gap causal burn merge align"
 
 
 def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
@@ -26,6 +26,7 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
         metavar="HZ",
         help="resample to this rate; without a time column, the log's rate",
     )
+    add("--recorded-rate", type=float, metavar="HZ", help="the log's true rate, whatever the log says")
     add("--time", metavar="COLUMN", help="the time column")
     add("--time-unit", metavar="UNIT", help="its unit: s, ms, us, ns, min, h or d")
     add("--time-format", metavar="FORMAT", help="its form, such as '%%d/%%m/%%Y %%H:%%M:%%S'")

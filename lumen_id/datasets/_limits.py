@@ -39,6 +39,13 @@ def check_memory(needed: float, work: str, remedy: str = "Cut it into shorter ru
         )
 
 
+def check_channels(count: int) -> None:
+    if count > MAX_CHANNELS:
+        raise LumenError(
+            f"It has {count:,} channels, and the limit is {MAX_CHANNELS:,}. Export fewer of them."
+        )
+
+
 def check_size(values: float, remedy: str = "Split the log into shorter files.") -> None:
     if values > max_values():
         raise LumenError(

@@ -167,10 +167,11 @@ def _finish(recording: Recording, settings: Settings) -> list[xr.Dataset]:
         replace(table, columns=[mask_no_reading(column, notes) for column in table.columns])
         for table in recording.tables
     ]
-    time, columns, unfiltered = resample(recording, settings)
+    time, columns, unfiltered = resample(recording, _without_gaps(recording, settings))
     columns = _derived(columns, unfiltered, settings, notes)
     earlier = list(recording.metadata.get("processing", ()))
     metadata = {**recording.metadata, **clock_start(recording), "processing": earlier + notes}
+    metadata["time_source"] = recording.time_source
     run = make_run(
         time,
         {column.name: column.values for column in columns},
@@ -205,6 +206,14 @@ def _derived(
         for column in kept
         if not column.text and not np.array_equal(sampled[column.name], column.values, equal_nan=True)
     ]
+
+
+def _without_gaps(recording: Recording, settings: Settings) -> Settings:
+    """A simulator takes long steps where nothing happens, and they are no gaps."""
+    solved = [table.time for table in recording.tables if table.axis and table.axis.solver and len(table) > 1]
+    if settings.max_gap or not solved:
+        return settings
+    return replace(settings, max_gap=1.01 * max(float((time[1:] - time[:-1]).max()) for time in solved))
 
 
 def clock_start(recording: Recording) -> dict[str, str]:

@@ -4,24 +4,30 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from lumen_id.datasets._run import default_role, is_text
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     """Numbers (float64, NaN where missing), datetime64, or text.
 
     A reader may give text as an Arrow array. Once the clock is found, all text is in NumPy arrays.
+
+    Attributes:
+        words: For numbers that were read from text, the cells that held something else, as an Arrow array.
+        unapplied: A scale that the file declares and that could not be applied, so that the values are raw.
     """
 
     name: str
     values: Any
     unit: str = ""
     declared_role: str = ""
+    words: Any = None
+    unapplied: str = ""
 
     @property
     def text(self) -> bool:
@@ -31,13 +37,41 @@ class Column:
     def role(self) -> str:
         return self.declared_role or default_role(self.name, text=self.text)
 
+    def take(self, rows: slice | np.ndarray) -> "Column":
+        words = None if self.words is None else self.words.take(np.arange(len(self.values))[rows])
+        return replace(self, values=self.values[rows], words=words)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What a file says about its time: a stamp for each row, or the first time and a step.
+
+    Attributes:
+        source: Where it says so, in words.
+        origin: The Unix time of second zero, if it gives one.
+        standing: ``declared`` by the format itself; ``stated`` in a remark or a free attribute; suggested by a
+            ``symbol`` such as ``fs``; or a ``placeholder`` that a program writes when it knows no rate.
+        solver: The steps are a simulator's. A long one is no gap, and a repeated stamp is an event.
+    """
+
+    source: str
+    stamps: Column | None = None
+    step: float = 0.0
+    first: float = 0.0
+    unit: str = "s"
+    origin: float | None = None
+    standing: Literal["declared", "stated", "symbol", "placeholder"] = "declared"
+    solver: bool = False
+
 
 @dataclass
 class Table:
     """Columns of one length.
 
     Attributes:
-        time: Seconds, where the format says what they are. Otherwise a column is sought.
+        axis: What the file says about their time.
+        messages: Each row is a message, which may hold only some of the channels.
+        time: Seconds, once the clock is decided. A reader leaves this and ``time_source`` unset.
         origin: The Unix time of second zero, if the clock is absolute.
         run: Tables with different values here belong to different runs.
         breaks: Rows at which the header returned.
@@ -50,12 +84,15 @@ class Table:
     run: str = ""
     breaks: list[int] = field(default_factory=list)
     dropped: int = 0
+    axis: Axis | None = None
+    messages: bool = False
+    time_source: str = ""
 
     def __len__(self) -> int:
         return len(self.time) if self.time is not None else len(self.columns[0].values)
 
     def take(self, rows: slice | np.ndarray) -> "Table":
-        columns = [replace(column, values=column.values[rows]) for column in self.columns]
+        columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, time=self.time[rows], breaks=[])
 
 
@@ -74,6 +111,13 @@ class Recording:
     @property
     def names(self) -> list[str]:
         return [column.name for _, column in self.columns()]
+
+    @property
+    def time_source(self) -> str:
+        """Where the time axis came from. A run that is read again keeps its first answer."""
+        sources = list(dict.fromkeys(table.time_source for table in self.tables))
+        found = "; ".join(sources[:3]) + f"; and {len(sources) - 3} more" * (len(sources) > 3)
+        return str(self.metadata.get("time_source", found))
 
 
 def counted(count: int, noun: str) -> str:

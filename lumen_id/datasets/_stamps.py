@@ -16,7 +16,12 @@ _STAMP = (
     r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT)?"
     r"(?:(?P<zone>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?$"
 )
+_YEAR = 3e7  # seconds
 _EPOCH = (6e8, 4e9)  # Unix time from 1989 to 2096
+# Counts of days: the range in which they are dates, and the count on 1 January 1970.
+_DATENUM = (7.2e5, 7.6e5, 719529.0)  # MATLAB
+_SERIAL = (25569.0, 55000.0, 25569.0)  # spreadsheets
+_JULIAN = (2.44e6, 2.48e6, 2440587.5)
 
 
 def typical_step(time: np.ndarray) -> float:
@@ -44,14 +49,50 @@ def to_seconds(
     scale = next((SECONDS[name] for name in stated if name in SECONDS), None) or _guess_scale(column)
     values = column.values
     known = values[np.isfinite(values[:1000]).nonzero()]
-    if len(known) and _EPOCH[0] < (middle := np.median(known)) * scale < _EPOCH[1]:
-        first = known[np.abs(known - middle) * scale < 3e7][0]
-        return np.round((values - first) * scale, 6 if scale > 1e-7 else 9), float(first * scale)
-    origin = pd.to_datetime(since, errors="coerce", utc=True) if since else pd.NaT
-    seconds = values if scale == 1 else values / round(1 / scale) if scale < 1 else values * scale
-    if scale == SECONDS["d"] and len(known):
-        seconds = np.round(seconds - known[0] * scale, 3)
-    return seconds, None if pd.isna(origin) or scale == SECONDS["d"] else origin.timestamp()
+    middle = np.median(known) if len(known) else np.nan
+    zero = _reference(since) if since else _implied_zero(middle, scale)
+    if not len(known) or (zero is None and scale != SECONDS["d"]):
+        return values if scale == 1 else values / round(1 / scale) if scale < 1 else values * scale, None
+    first = known[np.argmax(np.abs(known - middle) * scale < _YEAR)]
+    seconds = (values - first) * scale
+    # A large count resolves only some microseconds, and one of days is often printed with too few digits.
+    digits = min(9, int(np.ceil(-np.log10(4 * np.spacing(abs(middle) + 1e-9) * scale))) - 1)
+    step = typical_step(seconds[:1000])
+    if scale == SECONDS["d"] and (step > 0.1 or (step > 4e-3 and abs(step - round(step, 3)) < 1e-4)):
+        digits = min(digits, 3)
+    return np.round(seconds, digits), None if zero is None else round(zero + float(first * scale), digits)
+
+
+def unix_time(date: np.datetime64) -> float:
+    return float((date - np.datetime64("1970-01-01")) / np.timedelta64(1, "s"))
+
+
+def unix_scale(count: float) -> float | None:
+    """The seconds in a unit of this count, if it has the size of Unix time in s, ms, us or ns."""
+    return next((scale for scale in (1.0, 1e-3, 1e-6, 1e-9) if _EPOCH[0] < count * scale < _EPOCH[1]), None)
+
+
+def _reference(text: str) -> float | None:
+    """The Unix time of the date in "days since 2024-5-1 10:00 +02:00". One such as "ignition" has none."""
+    match = re.fullmatch(r"(\d{1,4})-(\d\d?)-(\d\d?)(?:[ T]+(.*))?", text.strip())
+    if match is None:
+        return None
+    # The date may lie outside the range of pandas, so only its time of day and zone go there.
+    time_of_day = pd.to_datetime(f"1970-01-01 {match[4] or '00:00'}", errors="coerce", utc=True)
+    try:
+        day = np.datetime64(f"{match[1]:0>4}-{match[2]:0>2}-{match[3]:0>2}")
+    except ValueError:
+        return None
+    return None if pd.isna(time_of_day) else unix_time(day) + time_of_day.timestamp()
+
+
+def _implied_zero(count: float, scale: float) -> float | None:
+    """The Unix time of count zero, where the count is too large to be elapsed time."""
+    if scale == SECONDS["d"]:
+        return next(
+            (-day * scale for low, high, day in (_DATENUM, _SERIAL, _JULIAN) if low < count < high), None
+        )
+    return 0.0 if _EPOCH[0] < count * scale < _EPOCH[1] else None
 
 
 def _is_round(value: float) -> bool:
@@ -65,10 +106,20 @@ def _guess_scale(column: Column) -> float:
     if np.isnan(step):
         return 1.0
     middle = np.nanmedian(values)
-    for scale in (1e-3, 1e-6, 1e-9):
-        if _EPOCH[0] < middle * scale < _EPOCH[1]:
-            return scale
+    if (scale := unix_scale(middle)) and scale < 1:
+        return scale
+    datenum = any(low < middle < high for low, high, _ in (_DATENUM, _JULIAN))
+    # Their few digits make the steps uneven, so take the mean of the usual ones.
     steps = np.diff(values)
+    step = float(steps[abs(steps / step - 1) < 0.5].mean()) if datenum and step in steps else step
+    if (
+        datenum
+        and step < 1e-3
+        and not _is_round(step)
+        and not _is_round(1 / step)
+        and _is_round(step * 86400)
+    ):
+        return SECONDS["d"]
     uneven_counts = step >= 4 and np.all(steps[steps > 0] % 1 == 0) and np.mean(steps == step) < 0.9
     # Whole numbers are as often milliseconds, except under the names that this package gives to seconds.
     counts = step >= 2 and step % 1 == 0 and column.name.casefold() not in ("time", "t")
@@ -82,6 +133,9 @@ def _guess_scale(column: Column) -> float:
         and step < 0.05
         and not _is_round(step)
         and _is_round(round(step * 86400, 3) or np.pi)
+    ) or (
+        datenum
+        and (step == 1 or step < 1e-3 or (step < 1 and not _is_round(step) and _is_round(step * 1440)))
     )
     if (usual or (_EPOCH[0] < middle < _EPOCH[1] and step < 100)) and not days:
         return 1.0
@@ -97,8 +151,7 @@ def _from_dates(dates: np.ndarray) -> tuple[np.ndarray, float | None]:
     first = dates[np.argmin(np.isnat(dates))]
     if np.isnat(first):
         return np.full(len(dates), np.nan), None
-    second = np.timedelta64(1, "s")
-    return (dates - first) / second, float((first - np.datetime64("1970-01-01")) / second)
+    return (dates - first) / np.timedelta64(1, "s"), unix_time(first)
 
 
 def _arrow(values: Any) -> Any:

@@ -53,7 +53,7 @@ def normalise(text: str) -> str:
     text = text.strip()
     if text[:1] + text[-1:] in ("[]", "()"):
         text = text[1:-1].strip()
-    unit, since, origin = text.partition(" since ")
+    unit, since, origin = re.sub(r"(?i)\s+since\s+", " since ", text).partition(" since ")
     return (_common(unit) or unit) + since + origin
 
 
@@ -109,6 +109,7 @@ def _registry() -> Any:
 def _parse(unit: str) -> Any:
     """The pint unit, or None. pint evaluates powers, so only small ones are passed to it."""
     unit = re.sub(r"(?<=[A-Za-z])(-?\d)\b", r"^\1", unit).replace("**", "^")
+    unit = re.sub(r"(?<=[\w)])\.(?=[A-Za-z(])", "*", unit)  # Modelica writes J/(kg.K)
     if len(unit) > 40 or re.search(r"\d\d\d|\d[\s)]*\^", unit):
         return None
     try:

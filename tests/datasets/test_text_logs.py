@@ -9,7 +9,7 @@ import pytest
 
 from lumen_id import LumenError
 from lumen_id.datasets import channel_matrix, read
-from lumen_id.datasets._logs._formats._text import _delimited
+from lumen_id.datasets._logs._formats._text import _decoding
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -85,6 +85,16 @@ def test_encodings(tmp_path, encoding):
     np.testing.assert_array_equal(run["Weg"], FRAME.p)
 
 
+@pytest.mark.parametrize("name", ["ΔT", "°", "µ", "Обороты", "温度", "x²"])
+def test_short_utf_8(tmp_path, name):
+    assert list(read(log(tmp_path, f"time,{name}\n0.0,1\n0.1,2\n"))[0]) == [name]
+
+
+@pytest.mark.parametrize("padding", ["\0" * 4096, "\x1a"])
+def test_what_a_memory_card_leaves_after_the_text(tmp_path, padding):
+    assert_clean(read(log(tmp_path, CLEAN + padding))[0])
+
+
 def test_named_encoding(tmp_path):
     path = log(tmp_path, CLEAN.replace("speed", "Обороты"), encoding="cp1251")
     assert "Обороты" in read(path, channel_map={"encoding": "cp1251"})[0]
@@ -112,6 +122,15 @@ def test_cut_off_last_line_is_dropped_and_counted(tmp_path, cut):
 def test_a_last_value_that_may_lack_a_digit_is_reported(tmp_path):
     (run,) = read(log(tmp_path, CLEAN[:-2]))
     assert "may lack digits" in run.attrs["processing"][0]
+
+
+def test_numbers_as_a_spreadsheet_shows_them(tmp_path):
+    rows = ["0.0,40.5%,1.5 bar,(5.5),1a", "0.1,7%,2 bar,2.5-,2a", "0.2,0%,,3,3a"]
+    (run,) = read(log(tmp_path, "\n".join(["time,valve,p,x,step", *rows, ""])))
+    assert (run.valve.units, run.p.units, run.step[0]) == ("%", "bar", "1a")
+    np.testing.assert_array_equal(
+        [run.valve, run.p, run.x], [[40.5, 7, 0], [1.5, 2, np.nan], [-5.5, -2.5, 3]]
+    )
 
 
 def test_true_and_false_are_a_switch(tmp_path):
@@ -189,7 +208,7 @@ def test_block_size_changes_nothing(tmp_path, monkeypatch):
     frame["note"] = [""] * 2000 + ["two\nlines, quoted"] * 400
     path = log(tmp_path, frame.to_csv(index=False))
     whole = read(path)[0]
-    monkeypatch.setattr(_delimited, "_BLOCK", 1024)
+    monkeypatch.setattr(_decoding, "BLOCK", 1024)
     assert read(path)[0].identical(whole)
     assert whole.sizes["time"] == 2400
     assert whole.note[-1] == "two lines, quoted"

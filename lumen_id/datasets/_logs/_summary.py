@@ -52,7 +52,12 @@ class ChannelSummary:
 
 @dataclass(frozen=True)
 class RunSummary:
-    """One run as recorded. ``samples`` counts its rows, with those that were dropped for a corrupt stamp."""
+    """One run as recorded.
+
+    Attributes:
+        samples: Its rows, with those that were dropped for a corrupt stamp.
+        time_source: Where its time axis came from.
+    """
 
     name: str
     source: str
@@ -63,12 +68,14 @@ class RunSummary:
     burns: list[tuple[float, float]]
     notes: list[str]
     channels: dict[str, ChannelSummary]
+    time_source: str
 
     def headline(self) -> str:
         parts = [
             f"{counted(self.samples, 'row')} over {self.duration_s:.7g} s",
             counted(len(self.channels), "channel"),
         ]
+        parts.append(f"time from {self.time_source}")
         parts += [f"clock zero at {self.start}"] * bool(self.start)
         return ", ".join(parts + [f"burn from {start:.6g} to {end:.6g} s" for start, end in self.burns[:5]])
 
@@ -156,6 +163,7 @@ def _summarize_run(recording: Recording, settings: Settings) -> RunSummary:
         burns=next(filter(None, burns), []),
         notes=notes,
         channels={name: _summarize_channel(*pair) for name, pair in series.items()},
+        time_source=recording.time_source,
     )
 
 

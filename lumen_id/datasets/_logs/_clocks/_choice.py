@@ -1,186 +1,246 @@
-"""Finding a table's clock among its columns."""
+"""The one place that decides a log's time axis. The evidence ranks in this order:
 
-import re
-from dataclasses import dataclass, replace
+1. What the user says: the time column, its unit, or the rate at which the log was recorded.
+2. What the format declares.
+3. A column that behaves like time, or such a vector of the same length elsewhere in the file.
+4. A sample rate that the file spells out in a remark or a free attribute.
+5. The rate that was asked for, which is then taken for the log's own.
+
+A symbol such as ``fs`` or ``dt`` and LabVIEW's placeholder decide nothing.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._recording import Column, Table
-from lumen_id.datasets._run import pick
+from lumen_id.datasets._logs._clocks._columns import (
+    agree,
+    as_reference,
+    candidates,
+    holds_stamps,
+    is_clock,
+    likeliest_clock,
+    rises,
+    split_at_clocks,
+    timed_by_column,
+)
+from lumen_id.datasets._logs._clocks._names import says_time
+from lumen_id.datasets._recording import Axis, Column, Table
+from lumen_id.datasets._run import matching, pick
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._stamps import to_seconds, typical_step
-from lumen_id.datasets._units import SECONDS, split_header
+from lumen_id.datasets._units import SECONDS, normalise, split_header
 
-_UNIT = r"s|secs?|seconds|ms|msec|millis|milliseconds|[uμµ]s|micros|microseconds|ns"
-_TIME = (
-    r"(elapsed|rel|relative|abs|absolute|unix|epoch|test|sim)?(times?|timestamps?|datetime|zeit|temps|tiempo)"
-)
-_STRONG = re.compile(rf"{_TIME}({_UNIT}|min|h|utc)?\d*|xvalue|tout")
-_WEAK = re.compile(
-    rf"t({_UNIT})?|elapsed({_UNIT})?|epoch({_UNIT})?|secs?|seconds|ms|millis|micros|utc|date|uhrzeit"
-)
-_STAMP = re.compile(r"\d:\d\d|^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}$")
+_SAME_RATE = 0.01  # relative; stamps are rounded and crystals drift
+_ALIKE = 0.9  # arrays of at least this share of the longest were recorded with it
+_SIGNAL = 0.1  # and those of less than this share are settings, not signals
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+def set_clocks(tables: list[Table], settings: Settings, notes: list[str]) -> list[Table]:
+    """The tables that have channels and a time, with that time and its source set."""
+    named = {id(table): _named_column(table, settings) for table in tables}
+    if settings.time and not any(named.values()):
+        if not any(map(_is_declared, tables)):
+            pick(split_header(settings.time)[0], [c.name for t in tables for c in t.columns], "it", "column")
+        notes.append(f"has no column '{settings.time}', so the time is the one that its format declares")
+    told = {len(table) for table in tables if named[id(table)]}
+    overruled = _overruled(tables, settings)
+    unnamed, found = replace(settings, time=None), []
+    for table in tables:
+        parts = [table] if _is_declared(table) else split_at_clocks(table)
+        if (column := named[id(table)]) and len(parts) == 1:
+            found.append(_by_named_column(table, column, settings, notes))
+        elif len(table) in overruled:
+            found += [_by_recorded_rate(part, unnamed, notes) for part in parts]
+        elif len(table) in told and table.axis and not table.axis.stamps and len(parts) == 1:
+            found.append(replace(table, axis=None))  # it joins the table that has the named column
+        elif len(tables) > 1 and _yields(table, tables):
+            found.append(table)
+        else:
+            found += [_by_own_evidence(part, unnamed, notes) for part in parts]
+    timed = _with_the_rest(found, settings, notes)
+    if not any(table.columns for table in timed):
+        raise LumenError("It has a time column but no channel. Check its separator and its export.")
+    return [table for table in timed if table.columns]
 
 
-def is_time_name(name: str) -> bool:
-    return bool(_STRONG.fullmatch(_plain(name)) or _WEAK.fullmatch(_plain(name)))
+def _is_declared(table: Table) -> bool:
+    return table.axis is not None and table.axis.standing == "declared"
 
 
-@dataclass(frozen=True)
-class _Clock:
-    column: Column
-    seconds: np.ndarray
-    origin: float | None
+def _yields(table: Table, tables: list[Table]) -> bool:
+    """Whether a table has at best a doubtful clock, while another of its length has a sure one."""
 
-    @property
-    def unevenness(self) -> float:
-        return round(
-            float(np.nanmean(np.minimum(abs(np.diff(self.seconds) / typical_step(self.seconds) - 1), 1))), 3
-        )
+    def is_sure(other: Table) -> bool:
+        return _is_declared(other) or any(is_clock(c) or c.name == "t" for c in candidates(other))
+
+    return not is_sure(table) and any(len(other) == len(table) and is_sure(other) for other in tables)
 
 
-def _rises(values: np.ndarray, *, steadily: bool = False) -> bool:
-    """Whether numbers behave like a clock, perhaps one that repeats stamps or restarts."""
-    known = values[: 2**16][np.isfinite(values[: 2**16])]
-    steps = np.diff(known)
-    forward = steps[steps > 0]
-    if not len(forward) or 2 * len(known) < min(len(values), 2**16) or (steps < 0).sum() > 0.1 * len(forward):
-        return False
-    alike = np.mean(abs(forward / np.median(forward) - 1) < 0.25)
-    return bool(
-        alike > 0.95 and len(forward) > 0.95 * len(steps) if steadily else len(forward) > 0.3 * len(steps)
-    )
-
-
-def _first_text(column: Column) -> list[str]:
-    cells = column.values[:50]
-    return [cell for cell in (cells.tolist() if isinstance(cells, np.ndarray) else cells.to_pylist()) if cell]
-
-
-def _holds_stamps(column: Column) -> bool:
-    if not column.text:
-        return column.values.dtype.kind == "M"
-    cells = _first_text(column)
-    return 2 * sum(len(cell) < 50 and bool(_STAMP.search(cell)) for cell in cells) > len(cells)
-
-
-def _may_be_clock(column: Column) -> bool:
-    if _holds_stamps(column):
-        return True
-    timed = column.unit.partition(" since ")[0] in SECONDS
-    if column.text or column.declared_role or not (timed or column.unit in ("", "1")):
-        return False
-    if _STRONG.fullmatch(_plain(column.name)):
-        return bool(np.isfinite(column.values).any())
-    if timed or _WEAK.fullmatch(_plain(column.name)):
-        return _rises(column.values)
-    return "time" in column.name.casefold() and _rises(column.values, steadily=True)
-
-
-def with_clocks(table: Table, settings: Settings, notes: list[str]) -> list[Table]:
-    """The table with its time set, or unchanged if it has no clock. A clock for each channel splits it."""
-    if table.time is not None:
-        return [table]
-    candidates = [column for column in table.columns if _may_be_clock(column)]
-    starts = [i for i, column in enumerate(table.columns) if any(column is other for other in candidates)]
-    stems = {_plain(column.name).rstrip("0123456789") for column in candidates}
-    ends = [*starts[1:], len(table.columns)]
-    if len(starts) > 1 and len(stems) == 1 and starts[0] == 0 and min(np.subtract(ends, starts)) > 1:
-        parts = [replace(table, columns=table.columns[a:b]) for a, b in zip(starts, ends, strict=True)]
-        return [timed for part in parts for timed in with_clocks(part, replace(settings, time=None), notes)]
-    dates = _date_column(candidates)
-    clocks = [column for column in candidates if column is not dates]
-    if settings.time:
-        name = settings.time if settings.time in (names := [c.name for c in table.columns]) else None
-        name = name or pick(split_header(settings.time)[0], names, "it", "column")
-        clocks = [table.columns[names.index(name)]]
-    elif not clocks and (first := _unnamed_clock(table)):
-        notes.append(f"took '{first.name}' for the time in seconds")
-        clocks = [first]
-    if not clocks:
-        return [table]
-    clock = _choose(clocks, dates, settings)
-    if clock is None:
-        return [table]
-    bare = not (clock.column.unit or clock.column.text or settings.time_unit) and clock.origin is None
-    if bare and (step := typical_step(clock.seconds[:100])) >= 2:
-        notes.append(f"took '{clock.column.name}', which has no unit, for seconds: a sample every {step:g} s")
-    others = [column for column in candidates if column is not clock.column]
-    notes += [f"left out the second clock '{column.name}'" for column in others if column is not dates]
-    kept = [
-        column for column in table.columns if not any(column is other for other in (clock.column, *others))
-    ]
-    return [replace(table, columns=kept, time=clock.seconds, origin=clock.origin)]
-
-
-def _date_column(candidates: list[Column]) -> Column | None:
-    """A column of dates that stands beside one with the time of day."""
-    texts = [(column, _first_text(column)[0]) for column in candidates if column.text]
-    if any(re.match(r"\d+:", cell) for _, cell in texts):
-        return next((column for column, cell in texts if ":" not in cell), None)
+def _named_column(table: Table, settings: Settings) -> Column | None:
+    columns = [*([table.axis.stamps] if table.axis and table.axis.stamps else []), *table.columns]
+    names = [column.name for column in columns]
+    for name in (settings.time, split_header(settings.time)[0]) if settings.time else ():
+        if matching(name, names):
+            return columns[names.index(pick(name, list(dict.fromkeys(names)), "it", "column"))]
     return None
 
 
-def _unnamed_clock(table: Table) -> Column | None:
-    """A first column that rises in even steps of less than one, which no sample counter does."""
-    first = table.columns[0]
-    plain = not (first.text or first.unit or first.declared_role) and first.role == "sensor"
-    if plain and len(table) > 9 and _rises(first.values, steadily=True) and typical_step(first.values) < 0.99:
-        return first if len(table.columns) > 1 else None
-    return None
+def _by_named_column(table: Table, column: Column, settings: Settings, notes: list[str]) -> Table:
+    if table.axis and table.axis.stamps:
+        if column is table.axis.stamps:
+            return _by_axis(table, table.axis, settings)
+        notes.append(f"left out the second clock '{table.axis.stamps.name}'")
+    return timed_by_column(table, column, settings, notes)
 
 
-def _choose(columns: list[Column], dates: Column | None, settings: Settings) -> _Clock | None:
-    """The most even of several clocks, if they agree."""
-    clocks, errors = [], []
-    for column in columns:
-        try:
-            clocks.append(_Clock(column, *to_seconds(column, settings, dates)))
-        except LumenError as error:
-            errors.append(error)
-    running = [
-        c for c in clocks if np.isfinite(typical_step(c.seconds)) or np.isfinite(typical_step(-c.seconds))
-    ]
-    if len(running) > 1:
-        running = [clock for clock in running if _rises(clock.seconds) or clock.origin is not None] or running
-    if not running:
-        if errors:
-            raise errors[0]
-        if settings.time or (len(clocks[0].seconds) > 1 and not (settings.rate or settings.recorded_rate)):
+def _overruled(tables: list[Table], settings: Settings) -> set[int]:
+    """The lengths of the tables whose own clocks yield to the recorded rate: none, if others need it."""
+    if not settings.recorded_rate or settings.time:
+        return set()
+    lengths = {len(table) for table in tables}
+    clocked = {len(table) for table in tables if _is_declared(table) or candidates(table)}
+    if clocked and any(length > _SIGNAL * max(lengths) for length in lengths - clocked):
+        return set()
+    return {length for length in lengths if length > _ALIKE * max(lengths)}
+
+
+def _by_recorded_rate(table: Table, settings: Settings, notes: list[str]) -> Table:
+    """The table with its own clock if that runs at the recorded rate, since it also shows gaps. Or with none."""
+    remarks: list[str] = []
+    try:
+        own = _by_own_evidence(table, settings, remarks)
+    except LumenError:
+        own = table
+    if own.time is not None and _runs_at(typical_step(own.time), settings.recorded_rate):
+        notes += remarks
+        return own
+    clocks = list(filter(is_clock, table.columns))
+    notes += [f"left out the clock '{column.name}', since the recorded rate is given" for column in clocks]
+    if table.axis and _is_declared(table):
+        notes.append(f"did not use {table.axis.source}, since the recorded rate is given")
+    axis = table.axis and replace(table.axis, standing="placeholder")
+    return replace(table, columns=[column for column in table.columns if column not in clocks], axis=axis)
+
+
+def _runs_at(step: float, rate: float | None) -> bool:
+    return rate is not None and abs(step * rate - 1) < _SAME_RATE
+
+
+def _by_own_evidence(table: Table, settings: Settings, notes: list[str]) -> Table:
+    if table.axis is None or not _is_declared(table):
+        return timed_by_column(table, None, settings, notes)
+    timed, kept = _by_axis(table, table.axis, settings), []
+    for column in table.columns:
+        if column.declared_role or not (holds_stamps(column) or (says_time(column.name) and rises(column))):
+            kept.append(column)
+            continue
+        if not table.axis.stamps and _contradicts(column, timed.time, settings):
+            rate = 1 / typical_step(timed.time)
             raise LumenError(
-                f"The time column '{columns[0].name}' cannot be read, or stands still. "
-                "Name another with --time, its form with --time-format, or the sample rate with --rate."
+                f"By {table.axis.source} it was recorded at {rate:.9g} Hz, but the channel '{column.name}' "
+                f"disagrees. Choose with --recorded-rate {rate:.9g} or --time '{column.name}'."
             )
-        return clocks[0] if len(clocks[0].seconds) == 1 else None
-    best = min(running, key=lambda clock: clock.unevenness) if len(running) > 1 else running[0]
-    for other in running:
-        if other is not best and not _agree(best.seconds, other.seconds):
-            one, two = (f"--time '{clock.column.name}'" for clock in (best, other))
-            raise LumenError(f"It has two clocks that disagree. Choose one with {one} or {two}.")
-    absolute = next((clock for clock in running if clock.origin is not None), best)
-    if best.origin is None and absolute.origin is not None:
-        return replace(best, origin=absolute.origin + float(np.nanmedian(absolute.seconds - best.seconds)))
-    return best
+        if holds_stamps(column) or column.name == "time":
+            notes.append(f"left out the second clock '{column.name}'")
+        else:
+            kept.append(as_reference(column))
+    return replace(timed, columns=kept)
 
 
-def _agree(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two clocks keep the same distance, but for the rounding of the coarser one and slight drift."""
-    apart = (one - other)[np.isfinite(one - other)]
-    if not len(apart):
-        return False
-    low, high = np.percentile(apart, [1, 99])
-    span = np.subtract(*np.nanpercentile(one, [99, 1]))
-    return bool(high - low <= min(2 * max(typical_step(one), typical_step(other)), 0.6 * span) + 1e-3 * span)
+def _contradicts(column: Column, time: np.ndarray, settings: Settings) -> bool:
+    """Whether a channel runs like a clock, but agrees with this time in no unit that it may have."""
+    if not holds_stamps(column):
+        scales = [SECONDS[column.unit]] if column.unit in SECONDS else SECONDS.values()
+        return not any(agree(time, column.values * scale) for scale in scales)
+    seconds = to_seconds(column, settings)[0]
+    return bool(np.isfinite(typical_step(seconds))) and not agree(time, seconds)
 
 
-def no_clock(table: Table) -> LumenError:
-    """The error for a table that needs a sample rate."""
-    numeric = (column for column in table.columns if not column.text and column.values.dtype.kind == "f")
-    rising = next((column.name for column in numeric if _rises(column.values)), None)
-    other = f", or pass --time '{rising}' if that rising column is the time" if rising else ""
-    return LumenError(f"It has no time column. Give its sample rate with --rate HZ{other}.")
+def _by_axis(table: Table, axis: Axis, settings: Settings) -> Table:
+    if axis.stamps:
+        time, origin = to_seconds(axis.stamps, settings)
+        if len(time) > 1 and not np.fmax.reduce(time) > np.fmin.reduce(time):
+            raise LumenError(f"Its time, {axis.source}, stands still. Export a recording or a transient.")
+        origin = axis.origin if origin is None else origin
+        return replace(table, time=time, origin=origin, time_source=axis.source)
+    unit = normalise(settings.time_unit or axis.unit)
+    if unit not in SECONDS:
+        raise LumenError(
+            f"Its x axis is in {unit}, so it is not a recording over time. If it is one, name the true unit "
+            "with --time-unit."
+        )
+    if not 0 < axis.step < np.inf:
+        raise LumenError(
+            f"It has a step of {axis.step} in {axis.source}. Give its rate with --recorded-rate HZ."
+        )
+    time = axis.first * SECONDS[unit] + axis.step * SECONDS[unit] * np.arange(len(table))
+    return replace(table, time=time, origin=axis.origin, time_source=f"{axis.source}, {axis.step:.9g} {unit}")
+
+
+def _with_the_rest(tables: list[Table], settings: Settings, notes: list[str]) -> list[Table]:
+    """Give those without a clock the only one of their length, a stated step, or the given rate."""
+    timed = [table for table in tables if table.time is not None]
+    rest = []
+    for table in sorted((t for t in tables if t.time is None and t.columns), key=len, reverse=True):
+        partners = [other for other in timed if len(other) == len(table)]
+        clear = partners and all(np.array_equal(p.time, partners[0].time, equal_nan=True) for p in partners)
+        stated = _stated(table.axis, settings)
+        if clear and not (stated and partners[0].columns):
+            partners[0].columns = partners[0].columns + table.columns
+        elif stated:
+            timed.append(_by_axis(table, stated, settings))
+        else:
+            rest.append(table)
+    rate = settings.recorded_rate or (None if timed else settings.rate)
+    if rest and not (rate or timed):
+        raise _no_clock(rest[0])
+    for table in rest:
+        if rate and len(table) > _ALIKE * len(rest[0]):
+            timed.append(_by_rate(table, rate, settings, notes))
+        else:
+            notes.append(
+                f"left out {', '.join(repr(column.name) for column in table.columns)}: no time is known"
+            )
+    return timed
+
+
+def _stated(axis: Axis | None, settings: Settings) -> Axis | None:
+    """The step that the file spells out, unless the user says otherwise. Nobody resamples 1 Hz upwards."""
+    if axis is None or axis.standing != "stated" or settings.recorded_rate:
+        return None
+    return None if axis.step == 1 and (settings.rate or 0) > 1 else axis
+
+
+def _by_rate(table: Table, rate: float, settings: Settings, notes: list[str]) -> Table:
+    axis = table.axis
+    if axis and axis.standing == "symbol" and not settings.recorded_rate and not _runs_at(axis.step, rate):
+        raise LumenError(
+            f"It was recorded at {rate:g} Hz, or by {axis.source} at {1 / axis.step:.9g} Hz. Say which, with "
+            f"--recorded-rate {rate:g} or --recorded-rate {1 / axis.step:.9g}."
+        )
+    starts = np.zeros(len(table), int)
+    breaks = [row for row in table.breaks if row < len(table)]
+    starts[breaks] = breaks
+    notes.append(f"no time column: sampled at {rate:g} Hz, as stated")
+    time = (np.arange(len(table)) - np.maximum.accumulate(starts)) / rate
+    origin = axis.origin if axis else None
+    return replace(table, time=time, origin=origin, time_source=f"the rate of {rate:g} Hz, as stated")
+
+
+def _no_clock(table: Table) -> LumenError:
+    rising = likeliest_clock(table)
+    advice = "Give its sample rate with --rate HZ"
+    advice += f", or pass --time '{rising.name}' if that rising column is the time." if rising else "."
+    if table.axis is None:
+        return LumenError(f"It has no time column. {advice}")
+    if table.axis.standing == "placeholder":
+        return LumenError(
+            f"It has no time column, and the 1 in {table.axis.source} is what LabVIEW writes when it knows no "
+            f"rate. {advice}"
+        )
+    return LumenError(
+        f"It has no time column. If {table.axis.source} tells its sample rate, pass --recorded-rate "
+        f"{1 / table.axis.step:.9g}. If not, pass the true rate with that option."
+    )

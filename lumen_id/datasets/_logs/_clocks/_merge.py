@@ -48,7 +48,8 @@ def merge(logs: list[Recording], align: str | None) -> Recording:
             taken[column.name] += 1
     sources = [{key: log.metadata.get(key) for key in ("source", "source_sha256")} for log in logs]
     notes.append(f"merged {', '.join(log.name for log in logs)}")
-    metadata = {**logs[0].metadata, "merged": sources}
+    clocks = "; ".join(f"{log.name}: {log.time_source}" for log in logs)
+    metadata = {**logs[0].metadata, "merged": sources, "time_source": clocks}
     return Recording([table for log in logs for table in log.tables], metadata, notes, logs[0].name)
 
 

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._logs._clocks._choice import no_clock, with_clocks
+from lumen_id.datasets._logs._clocks._choice import set_clocks
+from lumen_id.datasets._logs._long import by_channel
 from lumen_id.datasets._recording import Column, Recording, Table, counted, tidy, unused
+from lumen_id.datasets._resample import is_uniform
 from lumen_id.datasets._run import decode_labels, encode_labels
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._stamps import typical_step
@@ -20,20 +23,49 @@ def split_runs(log: Recording, settings: Settings) -> list[Recording]:
     runs = []
     notes = list(log.notes)
     for key in dict.fromkeys(table.run for table in log.tables):
-        tables = _timed([table for table in log.tables if table.run == key], settings, notes)
-        _finish_columns(tables, notes)
+        tables = [
+            _with_plain_text(t) for t in set_clocks([t for t in log.tables if t.run == key], settings, notes)
+        ]
         name = f"{log.name}_{key}" if key else log.name
         parts = _by_run_column(tables[0]) if len(tables) == 1 else None
         for part_name, part in parts or [(name, tables)]:
-            pieces = [_forward(table, notes) for table in part]
-            if len({len(found) for found in pieces}) > 1:
-                raise LumenError("Only some of its clocks restart. Split the log there, or export it again.")
-            for number, together in enumerate(zip(*pieces, strict=True), 1):
-                label = f"{part_name}_{number}" if len(pieces[0]) > 1 else part_name
-                runs.append(Recording(common_origin(list(together)), dict(log.metadata), name=label))
+            part = _joined([found for table in part for found in by_channel(table, notes)])
+            _finish_columns(part, notes)
+            stretches = _stretches(part, notes)
+            for number, together in enumerate(stretches, 1):
+                label = f"{part_name}_{number}" if len(stretches) > 1 else part_name
+                runs.append(Recording(common_origin(together), dict(log.metadata), name=label))
     for run in runs:
         run.notes = list(dict.fromkeys(notes))
     return runs
+
+
+def _stretches(tables: list[Table], notes: list[str]) -> list[list[Table]]:
+    """The tables of each run. A pause that only some of them make is a gap in those."""
+    for pauses in (True, False):
+        remarks: list[str] = []
+        pieces = [_forward(table, remarks, pauses=pauses) for table in tables]
+        if len({len(found) for found in pieces}) == 1:
+            notes += remarks
+            return [list(together) for together in zip(*pieces, strict=True)]
+    raise LumenError("Only some of its clocks restart. Split the log there, or export it again.")
+
+
+def _joined(tables: list[Table]) -> list[Table]:
+    """One table for those that have the same clock."""
+    alike: dict[tuple[Any, ...], list[Table]] = {}
+    joined = []
+    for table in tables:
+        others = alike.setdefault((len(table), table.origin, table.time[[0, -1]].tobytes()), [])
+        same = next(
+            (other for other in others if np.array_equal(other.time, table.time, equal_nan=True)), None
+        )
+        if same is None:
+            others.append(table)
+            joined.append(table)
+        else:
+            same.columns = same.columns + table.columns
+    return joined
 
 
 def common_origin(tables: list[Table]) -> list[Table]:
@@ -47,47 +79,17 @@ def common_origin(tables: list[Table]) -> list[Table]:
     ]
 
 
-def _timed(tables: list[Table], settings: Settings, notes: list[str]) -> list[Table]:
-    """Give every table a clock: its own, the only one of its length, or one from the stated rate."""
-    wanted = (settings.time or "").casefold()
-    holders = [table for table in tables if any(column.name.casefold() == wanted for column in table.columns)]
-    unnamed = replace(settings, time=None)
-    found = [
-        part
-        for table in tables
-        for part in with_clocks(
-            table, settings if not holders or any(table is t for t in holders) else unnamed, notes
-        )
+def _with_plain_text(table: Table) -> Table:
+    """The table with its text, and any dates that are not its clock, as NumPy arrays of strings."""
+    columns = [
+        replace(column, values=_labels(column)) if column.text or column.values.dtype.kind == "M" else column
+        for column in table.columns
     ]
-    timed = [table for table in found if table.time is not None]
-    untimed = sorted((table for table in found if table.time is None), key=len, reverse=True)
-    rate = settings.recorded_rate or (None if timed else settings.rate)
-    for table in untimed:
-        partners = [other for other in timed if len(other) == len(table)]
-        if partners and all(
-            np.array_equal(other.time, partners[0].time, equal_nan=True) for other in partners
-        ):
-            partners[0].columns = partners[0].columns + table.columns
-        elif rate and len(table) > 0.9 * len(untimed[0]):
-            starts = np.zeros(len(table), int)
-            breaks = [row for row in table.breaks if row < len(table)]
-            starts[breaks] = breaks
-            timed.append(replace(table, time=(np.arange(len(table)) - np.maximum.accumulate(starts)) / rate))
-            notes.append(f"no time column: sampled at {rate:g} Hz, as stated")
-        elif not timed:
-            raise no_clock(table)
-        else:
-            notes.append(
-                f"left out {', '.join(repr(column.name) for column in table.columns)}: no time is known"
-            )
-    timed = [table for table in timed if table.columns]
-    if not timed:
-        raise LumenError("It has a time column but no channel. Check its separator and its export.")
-    return timed
+    return replace(table, columns=columns)
 
 
 def _finish_columns(tables: list[Table], notes: list[str]) -> None:
-    """Make names unique, text plain, and every unusable number NaN."""
+    """Make names unique, and every unusable number NaN."""
     taken = {"time"}
     for table in tables:
         table.columns = [replace(column) for column in table.columns]
@@ -96,9 +98,15 @@ def _finish_columns(tables: list[Table], notes: list[str]) -> None:
                 notes.append(f"renamed another '{column.name}' to '{name}'")
             column.name = name
             taken.add(name)
-            if column.text or column.values.dtype.kind == "M":
-                column.values = _labels(column)
-            elif count := int(np.isinf(column.values).sum()):
+            if column.words is not None and len(
+                words := column.words.filter(np.isnan(column.values)).drop_null()
+            ):
+                example = words[0].as_py()[:30]
+                notes.append(
+                    f"{counted(len(words), 'cell')} of '{name}' with text such as {example!r} read as missing"
+                )
+            column.words = None
+            if not column.text and (count := int(np.count_nonzero(np.isinf(column.values)))):
                 notes.append(f"{counted(count, 'infinite value')} of '{name}' read as missing")
                 column.values = np.where(np.isinf(column.values), np.nan, column.values)
 
@@ -128,7 +136,7 @@ def _by_run_column(table: Table) -> list[tuple[str, list[Table]]] | None:
     return [(name, [rest.take(slice(*rows))]) for name, rows in zip(names, edges, strict=True)]
 
 
-def _forward(table: Table, notes: list[str]) -> list[Table]:
+def _forward(table: Table, notes: list[str], *, pauses: bool) -> list[Table]:
     """The stretches of a table in which time never goes back."""
     if unreadable := int((~np.isfinite(table.time)).sum()):
         table = table.take(np.isfinite(table.time))
@@ -139,13 +147,16 @@ def _forward(table: Table, notes: list[str]) -> list[Table]:
     if (steps < 0).sum() > 4 * (steps > 0).sum():
         table = table.take(slice(None, None, -1))
         notes.append("reversed the rows, which ran from last to first")
+    solver = table.axis is not None and table.axis.solver
+    if solver:
+        table = _after_events(table, notes)
     step = typical_step(table.time)
     corrupt = _corrupt(table.time, step)
     table = table.take(~corrupt) if corrupt.any() else table
     steps = np.diff(table.time)
     # A step back by a few samples is a late row, unless it goes back to where the clock started.
     restart = (steps < -5 * step) | ((steps < -1.5 * step) & (table.time[1:] <= table.time[0]))
-    pause = steps > step * max(10 * len(table), 1000)
+    pause = (steps > step * max(10 * len(table), 1000)) & (pauses and not solver)
     if restart.sum() > max(3, len(table) / 5):
         raise LumenError(
             "Its time column keeps going back. Sort the rows, or name another column with --time."
@@ -163,6 +174,24 @@ def _forward(table: Table, notes: list[str]) -> list[Table]:
         kept = [piece.take(np.argsort(piece.time, kind="stable")) for piece in kept]
     kept[0].dropped = dropped
     return kept
+
+
+def _after_events(table: Table, notes: list[str]) -> Table:
+    """A simulator's output without its extra rows: those before an event, and events between even outputs."""
+    kept = np.r_[np.diff(table.time) != 0, True]
+    if kept.all():
+        return table
+    events = np.r_[False, ~kept[:-1]] & kept
+    time = table.time[kept]
+    steps, usual = np.diff(time), typical_step(time)
+    if len(even := steps[abs(steps / usual - 1) < 0.01]):
+        turns = (table.time - time[0]) / even.mean()
+        regular = kept & ~(events & (abs(turns - np.round(turns)) > 0.01))
+        kept = regular if is_uniform(table.time[regular]) else kept
+    notes.append(
+        f"dropped {counted(int((~kept).sum()), 'extra row')} at events, and kept the values after them"
+    )
+    return table.take(kept)
 
 
 def _corrupt(time: np.ndarray, step: float) -> np.ndarray:

@@ -1,29 +1,61 @@
-"""The log formats. To add one, write a function that returns a `Recording`, and list it in `READERS`."""
+"""The log formats. To add one, write a function that returns a `Recording`, and list it in `READERS`.
+
+A reader gives the channels and what the format declares about them. It decides nothing else.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
 
-from lumen_id.datasets._logs._formats._arrays import read_hdf5, read_matlab, read_tdms
-from lumen_id.datasets._logs._formats._frames import read_netcdf, read_parquet
-from lumen_id.datasets._logs._formats._text._delimited import OPENERS, read_text
+from lumen_id._errors import LumenError
+from lumen_id.datasets._logs._formats._frames import read_parquet
+from lumen_id.datasets._logs._formats._hdf5 import read_hdf5
+from lumen_id.datasets._logs._formats._matlab import read_matlab
+from lumen_id.datasets._logs._formats._mdf import read_mdf
+from lumen_id.datasets._logs._formats._modelica import read_modelica
+from lumen_id.datasets._logs._formats._netcdf import read_netcdf
+from lumen_id.datasets._logs._formats._signatures import COMPRESSED, format_of
+from lumen_id.datasets._logs._formats._tdms import read_tdms
+from lumen_id.datasets._logs._formats._text import read_text
 from lumen_id.datasets._logs._formats._workbook import read_workbook
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import printable
 from lumen_id.datasets._settings import Settings
 
-READERS: dict[str, Callable[[Path, Settings], Recording]] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".log", ".lvm", ".asc", *OPENERS), read_text),
+Reader = Callable[[Path, Settings], Recording]
+
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", ".asc", ".lvm", ".rpt", ".jsonl", ".ndjson")
+READERS: dict[str, Reader] = {
+    **dict.fromkeys((*_TEXT, *COMPRESSED), read_text),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
     **dict.fromkeys((".nc", ".nc4", ".cdf"), read_netcdf),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".mf4", ".mdf"), read_mdf),
     ".mat": read_matlab,
     ".tdms": read_tdms,
+}
+_BY_CONTENT: dict[str, Reader] = {
+    "workbook": read_workbook,
+    "HDF5": read_hdf5,
+    "netCDF": read_netcdf,
+    "Parquet": read_parquet,
+    "MDF": read_mdf,
+    "MATLAB": read_matlab,
+    "Modelica": read_modelica,
+    "TDMS": read_tdms,
 }
 
 
 def read_log(path: Path, settings: Settings) -> Recording:
-    """Read a file by its extension. One with an unknown extension is taken for text."""
-    recording = READERS.get(path.suffix.lower(), read_text)(path, settings)
-    recording.name = printable(Path(path.stem).stem if path.suffix.lower() in OPENERS else path.stem)
+    """Read a file by its content. Where that has no signature, its extension decides, or it is text."""
+    suffix = path.suffix.lower()
+    if not path.stat().st_size:
+        raise LumenError("It is empty. Check that its export finished.")
+    reader = READERS.get(suffix, read_text)
+    if found := format_of(path):
+        reader = _BY_CONTENT[found]
+    elif reader in _BY_CONTENT.values():  # such as a table of text that was named .xls
+        reader = read_text
+    recording = reader(path, settings)
+    recording.name = printable(Path(path.stem).stem if suffix in COMPRESSED else path.stem)
     return recording

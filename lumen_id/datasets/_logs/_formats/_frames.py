@@ -1,16 +1,14 @@
-"""Tables that already have typed columns: DataFrames, Datasets, Parquet and netCDF."""
+"""Tables that already have typed columns: DataFrames and Parquet."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_size
-from lumen_id.datasets._logs._formats._arrays import Group, as_column, from_groups
+from lumen_id.datasets._logs._formats._groups import as_column
 from lumen_id.datasets._recording import Recording, Table
 from lumen_id.datasets._settings import Settings
 
@@ -38,29 +36,6 @@ def _values(series: pd.Series) -> np.ndarray:
     return series.to_numpy()
 
 
-def from_dataset(dataset: xr.Dataset) -> Recording:
-    """Variables along one dimension make a table. A second dimension with names makes a channel of each."""
-    if "lumen_id_kind" in dataset.attrs:
-        raise LumenError("It is a file of lumen_id's, opened with xarray. Pass its path instead.")
-    check_size(sum(variable.size for variable in dataset.variables.values()))
-    groups: dict[Any, Group] = {}
-    for name, variable in dataset.variables.items():
-        if not variable.ndim:
-            continue
-        along = max(variable.dims, key=lambda dimension: (dimension == "time", dataset.sizes[dimension]))
-        attributes = dict(variable.attrs)
-        if name == along == "time":
-            attributes.setdefault("units", "s")
-        if variable.ndim == 2 and (across := next(d for d in variable.dims if d != along)) in dataset.coords:
-            attributes["columns"] = [str(label) for label in dataset[across].values]
-        group = groups.setdefault(along, Group((), {}, dict(dataset.attrs)))
-        group.arrays[str(name)] = (variable.transpose(along, ...).values, attributes)
-    recording = from_groups(list(groups.values()))
-    recording.name = str(dataset.attrs.get("name", "run"))
-    recording.metadata = {key: value for key, value in dataset.attrs.items() if key != "name"}
-    return recording
-
-
 def read_parquet(path: Path, settings: Settings) -> Recording:
     import pyarrow.parquet
 
@@ -72,14 +47,3 @@ def read_parquet(path: Path, settings: Settings) -> Recording:
         name: (found.get(b"units") or found.get(b"unit", b"")).decode() for name, found in details.items()
     }
     return from_frame(table.to_pandas(), units if any(units.values()) else None)
-
-
-def read_netcdf(path: Path, settings: Settings) -> Recording:
-    import h5py
-
-    engine = "h5netcdf" if h5py.is_hdf5(path) else "scipy"
-    with (
-        path.open("rb") as raw,
-        xr.open_dataset(raw, engine=engine, decode_times=False, decode_timedelta=False) as dataset,
-    ):
-        return from_dataset(dataset)

@@ -1,29 +1,52 @@
-"""Spreadsheets."""
+"""Spreadsheets, with what their cells' formats declare: durations, percentages and merged headers."""
 
+import re
 import zipfile
+from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._limits import MAX_CELL_BYTES
-from lumen_id.datasets._logs._clocks._choice import is_time_name
-from lumen_id.datasets._logs._formats._text._cells import TableBuilder
-from lumen_id.datasets._logs._formats._text._delimited import is_sideways, read_sideways
-from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, find_header
+from lumen_id.datasets._limits import MAX_CELL_BYTES, check_size
+from lumen_id.datasets._logs._clocks._names import is_time_name
+from lumen_id.datasets._logs._formats import _percent
+from lumen_id.datasets._logs._formats._text._delimited import is_sideways, read_rows, read_sideways
+from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, Header, Rows, find_header, is_value
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import pick
 from lumen_id.datasets._settings import Settings
+
+_IN_PERCENT = re.compile(r"(?i)%|pct|percent|prozent")
+
+
+class _Seconds(str):
+    """A duration, in seconds whatever its column's header says."""
+
+
+class _Fraction(str):
+    """A number that the sheet shows times 100, with a percent sign."""
+
+
+def _percent_finder(path: Path) -> Callable[[Path, str], _percent.Cells]:
+    """The finder for this kind of workbook, once it is known to fit in memory."""
+    if not zipfile.is_zipfile(path):
+        return _percent.in_xls
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_CELL_BYTES:
+            raise LumenError(f"It unpacks to over {MAX_CELL_BYTES >> 20} MB. Save it as CSV.")
+        if "xl/workbook.bin" in archive.namelist():
+            raise LumenError("It is a binary Excel workbook (.xlsb). Save it as .xlsx or CSV.")
+        return _percent.in_ods if "content.xml" in archive.namelist() else _percent.in_xlsx
 
 
 def read_workbook(path: Path, settings: Settings) -> Recording:
     """Read the sheet that holds a log. Several with the same columns are a run each."""
     from python_calamine import CalamineWorkbook
 
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_CELL_BYTES:
-                raise LumenError(f"It unpacks to over {MAX_CELL_BYTES >> 20} MB. Save it as CSV.")
+    percentages = _percent_finder(path)
     sheets, errors = {}, {}
     with path.open("rb") as raw, CalamineWorkbook.from_filelike(raw) as book:
         names = (
@@ -31,9 +54,14 @@ def read_workbook(path: Path, settings: Settings) -> Recording:
         )
         for name in names:
             try:
-                sheets[name] = _read_sheet(
-                    book.get_sheet_by_name(name, load_merged_cells=False).to_python(), settings
+                merges = percentages is not _percent.in_ods
+                rows = _rows(
+                    book.get_sheet_by_name(name, load_merged_cells=merges), percentages(path, name), merges
                 )
+                if is_sideways(rows[:HEAD_ROWS], settings):
+                    sheets[name] = read_sideways(rows, settings, _read_formatted)
+                else:
+                    sheets[name] = _read_formatted(rows, find_header(rows[:HEAD_ROWS]), settings)
             except LumenError as error:
                 errors[name] = error
     if not sheets:
@@ -53,23 +81,58 @@ def read_workbook(path: Path, settings: Settings) -> Recording:
     return Recording(tables, notes=notes)
 
 
-def _read_sheet(cells: list[list[Any]], settings: Settings) -> Recording:
-    rows = [list(map(_spell, row)) for row in cells]
-    head = rows[:HEAD_ROWS]
-    if settings.layout == "rows" or (settings.layout is None and is_sideways(head)):
-        return read_sideways(rows, settings)
-    header = find_header(head)
-    builder = TableBuilder(header, head, settings)
-    builder.add_rows(rows[header.start :])
-    return builder.finish()
+def _rows(sheet: Any, percentages: _percent.Cells, merges: bool) -> Rows:
+    """The cells as text. The text of merged cells stands in each of them."""
+    check_size(sheet.height * sheet.width)
+    rows = [list(map(_spell, row)) for row in sheet.to_python()]
+    if not rows:
+        return rows
+    top, left = sheet.start
+
+    def holds(row: int, column: int) -> bool:
+        return 0 <= row - top < len(rows) and 0 <= column - left < len(rows[0])
+
+    for row, column in percentages:
+        if (
+            holds(row, column)
+            and re.fullmatch(r"[-+.\de]+", cell := rows[row - top][column - left])
+            and is_value(cell)
+        ):
+            rows[row - top][column - left] = _Fraction(cell)
+    for (first_row, first_column), (last_row, last_column) in sheet.merged_cell_ranges if merges else ():
+        if holds(first_row, first_column) and not is_value(
+            text := rows[first_row - top][first_column - left]
+        ):
+            for line in rows[first_row - top : last_row - top + 1]:
+                span = slice(first_column - left, last_column - left + 1)
+                line[span] = [text] * len(line[span])
+    return rows
+
+
+def _read_formatted(rows: Rows, header: Header, settings: Settings) -> Recording:
+    """Read a table in which the formats of the cells and the units of the header agree."""
+    body = rows[header.start :]
+    for index, (name, cells) in enumerate(zip(header.names, zip(*body, strict=True), strict=False)):
+        kinds = set(map(type, cells))
+        if _Seconds in kinds:
+            header.units[index] = "s"
+        elif _Fraction in kinds and _IN_PERCENT.search(header.units[index] or name):
+            header.units[index] = "%"
+            for row in body:
+                if isinstance(row[index], _Fraction):
+                    row[index] = _spell(float(Decimal(row[index]) * 100))
+        elif _Fraction in kinds and not header.units[index]:
+            header.units[index] = "1"
+            header.notes.append(f"read the percentages of '{name}' as fractions of 1")
+    return read_rows(rows, header, settings)
 
 
 def _spell(cell: Any) -> str:
     """A cell as text. A number is spelled so that its decimal point cannot be mistaken."""
     if isinstance(cell, bool):
         return str(int(cell))
-    if hasattr(cell, "total_seconds"):
-        cell = cell.total_seconds()
+    if isinstance(cell, timedelta):
+        return _Seconds(_spell(cell.total_seconds()))
     if isinstance(cell, float):
         text = repr(cell)
         return text[:-2] if text.endswith(".0") else text + "0" * (text[-4:-3] == "." and "e" not in text)

@@ -42,6 +42,14 @@ def apply_map(recording: Recording, settings: Settings) -> None:
         source = source if matching(source, names) else split_header(source)[0]
         if rule.formula is None and (matching(source, names) or not rule.drop):
             rules.setdefault(pick(source, names, "it", "column"), []).append((name, rule))
+    for _, column in recording.columns():
+        given = [rule for _, rule in rules.get(column.name, ()) if rule]
+        handled = all(rule.drop or rule.unit is not None for rule in given) if given else settings.only_mapped
+        if column.unapplied and not handled:
+            raise LumenError(
+                f"'{column.name}' has {column.unapplied}, which cannot be applied, so its values are raw. Save the "
+                "scaled values. Or in a channel map, drop it, or give its 'unit' and any 'scale' and 'offset'."
+            )
     for table in recording.tables:
         table.columns = [
             _apply(column, name, rule, recording.notes) if rule else column

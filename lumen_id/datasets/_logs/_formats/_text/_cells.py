@@ -11,15 +11,23 @@ import pyarrow.compute as pc
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_size
-from lumen_id.datasets._logs._formats._text._header import MISSING, Header, Rows, is_value
+from lumen_id.datasets._logs._formats._text._header import (
+    MISSING,
+    Header,
+    Rows,
+    is_value,
+    remedy_for_extra_cells,
+)
 from lumen_id.datasets._recording import Column, Recording, Table, counted
 from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._units import looks_like_unit, normalise
 
 _LABEL_NAME = re.compile(r"fault|label|class|mode|state|status|phase|event|comment|note|^run$", re.IGNORECASE)
 _EXPONENT = r"([eE][+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a decimal mark, or one between thousands
 _POINT = rf"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?){_EXPONENT}"
-_COMMA = rf"[+-]?(\d+,?\d*|,\d+|[1-9]\d{{0,2}}(\.\d{{3}})+(,\d*)?){_EXPONENT}"
+_COMMA = rf"[+-]?(\d+,?\d*|,\d+|[1-9]\d{{0,2}}(\.\d{{3}})+(,\d+)?){_EXPONENT}"
+_WITH_UNIT = r"^(?P<number>[+-]?\d[\d.,]*)(?P<unit> ?[%°][CF]?| [A-Za-zμ][\w/]*|[A-Za-zμ][A-Za-z/]+)$"
 
 
 def _matches(cells: Any, pattern: str) -> Any:
@@ -82,6 +90,9 @@ class _Cells:
         digits = text
         if not pc.all(pc.string_is_ascii(text)).as_py():
             digits = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+        digits = self._without_unit(digits)
+        # Spreadsheets may show a negative number as (5.7) or 5.7-.
+        digits = pc.replace_substring_regex(digits, r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$", r"-\1\2")
         if pc.any(spaced := _matches(digits, r"[+-]?\d{1,3}([ ']\d{3})+([.,]\d*)?")).as_py():
             digits = pc.if_else(spaced, pc.replace_substring_regex(digits, "[ ']", ""), digits)
         point, comma = _matches(digits, _POINT), _matches(digits, _COMMA)
@@ -104,7 +115,17 @@ class _Cells:
         words = pc.if_else(pc.or_(numeric, pc.equal(text, "")), None, text)
         return numbers.take(coded.indices).to_numpy(zero_copy_only=False), words.take(coded.indices)
 
-    def finish(self, label: bool, notes: list[str]) -> Column:
+    def _without_unit(self, cells: Any) -> Any:
+        """Cells such as "40%" or "1.5 bar" without their unit, if it is this column's only one."""
+        found = (
+            pc.unique(pc.struct_field(pc.extract_regex(cells, _WITH_UNIT), "unit")).drop_null().to_pylist()
+        )
+        if len(found) != 1 or not looks_like_unit(found[0]) or self.unit not in ("", normalise(found[0])):
+            return cells
+        self.unit = normalise(found[0])
+        return pc.replace_substring_regex(cells, _WITH_UNIT, r"\1")
+
+    def finish(self, label: bool) -> Column:
         numbers = self.numbers[: self.count]
         if all(isinstance(words, int) for words in self.words):
             return Column(self.name, numbers, self.unit)
@@ -115,9 +136,7 @@ class _Cells:
         if not len(real) and not label:
             return Column(self.name, numbers, self.unit)
         if known.any() and not label and self._is_numeric(numbers[known], real):
-            count, example = counted(len(real), "cell"), real[0].as_py()[:30]
-            notes.append(f"{count} of '{self.name}' with text such as {example!r} read as missing")
-            return Column(self.name, numbers, self.unit)
+            return Column(self.name, numbers, self.unit, words=pc.if_else(blank, None, words))
         flags = pc.index_in(pc.utf8_lower(words), pa.array(["false", "true"]))
         if len(flags) - flags.null_count == len(real) and not (
             known.any() or label or _LABEL_NAME.search(self.name)
@@ -169,7 +188,7 @@ class TableBuilder:
             row = next(row for row in rows if any(map(str.strip, row[width:])))
             raise LumenError(
                 f"Many rows have more cells than the {width} in its header, such as {row[: width + 2]}. "
-                "If commas separate both cells and decimals, export it again with semicolons."
+                + remedy_for_extra_cells(self.header.commas)
             )
         if sum(len(row) < width for row in fitting) <= max(3, len(rows) // 20):
             fitting = [row for row in fitting if len(row) >= width]
@@ -220,8 +239,8 @@ class TableBuilder:
             raise LumenError("It has no complete row of data. Check that its export finished.")
         columns = []
         for index, cells in enumerate(self.columns):
-            column = cells.finish(self.settings.is_label(cells.name), self.notes)
-            unnamed = not column.name or (not self.header.cells and index == len(self.columns) - 1)
+            column = cells.finish(self.settings.is_label(cells.name))
+            unnamed = not column.name or column.name == f"column_{len(self.columns)}"
             if unnamed and not column.text and np.isnan(column.values).all():
                 continue
             if index == 0 and not column.name and np.array_equal(column.values, np.arange(self.rows)):
@@ -229,4 +248,4 @@ class TableBuilder:
                 continue
             column.name = column.name or f"column_{index + 1}"
             columns.append(column)
-        return Recording([Table(columns, breaks=self.breaks)], notes=self.notes)
+        return Recording([Table(columns, breaks=self.breaks, axis=self.header.axis)], notes=self.notes)

@@ -1,19 +1,15 @@
-"""Delimited text, plain or compressed, read in blocks so that memory holds little beyond the numbers."""
+"""Delimited text: finding its separator, and parsing its blocks."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise, zip_longest
-from pathlib import Path
 from statistics import median
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
@@ -21,65 +17,18 @@ import pyarrow.csv
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
 from lumen_id.datasets._limits import MAX_CELL_BYTES
-from lumen_id.datasets._logs._clocks._choice import is_time_name
+from lumen_id.datasets._logs._clocks._names import is_time_name
 from lumen_id.datasets._logs._formats._text._cells import TableBuilder
-from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, Rows, find_header, is_value
+from lumen_id.datasets._logs._formats._text._decoding import BLOCK, Text
+from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, Header, Rows, find_header, is_value
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import split_header
 
-OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BLOCK = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WORD = re.compile(
     r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?'
 )  # with its unit, if one follows in brackets
 _PREFERENCE = {"\t": 0.3, ";": 0.3, "|": 0.2, ",": 0.1, " ": 0.0}
-
-
-def read_text(path: Path, settings: Settings) -> Recording:
-    opener = OPENERS.get(path.suffix.lower(), open)
-    with opener(path, "rb") as raw:
-        encoding = settings.encoding or _encoding(raw.read(_BLOCK))
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
-            recording = _read_blocks(_blocks(file), path.stat().st_size, settings)
-    except UnicodeError as error:
-        raise LumenError(
-            f"It is not {encoding} text throughout. Name its encoding with --encoding."
-        ) from error
-    recording.metadata["encoding"] = encoding
-    return recording
-
-
-def _encoding(head: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    while len(head) > _BLOCK // 2 and len(head) % 4 == 0 and head[-1] > 127:  # end on a whole character
-        head = head[:-4]
-    match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    if match is None:
-        raise LumenError(
-            "It is not text, or its encoding is unusual. Check its extension, or pass --encoding."
-        )
-    return match.encoding
-
-
-def _blocks(file: IO[str]) -> Iterator[str]:
-    """Whole lines, and whole quoted cells, a few megabytes at a time."""
-    while block := file.read(_BLOCK):
-        rest = file.readline(MAX_CELL_BYTES // 8)
-        if len(rest) == MAX_CELL_BYTES // 8:
-            raise LumenError(
-                f"It has a line of over {len(rest):,} characters. Export it with a row per sample."
-            )
-        block += rest
-        if '"' in block and block.count('"') % 2:
-            for _ in range(100):
-                block += (line := file.readline(_BLOCK))
-                if line.count('"') % 2:
-                    break
-        yield (block.replace("\0", "") if "\0" in block else block).removeprefix("\ufeff")
 
 
 def _squeeze(text: str) -> str:
@@ -112,23 +61,37 @@ def _find_delimiter(lines: list[str]) -> str:
     return best if merit(best) else ";"
 
 
-def _read_blocks(blocks: Iterator[str], size: int, settings: Settings) -> Recording:
-    first = next(blocks, "")
-    while len(first.split("\n", 3)) < 4 and (more := next(blocks, "")):
-        first += more
-    lines = first.split("\n", HEAD_ROWS)[:HEAD_ROWS]
-    delimiter = _find_delimiter(lines)
-    head = _split_lines(lines, delimiter)
-    if settings.layout == "rows" or (settings.layout is None and is_sideways(head)):
-        rows: Rows = []
-        for count, block in enumerate(chain([first], blocks)):
-            if max(size, count * _BLOCK) > MAX_CELL_BYTES // 2:
-                raise LumenError("It is too large for a line per channel. Export it with a row per sample.")
-            rows += _split_lines(block.split("\n"), delimiter)
-        return read_sideways(rows, settings)
-    header = find_header(head)
+def top_rows(text: Text, separator: str | None = None) -> tuple[Rows, str]:
+    """The first rows as cells, and their separator."""
+    lines = text.head.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    delimiter = separator or _find_delimiter(lines)
+    return _split_lines(lines, delimiter), delimiter
+
+
+def read_delimited(text: Text, settings: Settings) -> Recording:
+    head, delimiter = top_rows(text)
+    if not is_sideways(head, settings):
+        return read_body(text, find_header(head, commas=delimiter == ","), head, delimiter, settings)
+    rows: Rows = []
+    for count, block in enumerate(chain([text.head], text.rest)):
+        if max(text.size, count * BLOCK) > MAX_CELL_BYTES // 2:
+            raise LumenError("It is too large for a line per channel. Export it with a row per sample.")
+        rows += _split_lines(block.split("\n"), delimiter)
+    return read_sideways(rows, settings, read_rows)
+
+
+def read_rows(rows: Rows, header: Header, settings: Settings) -> Recording:
+    """The table under a header, from rows that are in memory."""
+    builder = TableBuilder(header, rows[:HEAD_ROWS], settings)
+    builder.add_rows(rows[header.start :])
+    return builder.finish()
+
+
+def read_body(text: Text, header: Header, head: Rows, delimiter: str, settings: Settings) -> Recording:
+    """The table under a header, a block at a time."""
+    first, blocks = text.head, text.rest
     builder = TableBuilder(header, head, settings)
-    builder.expect(round(size / len(first) * first.count("\n")))
+    builder.expect(round(text.size / len(first) * first.count("\n")))
 
     def bodies() -> Iterator[str]:
         for block, following in pairwise(chain([first.split("\n", header.start)[-1]], blocks, [""])):
@@ -136,7 +99,7 @@ def _read_blocks(blocks: Iterator[str], size: int, settings: Settings) -> Record
             yield _checked_end(block, delimiter, builder) if open_ended else block
 
     parse = partial(_parse, builder=builder, delimiter=delimiter)
-    several = size > 16 * _BLOCK
+    several = text.size > 16 * BLOCK
     for columns, rows in Workers().map(parse, bodies(), compiled=True) if several else map(parse, bodies()):
         if columns:
             builder.add_columns(columns)
@@ -185,7 +148,7 @@ def _has_open_quote(block: str, delimiter: str) -> bool:
 def _checked_end(block: str, delimiter: str, builder: TableBuilder) -> str:
     """The block without its last line, which has no line end, if that is cut off."""
     rows = _split_lines(block.rsplit("\n", 60)[-60:], delimiter)
-    if _is_cut_off(rows):
+    if is_cut_off(rows):
         builder.malformed += 1
         return block.rpartition("\n")[0]
     lengths = [len(row[-1]) for row in rows if row]
@@ -196,7 +159,7 @@ def _checked_end(block: str, delimiter: str, builder: TableBuilder) -> str:
     return block
 
 
-def _is_cut_off(rows: Rows) -> bool:
+def is_cut_off(rows: Rows) -> bool:
     """Whether a last line without a line end stops short of what the lines before it hold."""
     *before, last = rows
     before = [row for row in before[1:] if any(map(is_value, row))]
@@ -218,8 +181,10 @@ def _is_cut_off(rows: Rows) -> bool:
     return jump or digits[-1] < min(digits[:-1])
 
 
-def is_sideways(head: Rows) -> bool:
+def is_sideways(head: Rows, settings: Settings) -> bool:
     """Whether a table has a row per channel. Such a table has time in a row, or is wide and lacks names."""
+    if settings.layout:
+        return settings.layout == "rows"
     rows = [row for row in head if any(map(str.strip, row))]
     if not rows or len(head) >= HEAD_ROWS:
         return False
@@ -231,14 +196,14 @@ def is_sideways(head: Rows) -> bool:
     return width > max(64, len(rows)) and all(2 * sum(map(is_value, row[:60])) > 60 for row in wide)
 
 
-def read_sideways(rows: Rows, settings: Settings) -> Recording:
+def read_sideways(
+    rows: Rows, settings: Settings, read: Callable[[Rows, Header, Settings], Recording]
+) -> Recording:
     """Read a row per channel. Unless that layout was asked for, the first row must be a clock."""
     rows = [row for row in rows if any(map(is_value, row[:10]))]
     turned = [list(cells) for cells in zip_longest(*rows, fillvalue="")]
     header = find_header(turned[:HEAD_ROWS])
-    builder = TableBuilder(header, turned[:HEAD_ROWS], settings)
-    builder.add_rows(turned[header.start :])
-    recording = builder.finish()
+    recording = read(turned, header, settings)
     first = recording.tables[0].columns[0]
     rises = (
         not first.text

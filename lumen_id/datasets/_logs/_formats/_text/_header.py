@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate, pairwise, zip_longest
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._limits import MAX_CHANNELS
-from lumen_id.datasets._logs._clocks._choice import is_time_name
-from lumen_id.datasets._recording import counted, tidy
-from lumen_id.datasets._units import looks_like_unit, normalise, split_headers
+from lumen_id.datasets._limits import check_channels
+from lumen_id.datasets._logs._clocks._names import is_time_name
+from lumen_id.datasets._logs._formats._axes import remark_axis
+from lumen_id.datasets._recording import Axis, counted, tidy
+from lumen_id.datasets._units import looks_like_unit, normalise, split_header, split_headers
 
 Rows = list[list[str]]
 HEAD_ROWS = 400
@@ -20,16 +22,28 @@ _DATE = r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? 
 _CLOCK = r"\d+:\d\d(:\d\d)?([.,:]\d+)? ?([AaPp][Mm])? ?(Z|UTC|GMT|[+-]\d\d:?\d*)?"
 _VALUE = re.compile(rf"{_NUMBER}|({_DATE})(,?[ T_]{_CLOCK})?|{_CLOCK}")
 
+_COUNTER = re.compile(r"(?i)[inkx#]|no|nr|id|idx|index|sample|step|count|counter|row|line|seq\w*|tick\w*")
+_UNITS_LINE = re.compile(r"(?i)(vertical |y[ _])?units?:?")
+
 
 @dataclass(frozen=True)
 class Header:
-    """``cells`` is the row of names as written, and ``start`` the index of the first row of data."""
+    """The names and units of a table's columns.
+
+    Attributes:
+        cells: The row of names as written.
+        start: The index of the first row of data.
+        axis: What the lines above the table say about its time.
+        commas: Whether commas separate the cells.
+    """
 
     cells: list[str]
     names: list[str]
     units: list[str]
     start: int
     notes: list[str]
+    axis: Axis | None = None
+    commas: bool = False
 
 
 @lru_cache(4096)
@@ -42,16 +56,20 @@ def _is_word(cell: str) -> bool:
     return cell.strip().casefold() not in MISSING and not is_value(cell)
 
 
-def find_header(rows: Rows) -> Header:
+def remedy_for_extra_cells(commas: bool) -> str:
+    mixed = " If commas separate both cells and decimals, export it again with semicolons."
+    return "Name every column." + mixed * commas
+
+
+def find_header(rows: Rows, *, commas: bool = False) -> Header:
     """Tell title rows, names, units and data apart by what the rows further down look like."""
     body = [row for row in rows if any(map(is_value, row))][-20:]
     if not body:
-        raise LumenError("It holds no rows of numbers. Check that it is a log, and that its export finished.")
-    width = Counter(map(len, body)).most_common(1)[0][0]
-    if width > MAX_CHANNELS:
         raise LumenError(
-            f"It has {width:,} columns, and the limit is {MAX_CHANNELS:,}. Export fewer channels."
+            "It appears to be text with no rows of numbers. Check that it is a log, and that its export finished."
         )
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    check_channels(width)
     columns = list(zip(*(row for row in body if len(row) == width), strict=True))
     numeric = [i for i, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(_is_word, cells))]
     if not numeric:
@@ -76,37 +94,87 @@ def find_header(rows: Rows) -> Header:
     named = [i for i in wide if balance(rows[i]) < 0 or _has_time(rows[i])][-6:]
     named = named or [i for i in above[-1:] if _has_time(rows[i]) and not any(map(is_value, rows[i]))]
     unit_rows = [i for i in above[-6:] if _is_units(rows[i]) and named != [i]]
-    named = [i for i in named if i not in unit_rows]
+    lines = [";".join(rows[i]) for i in above]
+    axis = remark_axis(lines)
+    remarks = [i for i, line in zip(above, lines, strict=True) if remark_axis([line])]
+    named = [i for i in named if i not in unit_rows and i not in remarks]
     if not named:
         notes = [f"skipped {counted(len(above), 'row')} above the data"] * bool(above)
-        return Header([], [f"column_{n + 1}" for n in range(width)], [""] * width, filled[first], notes)
+        return Header(
+            [], [f"column_{n + 1}" for n in range(width)], [""] * width, filled[first], notes, axis, commas
+        )
 
     def merit(index: int) -> tuple[bool, bool, int]:
         count = len(set(map(str.strip, rows[index])) - {""})
         return count >= len(numeric), _has_time(rows[index]), index
 
+    # A merged cell has its text in its first cell only. Under a row of such groups, the names may have gaps.
+    rows = list(rows)
+    for upper, lower in pairwise(named):
+        if lower == upper + 1 and not merit(upper)[0] and _has_time(rows[upper]):
+            rows[lower] = [
+                low if low.strip() else up for up, low in zip_longest(rows[upper], rows[lower], fillvalue="")
+            ]
     top = max(named, key=merit)
-    unit_rows = [i for i in unit_rows if i >= top - 1][-1:]
+    titled = [
+        i
+        for i in above
+        if i != top and _UNITS_LINE.fullmatch(rows[i][0].strip()) and _has_time(rows[top][:1])
+    ]
+    unit_rows = [i for i in unit_rows if i >= top - 1][-1:] or titled[-1:]
     # Rows of numbers right under the header are data, even if a cell of theirs is damaged.
     start = filled[first]
     for index in reversed(above):
         if index <= max([top, *unit_rows]) or balance(rows[index]) < 0 or not any(map(is_value, rows[index])):
             break
         start = index
-    cells = [cell.strip() for cell in rows[top]]
+    cells, notes = [cell.strip() for cell in rows[top]], []
+    units = [cell * (not _UNITS_LINE.fullmatch(cell.strip())) for i in unit_rows for cell in rows[i]]
     while len(cells) > width and not cells[-1]:
         cells.pop()
     if len(cells) < width and any(cell.strip() for column in columns[len(cells) :] for cell in column):
-        raise LumenError(
-            f"Its rows have more cells ({width}) than its header has names ({len(cells)}). Name every "
-            "column. If commas separate both cells and decimals, export it again with semicolons."
+        if len(cells) != width - 1 or not _lacks_the_first_name(cells, columns[0]):
+            raise LumenError(
+                f"Its rows have more cells ({width}) than its header has names ({len(cells)}). "
+                + remedy_for_extra_cells(commas)
+            )
+        cells, units = ["", *cells], ["", *units] if len(units) < width else units
+        notes.append(
+            "its header has one name too few: took the first column, which rises, for the unnamed one"
         )
     cells += [""] * (width - len(cells))
-    names, units = _names(cells, rows[unit_rows[0]] if unit_rows else [])
+    names, units = _names(cells, units)
+    if top - 1 in named:
+        names, units = _with_groups(names, units, rows[top - 1])
     skipped = sum(index < start for index in above) - 1 - len(unit_rows)
-    return Header(
-        cells, names, units, start, [f"skipped {counted(skipped, 'row')} above the data"] * bool(skipped)
-    )
+    notes += [f"skipped {counted(skipped, 'row')} above the data"] * bool(skipped)
+    return Header(cells, names, units, start, notes, axis, commas)
+
+
+def _lacks_the_first_name(names: list[str], first: tuple[str, ...]) -> bool:
+    """Whether the first column is a stamp that was put before each line, as a serial monitor does."""
+    if _has_time(names) or _COUNTER.fullmatch(names[0]) or not all(map(is_value, first)):
+        return False
+    try:
+        return all(a < b for a, b in pairwise(float(cell.replace(",", ".")) for cell in first))
+    except ValueError:  # dates or times of day
+        return True
+
+
+def _with_groups(names: list[str], units: list[str], above: list[str]) -> tuple[list[str], list[str]]:
+    """A group that spans columns gives them its unit, and goes in front of a name that returns."""
+    cells = [*map(tidy, above), *[""] * len(names)]
+    spanning: Iterable[str] = accumulate(cells, lambda last, cell: cell or last)
+    groups, uses = list(map(split_header, spanning)), Counter(names)
+    whole = [
+        f"{group}.{name}"
+        if uses[name] > 1 and name and group not in ("", name) and not is_time_name(name)
+        else name
+        for name, (group, _) in zip(names, groups, strict=False)
+    ]
+    # Text does not tell how far a group reaches, so only a cell right above a name gives its unit.
+    over = [split_header(cell)[1] for cell in cells]
+    return whole, [unit or shared for unit, shared in zip(units, over, strict=False)]
 
 
 def _opens_data(rows: Rows, is_data: Callable[[list[str]], bool]) -> bool:

@@ -1,0 +1,151 @@
+"""netCDF files and xarray Datasets, by the CF conventions."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets._limits import check_size
+from lumen_id.datasets._logs._clocks._names import says_time
+from lumen_id.datasets._logs._formats._groups import Array, Group, as_column, from_groups
+from lumen_id.datasets._recording import Axis, Recording, counted
+from lumen_id.datasets._run import attribute_value
+from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._storage._hdf5 import unpack
+from lumen_id.datasets._units import SECONDS
+
+# What netCDF leaves in samples that were never written. Bytes have none, since every value of theirs is in use.
+_DEFAULT_FILL = {
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+    "i2": -32767,
+    "i4": -2147483647,
+    "i8": -9223372036854775806,
+    "u2": 65535,
+    "u4": 4294967295,
+    "u8": 18446744073709551614,
+}
+_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+
+
+def physical_values(
+    name: str, stored: np.ndarray, attributes: Mapping[str, Any], unwritten: Any, notes: list[str]
+) -> np.ndarray:
+    """Values unpacked, and NaN where they are fill values, ``unwritten`` or outside the valid range."""
+    if stored.dtype.kind not in "fiu":
+        return stored
+    values = unpack(stored, {key: attribute_value(value) for key, value in attributes.items()})
+    invalid = np.zeros(stored.shape, bool)
+    if unwritten is not None:
+        invalid |= stored == stored.dtype.type(unwritten)
+    low, high = _valid_range(attributes)
+    for limit, beyond in (low, np.less), (high, np.greater):
+        if limit is not None:
+            # The range is of the packed values. Many files give it for the unpacked ones, and then as floats.
+            packed = not (np.asarray(limit).dtype.kind == "f" and stored.dtype.kind != "f")
+            invalid |= beyond(stored if packed and "_Unsigned" not in attributes else values, limit)
+    if count := int((invalid & ~np.isnan(values)).sum()) if invalid.any() else 0:
+        notes.append(f"{counted(count, 'unwritten or invalid value')} of '{name}' read as missing")
+        return np.where(invalid, np.nan, values)
+    return values
+
+
+def _valid_range(attributes: Mapping[str, Any]) -> list[Any]:
+    both = np.ravel(attributes.get("valid_range", []))
+    limits: Any = both if len(both) == 2 else [attributes.get("valid_min"), attributes.get("valid_max")]
+    return [np.ravel(limit)[0] if np.asarray(limit).dtype.kind in "fiu" else None for limit in limits]
+
+
+def _time_axis(name: str, variable: xr.Variable, values: np.ndarray) -> Axis | None:
+    """The axis that a dimension's coordinate declares, if that is time."""
+    column, attributes = as_column(name, values, {**variable.attrs, "role": ""}), variable.attrs
+    unit, since, _ = column.unit.partition(" since ")
+    if str(attributes.get("calendar", "standard")).casefold() not in _CALENDARS:
+        column.unit = unit  # a model's calendar has elapsed time, but no real dates
+    marked = attributes.get("axis") == "T" or attributes.get("standard_name") == "time"
+    counter = values.dtype.kind in "iu" and np.array_equal(values, np.arange(len(values)))
+    named = (says_time(name) or name == "t") and not unit and not counter
+    if values.dtype.kind in "mM" or unit in SECONDS or since or marked or named:
+        return Axis(f"the coordinate '{name}'", stamps=column)
+    return None
+
+
+def _from_datasets(datasets: Mapping[str, xr.Dataset], *, raw: bool) -> Recording:
+    """A table for each group and dimension. A second dimension gives a channel for each of its entries."""
+    check_size(sum(variable.size for found in datasets.values() for variable in found.variables.values()))
+    notes: list[str] = []
+    groups = []
+    axes: dict[tuple[str, ...], dict[Any, Axis | None]] = {(): {}}
+    for place, dataset in sorted(datasets.items(), key=lambda item: item[0].count("/") + (item[0] != "/")):
+        path = tuple(filter(None, place.split("/")))
+        values = {}
+        for name, variable in dataset.variables.items():
+            default = raw and "_FillValue" not in variable.attrs
+            unwritten = _DEFAULT_FILL.get(variable.dtype.str[1:]) if default else None
+            values[name] = variable.values
+            if raw:
+                values[name] = physical_values(str(name), values[name], variable.attrs, unwritten, notes)
+        own = {n: _time_axis(str(n), v, values[n]) for n, v in dataset.variables.items() if v.dims == (n,)}
+        inherited = axes[path[:-1]].items()  # a group sees the dimensions of those above it
+        axes[path] = own | {
+            name: axis
+            for name, axis in inherited
+            if name not in own
+            and axis
+            and axis.stamps
+            and dataset.sizes.get(name, -1) in (-1, len(axis.stamps.values))
+        }
+        groups.append(group := Group(path, [], dict(dataset.attrs)))
+        for name, variable in dataset.variables.items():
+            if not variable.ndim:
+                group.attributes[str(name)] = values[name]
+            elif not own.get(name):
+                along = max(variable.dims, key=lambda d: (bool(axes[path].get(d)), dataset.sizes[d]))
+                attributes, across = dict(variable.attrs), [d for d in variable.dims if d != along]
+                if len(across) == 1 and across[0] in dataset.coords:
+                    attributes["columns"] = [str(attribute_value(label)) for label in values[across[0]]]
+                oriented = np.moveaxis(values[name], variable.dims.index(along), 0)
+                group.arrays.append(Array(str(name), oriented, attributes, axes[path].get(along)))
+    recording = from_groups(groups, notes)
+    attributes = dict(datasets["/"].attrs)
+    recording.name = str(attributes.pop("name", "run"))
+    if isinstance(attributes.get("processing"), str):
+        attributes["processing"] = [attributes["processing"]]
+    details = recording.metadata.get("file_attributes", {})
+    scalars = {key: value for key, value in details.items() if key not in datasets["/"].attrs}
+    recording.metadata = ({"file_attributes": scalars} if scalars else {}) | attributes
+    return recording
+
+
+def from_dataset(dataset: xr.Dataset) -> Recording:
+    """A Dataset in memory is decoded already. Its ``time`` is in seconds, unless it says otherwise."""
+    if "lumen_id_kind" in dataset.attrs:
+        raise LumenError("It is a file of lumen_id's, opened with xarray. Pass its path instead.")
+    if "time" in dataset.coords and "units" not in dataset["time"].attrs:
+        dataset = dataset.assign_coords(time=dataset["time"].assign_attrs(units="s"))
+    return _from_datasets({"/": dataset}, raw=False)
+
+
+def read_netcdf(path: Path, settings: Settings) -> Recording:
+    options: dict[str, Any] = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta"), False)
+    # Without indexes, nothing is loaded before the size is checked.
+    options |= {"decode_coords": False, "create_default_indexes": False}
+    with path.open("rb") as file:
+        classic = file.read(3) == b"CDF"
+        file.seek(0)
+        if classic:
+            datasets = {"/": xr.open_dataset(file, engine="scipy", **options)}
+        else:
+            datasets = xr.open_groups(file, engine="h5netcdf", phony_dims="sort", **options)
+        try:
+            if "lumen_id_kind" in datasets["/"].attrs:
+                raise LumenError(
+                    "It is a file of lumen_id's that was saved again as netCDF-3. Save it as netCDF-4."
+                )
+            return _from_datasets(datasets, raw=True)
+        finally:
+            for dataset in datasets.values():
+                dataset.close()

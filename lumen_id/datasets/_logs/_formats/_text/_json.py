@@ -1,0 +1,117 @@
+"""JSON lines: an object on each line. A nested key is named by its path, as in ``pump.p``."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets._limits import MAX_CHANNELS, check_channels, check_size
+from lumen_id.datasets._logs._formats._groups import as_column
+from lumen_id.datasets._logs._formats._text._decoding import Text
+from lumen_id.datasets._recording import Column, Recording, Table, counted
+from lumen_id.datasets._settings import Settings
+
+_UNIT_KEYS = ("unit", "units")
+
+
+def read_json_lines(text: Text, settings: Settings) -> Recording:
+    content, notes = text.whole(), []
+    whole_lines, _, last = content.rpartition("\n")
+    if whole_lines and last.strip() and _record(last) is None and _record(whole_lines.rpartition("\n")[2]):
+        content = whole_lines
+        notes.append("dropped 1 line that is cut off")
+    try:
+        table = pyarrow.json.read_json(pa.py_buffer(content.encode()))
+    except pa.ArrowInvalid:  # a line that is no object, or a key whose type changes
+        table = _line_by_line(content, notes)
+    table = _flat(table, notes)
+    if table.num_rows < 2:
+        raise LumenError(
+            "It appears to be one JSON document. Write it with an object for each sample on each line."
+        )
+    check_channels(table.num_columns)
+    check_size(table.num_rows * table.num_columns)
+    return Recording([Table(list(_columns(table)), messages=True)], notes=notes)
+
+
+def _record(line: str) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line.strip().strip("[],"))
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _line_by_line(content: str, notes: list[str]) -> pa.Table:
+    parsed = [_record(line) for line in content.split("\n") if line.strip(" \t[]")]
+    if content.lstrip().startswith("["):  # one list of all the objects
+        with suppress(ValueError):
+            parsed = [record if isinstance(record, dict) else None for record in json.loads(content)]
+    records = [record for record in parsed if record is not None]
+    if 2 * len(records) < len(parsed):
+        return pa.table({})
+    if skipped := len(parsed) - len(records):
+        notes.append(f"skipped {counted(skipped, 'line')} without a whole JSON object")
+    arrays = {}
+    for name, cells in pd.json_normalize(records).items():
+        try:
+            arrays[name] = pa.array(cells, from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            arrays[name] = pa.array(cells.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    return pa.table(arrays)
+
+
+def _flat(table: pa.Table, notes: list[str]) -> pa.Table:
+    """A column for each nested key and each entry of a list. A list of objects gives a row for each."""
+    while nested := [field for field in table.schema if pa.types.is_nested(field.type)]:
+        if any(pa.types.is_struct(field.type) for field in nested):
+            table = table.flatten()
+            continue
+        name, lists = nested[0].name, table[nested[0].name].combine_chunks()
+        table, lengths = (
+            table.drop_columns(name),
+            pc.unique(pc.list_value_length(lists)).drop_null().to_pylist(),
+        )
+        if pa.types.is_struct(lists.type.value_type) and len(nested) == 1:
+            table = table.take(pc.list_parent_indices(lists)).append_column(name, lists.flatten())
+        elif len(lengths) == 1 and 0 < lengths[0] <= MAX_CHANNELS:
+            for index in range(lengths[0]):
+                table = table.append_column(f"{name}_{index + 1}", pc.list_element(lists, index))
+        else:
+            notes.append(f"left out '{name}', whose lists are empty or differ in length")
+    return table
+
+
+def _columns(table: pa.Table) -> Iterator[Column]:
+    """``p.value`` beside ``p.unit`` is the channel ``p``, unless a name beside them says whose value it is."""
+    cells = dict(zip(table.column_names, table.columns, strict=True))
+    for name in table.column_names:
+        parent, _, key = name.rpartition(".")
+        beside = (
+            {other.rpartition(".")[2] for other in table.column_names if other.rpartition(".")[0] == parent}
+            if parent and key in ("value", *_UNIT_KEYS)
+            else set()
+        )
+        unit_key = next((f"{parent}.{key}" for key in _UNIT_KEYS if beside == {"value", key}), None)
+        if unit_key is None:
+            yield as_column(name, _values(cells[name]), {})
+        elif key == "value":
+            units = pc.unique(cells[unit_key]).drop_null().to_pylist()
+            if len(units) > 1:
+                raise LumenError(
+                    f"'{parent}' is given in {' and in '.join(map(str, units))}. Export it in one unit."
+                )
+            yield as_column(parent, _values(cells[name]), {"units": units[0] if units else ""})
+
+
+def _values(cells: Any) -> np.ndarray:
+    if pa.types.is_boolean(cells.type) or pa.types.is_null(cells.type):
+        cells = cells.cast(pa.float64())
+    return cells.to_numpy()

@@ -1,0 +1,157 @@
+"""Tables whose rows do not hold every channel: a row for each time, name and value, or for each message."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets._limits import check_channels
+from lumen_id.datasets._logs._clocks._names import plain
+from lumen_id.datasets._logs._formats._groups import numbers_or_text
+from lumen_id.datasets._recording import Column, Table, counted
+from lumen_id.datasets._units import normalise, split_headers
+
+_KEY = re.compile(
+    r"(tag|channel|chan|signal|sensor|variable|var|parameter|param|metric|point|item|field|topic|measurement"
+    r"|series|quantity|node|mnemonic|kanal|messstelle)(name|id|path|key)?|name|key|id"
+)
+_VALUE = re.compile(
+    r"(raw|eng|scaled|numeric|var|float)?(values?|val)|v|y|reading|data|(mess)?wert|column\d+"
+)
+_UNIT = re.compile(r"(eng|engineering)?units?|uom|eu|einheit")
+_QUALITY = re.compile(r"(opc|data)?(quality|status)(code)?|q|flags?|validity|qualität")
+_SHUFFLED = 0.3  # share of rows after which the name changes; a mode or a fault label changes far less often
+_ALTERNATING = 0.9
+
+
+def _word(column: Column) -> str:
+    return plain(column.name.rpartition(".")[2])
+
+
+def by_channel(table: Table, notes: list[str]) -> list[Table]:
+    """A table for each name of a long table, or for each kind of message. Any other table stays as it is."""
+    keys = _keys(table)
+    if keys:
+        return _by_name(table, keys, notes)
+    return _by_message(table) if table.messages else [table]
+
+
+def _values(table: Table, keys: list[Column]) -> list[Column]:
+    """The columns of measurements: those called "value", or else all with numbers."""
+    others = [
+        column for column in table.columns if column not in keys and not _QUALITY.fullmatch(_word(column))
+    ]
+    generic = [column for column in others if _VALUE.fullmatch(_word(column))]
+    numeric = [column for column in others if not column.text]
+    # "v", "y" and a missing name are too weak to make the other numbers unimportant.
+    named = [column for column in generic if not re.fullmatch(r".|column\d+", _word(column))]
+    return named or numeric
+
+
+def _keys(table: Table) -> list[Column]:
+    """The columns that say which channel a row belongs to."""
+    keys: list[Column] = []
+    for column in table.columns:
+        named = bool(_KEY.fullmatch(_word(column)))
+        other_job = _UNIT.fullmatch(_word(column)) or _QUALITY.fullmatch(_word(column))
+        if column.declared_role or other_job or not (column.text or (named and _are_codes(column.values))):
+            continue
+        values = _values(table, [*keys, column])
+        if not values or (column in _values(table, keys) and column.text):
+            continue
+        generic = all(_VALUE.fullmatch(_word(value)) for value in values)
+        if not named and len(values) > 1 and not generic:
+            continue
+        changes = np.flatnonzero(column.values[1:] != column.values[:-1])
+        share, steps = len(changes) / max(1, len(table) - 1), np.diff(table.time)[changes]
+        stacked = len(changes) > 0 and bool(np.mean(steps < 0) > 0.5)
+        if named:
+            long = (generic and column.text) or share > _SHUFFLED or (stacked and (generic or column.text))
+        else:
+            long = share > _SHUFFLED and (share > _ALTERNATING or np.mean(steps == 0) > 0.5)
+        if long and 2 * len(pd.unique(column.values)) <= len(table):
+            keys.append(column)
+    return keys
+
+
+def _are_codes(values: np.ndarray) -> bool:
+    return bool(np.all(values[:1000] % 1 == 0))
+
+
+def _names(table: Table, keys: list[Column]) -> tuple[np.ndarray, list[str]]:
+    """A code for each row, and the name of each code. Only keys that tell channels apart are in the name."""
+    codes, names = np.zeros(len(table), np.int64), [""]
+    for key in sorted(keys, key=lambda key: not key.text):
+        own, labels = pd.factorize(key.values, use_na_sentinel=False)
+        joint, pairs = pd.factorize(codes * len(labels) + own)
+        if len(pairs) > len(names):
+            spelled = [str(label) if key.text else f"{key.name}_{label:.15g}" for label in labels]
+            parts = ((names[pair // len(labels)], spelled[pair % len(labels)]) for pair in pairs)
+            codes, names = joint, [".".join(filter(None, part)) for part in parts]
+            check_channels(len(names))
+    return codes, names if names != [""] else [str(keys[-1].values[0])]
+
+
+def _by_name(table: Table, keys: list[Column], notes: list[str]) -> list[Table]:
+    values = _values(table, keys)
+    rest = [column for column in table.columns if column not in (*keys, *values) and column.text]
+    units = next((column for column in rest if _UNIT.fullmatch(_word(column))), None)
+    quality = next((column for column in rest if _QUALITY.fullmatch(_word(column))), None)
+    bad = np.zeros(len(table), bool)
+    if quality:  # the three grades of OPC are good, uncertain and bad
+        grades, words = pd.factorize(quality.values)
+        bad = np.array([word.casefold().startswith(("bad", "invalid")) for word in words])[grades]
+        notes += [f"{counted(int(bad.sum()), 'value')} with a bad '{quality.name}' read as missing"] * bool(
+            bad.any()
+        )
+    codes, names = _names(table, keys)
+    edges = np.cumsum(np.bincount(codes))[:-1]
+    tables = []
+    for (name, unit), rows in zip(
+        split_headers(names), np.split(np.argsort(codes, kind="stable"), edges), strict=True
+    ):
+        if not name:
+            notes.append(f"dropped {counted(len(rows), 'row')} without a name")
+            continue
+        stated = sorted({normalise(text) for text in pd.unique(units.values[rows]) if text}) if units else []
+        if len(stated) > 1:
+            raise LumenError(f"'{name}' is given in {' and in '.join(stated)}. Export it in one unit.")
+        columns = [_part(column, rows, bad[rows]) for column in values]
+        columns = [
+            column for column in columns if column.text or np.isfinite(column.values).any()
+        ] or columns[:1]
+        for column in columns:
+            lone = len(columns) == 1 and (len(values) == 1 or _VALUE.fullmatch(_word(column)))
+            column.name = name if lone else f"{name}.{column.name}"
+            column.unit = stated[0] if stated else unit or column.unit
+        tables.append(replace(table, columns=columns, time=table.time[rows], breaks=[]))
+    notes.append(f"made a channel of each name in {' and '.join(repr(key.name) for key in keys)}")
+    if left := [repr(c.name) for c in table.columns if c not in (*keys, *values, units, quality)]:
+        notes.append(f"left out {', '.join(left)}, beside the names and values")
+    return tables
+
+
+def _part(column: Column, rows: np.ndarray, bad: np.ndarray) -> Column:
+    """One name's values. A column that mixes numbers and words holds measurements and states."""
+    values = column.values[rows]
+    if column.words is not None and not np.isfinite(values).any():
+        values = column.words.take(rows).fill_null("").to_numpy()
+    if values.dtype.kind != "f":
+        values = numbers_or_text(values)
+    if bad.any():
+        values = np.where(bad, np.nan if values.dtype.kind == "f" else "", values)
+    words = column.words.take(rows) if column.words is not None and values.dtype.kind == "f" else None
+    return Column(column.name, values, column.unit, words=words)
+
+
+def _by_message(table: Table) -> list[Table]:
+    """Where each row holds only some channels, each channel keeps the times of its own rows."""
+    present = [column.values != "" if column.text else np.isfinite(column.values) for column in table.columns]
+    if any(rows.all() and not column.text for rows, column in zip(present, table.columns, strict=True)):
+        return [table]
+    return [
+        replace(table, columns=[column]).take(rows if rows.any() else slice(None))
+        for column, rows in zip(table.columns, present, strict=True)
+    ]
