@@ -1,4 +1,7 @@
-"""Reading real test logs, importing a large one, and storing many runs."""
+"""Reading real test logs, importing large ones, and storing many runs.
+
+``python -m benchmarks.logs [SHARE]`` prints only the speeds of importing, with files of that share of their size.
+"""
 
 import io
 import os
@@ -13,6 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from benchmarks._log_writers import WRITERS, Log
 from benchmarks._table import Table, best_time
 from lumen_id import fit, predict
 from lumen_id.datasets import Runs, channels_with_role, make_run, read, save_runs, summarize
@@ -29,6 +33,33 @@ REAL_LOGS = [
     ("HF1_fulltest.mat", "Johns Hopkins AstroJays", {}, "PTC1"),
     ("DataLog_*.tdms", "Purdue Space Program", {"rate": 1000}, "tc-ox-201"),
 ]
+# A format, its file, its library, and how that loads every channel of ``path``.
+FORMATS = [
+    ("LabVIEW .lvm", "labview.lvm", "pandas", "pandas.read_csv(path, sep='\\t', skiprows=19, header=None)"),
+    ("MDF4", "mdf_4.mf4", "asammdf", "list(asammdf.MDF(path).iter_channels())"),
+    ("Modelica", "modelica.mat", "scipy.io", "scipy.io.loadmat(path)"),
+    ("Simulink, version 5", "simulink.mat", "scipy.io", "scipy.io.loadmat(path, simplify_cells=True)"),
+    (
+        "Simulink, version 7.3",
+        "simulink_7_3.mat",
+        "h5py",
+        "[a[...] for a in h5py.File(path)['#refs#'].values()]",
+    ),
+    ("EcosimPro", "ecosim.rpt", "pandas", "pandas.read_csv(path, sep='=', skiprows=2, header=None)"),
+    ("JSON lines", "lines.jsonl", "pyarrow.json", "pyarrow.json.read_json(path)"),
+    (
+        "Oscilloscope CSV",
+        "oscilloscope.csv",
+        "pandas",
+        "pandas.read_csv(path, sep=';', skiprows=2, header=None)",
+    ),
+    (
+        "Long table",
+        "long.csv",
+        "pandas",
+        "pandas.read_csv(path).pivot(index='time [s]', columns='tag', values='value')",
+    ),
+]
 _PEAK_MEMORY = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
@@ -37,6 +68,7 @@ def run(data: Path) -> list[Table]:
         return [
             _real_logs(data / "test-stand-logs"),
             _large_log(Path(folder)),
+            _other_formats(Path(folder)),
             _many_runs(Path(folder)),
             _hot_fire(Path(folder)),
         ]
@@ -72,6 +104,41 @@ def _process(code: str) -> tuple[float, float, float]:
     return min(results)
 
 
+def _import(path: Path) -> tuple[float, float, float]:
+    command = ["import", str(path), "--out", str(path.with_name("imported.nc"))]
+    return _process(f"from lumen_id.cli import main; assert main({command!r}) == 0")
+
+
+def _other_formats(folder: Path, size: float = 1e8, channels: int = 15) -> Table:
+    def write(file: str, samples: int) -> Path:
+        values = np.round(np.random.default_rng(0).normal(50, 20, (channels, samples)), 4)
+        named = {f"c{number}": row for number, row in enumerate(values)}
+        WRITERS[file](Log(0.001, named, dict.fromkeys(named, "bar")), folder / file)
+        return folder / file
+
+    rows = []
+    for name, file, library, call in FORMATS:
+        path = write(file, round(10_000 * size / write(file, 10_000).stat().st_size))
+        peer, ours = _process(f"import {library}; path = {str(path)!r}; {call}"), _import(path)
+        rows.append([name, f"`{library}`", peer[0], ours[0], ours[0] / peer[0], ours[1] / peer[1]])
+        path.unlink()
+    return Table(
+        f"Importing {size / 1e6:,.0f} MB in other formats",
+        f"Time and {channels} channels. Whole processes, best of two. The library only loads the file. `import` also "
+        "hashes it, checks its clock, and writes checksummed runs through to the disk. EcosimPro has no library, so "
+        "pandas only splits its lines.",
+        [
+            "Format",
+            "Library",
+            "Its seconds",
+            "`lumen-id import`",
+            "Time / library",
+            "Processor time / library",
+        ],
+        rows,
+    )
+
+
 def _large_log(folder: Path, size: float = 1e9, channels: int = 15) -> Table:
     path, block = folder / "large.csv", io.StringIO()
     np.savetxt(block, np.random.default_rng(0).normal(50, 20, (20_000, channels)), "%.4f", ",")
@@ -81,12 +148,11 @@ def _large_log(folder: Path, size: float = 1e9, channels: int = 15) -> Table:
         while file.tell() < size:
             file.write("".join(f"{row / 1000},{line}\n" for row, line in enumerate(lines, rows)))
             rows += len(lines)
-    command = ["import", str(path), "--out", str(folder / "large.nc")]
     peer = _process(f"import pandas; pandas.read_csv({str(path)!r})")
-    ours = _process(f"from lumen_id.cli import main; assert main({command!r}) == 0")
+    ours = _import(path)
     numbers = 8 * rows * (channels + 1)
     return Table(
-        "Importing a 1 GB CSV",
+        f"Importing a {size / 1e9:g} GB CSV",
         f"{rows:,} rows of time and {channels} channels, {numbers / 1e6:,.0f} MB as float64. Whole "
         "processes, best of two. `import` parses on all cores, hashes the log, and writes checksummed "
         "runs through to the disk.",
@@ -168,3 +234,10 @@ def _hot_fire(folder: Path) -> Table:
         ["Seed", "Clean p_cc", "Clean R_OF", "Raw p_cc", "Raw R_OF", "Ratio p_cc", "Ratio R_OF"],
         rows,
     )
+
+
+if __name__ == "__main__":
+    share = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
+    with tempfile.TemporaryDirectory() as scratch:
+        for measure, full_size in (_large_log, 1e9), (_other_formats, 1e8):
+            print(measure(Path(scratch), share * full_size).markdown(), flush=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -122,7 +123,13 @@ def make_run(
         variables[channel] = xr.Variable(("time",), values, attributes, fastpath=True)
     attributes = {"name": str(name), "source": "", **(metadata or {})}
     removed = {key: variables.pop(key) for key in list(variables) if key.endswith(tuple(REMOVED_BY.values()))}
-    return xr.Dataset(variables, {"time": ("time", seconds, {"units": "s"}), **removed}, attributes)
+    # Given a ready index, xarray does not import dask and pint to see whether the time is one of their arrays.
+    index = xr.indexes.PandasIndex(
+        pd.Index(seconds, name="time", copy=False), "time", seconds.dtype, fastpath=True
+    )
+    run = xr.Dataset(variables, xr.Coordinates.from_xindex(index), attributes)
+    run.variables["time"].attrs["units"] = "s"
+    return run.assign_coords(removed) if removed else run
 
 
 def _samples(given: ArrayLike, what: str) -> np.ndarray:

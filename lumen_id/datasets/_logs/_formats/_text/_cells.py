@@ -217,12 +217,12 @@ class TableBuilder:
 
     def _not_headers(self, cells: list[Any]) -> Any:
         """Which rows to keep, if the header returns among them."""
-        cells = [column.cast(pa.string()) for column in cells]
+        texts = [column for column in cells if column.type == pa.string()]
         names = pa.array([cell for cell in self.header.cells if cell and not is_value(cell)], pa.string())
-        hits = sum(pc.is_in(pc.utf8_trim_whitespace(c), names).to_numpy(zero_copy_only=False) for c in cells)
+        hits = sum(pc.is_in(pc.utf8_trim_whitespace(c), names).to_numpy(zero_copy_only=False) for c in texts)
         again = 2 * hits > len(names)
         for count, row in enumerate(np.flatnonzero(again)):
-            found = [(column[row].as_py() or "").strip() for column in cells]
+            found = [(column[row].cast(pa.string()).as_py() or "").strip() for column in cells]
             if found != self.header.cells:
                 raise LumenError(f"Its header returns with other columns, {found}. Split the file there.")
             self.breaks.append(self.rows + int(row) - count)

@@ -25,6 +25,7 @@ from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import split_header
 
+_LARGE = 2**28  # bytes; from here on, a compiled parser saves more time than it takes to load
 _WORD = re.compile(
     r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?'
 )  # with its unit, if one follows in brackets
@@ -98,7 +99,7 @@ def read_body(text: Text, header: Header, head: Rows, delimiter: str, settings: 
             open_ended = not following and not block.endswith("\n")
             yield _checked_end(block, delimiter, builder) if open_ended else block
 
-    parse = partial(_parse, builder=builder, delimiter=delimiter)
+    parse = partial(_parse, builder=builder, delimiter=delimiter, large=text.size > _LARGE)
     several = text.size > 16 * BLOCK
     for columns, rows in Workers().map(parse, bodies(), compiled=True) if several else map(parse, bodies()):
         if columns:
@@ -108,21 +109,26 @@ def read_body(text: Text, header: Header, head: Rows, delimiter: str, settings: 
     return builder.finish()
 
 
-def _parse(block: str, builder: TableBuilder, delimiter: str) -> tuple[list[Any], Rows]:
+def _parse(block: str, builder: TableBuilder, delimiter: str, large: bool) -> tuple[list[Any], Rows]:
     """A block as Arrow columns, of numbers where that is possible. An untidy one comes back as rows."""
     block = _squeeze(block) if delimiter == " " else block
     quoted = '"' in block
     if quoted and _has_open_quote(block, delimiter):
         return [], _split_lines(block.split("\n"), delimiter)
     names = [str(index) for index in range(len(builder.columns))]
-    content = pa.py_buffer(block.encode())
+    content = block.encode()
     comma = builder.columns[0].mark == "comma"
     plain = [column.plain and (column.mark == "comma") == comma for column in builder.columns]
+    if large and all(plain):
+        from lumen_id.datasets._logs._formats._text._decimals import parse_decimals
+
+        if columns := parse_decimals(content, len(names), delimiter, "," if comma else "."):
+            return columns, []
     for numeric in (plain, [False] * len(names)):
         types = {name: pa.float64() if n else pa.string() for name, n in zip(names, numeric, strict=True)}
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
-                content,
+                pa.py_buffer(content),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**30),
                 pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
                 pyarrow.csv.ConvertOptions(

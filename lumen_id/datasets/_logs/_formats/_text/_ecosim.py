@@ -1,6 +1,7 @@
 """EcosimPro's reports: a block for each point in time, with a line ``name= value<tab>(unit)`` for each variable."""
 
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,8 @@ def read_ecosim(text: Text, settings: Settings) -> Recording:
         raise LumenError("It is an EcosimPro report without TIME. Add that to the reported variables.")
     time = columns.pop("TIME")
     time.unit = time.unit or "s"
-    if failed := sum(str(status).endswith("_NOK") for status in about.get("#Status", ())):
+    statuses = Counter(about.get("#Status", ()))
+    if failed := sum(count for status, count in statuses.items() if status.endswith("_NOK")):
         notes.append(f"has {counted(failed, 'point')} at which EcosimPro's solver failed")
     cases = [
         about[key].astype(str) for key in ("#Group", "#Case") if key in about and len(set(about[key])) > 1
