@@ -10,6 +10,8 @@ import numpy as np
 
 from lumen_id.datasets._run import default_role, is_text
 
+LABEL_NAME = re.compile(r"fault|label|class|mode|state|status|phase|event|comment|note|^run$", re.IGNORECASE)
+
 
 @dataclass(eq=False)
 class Column:

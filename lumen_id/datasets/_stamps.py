@@ -40,13 +40,11 @@ def to_seconds(
     if column.values.dtype.kind == "M":
         return _from_dates(column.values)
     unit, _, since = column.unit.partition(" since ")
-    suffix = re.split(r"[\s_]|(?<=[a-z])(?=[A-Z])", column.name)[-1]
-    stated = [normalise(text) for text in (settings.time_unit or "", unit, suffix)]
-    if unit not in ("", "1") and not {*stated[:2]} & {*SECONDS}:
+    if unit not in ("", "1", *SECONDS) and not settings.time_unit:
         raise LumenError(
             f"The time column '{column.name}' is in {unit}. Name its true unit with --time-unit."
         )
-    scale = next((SECONDS[name] for name in stated if name in SECONDS), None) or _guess_scale(column)
+    scale = stated_scale(column, settings) or _guess_scale(column)
     values = column.values
     known = values[np.isfinite(values[:1000]).nonzero()]
     middle = np.median(known) if len(known) else np.nan
@@ -61,6 +59,13 @@ def to_seconds(
     if scale == SECONDS["d"] and (step > 0.1 or (step > 4e-3 and abs(step - round(step, 3)) < 1e-4)):
         digits = min(digits, 3)
     return np.round(seconds, digits), None if zero is None else round(zero + float(first * scale), digits)
+
+
+def stated_scale(column: Column, settings: Settings) -> float | None:
+    """The seconds in the unit that the user, the column or the end of its name gives."""
+    suffix = re.split(r"[\s_]|(?<=[a-z])(?=[A-Z])", column.name)[-1]
+    stated = (settings.time_unit or "", column.unit.partition(" since ")[0], suffix)
+    return next((SECONDS[unit] for unit in map(normalise, stated) if unit in SECONDS), None)
 
 
 def unix_time(date: np.datetime64) -> float:

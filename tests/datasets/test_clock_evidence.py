@@ -176,6 +176,13 @@ def test_a_header_that_lacks_the_name_of_the_stamps(tmp_path):
     body = "".join(f"{t},{p},{-p}\n" for t, p in zip(TIME, P, strict=True))
     (tmp_path / "a.log").write_text("ready\np(kPa),q\n" + body)
     assert check(tmp_path / "a.log").p.units == "kPa"
+    (tmp_path / "a.log").write_text("p,q\n" + "".join(f"{10 * n + 3},{p},1\n" for n, p in enumerate(P)))
+    with pytest.raises(LumenError, match="--time-unit s or --time-unit ms"):
+        read(tmp_path / "a.log")
+    stamped = "".join(f"12:00:{t:06.3f} -> {p},3\n" for t, p in zip(TIME, P, strict=True))
+    for header in ("p,q\n", "11:59:59.000 -> ready\n11:59:59.900 -> p,q\n"):
+        (tmp_path / "a.log").write_text(header + stamped)
+        check(tmp_path / "a.log")
     for header in ("time,p\n", "idx,p\n"):
         (tmp_path / "a.log").write_text(header + body)
         with pytest.raises(LumenError, match="more cells"):

@@ -89,6 +89,16 @@ def test_netcdf_groups_share_the_time_above_them_or_have_their_own(tmp_path):
     assert "left out 'field'" in run.attrs["processing"][0]
 
 
+def test_netcdf_bounds_calendars_and_attributes_with_our_names(tmp_path):
+    clock = {"units": "days since 2025-02-30", "calendar": "360_day", "bounds": "edges"}
+    variables = {"p": ("time", TIME**2), "edges": (("time", "two"), np.column_stack([TIME, TIME]))}
+    foreign = {"start": 5, "processing": 3}
+    xr.Dataset(variables, {"time": ("time", 30000 + TIME, clock)}, foreign).to_netcdf(tmp_path / "a.nc")
+    (run,) = read(tmp_path / "a.nc")
+    assert (list(run), run.time[1], run.attrs["file_attributes"]) == (["p"], 8640, foreign)
+    assert "start" not in run.attrs
+
+
 def test_hdf5_unwritten_samples_and_links(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["time"], file["again"] = TIME, h5py.SoftLink("/p")

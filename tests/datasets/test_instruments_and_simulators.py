@@ -93,7 +93,7 @@ def side(source):
 SCOPES = {
     "numbered": "X,CH1,CH2,Start,Increment,\nSequence,Volt,Volt,-1.2e+0,1e-1\n"
     + lines(np.arange(2, 22), P, Q, [""] * 20, separator=","),
-    "plain": "CH1,CH2,Start,Increment\nVolt,Volt,-1.0e+0,1e-1\n" + lines(P, Q, separator=","),
+    "plain": "A title\nCH1,CH2,Start,Increment\nVolt,Volt,-1.0e+0,1e-1\n" + lines(P, Q, separator=","),
     "inline": "CH1V,CH2V,t0 =-1.0e+00, tInc = 1.0e-01,\n" + lines(P, Q, "", [""] * 20, separator=","),
     "side": lines(side("CH1"), TIME - 1, P, "", side("CH2"), TIME - 1, Q, separator=","),
     "above": "Model,X1\nSample Interval,0.1\nVertical Units,V,V\nRecord Length,20,\n,,\nLabel,,\nTIME,CH1,CH2\n"

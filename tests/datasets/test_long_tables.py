@@ -67,6 +67,12 @@ def test_units_quality_states_and_other_rates(tmp_path):
         read(frame.assign(unit=frame.unit.where(frame.time < 2, "psi")))
 
 
+@pytest.mark.parametrize("header", [("Item", "Betrag"), ("what", "value")])
+def test_a_name_that_comes_seldom(header):
+    rare = LONG[(LONG.tag == "p") | (LONG.time * 10 % 8 == 0)].set_axis(["time", *header], axis=1)
+    assert set(read(rare)[0]) == {"p", "n"}
+
+
 def test_several_values_for_each_name():
     (run,) = read(pd.concat([WIDE.assign(sensor="a"), WIDE.assign(sensor="b")]).sort_values("time"))
     assert set(run) == {"a.p", "a.n", "b.p", "b.n"}
@@ -84,6 +90,11 @@ def test_a_label_beside_measurements_makes_no_long_table(label):
     ]
 
 
+def test_blocks_of_whole_tests_stay_runs():
+    assert len(read(pd.concat([WIDE.assign(name="a"), WIDE.assign(name="b")]))) == 2
+    assert set(read(WIDE.assign(value=1.5, name="a"))[0]) == {"p", "n", "value", "name"}
+
+
 def read_json(tmp_path, records, before="", after="\n"):
     (tmp_path / "a.jsonl").write_text(before + "\n".join(map(json.dumps, records)) + after)
     return read(tmp_path / "a.jsonl")[0]
@@ -93,6 +104,13 @@ ROWS = WIDE.to_numpy().tolist()
 RECORDS = {
     "nested": ([{"head": {"time": t}, "a": {"p": p, "b": {"n": n}}} for t, p, n in ROWS], ["a.p", "a.b.n"]),
     "lists": ([{"ts": t, "v": [p, n]} for t, p, n in ROWS], ["v_1", "v_2"]),
+    "ros": (
+        [
+            {"p": p, "n": n, "stamp": {"sec": 1738584000 + int(t), "nanosec": round(t % 1 * 1e9)}}
+            for t, p, n in ROWS
+        ],
+        ["p", "n"],
+    ),
     "quoted numbers": ([{"t": t, "p": str(p), "n": n} for t, p, n in ROWS], ["p", "n"]),
     "with units": ([{"t": t, "p": {"value": p, "unit": "bar"}, "n": n} for t, p, n in ROWS], ["p", "n"]),
     "long": (LONG.to_dict("records"), ["p", "n"]),
@@ -113,7 +131,8 @@ def test_json_lines(tmp_path, kind):
     assert "skipped 1 line without a whole JSON object" in run.attrs["processing"]
 
 
-def test_one_json_list_of_samples(tmp_path):
+def test_one_json_list_of_samples_or_a_list_on_each_line(tmp_path):
+    check(read_json(tmp_path, [["time", "p", "n"], *ROWS]))
     for indent in (None, 2):
         WIDE.to_json(tmp_path / "a.json", orient="records", indent=indent)
         check(read(tmp_path / "a.json")[0])

@@ -96,6 +96,11 @@ def test_what_a_memory_card_leaves_after_the_text(tmp_path, padding):
     assert_clean(read(log(tmp_path, CLEAN + padding))[0])
 
 
+@pytest.mark.parametrize("title", ["PAR1", "MATLAB 9 export", "MDF     test", "FEA1"])
+def test_text_that_starts_like_a_signature(tmp_path, title):
+    assert_clean(read(log(tmp_path, f"{title}\n{CLEAN}"))[0])
+
+
 def test_named_encoding(tmp_path):
     path = log(tmp_path, CLEAN.replace("speed", "Обороты"), encoding="cp1251")
     assert "Обороты" in read(path, channel_map={"encoding": "cp1251"})[0]

@@ -10,20 +10,24 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import plain
 from lumen_id.datasets._logs._formats._groups import numbers_or_text
-from lumen_id.datasets._recording import Column, Table, counted
+from lumen_id.datasets._recording import LABEL_NAME, Column, Table, counted
 from lumen_id.datasets._units import normalise, split_headers
 
 _KEY = re.compile(
     r"(tag|channel|chan|signal|sensor|variable|var|parameter|param|metric|point|item|field|topic|measurement"
     r"|series|quantity|node|mnemonic|kanal|messstelle)(name|id|path|key)?|name|key|id"
 )
+_ALSO_OF_TESTS = re.compile(
+    r"(series|measurement|point|item)?(name|id|key)?"
+)  # a block for each is a run for each
 _VALUE = re.compile(
-    r"(raw|eng|scaled|numeric|var|float)?(values?|val)|v|y|reading|data|(mess)?wert|column\d+"
+    r"(raw|eng|scaled|numeric|var|float)?(values?|val)|p?v|y|reading|data|(mess)?wert|column\d+"
 )
 _UNIT = re.compile(r"(eng|engineering)?units?|uom|eu|einheit")
 _QUALITY = re.compile(r"(opc|data)?(quality|status)(code)?|q|flags?|validity|qualität")
 _SHUFFLED = 0.3  # share of rows after which the name changes; a mode or a fault label changes far less often
-_ALTERNATING = 0.9
+_ALTERNATING = 0.9  # the same, where no header helps
+_TURNS = 3  # times that each name returns
 
 
 def _word(column: Column) -> str:
@@ -54,26 +58,46 @@ def _keys(table: Table) -> list[Column]:
     """The columns that say which channel a row belongs to."""
     keys: list[Column] = []
     for column in table.columns:
-        named = bool(_KEY.fullmatch(_word(column)))
-        other_job = _UNIT.fullmatch(_word(column)) or _QUALITY.fullmatch(_word(column))
-        if column.declared_role or other_job or not (column.text or (named and _are_codes(column.values))):
+        named = bool(_KEY.fullmatch(word := _word(column)))
+        other_job = _UNIT.fullmatch(word) or _QUALITY.fullmatch(word) or LABEL_NAME.search(word)
+        if column.declared_role or other_job or (column.text and column in _values(table, keys)):
             continue
-        values = _values(table, [*keys, column])
-        if not values or (column in _values(table, keys) and column.text):
-            continue
-        generic = all(_VALUE.fullmatch(_word(value)) for value in values)
-        if not named and len(values) > 1 and not generic:
-            continue
-        changes = np.flatnonzero(column.values[1:] != column.values[:-1])
-        share, steps = len(changes) / max(1, len(table) - 1), np.diff(table.time)[changes]
-        stacked = len(changes) > 0 and bool(np.mean(steps < 0) > 0.5)
-        if named:
-            long = (generic and column.text) or share > _SHUFFLED or (stacked and (generic or column.text))
-        else:
-            long = share > _SHUFFLED and (share > _ALTERNATING or np.mean(steps == 0) > 0.5)
-        if long and 2 * len(pd.unique(column.values)) <= len(table):
+        if (column.text or (named and _are_codes(column.values))) and _is_key(
+            table, column, keys, named=named
+        ):
             keys.append(column)
     return keys
+
+
+def _is_key(table: Table, column: Column, keys: list[Column], *, named: bool) -> bool:
+    """Whether a column holds the channels' names, by its header, that of the values, and the order of the rows.
+
+    A label beside measurements changes seldom. Names take turns, or else each starts the clock again.
+    """
+    values = _values(table, [*keys, column])
+    generic = all(_VALUE.fullmatch(_word(value)) for value in values)
+    if not values or not (named or generic or len(values) == 1):
+        return False
+    count = len(pd.unique(column.values))
+    if 2 * count > len(table):
+        return False
+    changes = np.flatnonzero(column.values[1:] != column.values[:-1])
+    # Beside other measurements, a channel that happens to be called "value" says little.
+    spelled_out = generic and not any(len(_word(value)) == 1 for value in values)
+    alone = generic and all(c.text or c in values or _QUALITY.fullmatch(_word(c)) for c in table.columns)
+    if not len(changes):
+        return named and alone and spelled_out and column.text
+    share, steps = len(changes) / (len(table) - 1), np.diff(table.time)[changes]
+    taking_turns, stacked = len(changes) >= _TURNS * count, bool(np.mean(steps < 0) > 0.5)
+    if not column.text:
+        return share > _SHUFFLED or (generic and (taking_turns or stacked))
+    if named:
+        of_channels = generic or not _ALSO_OF_TESTS.fullmatch(_word(column))
+        return (alone and spelled_out) or taking_turns or share > _SHUFFLED or (stacked and of_channels)
+    with_units = any(other.text and _UNIT.fullmatch(_word(other)) for other in table.columns)
+    if spelled_out and (with_units or (taking_turns and not _word(column).startswith("column"))):
+        return True
+    return bool(share > _ALTERNATING or (share > _SHUFFLED and np.mean(steps == 0) > 0.5))
 
 
 def _are_codes(values: np.ndarray) -> bool:

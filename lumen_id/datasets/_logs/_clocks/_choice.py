@@ -45,6 +45,7 @@ def set_clocks(tables: list[Table], settings: Settings, notes: list[str]) -> lis
             pick(split_header(settings.time)[0], [c.name for t in tables for c in t.columns], "it", "column")
         notes.append(f"has no column '{settings.time}', so the time is the one that its format declares")
     told = {len(table) for table in tables if named[id(table)]}
+    sure = {id(table): len(table) for table in tables if len(tables) > 1 and _has_sure_clock(table)}
     overruled = _overruled(tables, settings)
     unnamed, found = replace(settings, time=None), []
     for table in tables:
@@ -55,8 +56,8 @@ def set_clocks(tables: list[Table], settings: Settings, notes: list[str]) -> lis
             found += [_by_recorded_rate(part, unnamed, notes) for part in parts]
         elif len(table) in told and table.axis and not table.axis.stamps and len(parts) == 1:
             found.append(replace(table, axis=None))  # it joins the table that has the named column
-        elif len(tables) > 1 and _yields(table, tables):
-            found.append(table)
+        elif len(table) in sure.values() and id(table) not in sure:
+            found.append(table)  # a doubtful clock yields to a sure one of its length
         else:
             found += [_by_own_evidence(part, unnamed, notes) for part in parts]
     timed = _with_the_rest(found, settings, notes)
@@ -69,13 +70,8 @@ def _is_declared(table: Table) -> bool:
     return table.axis is not None and table.axis.standing == "declared"
 
 
-def _yields(table: Table, tables: list[Table]) -> bool:
-    """Whether a table has at best a doubtful clock, while another of its length has a sure one."""
-
-    def is_sure(other: Table) -> bool:
-        return _is_declared(other) or any(is_clock(c) or c.name == "t" for c in candidates(other))
-
-    return not is_sure(table) and any(len(other) == len(table) and is_sure(other) for other in tables)
+def _has_sure_clock(table: Table) -> bool:
+    return _is_declared(table) or any(is_clock(column) or column.name == "t" for column in candidates(table))
 
 
 def _named_column(table: Table, settings: Settings) -> Column | None:

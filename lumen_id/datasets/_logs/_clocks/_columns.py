@@ -9,7 +9,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._names import is_symbol, is_time_name, plain, says_time
 from lumen_id.datasets._recording import Column, Table
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import to_seconds, typical_step, unix_scale
+from lumen_id.datasets._stamps import stated_scale, to_seconds, typical_step, unix_scale
 from lumen_id.datasets._units import SECONDS
 
 _STAMP = re.compile(r"\d:\d\d|^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}$")
@@ -114,11 +114,12 @@ def _may_be_clock(column: Column, *, first: bool) -> bool:
         return False
     if _in_time_unit(column):
         return rises(column)
-    if not is_symbol(column.name) or not (course := _Course.of(column.values)).rises:
+    symbol = column.name.rpartition(".")[2]
+    if not is_symbol(symbol) or not (course := _Course.of(column.values)).rises:
         return False
     if _is_unix_time(column.values):
         return True
-    if column.name.islower():
+    if symbol.islower():
         return first or course.from_zero or course.steady
     return course.from_zero and (first or course.steady)  # a temperature that ramps does not start at 0
 
@@ -173,7 +174,7 @@ def timed_by_column(table: Table, named: Column | None, settings: Settings, note
     if not clocks:
         return table
     clock = clocks[0]
-    bare = not (clock.column.unit or clock.column.text or settings.time_unit) and clock.origin is None
+    bare = clock.origin is None and not clock.column.text and not stated_scale(clock.column, settings)
     if bare and (step := typical_step(clock.seconds[:100])) >= 2:
         notes.append(f"took '{clock.column.name}', which has no unit, for seconds: a sample every {step:g} s")
     # Seconds under another name, such as those since ignition, stay: they may only happen to agree.

@@ -6,9 +6,9 @@ _UNIT = r"s|secs?|seconds|ms|msec|millis|milliseconds|[uμµ]s|micros|microsecon
 _TIME = (
     r"(elapsed|rel|relative|abs|absolute|unix|epoch|test|sim)?(times?|timestamps?|datetime|zeit|temps|tiempo)"
 )
-_CLEAR = re.compile(rf"{_TIME}({_UNIT}|min|h|utc)?\d*|xvalue|tout|zeitstempel|datenum")
+_CLEAR = re.compile(rf"{_TIME}({_UNIT}|min|h|utc)?\d*|xvalue|tout|zeitstempel|datenum|stamp")
 _LIKELY = re.compile(
-    rf"t({_UNIT})?|elapsed({_UNIT})?|epoch({_UNIT})?|secs?|seconds|ms|millis|micros|utc|date|uhrzeit|stamp"
+    rf"t({_UNIT})?|elapsed({_UNIT})?|epoch({_UNIT})?|secs?|seconds|ms|millis|micros|utc|date|uhrzeit"
 )
 
 

@@ -1,5 +1,6 @@
 """netCDF files and xarray Datasets, by the CF conventions."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _DEFAULT_FILL = {
     "u4": 4294967295,
     "u8": 18446744073709551614,
 }
+_OUR_ATTRIBUTES = ("start", "processing", "time_source", "burn")  # another program means other things by them
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
@@ -63,8 +65,14 @@ def _time_axis(name: str, variable: xr.Variable, values: np.ndarray) -> Axis | N
     """The axis that a dimension's coordinate declares, if that is time."""
     column, attributes = as_column(name, values, {**variable.attrs, "role": ""}), variable.attrs
     unit, since, _ = column.unit.partition(" since ")
-    if str(attributes.get("calendar", "standard")).casefold() not in _CALENDARS:
-        column.unit = unit  # a model's calendar has elapsed time, but no real dates
+    calendar = str(attributes.get("calendar", "standard")).casefold()
+    early = re.search(r" since (\d{1,4})-", column.unit)
+    if since and (
+        calendar not in _CALENDARS or (early and int(early[1]) < 1583 and calendar != _CALENDARS[2])
+    ):
+        column.unit = (
+            f"{unit} since a date of another calendar"  # a model's, or the Julian: only elapsed time counts
+        )
     marked = attributes.get("axis") == "T" or attributes.get("standard_name") == "time"
     counter = values.dtype.kind in "iu" and np.array_equal(values, np.arange(len(values)))
     named = (says_time(name) or name == "t") and not unit and not counter
@@ -98,10 +106,13 @@ def _from_datasets(datasets: Mapping[str, xr.Dataset], *, raw: bool) -> Recordin
             and axis.stamps
             and dataset.sizes.get(name, -1) in (-1, len(axis.stamps.values))
         }
+        bounds = {str(variable.attrs.get("bounds")) for variable in dataset.variables.values()}
         groups.append(group := Group(path, [], dict(dataset.attrs)))
         for name, variable in dataset.variables.items():
             if not variable.ndim:
                 group.attributes[str(name)] = values[name]
+            elif name in bounds:
+                notes.append(f"left out '{name}', the bounds of a coordinate")
             elif not own.get(name):
                 along = max(variable.dims, key=lambda d: (bool(axes[path].get(d)), dataset.sizes[d]))
                 attributes, across = dict(variable.attrs), [d for d in variable.dims if d != along]
@@ -112,10 +123,12 @@ def _from_datasets(datasets: Mapping[str, xr.Dataset], *, raw: bool) -> Recordin
     recording = from_groups(groups, notes)
     attributes = dict(datasets["/"].attrs)
     recording.name = str(attributes.pop("name", "run"))
-    if isinstance(attributes.get("processing"), str):
-        attributes["processing"] = [attributes["processing"]]
     details = recording.metadata.get("file_attributes", {})
     scalars = {key: value for key, value in details.items() if key not in datasets["/"].attrs}
+    if raw and not any("role" in variable.attrs for variable in datasets["/"].variables.values()):
+        scalars |= {key: attribute_value(attributes.pop(key)) for key in _OUR_ATTRIBUTES if key in attributes}
+    elif isinstance(attributes.get("processing"), str):  # netCDF stores a list of one as its item
+        attributes["processing"] = [attributes["processing"]]
     recording.metadata = ({"file_attributes": scalars} if scalars else {}) | attributes
     return recording
 

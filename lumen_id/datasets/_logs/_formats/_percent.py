@@ -1,15 +1,14 @@
 """Which cells of a sheet are shown as percentages. They hold fractions, and calamine gives no formats."""
 
+import io
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree.ElementTree import iterparse
-
-from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS
+from xml.etree.ElementTree import fromstring, iterparse
 
 Cells = Iterator[tuple[int, int]]
+_BUILT_IN = {"9": "0%", "10": "0.00%"}  # the number formats of xlsx that are not spelled out
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
@@ -20,25 +19,55 @@ def _scales(number_format: str | None) -> bool:
 
 
 def in_xlsx(path: Path, sheet: str) -> Cells:
-    """Rows and columns from 0. openpyxl is slow, so it stops if the top of the sheet has no such cell."""
-    import openpyxl
+    """Rows and columns from 0. The sheet is parsed only if the workbook has a style with a percent sign."""
+    with zipfile.ZipFile(path) as archive:
+        if "xl/styles.xml" not in archive.namelist():
+            return
+        styles = fromstring(archive.read("xl/styles.xml"))
+        formats = _BUILT_IN | {
+            f.get("numFmtId"): f.get("formatCode") for f in styles.iterfind("{*}numFmts/{*}numFmt")
+        }
+        listed = enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
+        scaling = {str(number) for number, style in listed if _scales(formats.get(style.get("numFmtId", "")))}
+        if not scaling:
+            return
+        with archive.open(_part_of(archive, sheet)) as content:
+            row = 0
+            for _, element in iterparse(content):
+                if element.tag.rpartition("}")[2] == "row":
+                    row, column = int(element.get("r", row + 1)), 0
+                    for cell in element:
+                        column = _column_number(cell.get("r", "")) or column + 1
+                        if cell.get("s", "0") in scaling:
+                            yield row - 1, column - 1
+                    element.clear()
 
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        found = False
-        cells = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)[sheet]
-        cells.reset_dimensions()  # some programs write wrong ones
-        for row, line in enumerate(cells.iter_rows()):
-            if row > HEAD_ROWS and not found:
-                return
-            for column, cell in enumerate(line):
-                if cell.value is not None and _scales(cell.number_format):
-                    found = True
-                    yield row, column
+
+def _part_of(archive: zipfile.ZipFile, sheet: str) -> str:
+    """The member of the archive that holds a sheet."""
+    entry = next(
+        s
+        for s in fromstring(archive.read("xl/workbook.xml")).iterfind("*/{*}sheet")
+        if s.get("name") == sheet
+    )
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    target = next(
+        r.attrib["Target"]
+        for r in fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        if r.get("Id") == link
+    )
+    return "xl/" + target.removeprefix("/").removeprefix("xl/")
+
+
+def _column_number(reference: str) -> int:
+    """28 for AB7, and 0 for no reference."""
+    number = 0
+    for letter in reference.rstrip("0123456789"):
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number
 
 
 def in_xls(path: Path, sheet: str) -> Cells:
-    import io
-
     import xlrd
 
     book = xlrd.open_workbook(

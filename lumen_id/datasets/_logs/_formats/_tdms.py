@@ -27,9 +27,10 @@ def read_tdms(path: Path, settings: Settings) -> Recording:
     groups = [Group((), [], dict(file.properties))]
     for group in file.groups():
         arrays = [_array(channel, [group.properties, file.properties], notes) for channel in group.channels()]
+        axes = {(len(array.values), array.axis) for array in arrays if array.axis}
         for array in arrays:  # a plain array among waveforms of its length was recorded with them
-            axes = {other.axis for other in arrays if other.axis and len(other.values) == len(array.values)}
-            array.axis = array.axis or (axes.pop() if len(axes) == 1 else None)
+            alike = [] if array.axis else [axis for length, axis in axes if length == len(array.values)]
+            array.axis = alike[0] if len(alike) == 1 else array.axis
         groups.append(Group((group.name,), arrays, dict(group.properties)))
     if file.file_status.incomplete_final_segment:
         notes.append("its last segment is cut off")

@@ -44,14 +44,13 @@ def _percent_finder(path: Path) -> Callable[[Path, str], _percent.Cells]:
 
 def read_workbook(path: Path, settings: Settings) -> Recording:
     """Read the sheet that holds a log. Several with the same columns are a run each."""
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, SheetTypeEnum
 
     percentages = _percent_finder(path)
     sheets, errors = {}, {}
     with path.open("rb") as raw, CalamineWorkbook.from_filelike(raw) as book:
-        names = (
-            [pick(settings.sheet, book.sheet_names, "it", "sheet")] if settings.sheet else book.sheet_names
-        )
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        names = [pick(settings.sheet, names, "it", "sheet")] if settings.sheet else names
         for name in names:
             try:
                 merges = percentages is not _percent.in_ods

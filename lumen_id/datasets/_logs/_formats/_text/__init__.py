@@ -10,6 +10,12 @@ from lumen_id.datasets._logs._formats._text._ecosim import read_ecosim
 from lumen_id.datasets._logs._formats._text._json import read_json_lines
 from lumen_id.datasets._logs._formats._text._lvm import read_lvm
 from lumen_id.datasets._logs._formats._text._scope import read_side_header, read_start_and_increment
+from lumen_id.datasets._logs._formats._text._wrapped import (
+    JSON_LIST,
+    MONITOR_STAMP,
+    read_json_lists,
+    read_serial_monitor,
+)
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 
@@ -18,8 +24,10 @@ _READERS = {
     r"\ALabVIEW Measurement": read_lvm,
     r"^#(Group|Calc|Status)= ": read_ecosim,
     r'(?s)\A\s*\[?\s*\{\s*"|^\{\s*"[^\n]*\}\s*^\{\s*"': read_json_lines,
-    r"(?i)\A\s*[^\n]*([,;\t]start[,;\t] *increment\b|\btinc *=)": read_start_and_increment,
+    r"(?i)[,;\t]start[,;\t] *increment\b.*\n[a-z]|[,;\t] *tinc *=": read_start_and_increment,
     r'^"?Sample Interval"?([,;\t])[^,;\t\n]*\1[^,;\t\d\n]*\1 *[-+.\d][^,;\t\n]*\1 *[-+.\d]': read_side_header,
+    MONITOR_STAMP: read_serial_monitor,
+    rf"{JSON_LIST}\n\[[-\d\"].*,.*\],? *$": read_json_lists,
 }
 _NOT_READ = {
     r"(?i)\s*<(\?xml|!doctype|html|table|svg)": "an XML or HTML document. Export its table as CSV",

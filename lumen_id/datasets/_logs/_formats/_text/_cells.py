@@ -18,11 +18,10 @@ from lumen_id.datasets._logs._formats._text._header import (
     is_value,
     remedy_for_extra_cells,
 )
-from lumen_id.datasets._recording import Column, Recording, Table, counted
+from lumen_id.datasets._recording import LABEL_NAME, Column, Recording, Table, counted
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import looks_like_unit, normalise
 
-_LABEL_NAME = re.compile(r"fault|label|class|mode|state|status|phase|event|comment|note|^run$", re.IGNORECASE)
 _EXPONENT = r"([eE][+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a decimal mark, or one between thousands
 _POINT = rf"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?){_EXPONENT}"
@@ -139,7 +138,7 @@ class _Cells:
             return Column(self.name, numbers, self.unit, words=pc.if_else(blank, None, words))
         flags = pc.index_in(pc.utf8_lower(words), pa.array(["false", "true"]))
         if len(flags) - flags.null_count == len(real) and not (
-            known.any() or label or _LABEL_NAME.search(self.name)
+            known.any() or label or LABEL_NAME.search(self.name)
         ):
             return Column(self.name, flags.cast(pa.float64()).to_numpy().copy())
         if known.any():
@@ -153,7 +152,7 @@ class _Cells:
         if self.unit not in ("", "1") or (numbers != np.round(numbers)).any():
             return True
         varied = len(np.unique(numbers)) > 4 * len(pc.unique(words))
-        return not _LABEL_NAME.search(self.name) and (varied or len(numbers) > len(words))
+        return not LABEL_NAME.search(self.name) and (varied or len(numbers) > len(words))
 
 
 class TableBuilder:

@@ -138,7 +138,8 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
                 f"Its rows have more cells ({width}) than its header has names ({len(cells)}). "
                 + remedy_for_extra_cells(commas)
             )
-        cells, units = ["", *cells], ["", *units] if len(units) < width else units
+        first_name = "" if _counts_rows(columns[0]) else "stamp"
+        cells, units = [first_name, *cells], ["", *units] if len(units) < width else units
         notes.append(
             "its header has one name too few: took the first column, which rises, for the unnamed one"
         )
@@ -159,6 +160,10 @@ def _lacks_the_first_name(names: list[str], first: tuple[str, ...]) -> bool:
         return all(a < b for a, b in pairwise(float(cell.replace(",", ".")) for cell in first))
     except ValueError:  # dates or times of day
         return True
+
+
+def _counts_rows(cells: tuple[str, ...]) -> bool:
+    return all(map(str.isdigit, cells)) and int(cells[-1]) - int(cells[0]) == len(cells) - 1
 
 
 def _with_groups(names: list[str], units: list[str], above: list[str]) -> tuple[list[str], list[str]]:

@@ -36,6 +36,10 @@ def read_json_lines(text: Text, settings: Settings) -> Recording:
         raise LumenError(
             "It appears to be one JSON document. Write it with an object for each sample on each line."
         )
+    for name in [name for name in table.column_names if name.endswith("stamp.nanosec")]:  # as ROS writes time
+        if (seconds := name.removesuffix("nanosec") + "sec") in table.column_names:
+            stamps = _values(table[seconds]) + 1e-9 * _values(table[name])
+            table = table.drop_columns([seconds, name]).append_column(seconds[:-4], pa.array(stamps))
     check_channels(table.num_columns)
     check_size(table.num_rows * table.num_columns)
     return Recording([Table(list(_columns(table)), messages=True)], notes=notes)

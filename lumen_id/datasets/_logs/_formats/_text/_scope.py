@@ -12,6 +12,7 @@ from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import normalise, split_header
 
+_INCREMENT = re.compile(r"(?i)([,;\t]) *(?:increment\b|tinc *=)")
 _TIME, _VALUE = 3, 4  # columns after that of Tektronix's settings
 
 
@@ -32,10 +33,8 @@ def _header(names: dict[int, tuple[str, str]], rows: Rows, start: int) -> Header
 
 def read_start_and_increment(text: Text, settings: Settings) -> Recording:
     """Rigol's form: ``X,CH1,Start,Increment`` over ``Sequence,Volt,-1e-3,5e-5``, or ``CH1V,t0=-1e-3,tInc=5e-5``."""
-    rows, delimiter = top_rows(
-        text, separator=re.findall(r"(?i)([,;\t]) *(?:increment|tinc)", text.head[:9999])[0]
-    )
-    top = next(index for index, row in enumerate(rows) if any(map(str.strip, row)))
+    rows, delimiter = top_rows(text, separator=_INCREMENT.findall(text.head)[0])
+    top = next(index for index, row in enumerate(rows) if _INCREMENT.search(delimiter.join(row)))
     cells, below = [tidy(cell) for cell in rows[top]], [*rows[top + 1 :], []][0]
     inline = {key.strip().casefold(): value for key, is_, value in (c.partition("=") for c in cells) if is_}
     if "tinc" in inline:
