@@ -46,7 +46,7 @@ def read(
         channel_map: A TOML file, or a dictionary with the same keys. It can also hold these options.
         rate: Samples per second to resample to. For a log without a time column, the rate it was recorded at.
         time: The time column, where it cannot be told.
-        time_unit: Its unit, if the log has none: ``s``, ``ms``, ``us``, ``ns``, ``min``, ``h`` or ``d``.
+        time_unit: Its unit, whatever the log says: ``s``, ``ms``, ``us``, ``ns``, ``min``, ``h`` or ``d``.
         causal: By default no resampled value depends on a later sample. ``False`` interpolates and filters
             without delay, which is for offline study only.
         burn: Cut each run to its burns: ``True``, or the name of the channel that shows them.

@@ -89,6 +89,13 @@ def test_netcdf_groups_share_the_time_above_them_or_have_their_own(tmp_path):
     assert "left out 'field'" in run.attrs["processing"][0]
 
 
+def test_a_second_dimension_with_names(tmp_path):
+    dataset = xr.Dataset({"p": (("probe", "time"), [TIME**2, -TIME])}, {"time": TIME, "probe": ["in", "out"]})
+    dataset.to_netcdf(tmp_path / "a.nc")
+    for data in (dataset, tmp_path / "a.nc"):
+        np.testing.assert_array_equal(read(data)[0]["out"], -TIME)
+
+
 def test_netcdf_bounds_calendars_and_attributes_with_our_names(tmp_path):
     clock = {"units": "days since 2025-02-30", "calendar": "360_day", "bounds": "edges"}
     variables = {"p": ("time", TIME**2), "edges": (("time", "two"), np.column_stack([TIME, TIME]))}

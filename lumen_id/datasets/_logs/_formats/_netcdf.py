@@ -81,45 +81,60 @@ def _time_axis(name: str, variable: xr.Variable, values: np.ndarray) -> Axis | N
     return None
 
 
+def _values(dataset: xr.Dataset, notes: list[str], *, raw: bool) -> dict[Any, np.ndarray]:
+    values = {name: variable.values for name, variable in dataset.variables.items()}
+    for name, variable in dataset.variables.items() if raw else ():
+        unwritten = None if "_FillValue" in variable.attrs else _DEFAULT_FILL.get(variable.dtype.str[1:])
+        values[name] = physical_values(str(name), values[name], variable.attrs, unwritten, notes)
+    return values
+
+
+def _axes(dataset: xr.Dataset, values: dict[Any, np.ndarray], above: dict[Any, Axis]) -> dict[Any, Axis]:
+    """The dimensions that are time. A group sees those of the groups above it, unless it has its own."""
+    own = {n: _time_axis(str(n), v, values[n]) for n, v in dataset.variables.items() if v.dims == (n,)}
+    lengths = {name: len(axis.stamps.values) for name, axis in above.items() if axis.stamps}
+    seen = {
+        name: above[name] for name, length in lengths.items() if dataset.sizes.get(name, length) == length
+    }
+    return {name: axis for name, axis in (seen | own).items() if axis}
+
+
+def _group(
+    path: tuple[str, ...],
+    dataset: xr.Dataset,
+    values: dict[Any, np.ndarray],
+    axes: dict[Any, Axis],
+    notes: list[str],
+) -> Group:
+    """A second dimension gives a channel for each of its entries."""
+    group = Group(path, [], dict(dataset.attrs))
+    bounds = {str(variable.attrs.get("bounds")) for variable in dataset.variables.values()}
+    for name, variable in dataset.variables.items():
+        if not variable.ndim:
+            group.attributes[str(name)] = values[name]
+        elif name in bounds:
+            notes.append(f"left out '{name}', the bounds of a coordinate")
+        elif name not in axes or variable.dims != (name,):
+            along = max(variable.dims, key=lambda dimension: (dimension in axes, dataset.sizes[dimension]))
+            attributes, across = dict(variable.attrs), [other for other in variable.dims if other != along]
+            if len(across) == 1 and across[0] in dataset.coords:
+                attributes["columns"] = [str(attribute_value(label)) for label in values[across[0]]]
+            oriented = np.moveaxis(values[name], variable.dims.index(along), 0)
+            group.arrays.append(Array(str(name), oriented, attributes, axes.get(along)))
+    return group
+
+
 def _from_datasets(datasets: Mapping[str, xr.Dataset], *, raw: bool) -> Recording:
-    """A table for each group and dimension. A second dimension gives a channel for each of its entries."""
+    """The groups of a file by their paths. With ``raw``, their values are as stored."""
     check_size(sum(variable.size for found in datasets.values() for variable in found.variables.values()))
     notes: list[str] = []
     groups = []
-    axes: dict[tuple[str, ...], dict[Any, Axis | None]] = {(): {}}
-    for place, dataset in sorted(datasets.items(), key=lambda item: item[0].count("/") + (item[0] != "/")):
-        path = tuple(filter(None, place.split("/")))
-        values = {}
-        for name, variable in dataset.variables.items():
-            default = raw and "_FillValue" not in variable.attrs
-            unwritten = _DEFAULT_FILL.get(variable.dtype.str[1:]) if default else None
-            values[name] = variable.values
-            if raw:
-                values[name] = physical_values(str(name), values[name], variable.attrs, unwritten, notes)
-        own = {n: _time_axis(str(n), v, values[n]) for n, v in dataset.variables.items() if v.dims == (n,)}
-        inherited = axes[path[:-1]].items()  # a group sees the dimensions of those above it
-        axes[path] = own | {
-            name: axis
-            for name, axis in inherited
-            if name not in own
-            and axis
-            and axis.stamps
-            and dataset.sizes.get(name, -1) in (-1, len(axis.stamps.values))
-        }
-        bounds = {str(variable.attrs.get("bounds")) for variable in dataset.variables.values()}
-        groups.append(group := Group(path, [], dict(dataset.attrs)))
-        for name, variable in dataset.variables.items():
-            if not variable.ndim:
-                group.attributes[str(name)] = values[name]
-            elif name in bounds:
-                notes.append(f"left out '{name}', the bounds of a coordinate")
-            elif not own.get(name):
-                along = max(variable.dims, key=lambda d: (bool(axes[path].get(d)), dataset.sizes[d]))
-                attributes, across = dict(variable.attrs), [d for d in variable.dims if d != along]
-                if len(across) == 1 and across[0] in dataset.coords:
-                    attributes["columns"] = [str(attribute_value(label)) for label in values[across[0]]]
-                oriented = np.moveaxis(values[name], variable.dims.index(along), 0)
-                group.arrays.append(Array(str(name), oriented, attributes, axes[path].get(along)))
+    axes: dict[tuple[str, ...], dict[Any, Axis]] = {(): {}}
+    by_path = {tuple(filter(None, place.split("/"))): dataset for place, dataset in datasets.items()}
+    for path in sorted(by_path, key=len):
+        values = _values(by_path[path], notes, raw=raw)
+        axes[path] = _axes(by_path[path], values, axes[path[:-1]])
+        groups.append(_group(path, by_path[path], values, axes[path], notes))
     recording = from_groups(groups, notes)
     attributes = dict(datasets["/"].attrs)
     recording.name = str(attributes.pop("name", "run"))

@@ -1,6 +1,7 @@
 """JSON lines: an object on each line. A nested key is named by its path, as in ``pump.p``."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -95,24 +96,19 @@ def _flat(table: pa.Table, notes: list[str]) -> pa.Table:
 
 def _columns(table: pa.Table) -> Iterator[Column]:
     """``p.value`` beside ``p.unit`` is the channel ``p``, unless a name beside them says whose value it is."""
-    cells = dict(zip(table.column_names, table.columns, strict=True))
-    for name in table.column_names:
+    keys = defaultdict(set)
+    for parent, _, key in (name.rpartition(".") for name in table.column_names):
+        keys[parent].add(key)
+    for name, cells in zip(table.column_names, table.columns, strict=True):
         parent, _, key = name.rpartition(".")
-        beside = (
-            {other.rpartition(".")[2] for other in table.column_names if other.rpartition(".")[0] == parent}
-            if parent and key in ("value", *_UNIT_KEYS)
-            else set()
-        )
-        unit_key = next((f"{parent}.{key}" for key in _UNIT_KEYS if beside == {"value", key}), None)
+        unit_key = next((unit for unit in _UNIT_KEYS if parent and keys[parent] == {"value", unit}), None)
         if unit_key is None:
-            yield as_column(name, _values(cells[name]), {})
+            yield as_column(name, _values(cells), {})
         elif key == "value":
-            units = pc.unique(cells[unit_key]).drop_null().to_pylist()
+            units = [str(unit) for unit in pc.unique(table[f"{parent}.{unit_key}"]).drop_null().to_pylist()]
             if len(units) > 1:
-                raise LumenError(
-                    f"'{parent}' is given in {' and in '.join(map(str, units))}. Export it in one unit."
-                )
-            yield as_column(parent, _values(cells[name]), {"units": units[0] if units else ""})
+                raise LumenError(f"'{parent}' is given in {' and in '.join(units)}. Export it in one unit.")
+            yield as_column(parent, _values(cells), {"units": "".join(units)})
 
 
 def _values(cells: Any) -> np.ndarray:

@@ -75,15 +75,10 @@ def read_lvm(text: Text, settings: Settings) -> Recording:
         notes.append("left out its special blocks")
     top, _, body = content.partition(_END)
     separator = found[1] if (found := re.search(r"^Separator(.)", top, re.MULTILINE)) else "\t"
-    details = {
-        key: _unescaped(value.strip(separator))
-        for key, _, value in (line.partition(separator) for line in top.split("\n")[1:])
-        if key
-    }
-    if not body.endswith("\n") and is_cut_off(
-        [line.split(separator) for line in body[-(2**16) :].split("\n")[-60:] if not line[:1].isalpha()]
-        or [[]]
-    ):
+    pairs = (line.partition(separator) for line in top.split("\n")[1:] if line)
+    details = {tag: _unescaped(value.strip(separator)) for tag, _, value in pairs}
+    last_rows = [line.split(separator) for line in body.rsplit("\n", 60)[1:] if not line[:1].isalpha()]
+    if last_rows and not body.endswith("\n") and is_cut_off(last_rows):
         body = body.rpartition("\n")[0]
         notes.append("dropped 1 row that is cut off")
     layouts: dict[tuple[tuple[str, ...], ...], list[_Segment]] = {}
@@ -96,17 +91,11 @@ def read_lvm(text: Text, settings: Settings) -> Recording:
     return Recording(tables, {"file_attributes": details}, notes)
 
 
-def _tables(segments: list[_Segment], details: dict[str, str], separator: str) -> Iterator[Table]:
-    """The channels of segments with the same names, as a table for each x axis."""
-    first = segments[0]
-    names = [
-        _unescaped(cell) for cell in separator.join(first.tags["X_Value"]).rstrip(separator).split(separator)
-    ]
-    names = names[:-1] if names[-1] == "Comment" else names
-    check_channels(width := len(names))
+def _cells(segments: list[_Segment], width: int, details: dict[str, str], separator: str) -> pd.DataFrame:
+    """The numbers, and after them the comments. Only rows that have a comment have a cell for it."""
     # Before version 2 the decimal mark is not declared.
-    comma = separator != "," and "," in first.data[:200].split("\n")[1] + details.get("Time", "")
-    frame = pd.read_csv(
+    comma = separator != "," and "," in segments[0].data[:200] + details.get("Time", "")
+    return pd.read_csv(
         io.BytesIO("".join(segment.data for segment in segments).encode()),
         sep=separator,
         decimal=details.get("Decimal_Separator") or ("," if comma else "."),
@@ -114,17 +103,25 @@ def _tables(segments: list[_Segment], details: dict[str, str], separator: str) -
         dtype=dict.fromkeys(range(width), np.float64) | {width: "category", width + 1: "category"},
         quoting=csv.QUOTE_NONE,
     )
+
+
+def _tables(segments: list[_Segment], details: dict[str, str], separator: str) -> Iterator[Table]:
+    """The channels of segments with the same names, as a table for each x axis."""
+    first = segments[0]
+    names = list(map(_unescaped, first.tags["X_Value"]))
+    while names[-1] in ("", "Comment"):
+        names.pop()
+    check_channels(width := len(names))
+    frame, x_for_each = _cells(segments, width, details, separator), names.count("X_Value") > 1
     axes: dict[object, list[int]] = {}
     for column in (index for index, name in enumerate(names) if name != "X_Value"):
         own = tuple(segment.cell(tag, column) for segment in segments for tag in ("Samples", "X0", "Delta_X"))
-        axes.setdefault(column if names.count("X_Value") > 1 else own, []).append(column)
+        axes.setdefault(column if x_for_each else own, []).append(column)
     longest = max(axes.values(), key=lambda columns: np.nan_to_num(first.number("Samples", columns[0])))
     for columns in axes.values():
-        own_x = columns[0] - 1 if names.count("X_Value") > 1 else 0
+        own_x = columns[0] - 1 if x_for_each else 0
         # A single x column is that of the channel with the most samples.
-        stated = details.get("X_Columns") != "No" and (
-            own_x > 0 or (columns[0] == 1 and names.count("X_Value") > 1) or columns is longest
-        )
+        stated = details.get("X_Columns") != "No" and (x_for_each or columns is longest)
         x = frame[own_x].to_numpy() if stated and frame[own_x].notna().any() else None
         rows = np.isfinite(x) if x is not None else _rows_with_samples(segments, columns[0], longest[0])
         table = Table([], axis=_axis(segments, columns[0], x, rows, details))
