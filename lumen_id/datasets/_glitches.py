@@ -25,6 +25,7 @@ _ABRUPT = 0.2  # of its peak: a glitch is at least this large at both its ends,
 _UNRESOLVED = 3  # unless it has so few samples that no shape shows
 _LEFTOVER = 0.1  # of the residuals that a glitch explains: how much may remain after it
 _FEW = 0.05  # of the samples: more pulses than this are what the signal is like
+_FAR = 5.0  # times its usual range: an input that is further off is suspect, whatever its shape
 _MAD = 1.4826  # standard deviations per median absolute deviation
 
 
@@ -234,27 +235,48 @@ def input_glitches(inputs: np.ndarray, sensors: list[np.ndarray], stretches: Str
     fits = []
     for values in sensors:
         usable = ~np.isnan(values) & ~after[rows]
+        usable = usable if usable.sum() >= 2 * _PAD else ~np.isnan(values)
         if usable.sum() >= 2 * _PAD:
             fits.append(fit_arx(stretches.extended(values), smooth, rows[usable]))
-    at_end = np.isin(np.arange(len(suspect)), stretches.ends)
+    real, at_end = (np.isin(np.arange(len(suspect)), some) for some in (rows, stretches.ends))
     for i, excursion in enumerate(excursions):
         low, high = smooth[i].min(), smooth[i].max()
-        unusual = np.abs(extended[i] - (low + high) / 2) > (0.5 + _ABRUPT) * (high - low)
+        beyond = np.abs(extended[i] - (low + high) / 2) - (high - low) / 2
         marks = np.zeros(len(excursion), bool)
-        for first, end in stretches_of(excursion != 0):
-            far = unusual[first:end]  # beside such values, the running median itself is off
-            # The share of its predicted response that came, by least squares over all sensors.
-            came = predicted = 0.0
-            for arx in fits:
-                response = np.convolve(excursion[first:end], arx.numerators[i]) / arx.deviation
-                came += float(response @ arx.residuals[first : first + len(response)]) / arx.deviation
-                predicted += float(response @ response)
+        moves = float(np.sum(np.diff(smooth[i])[rows] ** 2)) * min(1.0, _ROWS / len(rows))
+        for first, end in stretches_of((excursion != 0) & real):
+            steps = np.abs(np.diff(extended[i, first - 4 : end + 4]))
+            far = beyond[first:end].max() > _FAR * (high - low) > 0
+            if not far and min(steps[3], steps[-4]) < 3 * max(np.median(steps[:3]), np.median(steps[-3:])):
+                continue  # it is reached and left at the input's own pace
+            unusual = beyond[first:end] > _ABRUPT * (high - low)
             # A plant that saturates answers a real pulse only in part, so a usual value needs no answer at all.
-            share = 0.5 if far.any() else 0.0 if at_end[first:end].any() else _LEFTOVER
-            if predicted > THRESHOLD**2 and abs(came) < share * predicted:
-                marks[first:end] = far if far.any() else True
+            share = 0.5 if unusual.any() else 0.0 if at_end[first:end].any() else _LEFTOVER
+            quiet = all(
+                np.mean(a.residuals[first : end + _INPUT_LAGS] ** 2) < 4 * a.deviation**2 for a in fits
+            )
+            if (far and fits and quiet) or _unanswered(fits, i, first, excursion[first:end], share, moves):
+                marks[first:end] = unusual if unusual.any() else True
         found[i] = marks[rows]
     return found
+
+
+def _unanswered(
+    fits: list[Arx], i: int, first: int, excursion: np.ndarray, share: float, moves: float
+) -> bool:
+    """Whether input ``i``'s excursion calls for a clear response, of which less than ``share`` came.
+
+    ``moves`` is the sum of the input's other squared steps. If those are small, the fits show nothing of it.
+    """
+    came = predicted = seen = 0.0
+    for arx in fits:
+        response = np.convolve(excursion, arx.numerators[i]) / arx.deviation
+        residuals = arx.residuals[first : first + len(response)] / arx.deviation
+        came += float(response @ residuals)
+        predicted += float(response @ response)
+        seen += float(residuals @ residuals) - 2 * len(residuals)
+    by_chance = 2 * _INPUT_LAGS * len(fits) * float(excursion @ excursion) / (moves + 1e-300)
+    return predicted > max(THRESHOLD**2, seen, 5 * by_chance) and abs(came) < share * predicted
 
 
 def _excursions(signal: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -266,4 +288,7 @@ def _excursions(signal: np.ndarray, rows: np.ndarray) -> np.ndarray:
     # A longer leap counts only if it also leaves the range that the input otherwise keeps to.
     usual = median_filter(signal, 2 * LONGEST + 1, mode="nearest")
     beyond = np.abs(signal - (usual.min() + usual.max()) / 2) > (0.5 + _ABRUPT) * np.ptp(usual)
-    return np.where(beyond, signal - usual, away) if beyond[rows].mean() <= _FEW else away
+    away = np.where(beyond, signal - usual, away) if beyond[rows].mean() <= _FEW else away
+    # And one of any length, if it is far from nearly all other values.
+    offset, spread = signal - np.median(signal[rows]), _spread(signal[rows])
+    return np.where(np.abs(offset - away) > _FAR * spread, offset, away) if spread else away

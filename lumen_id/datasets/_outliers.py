@@ -53,6 +53,16 @@ def drop_outliers(runs: Runs, inputs: Sequence[str], outputs: Sequence[str]) -> 
     return Runs.join(cleaned), account
 
 
+def add_to_account(
+    account: dict[str, Any], channel: str, run: str, times: np.ndarray, values: np.ndarray
+) -> None:
+    found = account.setdefault(channel, {"count": 0, "first": []})
+    found["count"] += len(times)
+    shown = slice(_SHOWN - len(found["first"]))
+    pairs = zip(times[shown].tolist(), values[shown].tolist(), strict=True)
+    found["first"] += [{"run": run, "time": time, "value": value} for time, value in pairs]
+
+
 def describe_outliers(channel: str, found: dict[str, Any]) -> str:
     """One channel's entry in the account of `drop_outliers`, as a sentence."""
     listed = [
@@ -137,12 +147,7 @@ def _without(run: xr.Dataset, bad: dict[str, list[np.ndarray]], account: dict[st
     for given, parts in bad.items():
         name, rows = channel_name(run, given), np.concatenate(parts)
         values = np.array(run.variables[name].values, np.result_type(run.variables[name].dtype, np.float32))
-        found = account.setdefault(name, {"count": 0, "first": []})
-        found["count"] += len(rows)
-        found["first"] += [
-            {"run": run.attrs.get("name", "run"), "time": float(time[k]), "value": float(values[k])}
-            for k in rows[: _SHOWN - len(found["first"])]
-        ]
+        add_to_account(account, name, run.attrs.get("name", "run"), time[rows], values[rows])
         values[rows] = np.nan
         cleaned[name] = xr.Variable(("time",), values, run.variables[name].attrs)
     return cleaned

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import check_choice
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
@@ -14,8 +14,10 @@ from lumen_id.datasets import Data, read
 from lumen_id.fitting._candidates import EFFORTS, Trials
 from lumen_id.fitting._delays import declared_delays, find_delays
 from lumen_id.fitting._feedback import has_feedback
+from lumen_id.fitting._late_outliers import without_late_outliers
 from lumen_id.fitting._preparation import prepare
 from lumen_id.fitting._search import ORDERS, Search
+from lumen_id.fitting._training import Training
 from lumen_id.models import Model
 
 MAX_HIDDEN = 64
@@ -63,16 +65,24 @@ def fit(
     check_choice("effort", effort, EFFORTS)
     order = None if order is None else whole_number("order", order, 1, ORDERS[-1])
     hidden = None if hidden is None else whole_number("hidden", hidden, 1, MAX_HIDDEN)
-    runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
-    # The limit reaches only the libraries that are loaded by then, so the family's come first.
+    runs, seed, pool = read(data), as_seed(seed), as_workers(workers)
+    # The limit on threads reaches only the libraries that are loaded by then, so the family's come first.
     fit_family = FAMILIES[family].load("fit")
+
+    def fitted(training: Training) -> Model:
+        sample = training.subset(EFFORTS[effort].samples)
+        closed = has_feedback(sample) if feedback is None else feedback
+        if closed:
+            log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
+        sample = sample.with_delays(find_delays(sample, feedback=closed, declared=delays)).split()
+        movable = np.isnan(declared_delays(sample, delays))
+        search = Search(family, Trials(EFFORTS[effort], seed, pool), closed, order, hidden, movable, device)
+        return fit_family(search, sample, training)
+
     with threadpool_limits(1):
         training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
-        sample = training.subset(EFFORTS[effort].samples)
-        feedback = has_feedback(sample) if feedback is None else feedback
-        if feedback:
-            log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
-        sample = sample.with_delays(find_delays(sample, feedback=feedback, declared=delays)).split()
-        movable = np.isnan(declared_delays(sample, delays))
-        search = Search(family, trials, feedback, order, hidden, movable, device)
-        return fit_family(search, sample, training)
+        model = fitted(training)
+        if (cleaned := without_late_outliers(training, model)) is None:
+            return model
+        log.info("The model's residuals show more bad samples, so it is fitted again without them.")
+        return fitted(cleaned)

@@ -29,6 +29,8 @@ from lumen_id.models._series import hold_gaps, like_training
 
 MIN_SAMPLES = 50
 MAX_CHANNELS = 100
+_STEP = 0.3  # of an input's standard deviation: the timing of a smaller step hardly matters
+_UNSURE = 20  # samples that are left out after a step of unknown timing, while that is a small part of a run
 _BLOCK = 2**18  # samples that are converted at a time
 
 
@@ -154,9 +156,15 @@ def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
                     values = channel_matrix(block, [channel.name], [channel.unit])[:, 0]
                     target[:] = (values - channel.nominal) / channel.scale
             matrix[np.isinf(matrix)] = np.nan
+    gaps = np.argwhere(np.isnan(inputs[:-1]) & ~np.isnan(inputs[1:]))
     hold_gaps(inputs, ports.inputs.names, run)
+    # If an input stepped while it was missing, nobody knows when, and the response would mislead.
+    steps = gaps[np.abs(inputs[gaps[:, 0] + 1, gaps[:, 1]] - inputs[gaps[:, 0], gaps[:, 1]]) > _STEP, 0]
+    for row in steps if 4 * _UNSURE * len(steps) < len(inputs) else ():
+        outputs[row : row + _UNSURE] = np.nan
     at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, runs)
-    return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest)
+    name, first = run.attrs.get("name", "run"), float(run.variables["time"].values[0])
+    return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest, name, first)
 
 
 def check_names(

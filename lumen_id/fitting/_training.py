@@ -21,6 +21,7 @@ class Record:
     """One run as standardised float32 arrays, samples by channels, without dead times applied.
 
     ``index`` is its place among the runs as they were given, and ``offset`` where in that run it begins.
+    ``name`` is the run's, and ``start`` the time of its first sample.
     Single precision halves the memory, and rounds away what a change of units does to the last digits.
     """
 
@@ -29,6 +30,8 @@ class Record:
     outputs: np.ndarray
     part: np.ndarray
     at_rest: bool
+    name: str = "run"
+    start: float = 0.0
     offset: int = 0
 
     def __len__(self) -> int:

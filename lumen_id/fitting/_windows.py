@@ -4,17 +4,19 @@ import numpy as np
 
 from lumen_id.fitting._training import Training
 
+_COMPLETE = 0.4  # of the windows: enough to do without interpolation, which blurs a fast response
+
 
 def windows(
     training: Training, length: int, limit: int, *, shifted: bool = False, complete: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to ``limit`` evenly spread windows of inputs and of outputs, as (window, sample, channel).
 
-    None crosses the end of a run. Missing outputs are interpolated, or with ``complete`` their windows
-    are left out. ``shifted`` takes the dead times out.
+    None crosses the end of a run. Windows with missing outputs are left out. Where that would leave few,
+    and unless ``complete`` is set, those outputs are interpolated instead. ``shifted`` takes the dead times out.
     A run at rest is extended into its past.
     """
-    ports, input_parts, output_parts = training.ports, [], []
+    ports, input_parts, output_parts, sources = training.ports, [], [], []
     share = min(1.0, limit / training.samples)
     for record in training.records:
         first = -min(length // 2, len(record) // 4) if record.at_rest else 0
@@ -23,15 +25,20 @@ def windows(
             continue
         starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
         index = (starts[:, None] + np.arange(length))[..., None]
-        outputs = record.outputs if complete else interpolated(record.outputs)
         input_index = np.maximum(index - ports.inputs.delays * shifted, 0)
         output_index = np.maximum(index + ports.outputs.delays * shifted, 0)
         input_parts.append(record.inputs[input_index, np.arange(len(ports.inputs))])
-        output_parts.append(outputs[output_index, np.arange(len(ports.outputs))])
+        output_parts.append(record.outputs[output_index, np.arange(len(ports.outputs))])
+        sources.append((record, output_index))
     if not input_parts:
         return np.empty((0, length, len(ports.inputs))), np.empty((0, length, len(ports.outputs)))
     inputs, outputs = np.concatenate(input_parts), np.concatenate(output_parts)
     whole = ~np.isnan(outputs).any(axis=(1, 2))
+    if not complete and whole.mean() < _COMPLETE:
+        channels = np.arange(len(ports.outputs))
+        return inputs, np.concatenate(
+            [interpolated(record.outputs)[rows, channels] for record, rows in sources]
+        )
     return inputs[whole], outputs[whole]
 
 

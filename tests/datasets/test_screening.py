@@ -47,6 +47,16 @@ def test_a_logged_command_that_the_plant_never_felt_is_left_out(value):
     assert (dropped(log, "u_valve"), dropped(log)) == ([310, 1212, 1213], [])
 
 
+def test_a_long_sentinel_in_a_command_is_left_out_and_a_rare_firing_is_not():
+    log = rig(2)
+    log["u_valve"][500:530] = 9999
+    assert dropped(log, "u_valve") == list(range(500, 530))
+    for length in (4, 30):
+        log = firings([(900, 900 + length)], 2000)
+        log["u_valve"] += np.random.default_rng(1).normal(0, 1e-3, 2000)
+        assert dropped(log, "u_valve") == dropped(log) == []
+
+
 def test_real_fast_transients_stay():
     random, log = np.random.default_rng(0), rig(3)
     log["u_valve"][[410, 1310]] = 1.0  # pulses that the plant answers
