@@ -113,25 +113,34 @@ def _fit_diagnoser(arguments: argparse.Namespace) -> None:
         )
     diagnoser.save(arguments.out)
     ports = diagnoser.model.ports
+    for problem in diagnoser.problems:
+        print(f"Warning: {problem}")
     print(f"Inputs: {', '.join(ports.commands.names) or 'none'}")
     print(f"Outputs: {', '.join(ports.outputs.names)}")
     print(f"Faults: {', '.join(diagnoser.labels[1:])}")
+    if counts := [f"{found['count']} of {name}" for name, found in diagnoser.summary["outliers"].items()]:
+        print(f"Bad samples left out: {', '.join(counts)}")
 
 
 def _diagnose(arguments: argparse.Namespace) -> int:
-    """Flag and name faults, sample by sample."""
+    """Flag and name faults, sample by sample.
+
+    The exit status is 1 if a run could not be read or was not assessed.
+    """
     from lumen_id.datasets import write_table
-    from lumen_id.diagnosis import load_diagnoser, verdict
+    from lumen_id.diagnosis import load_diagnoser, status, verdict
     from lumen_id.diagnosis._diagnose import diagnosing, workers_for
 
     diagnoser = load_diagnoser(arguments.diagnoser)
     runs = read_data(arguments, skip_bad=True)
     batch, results, verdicts = Batch(runs, diagnosing(diagnoser, flag=arguments.flag)), [], []
+    found: list[str] = []
     with workers(arguments) as chosen:
 
         def noted() -> Iterator[Any]:
             for result in batch.results(workers_for(chosen, sum(runs.lengths)).map):
                 verdicts.append(f"{result.attrs['name']}: {verdict(result)}")
+                found.append(status(result))
                 results.extend([result] if arguments.report else [])
                 yield result
 
@@ -141,4 +150,4 @@ def _diagnose(arguments: argparse.Namespace) -> int:
 
         diagnosis_report(diagnoser, results, arguments.report)
     print("\n".join(verdicts))
-    return batch.exit_status()
+    return batch.exit_status() or int("not assessed" in found)

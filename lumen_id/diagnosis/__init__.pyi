@@ -1,3 +1,4 @@
+from ._assessment import status as status
 from ._capability import Capability as Capability
 from ._capability import CapabilityMonitor as CapabilityMonitor
 from ._capability import fit_capability as fit_capability

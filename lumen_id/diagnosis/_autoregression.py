@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from lumen_id.models._network import Weights
 
 _MAX_STATES, _MAX_ORDER = 110, 6
 _RIDGE = 0.01
+_EM_ROUNDS = 4
 
 
 def fit_autoregression(
@@ -49,18 +51,28 @@ def fit_autoregression(
 def _regress(series: Sequence[np.ndarray], order: int, skipped: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The coefficients, the covariance of their errors on unseen samples, and Akaike's criterion."""
     m = series[0].shape[1]
-    past = np.concatenate(
-        [np.hstack([_held(y)[skipped - lag : len(y) - lag] for lag in range(1, order + 1)]) for y in series]
-    )
-    present = np.concatenate([_held(y)[skipped:] for y in series])
-    inverse = np.linalg.inv(past.T @ past + _RIDGE * np.eye(order * m))
-    coefficients = inverse @ past.T @ present
-    errors = present - past @ coefficients
+    filled = np.concatenate([_held(y) for y in series])
+    starts = np.cumsum([0, *map(len, series)])
+    rows = np.concatenate([np.arange(first + skipped, end) for first, end in pairwise(starts)])
+    missing = ~np.isfinite(np.concatenate(series)[rows])
+    # Expectation-maximisation: a missing value is what the model and the other sensors make of it.
+    for remaining in range(_EM_ROUNDS if missing.any() else 0, -1, -1):
+        past, present = np.hstack([filled[rows - lag] for lag in range(1, order + 1)]), filled[rows]
+        inverse = np.linalg.inv(past.T @ past + _RIDGE * np.eye(order * m))
+        coefficients = inverse @ past.T @ present
+        errors = present - past @ coefficients
+        if remaining:
+            precision = np.linalg.inv(errors.T @ errors / len(errors) + 1e-8 * np.eye(m))
+            share = missing / np.maximum(missing.sum(axis=1, keepdims=True), 1) ** 0.5
+            filled[rows] -= share * (errors @ precision) / np.diag(precision)
     criterion = np.linalg.slogdet(errors.T @ errors / len(errors) + 1e-8 * np.eye(m))[
         1
     ] + 2 * order * m * m / len(errors)
     errors /= np.maximum(1 - np.sum(past @ inverse * past, axis=1), 0.05)[:, None]
-    return coefficients.T, errors.T @ errors / len(errors) + 1e-8 * np.eye(m), float(criterion)
+    covariance, absent = errors.T @ errors / len(errors) + 1e-8 * np.eye(m), missing.mean(axis=0)
+    # A value that was filled in lacks the part of the error that is its sensor's own.
+    covariance += np.diag(absent / np.maximum(1 - absent, 1e-3) / np.diag(np.linalg.inv(covariance)))
+    return coefficients.T, covariance, float(criterion)
 
 
 def _held(values: np.ndarray) -> np.ndarray:

@@ -2,30 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import as_seed, name_list
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
 from lumen_id.datasets import (
     Data,
+    Runs,
     channel_matrix,
     channel_name,
     channels_with_role,
     check_sample_time,
+    drop_outliers,
     read,
     sample_time,
 )
 from lumen_id.diagnosis import _capability_kernel as kernel
+from lumen_id.diagnosis._gaps import usual_gaps
 from lumen_id.estimators._signals import one_run
 from lumen_id.models import Model
+from lumen_id.models._storage import as_model
 
 CAPABILITY_FORMAT = 1
 _FEWEST_SAMPLES = 100
 _MOST_SIGNALS = 200
+_FALSE_ALARM_RATE = 1e-3
 _NOTHING = np.empty(0)
 
 
@@ -114,18 +121,27 @@ class CapabilityMonitor:
 
     def update(self, commands: ArrayLike, measurements: ArrayLike, references: ArrayLike = _NOTHING) -> float:
         """The score of the next sample. NaN means missing, and a missing value is not within capability."""
-        u, y = np.ascontiguousarray(commands, np.float64), np.ascontiguousarray(measurements, np.float64)
-        r = np.ascontiguousarray(references, np.float64)
+        try:
+            u, y = np.ascontiguousarray(commands, np.float64), np.ascontiguousarray(measurements, np.float64)
+            r = np.ascontiguousarray(references, np.float64)
+        except (TypeError, ValueError) as error:
+            raise self._refusal(f"something other than numbers ({error})") from error
         if (u.shape, y.shape, r.shape) != self._shapes:
-            raise self._wrong_shapes([u, y, r])
+            raise self._refusal(f"shapes {u.shape}, {y.shape}, {r.shape}")
         return kernel.step(u, y, r, *self._arguments)
 
     def update_many(
         self, commands: ArrayLike, measurements: ArrayLike, references: ArrayLike | None = None
     ) -> np.ndarray:
         """`update` for each row in turn."""
-        absent = np.empty((len(np.asarray(measurements)), 0))
-        return self._sweep([commands, measurements, absent if references is None else references])[0]
+        try:
+            groups = [np.array(group, np.float64, ndmin=1) for group in (commands, measurements)]
+            groups.append(
+                np.empty((len(groups[1]), 0)) if references is None else np.array(references, float)
+            )
+        except (TypeError, ValueError) as error:
+            raise self._refusal(f"something other than numbers ({error})") from error
+        return self._sweep(groups)[0]
 
     @property
     def reason(self) -> str:
@@ -135,17 +151,17 @@ class CapabilityMonitor:
     def _sweep(self, groups: Sequence[ArrayLike], *, trace: bool = False) -> tuple[np.ndarray, np.ndarray]:
         u, y, r = arrays = [np.require(group, np.float64, ["C", "W"]) for group in groups]
         if [array.shape for array in arrays] != [(len(y), *shape) for shape in self._shapes]:
-            raise self._wrong_shapes(arrays)
+            raise self._refusal(f"shapes {u.shape}, {y.shape}, {r.shape}")
         watched = self._state.statistics.reshape(-1) if trace else _NOTHING
         scores, statistics = np.empty(len(y)), np.empty((len(y), len(watched)))
         kernel.sweep(u, y, r, scores, watched, np.ones(len(y), bool), statistics, *self._arguments)
         return scores, statistics.reshape(len(y), 2, len(watched) // 2)
 
-    def _wrong_shapes(self, arrays: list[np.ndarray]) -> LumenError:
+    def _refusal(self, given: str) -> LumenError:
         own = self.capability
         return LumenError(
             f"The capability monitor takes the commands {own.inputs}, the measurements {own.outputs} and the "
-            f"references {own.references}, but got shapes {', '.join(str(a.shape) for a in arrays)}."
+            f"references {own.references}, but got {given}."
         )
 
 
@@ -157,8 +173,8 @@ def load_capability(path: PathLike) -> Capability:
 
 
 def check_false_alarm_rate(rate: float) -> None:
-    if not 0 < rate <= 0.2:
-        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {rate}.")
+    if not (isinstance(rate, Real) and 0 < rate <= 0.2):
+        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {rate!r:.60}.")
 
 
 def fit_capability(
@@ -167,11 +183,13 @@ def fit_capability(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     references: Sequence[str] = (),
-    model: Model | None = None,
-    false_alarm_rate: float = 1e-3,
+    model: Model | PathLike | None = None,
+    false_alarm_rate: float = _FALSE_ALARM_RATE,
     seed: int = 0,
 ) -> Capability:
     """Learn what normal operation covers, from the runs that a model or a policy was trained on.
+
+    Spikes, dropouts and sentinel values are left out, and logged.
 
     Args:
         inputs, outputs: The commands, of which there may be none, and the measurements. They default to the
@@ -182,16 +200,32 @@ def fit_capability(
             Samples beyond the range of the references, or of the model, come on top of it.
         seed: For the random features of the predictors.
     """
-    from lumen_id.diagnosis._capability_fit import fit_parameters
-
     check_false_alarm_rate(false_alarm_rate)
-    runs = read(data)
-    first = runs[0]
+    runs, references, seed = read(data), name_list(references), as_seed(seed)
+    first, model = runs[0], None if model is None else as_model(model)
     if inputs is None:
         inputs = model.ports.commands.names if model else channels_with_role(first, "command")
+    inputs = name_list(inputs)
     if outputs is None:
         sensors = [name for name in channels_with_role(first, "sensor") if name not in (*inputs, *references)]
         outputs = model.ports.outputs.names if model else sensors
+    outputs = name_list(outputs)
+    cleaned, _ = drop_outliers(runs, [*inputs, *references], outputs)
+    return learn_capability(cleaned, runs, (inputs, outputs, references), model, false_alarm_rate, seed)
+
+
+def learn_capability(
+    runs: Runs | Sequence[xr.Dataset],
+    logged: Runs | Sequence[xr.Dataset],
+    channels: tuple[list[str], list[str], list[str]],
+    model: Model | None,
+    false_alarm_rate: float = _FALSE_ALARM_RATE,
+    seed: int = 0,
+) -> Capability:
+    """`fit_capability` on ``runs`` without bad samples. Their gaps as ``logged`` are the ones that are usual."""
+    from lumen_id.diagnosis._capability_fit import fit_parameters
+
+    (inputs, outputs, references), first = channels, runs[0]
     names = [*inputs, *outputs, *references]
     if not outputs or len(names) > _MOST_SIGNALS:
         raise LumenError(
@@ -213,5 +247,6 @@ def fit_capability(
             f"The capability monitor needs {_FEWEST_SAMPLES} samples of each channel, and "
             f"'{names[counts.argmin()]}' has {counts.min()}. Add normal runs, or leave that channel out."
         )
-    parameters = fit_parameters(signals, (len(inputs), len(outputs)), limits, false_alarm_rate, seed)
+    gaps = usual_gaps([channel_matrix(run, names) for run in logged])
+    parameters = fit_parameters(signals, (len(inputs), len(outputs)), limits, gaps, false_alarm_rate, seed)
     return Capability(list(inputs), list(outputs), list(references), units, dt, false_alarm_rate, parameters)

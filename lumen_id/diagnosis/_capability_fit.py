@@ -16,6 +16,7 @@ from lumen_id.diagnosis._capability_kernel import (
     TESTS,
     Parameters,
 )
+from lumen_id.diagnosis._gaps import bridged
 
 _FOLDS = 5
 # The most rows, and the most values, in the table of features.
@@ -37,11 +38,21 @@ class _Piece(NamedTuple):
 
 
 def fit_parameters(
-    runs: Sequence[np.ndarray], sizes: tuple[int, int], limits: np.ndarray, false_alarm_rate: float, seed: int
+    runs: Sequence[np.ndarray],
+    sizes: tuple[int, int],
+    limits: np.ndarray,
+    gaps: np.ndarray,
+    false_alarm_rate: float,
+    seed: int,
 ) -> Parameters:
-    """``runs`` hold the signals, ``sizes`` count commands and measurements, ``limits`` are the model's."""
+    """``runs`` hold the signals, ``sizes`` count commands and measurements, ``limits`` are the model's.
+
+    ``gaps`` are those that are usual for each signal.
+    """
     (m, p), n, random = sizes, runs[0].shape[1], np.random.default_rng(seed)
-    blank = _blank(runs, m, p, limits, random)
+    measured = (m <= np.arange(n)) & (np.arange(n) < m + p)
+    runs = [bridged(run, np.where(measured, gaps, np.inf)) for run in runs]
+    blank = _blank(runs, m, p, limits, gaps, random)
     share = min(1.0, min(_ROWS, _VALUES / blank.weights.shape[1]) / sum(map(len, runs)))
     pieces = _pieces(runs, m, p, share, random)
     folds = np.concatenate([np.full(piece.sampled.sum(), piece.fold) for piece in pieces])
@@ -109,18 +120,17 @@ def _trace(pieces: list[_Piece], fits: list[Parameters], depth: int) -> np.ndarr
 
 
 def _blank(
-    runs: Sequence[np.ndarray], m: int, p: int, limits: np.ndarray, random: np.random.Generator
+    runs: Sequence[np.ndarray],
+    m: int,
+    p: int,
+    limits: np.ndarray,
+    gaps: np.ndarray,
+    random: np.random.Generator,
 ) -> Parameters:
     """The scaling and the random hidden units, with nothing learned yet."""
     rows = np.concatenate(runs)
     n, centre = rows.shape[1], np.nanmean(rows, axis=0)
     scale = np.maximum(np.nanstd(rows, axis=0), 1e-6 * np.abs(centre) + 1e-100)
-    gaps = np.zeros(n)
-    for run in runs:
-        for i in np.flatnonzero(np.isnan(run).any(axis=0)):
-            # A channel that a run lacks throughout sets no precedent.
-            if len(known := np.flatnonzero(~np.isnan(run[:, i]))):
-                gaps[i] = max(gaps[i], np.diff(np.r_[-1, known, len(run)]).max() - 1)
     bounds = np.hstack(
         [limits[:, : m + p], [np.fmin.reduce(rows[:, m + p :]), np.fmax.reduce(rows[:, m + p :])]]
     )

@@ -28,6 +28,13 @@ TESTS = ("missing", *["range"] * 3, *["noise"] * 3, *["response"] * len(RESPONSE
 FIXED = 2
 COMMAND_RANGE, _NOISE, _RESPONSE, _MEASURED_RANGE, _REGION = 2, 4, 7, 12, 14
 FEATURES, RESIDUALS, SMOOTHED, STATISTICS = range(4)
+# The rows of `State.signals`.
+_KNOWN, _GAP, _COUNT, _GIVEN, _LEAPS, _LAST_ERROR = range(6)
+# In a signal's standard deviations: beyond its usual extremes by the first, it is no measurement at all. A leap
+# that large, to that far beyond them, may be a glitch.
+_WILD, _LEAP = 100.0, 1.0
+_FAR = 8.0  # standard deviations of the residual, from which such a leap is flagged
+_GLITCH = 5  # samples: a leap that lasts longer is real
 
 
 class Parameters(NamedTuple):
@@ -63,7 +70,9 @@ class State(NamedTuple):
 
     Attributes:
         features: The memory by stage and signal, a constant 1, and the hidden units.
-        signals: Rows of the last known value, the length of the present gap, and the number of known values.
+        signals: Rows of the value to remember, the length of the present gap, the number of values believed,
+            the value as given, for how many samples that has not been believed, and a measurement's last
+            free-run residual.
         residuals: A row per prediction: its error, then its variance terms.
         smoothed: The rows of `RESPONSE`, of `NOISE`, the free-run residual's mean so far, and the last
             one-step residual and its squared change.
@@ -83,7 +92,7 @@ def new_state(parameters: Parameters) -> State:
     smoothed[len(RESPONSE) : -3] = 1.0
     return State(
         np.zeros(features),
-        np.zeros((3, parameters.channels.shape[1])),
+        np.zeros((6, parameters.channels.shape[1])),
         np.zeros((predictions, 1 + VARIANCE_TERMS)),
         smoothed,
         np.zeros((2, len(TESTS))),
@@ -120,7 +129,7 @@ def _remember(features: np.ndarray, signals: np.ndarray, first: int, last: int) 
     n = signals.shape[1]
     for stage in range(len(MEMORY) - 1, -1, -1):
         for i in range(first, last):
-            source = features[(stage - 1) * n + i] if stage else signals[0, i]
+            source = features[(stage - 1) * n + i] if stage else signals[_KNOWN, i]
             features[stage * n + i] += MEMORY[stage] * (source - features[stage * n + i])
 
 
@@ -128,6 +137,27 @@ def _remember(features: np.ndarray, signals: np.ndarray, first: int, last: int) 
 def _raise(statistics: np.ndarray, test: int, value: float, signal: int) -> None:
     if value > statistics[0, test]:
         statistics[0, test], statistics[1, test] = value, signal
+
+
+@inline
+def _beyond(edges: np.ndarray, i: int, value: float) -> float:
+    """How far a value lies outside all that the signal did in training."""
+    return max(edges[0, 0, i] - edges[0, 1, i] - value, value - edges[0, 2, i] - edges[0, 3, i])
+
+
+@inline
+def _take(features: np.ndarray, signals: np.ndarray, i: int, value: float, beyond: float) -> None:
+    """Take in a standardised value. A possible glitch is kept out of the long memory."""
+    leaps = beyond > _LEAP and (abs(value - signals[_KNOWN, i]) > _LEAP or not signals[_COUNT, i])
+    signals[_GAP, i], signals[_GIVEN, i] = 0, value
+    if beyond > _WILD or (leaps and signals[_LEAPS, i] < _GLITCH):
+        signals[_LEAPS, i] += 1
+        return
+    signals[_KNOWN, i], signals[_LEAPS, i] = value, 0
+    signals[_COUNT, i] += 1
+    if signals[_COUNT, i] == 1:
+        for stage in range(len(MEMORY)):
+            features[stage * signals.shape[1] + i] = value
 
 
 @jit
@@ -161,14 +191,10 @@ def step(
     _remember(features, signals, m if feedback else 0, n)
     for i in range(n):
         value = commands[i] if i < m else measurements[i - m] if i < m + p else references[i - m - p]
-        signals[1, i] += 1
+        signals[_GAP, i] += 1
         if finite(value):
-            signals[0, i] = min(max((value - channels[0, i]) / channels[1, i], -1e6), 1e6)
-            signals[1, i] = 0
-            signals[2, i] += 1
-            if signals[2, i] == 1:
-                for stage in range(len(MEMORY)):
-                    features[stage * n + i] = signals[0, i]
+            value = min(max((value - channels[0, i]) / channels[1, i], -1e6), 1e6)
+            _take(features, signals, i, value, _beyond(edges, i, value) if depth == STATISTICS else 0.0)
     if feedback:
         _remember(features, signals, 0, m)
     features[len(MEMORY) * n] = 1.0
@@ -184,22 +210,31 @@ def step(
     for row in range(2 * p):
         i, predicted = m + row % p, _dot(weights, row, features)
         level = predicted + channels[0, i] / channels[1, i]
-        residuals[row, 0] = np.nan if signals[1, i] else signals[0, i] - predicted
+        residuals[row, 0] = np.nan if signals[_GAP, i] else signals[_GIVEN, i] - predicted
         residuals[row, 1] = 1.0
         residuals[row, 2] = level * level
         residuals[row, 3] = (features[n + i] - features[SMOOTHED_STAGE * n + i]) ** 2
         residuals[row, 4] = activity
-        residuals[row, 5] = 1.0 / max(signals[2, i], 1.0)
+        residuals[row, 5] = 1.0 / max(signals[_COUNT, i], 1.0)
+        if row >= p and (signals[_LEAPS, i] or signals[_GAP, i] > channels[2, i]):
+            signals[_KNOWN, i] = predicted + signals[_LAST_ERROR, i]
+        elif row >= p and not signals[_GAP, i]:
+            signals[_LAST_ERROR, i] = residuals[row, 0]
     if depth == RESIDUALS:
         return 0.0
 
+    far, far_signal = 0.0, 0
     for row in range(2 * p):
         j, spread = row % p, 0.0
-        if signals[1, m + j]:
+        if signals[_GAP, m + j]:
             continue
         for term in range(VARIANCE_TERMS):
             spread += variance[row, term] * residuals[row, 1 + term]
         residual = residuals[row, 0] / np.sqrt(spread)
+        if signals[_LEAPS, m + j]:  # it counts now if it is far off, and leaves no trace
+            if row < p and abs(residual) > max(far, _FAR):
+                far, far_signal = abs(residual), m + j
+            continue
         bounded = min(max(residual, -50.0), 50.0)
         for r in range(2 * (row // p), 2 * (row // p) + 2):
             smoothed[r, j] += RESPONSE[r] * (bounded - smoothed[r, j])
@@ -211,16 +246,19 @@ def step(
                 smoothed[len(RESPONSE) + r, j] += NOISE[r] * (power - smoothed[len(RESPONSE) + r, j])
         else:
             change = min(max(residual - smoothed[-3, j] / np.sqrt(spread), -50.0), 50.0)
-            smoothed[4, j] += RESPONSE[4] * (change * (signals[2, m + j] > 1) - smoothed[4, j])
-            smoothed[-3, j] += max(1 / signals[2, m + j], _BASELINE) * change * np.sqrt(spread)
+            smoothed[4, j] += RESPONSE[4] * (change * (signals[_COUNT, m + j] > 1) - smoothed[4, j])
+            smoothed[-3, j] += max(1 / signals[_COUNT, m + j], _BASELINE) * change * np.sqrt(spread)
     if depth == SMOOTHED:
         return 0.0
 
     for test in range(statistics.shape[1]):
         statistics[0, test] = 0.0
+    _raise(statistics, 1, far / _FAR * levels[1, 1], far_signal)
     for i in range(n):
-        _raise(statistics, 0, signals[1, i] / (channels[2, i] + 0.5), i)
-        value = features[SMOOTHED_STAGE * n + i] if m <= i < m + p else signals[0, i]
+        _raise(statistics, 0, signals[_GAP, i] / (channels[2, i] + 0.5), i)
+        if signals[_LEAPS, i] and _beyond(edges, i, signals[_GIVEN, i]) > _WILD:
+            _raise(statistics, 1, _beyond(edges, i, signals[_GIVEN, i]), i)
+        value = features[SMOOTHED_STAGE * n + i] if m <= i < m + p else signals[_GIVEN, i]
         if finite(channels[4, i] - channels[3, i]):
             beyond = max(channels[3, i] - value, value - channels[4, i])
             _raise(statistics, 1, beyond / max(channels[4, i] - channels[3, i], 1.0), i)

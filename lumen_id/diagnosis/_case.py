@@ -24,6 +24,10 @@ class Case:
     error: float = 0.0  # a dropped sensor's smoothed error
     peak: float = 0.0  # the largest such error or change
     calm: int = 0  # samples for which it has seemed gone
+    departure: float = 0.0  # the largest residual while it was suspected, in healthy standard deviations
+    exposure: float = 0.0  # the most that the commands have laid it open
+    withdrawn: bool = False  # whether its sensor turned out to be read at a lower rate
+    name: str = ""  # if it is none of the labels
     named: np.ndarray | None = None  # the probabilities once the labelled examples have had their say
     evidence: dict[str, float] = field(default_factory=dict)
 

@@ -1,7 +1,5 @@
 """From evidence to faults: suspecting one, confirming it, working around it, and seeing it go."""
 
-import math
-
 import numpy as np
 
 from lumen_id.diagnosis._case import Case
@@ -16,20 +14,26 @@ from lumen_id.diagnosis._fault_kinds import (
     SensorFault,
     ValveFault,
 )
-from lumen_id.diagnosis._watch import DISTANCE, Watch
+from lumen_id.diagnosis._limits import DISTANCE
+from lumen_id.diagnosis._refutation import return_to_shadow, went_far, would_show
+from lumen_id.diagnosis._shadows import AGEING_RATE, AGEING_STEP
+from lumen_id.diagnosis._streaks import ABSENCES, REPEATS
+from lumen_id.diagnosis._watch import Watch
 from lumen_id.estimators import Filter
+from lumen_id.estimators._gate_kernels import GLITCH
 
 CONFIRM, CONFIRM_LATEST, CLEAR = 30, 150, 20  # samples
 STRONG = 1.5  # a fault is confirmed only this far above the alarm level
 CAUTION = 4.0  # a faulty plant is modelled less well, so a further fault needs this much more evidence
 FLAGGED = 0.3  # the share of the usual evidence that suffices under an external flag
-AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
 # Factors on the process noise after a fault that the model can, or cannot, describe.
 FAULTY, ROUGH = 3.0, 20.0
 MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
 ABRUPT = 10  # samples
+_DOUBTED = 3.0  # standard deviations at which a reading that the filter leaves out explains an alarm
 # The share of a fault's effect that its hypothesis may leave unexplained. A sensor's needs no model.
 MISFIT, SENSOR_MISFIT = 0.12, 0.015
+_REFUTED = 3.0  # times the misfit that is allowed
 
 
 class Casebook:
@@ -55,6 +59,7 @@ class Casebook:
         self.confirmed: list[Case] = []
         self.suspect: Case | None = None
         self.strength, self._standing, self._flagged = 0.0, 0, False
+        self._departure, self._refuted = 0.0, 0
         if self._namer:
             self._namer.reset()
         self._set_bars()
@@ -70,6 +75,7 @@ class Casebook:
             self._close(case)
         if self.watch.stale[0]:
             self._check_streaks()
+        self._refute()
         self._suspect(flag)
         # The residuals show all faults at once, so the examples can name only the first.
         if self._namer and not self.suspect:
@@ -77,6 +83,12 @@ class Casebook:
                 self._namer.reset()
             elif len(self.confirmed) == 1 and (case := self.confirmed[0]).kind not in (FROZEN, MISSING):
                 case.named = self._namer.name(self.watch.features, case.explanation)
+
+    def pause(self) -> None:
+        """Nothing can be tested at this sample. Confirmed faults stand, and all else is forgotten."""
+        self.bank.adopt(np.zeros(len(self.bank.kinds)))
+        self.watch.forget()
+        self.suspect, self.strength, self._standing, self._refuted = None, 0.0, 0, 0
 
     @property
     def _sample(self) -> int:
@@ -96,6 +108,21 @@ class Casebook:
         for valve in np.flatnonzero(self.core.slowness):  # its position is no longer well predicted
             self.bank.bars[self.bank.on_sensor(self.bank.position_sensor[valve])] *= CAUTION**2
 
+    def _refute(self) -> None:
+        """Drop the cases that rest on the filter, once the healthy model has explained the readings for a while."""
+        inferred = [c for c in self.confirmed if c.kind not in (FROZEN, MISSING) or self._is_alive(c.sensor)]
+        exposed = all([would_show(case, self.core, self.bank) for case in inferred])  # noqa: C419
+        cases = [*inferred, self.suspect] if self.suspect else inferred
+        if not (cases and went_far(cases) and self._residuals_are_back()):
+            self._refuted = 0
+        elif exposed and self.watch.counted.any() and not (self.suspect and self.suspect.valve >= 0):
+            self._refuted += 1
+        if self._refuted >= CLEAR:
+            for case in inferred:
+                self._close(case)
+            return_to_shadow(self.core, self.bank, self.watch)
+            self.pause()
+
     def _suspect(self, flag: bool) -> None:
         bank = self.bank
         ratio, belief, standing = bank.status.tolist()
@@ -103,7 +130,9 @@ class Casebook:
         if belief:
             self._by_label = np.bincount(self._label_of, bank.shares, len(self._labels))
             leader = int((bank.shares * self._members[self._by_label.argmax()]).argmax())
+        self.watch.only_ageing[0] = False
         if leader >= 0 and self._is_no_fault(leader):
+            self.watch.only_ageing[0] = not self.confirmed
             if standing >= (CONFIRM if bank.on_health[leader] else 3):
                 self._absorb(leader)
             ratio, leader = min(ratio, 0.99), -1
@@ -115,9 +144,10 @@ class Casebook:
             self.suspect, self._standing = None, 0
             return
         if not self._standing:
-            self._worst = np.zeros(len(self._labels))
-        self._standing += 1
+            self._worst, self._departure = np.zeros(len(self._labels)), 0.0
+        self._standing, self._departure = self._standing + 1, max(self._departure, self.watch.peak.item(0))
         case = self._explain(leader) if leader >= 0 else self._unexplained()
+        case.departure = self._departure
         gradual = self._sample - case.onset - standing > ABRUPT
         if self.confirmed and (
             (case.explanation[-1] > 0.5 and ratio < 10 * CAUTION) or (self._rough and gradual)
@@ -141,7 +171,8 @@ class Casebook:
             if case.named.argmax() != case.explanation.argmax() and max(case.sensor, case.valve) >= 0:
                 case.kind, case.size, case.sensor, case.valve = None, np.nan, -1, -1
         self.suspect = case
-        if self._standing >= CONFIRM and self.strength >= STRONG and self.core.lone_outlier < 0:
+        undecided = self.core.gate.outliers.any() or (self._refuted and case.valve < 0)
+        if self._standing >= CONFIRM and self.strength >= STRONG and not undecided:
             only_health = bank.shares[bank.on_health].sum() > 0.99
             if only_health or case.explanation.max() > 0.99 or self._standing >= CONFIRM_LATEST:
                 self._confirm(case)
@@ -189,6 +220,8 @@ class Casebook:
         label = self._label_of[h]
         if on_sensor and age >= ABRUPT / 2:
             misfit = self._worst[label] = max(misfit, self._worst[label])
+        if on_sensor and not self.confirmed and self._blames_wrongly(hypothesis.index):
+            misfit = self._worst[label] = max(misfit, _REFUTED)
         doubt = max(misfit, 0.0) ** 6
         explanation = self._by_label / (1 + doubt)
         explanation[-1] = doubt / (1 + doubt)
@@ -201,13 +234,23 @@ class Casebook:
                 case.valve = hypothesis.index
         return case
 
+    def _blames_wrongly(self, sensor: int) -> bool:
+        """A filter that follows a failing plant may see fault with the one sensor that stays right."""
+        watch = self.watch
+        return bool(watch.values[DISTANCE] > watch.bars[DISTANCE]) and watch.points_elsewhere(sensor)
+
     def _unexplained(self) -> Case:
         onset = self._sample - self._standing + 1
-        if self.core.lone_outlier >= 0:
-            case = self._sensor_case(self.core.lone_outlier, BIAS, onset)
-            case.size = float(self.core.innovations[case.sensor])
-            return case
-        return Case(self._unknown, onset)
+        doubted = np.flatnonzero(self.watch.outliers > _DOUBTED**2).tolist()
+        if len(doubted) != 1:
+            return Case(self._unknown, onset)
+        if self.watch.streaks[REPEATS, doubted[0]] > GLITCH and self.watch.fresh[doubted[0]]:
+            return self._sensor_case(
+                doubted[0], FROZEN, self._sample - int(self.watch.streaks[REPEATS, doubted[0]])
+            )
+        case = self._sensor_case(doubted[0], BIAS, onset)
+        case.size = float(self.core.innovations[case.sensor])
+        return case
 
     def _sensor_case(self, sensor: int, kind: FaultKind, onset: int) -> Case:
         explanation = np.zeros(len(self._labels))
@@ -218,7 +261,8 @@ class Casebook:
         streaks, bank = self.watch.streaks, self.bank
         rows, sensors = ((streaks > self.watch.streak_limits) & self.core.usable).nonzero()
         for row, sensor in zip(rows.tolist(), sensors.tolist(), strict=True):
-            if not self.core.usable[sensor]:
+            glitch = row == REPEATS and self.watch.pending[sensor] and streaks[row, sensor] < GLITCH
+            if glitch or not self.core.usable[sensor]:
                 continue
             own = bank.on_sensor(sensor)
             if bank.status[1] and bank.shares[own].sum() > 0.5:
@@ -226,7 +270,8 @@ class Casebook:
             bank.clear()
             onset = self._sample - int(streaks[row, sensor]) + 1
             self.core.usable[sensor] = False
-            self.confirmed.append(self._sensor_case(sensor, (FROZEN, MISSING)[row], onset))
+            self.confirmed.append(case := self._sensor_case(sensor, (FROZEN, MISSING)[row], onset))
+            case.departure = np.inf
             self._set_bars()
 
     def _confirm(self, case: Case) -> None:
@@ -239,6 +284,8 @@ class Casebook:
             m = len(core.readings)
             case.disturbed = int(np.abs(self.watch.features[m : 2 * m]).argmax())
             self._loosen()
+        elif case.hypothesis < 0:
+            bank.clear()
         elif not bank.on_health[case.hypothesis]:
             self._adopt(self._members[self._label_of[case.hypothesis]])
         else:
@@ -247,7 +294,8 @@ class Casebook:
             case.before = float(core.mean[bank.indices[case.hypothesis]] - case.size * share)
         if case.sensor >= 0:
             core.usable[case.sensor] = False
-            case.error = float(np.nan_to_num(core.readings[case.sensor] - core.outputs[case.sensor]))
+            if self.watch.fresh[case.sensor]:
+                case.error = float(core.readings[case.sensor] - core.outputs[case.sensor])
             if self.watch.streaks[0, case.sensor] >= CONFIRM:
                 case.kind, case.size = FROZEN, np.nan
         elif isinstance(case.kind, ValveFault):
@@ -273,13 +321,18 @@ class Casebook:
         health = bank.on_health & (bank.status[1] > 0)
         bank.adopt(bank.shares * health)
         rows = np.arange(core.offsets, core.rates)
-        core.covariance[rows, rows] += np.minimum(np.nan_to_num(core.innovations), core.output_scale) ** 2
+        core.covariance[rows, rows] += (
+            np.minimum(np.abs(np.where(self.watch.fresh, core.innovations, 0.0)), core.output_scale) ** 2
+        )
 
     def _follow(self, case: Case) -> None:
         """Update a confirmed fault's size, and count the samples for which it has seemed gone."""
         if isinstance(case.kind, ValveFault):
             case.kind.keep_up(self.core, case.valve)
         if case.sensor >= 0:
+            if self._between_readings(case.sensor):
+                case.calm += bool(case.calm)
+                return
             gone = self._follow_sensor(case)
         elif case.before is not None:
             gone = self._follow_health(case, case.before)
@@ -287,19 +340,28 @@ class Casebook:
             gone = not case.modelled and self._residuals_are_back() and self.watch.score[0] < 1
         case.calm = case.calm + 1 if gone else 0
 
+    def _is_alive(self, sensor: int) -> bool:
+        """Whether a sensor that was frozen or missing gives readings again, at whatever rate."""
+        streaks, usual, limits = (
+            a[:, sensor] for a in (self.watch.streaks, self.watch.usual, self.watch.streak_limits)
+        )
+        return bool((streaks <= np.minimum(np.maximum(usual, (CLEAR / 2, 0)), limits)).all())
+
+    def _between_readings(self, sensor: int) -> bool:
+        watch = self.watch
+        return not watch.fresh[sensor] and watch.streaks[ABSENCES, sensor] <= watch.usual[ABSENCES, sensor]
+
     def _follow_sensor(self, case: Case) -> bool:
         core, j = self.core, case.sensor
         error, spread = core.readings.item(j) - core.outputs.item(j), core.deviations.item(j)
-        if math.isfinite(error):
+        if valid := bool(self.watch.fresh[j]):
             case.error += 0.2 * (error - case.error)
             case.peak = max(case.peak, abs(case.error))
             if isinstance(case.kind, SensorFault) and case.kind.sized_by_error:
                 case.size = case.error
         if isinstance(case.kind, SensorFault):
-            return math.isfinite(error) and abs(case.error) < min(0.25 * case.peak, 3 * spread)
-        (repeats, absent), limits = self.watch.streaks[:, j].tolist(), self.watch.streak_limits[:, j]
-        alive = not (repeats or absent) if case.kind is MISSING else repeats < CLEAR / 2
-        return alive and repeats <= limits[0] and absent <= limits[1] and abs(case.error) < 3 * spread
+            return valid and abs(case.error) < min(0.25 * case.peak, 3 * spread)
+        return self._is_alive(j) and abs(case.error) < 3 * spread
 
     def _follow_health(self, case: Case, before: float) -> bool:
         index = self._candidates[case.hypothesis].hypothesis.index
@@ -310,11 +372,13 @@ class Casebook:
         return abs(change) < 0.25 * case.peak and self._residuals_are_back()
 
     def _residuals_are_back(self) -> bool:
-        return self.watch.values[DISTANCE] < self._diagnoser.limits.distance[0]
+        return self.watch.is_back(self._diagnoser.limits.distance[0])
 
     def _close(self, case: Case) -> None:
         if case.sensor >= 0:
             self.core.usable[case.sensor] = True
+            row = {FROZEN: REPEATS, MISSING: ABSENCES}.get(case.kind)  # type: ignore[arg-type]
+            case.withdrawn = row is not None and bool(self.watch.usual[row, case.sensor])
         elif case.holds:
             self.core.held[case.valve] = np.nan
         self.confirmed = [other for other in self.confirmed if other is not case]

@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
@@ -67,10 +68,12 @@ class FaultClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         runs = np.zeros(len(codes), int) if groups is None else np.unique(groups, return_inverse=True)[1]
         self._check(codes, runs)
-        n_classes, random = len(self.classes_), np.random.default_rng(self.seed)
+        folds = whole_number("folds", self.folds, 2)
+        most = whole_number("max_samples", self.max_samples, len(self.classes_))
+        n_classes, random = len(self.classes_), np.random.default_rng(as_seed(self.seed))
         fill = np.array([np.median(c[np.isfinite(c)]) if np.isfinite(c).any() else 0.0 for c in table.T])
         table = filled(table, fill)
-        kept, fold = _thin(codes, self.max_samples, random), _assign_folds(codes, runs, self.folds)
+        kept, fold = _thin(codes, most, random), _assign_folds(codes, runs, folds)
 
         held = [fold == number for number in np.unique(fold)]
         tasks = [(kept, np.zeros_like(kept)), *((kept & ~rows, rows) for rows in held)]
@@ -115,8 +118,6 @@ class FaultClassifier(ClassifierMixin, BaseEstimator):
             )
         if runs.shape != codes.shape:
             raise LumenError(f"There are {len(codes)} samples but {runs.size} groups. Give each its run.")
-        if self.folds < 2 or self.max_samples < len(self.classes_):
-            raise LumenError("A classifier needs at least 2 folds, and max_samples of at least one a class.")
         if self.estimator is not None and not hasattr(self.estimator, "predict_proba"):
             raise LumenError(
                 f"{type(self.estimator).__name__} has no predict_proba. Choose a classifier that gives "
@@ -127,7 +128,7 @@ class FaultClassifier(ClassifierMixin, BaseEstimator):
         default = ExtraTreesClassifier(n_estimators=64, min_samples_leaf=2)
         template = default if self.estimator is None else clone(self.estimator)
         unseeded = [k for k, v in template.get_params().items() if k.endswith("random_state") and v is None]
-        return template.set_params(**dict.fromkeys(unseeded, self.seed))
+        return template.set_params(**dict.fromkeys(unseeded, as_seed(self.seed) % 2**32))
 
     def _compile(self, fill: np.ndarray, calibration: np.ndarray, probe: np.ndarray) -> CompiledClassifier:
         """The compiled form if it reproduces the estimator on ``probe``, and otherwise the estimator."""

@@ -37,7 +37,8 @@ class Context(NamedTuple):
         outputs: The readings without noise or sensor faults.
         measurements: The readings, with the estimate in place of any that is missing or faulty.
         score: Higher is more abnormal. Above 1 is an alarm.
-        fault: ``healthy``, or the latest fault. ``mode`` to ``group`` describe it as in `Finding`.
+        fault: ``healthy``, the latest fault, or ``command_NAME`` while that command is lost and nothing is tested.
+            ``mode`` to ``group`` describe it as in `Finding`.
         probabilities: For each of `Monitor.labels`. They sum to 1.
         faults: The names of all present faults, oldest first.
         stuck_at: The command at which each valve is stuck, or NaN.

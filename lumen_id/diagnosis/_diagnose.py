@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from lumen_id._files import PathLike
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, read
-from lumen_id.diagnosis._diagnoser import Diagnoser
+from lumen_id.diagnosis._diagnoser import Diagnoser, as_diagnoser
 from lumen_id.diagnosis._monitor import Monitor
+from lumen_id.diagnosis._shadows import feature_names
 from lumen_id.diagnosis._table import Table
-from lumen_id.diagnosis._watch import feature_names
 from lumen_id.estimators._reuse import PerThread
 from lumen_id.estimators._signals import logged_signals, naming, one_run
 from lumen_id.models._series import check_room
@@ -21,7 +22,7 @@ from lumen_id.models._series import check_room
 PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
 
 
-def diagnose(diagnoser: Diagnoser, data: Data, *, flag: str | None = None) -> xr.Dataset:
+def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = None) -> xr.Dataset:
     """Step a `Monitor` through one run. The result is causal, and rests on commands and sensors alone.
 
     Args:
@@ -31,14 +32,14 @@ def diagnose(diagnoser: Diagnoser, data: Data, *, flag: str | None = None) -> xr
         Per sample: ``score``, ``alarm``, ``fault``, ``p_LABEL``, ``size``, ``onset``, ``group``, ``capable``,
         ``mode`` and ``faults`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
         ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
-        ``findings`` lists the confirmed faults as JSON.
+        ``findings`` lists the confirmed faults as JSON, and ``problems`` those of the diagnoser.
     """
     return diagnosing(diagnoser, flag=flag)(data)
 
 
-def diagnosing(diagnoser: Diagnoser, *, flag: str | None = None) -> Callable[[Data], xr.Dataset]:
+def diagnosing(diagnoser: Diagnoser | PathLike, *, flag: str | None = None) -> Callable[[Data], xr.Dataset]:
     """`diagnose` as a function of the run alone, which keeps its monitor from one run to the next."""
-    return partial(_diagnose, monitors(diagnoser), flag)
+    return partial(_diagnose, monitors(as_diagnoser(diagnoser)), flag)
 
 
 def monitors(diagnoser: Diagnoser) -> Callable[[], Monitor]:
@@ -71,19 +72,20 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
         asdict(finding) | {"onset": float(time[0]) + finding.onset, "evidence": evidence}
         for finding, evidence in monitor.findings
     ]
+    notes = {"findings": findings, "not_capable": reasons, "problems": monitor.diagnoser.problems}
     return xr.Dataset(
         table.variables(float(time[0])),
         {"time": run.variables["time"]},
-        {"name": run.attrs["name"], "findings": json.dumps(findings), "not_capable": json.dumps(reasons)},
+        {"name": run.attrs["name"]} | {name: json.dumps(note) for name, note in notes.items()},
     )
 
 
 def diagnose_runs(
-    diagnoser: Diagnoser, data: Data, *, flag: str | None = None, workers: Workers | None = None
+    diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = None, workers: Workers | None = None
 ) -> list[xr.Dataset]:
     """`diagnose` each run, in parallel."""
-    runs = read(data)
-    return list(workers_for(workers, sum(runs.lengths)).map(diagnosing(diagnoser, flag=flag), runs))
+    task, runs = diagnosing(diagnoser, flag=flag), read(data)
+    return list(workers_for(workers, sum(runs.lengths)).map(task, runs))
 
 
 def workers_for(workers: Workers | None, samples: int) -> Workers:

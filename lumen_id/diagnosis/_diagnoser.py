@@ -15,8 +15,8 @@ from lumen_id.diagnosis._examples import Examples
 from lumen_id.diagnosis._fault_kinds import KINDS
 from lumen_id.diagnosis._hypotheses import Candidate, list_candidates
 from lumen_id.diagnosis._labels import UNKNOWN
+from lumen_id.diagnosis._limits import Limits
 from lumen_id.diagnosis._valves import Valve, position_maps
-from lumen_id.diagnosis._watch import TESTS
 from lumen_id.estimators import Noise
 from lumen_id.estimators._bank import Hypothesis
 from lumen_id.estimators._filter import with_factors
@@ -28,28 +28,8 @@ if TYPE_CHECKING:
 
     from lumen_id.datasets import Data
 
-DIAGNOSER_FORMAT = 1
+DIAGNOSER_FORMAT = 2
 _UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")  # those of a file that lists none
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """What healthy data reach.
-
-    Attributes:
-        tests, hypotheses: The value of each test, and the evidence for each hypothesis, that is an alarm.
-        streaks: For each sensor, how many samples it may repeat itself (first row) or be missing (second).
-        residual_covariance: Of the shadow's residuals.
-        distance: The distance test's level on healthy data.
-        horizon: For how many samples evidence accumulates. The held-out data must be longer.
-    """
-
-    tests: np.ndarray
-    hypotheses: np.ndarray
-    streaks: np.ndarray
-    residual_covariance: np.ndarray
-    distance: np.ndarray
-    horizon: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -85,6 +65,11 @@ class Diagnoser:
     def hypotheses(self) -> list[Hypothesis]:
         return [candidate.hypothesis for candidate in self.candidates]
 
+    @property
+    def problems(self) -> list[str]:
+        """A sentence for each reason why it cannot vouch for a run. A sound diagnoser has none."""
+        return list(self.model.summary.get("problems", ()))
+
     @cached_property
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
         return position_maps(self.model, self.valves)
@@ -114,7 +99,8 @@ class Diagnoser:
         save_arrays(path, "diagnoser", DIAGNOSER_FORMAT, header, arrays)
 
     def __repr__(self) -> str:
-        return f"<diagnoser on {self.model!r}: {len(self.labels) - 2} named faults>"
+        *problems, model = repr(self.model).splitlines()
+        return "\n".join([*problems, f"<diagnoser on {model}: {len(self.labels) - 2} named faults>"])
 
 
 def tracked_model(model: Model, valves: tuple[Valve, ...]) -> Model:
@@ -154,7 +140,7 @@ def load_diagnoser(path: PathLike) -> Diagnoser:
             model=unpack_model(header["model"], own("model")),
             valves=tuple(Valve(**valve) for valve in header["valves"]),
             noise=Noise.unpack(arrays, "noise_"),
-            limits=Limits(**own("limit")),
+            limits=Limits.unpack(own("limit")),
             examples=Examples.unpack(header["examples"], own("examples")) if "examples" in header else None,
             capability=Capability.unpack(header["capability"], own("capability"))
             if "capability" in header
@@ -163,11 +149,8 @@ def load_diagnoser(path: PathLike) -> Diagnoser:
             modes=modes,
         )
         ports = diagnoser.model.ports
-        m = len(ports.outputs)
-        shapes = [(len(TESTS),), (len(diagnoser.hypotheses),), (2, m), (m, m), (1,), (1,)]
-        if [array.shape for array in vars(diagnoser.limits).values()] != shapes or [
-            valve.command for valve in diagnoser.valves
-        ] != ports.commands.names:
+        suited = diagnoser.limits.suit(len(ports.outputs), len(diagnoser.hypotheses))
+        if not suited or [valve.command for valve in diagnoser.valves] != ports.commands.names:
             raise ValueError("its limits do not match its model")
         diagnoser.noise.check(diagnoser.tracked)
         return diagnoser

@@ -79,6 +79,10 @@ class ValveFault(SignalFault):
     def keep_up(self, core: Core, valve: int) -> None:
         """Called at each sample after the fault is confirmed."""
 
+    def exposure(self, core: Core, valve: int) -> float:
+        """How far the confirmed fault keeps the valve from its command just now, for a typical size."""
+        return float(core.gate.command_scale[valve])
+
 
 class Gain(SensorFault):
     mode = "gain"
@@ -151,6 +155,9 @@ class Stuck(ValveFault):
         core.held[valve] = size
         return True
 
+    def exposure(self, core: Core, valve: int) -> float:
+        return abs(core.held[valve] - core.past[valve, core.delays[valve]])
+
 
 class Slow(ValveFault):
     """Its memory is the command after a lag."""
@@ -175,6 +182,9 @@ class Slow(ValveFault):
         core.slowness[valve] = min(max(core.slowness[valve] + size, 0.0), 1.3)
         return True
 
+    def exposure(self, core: Core, valve: int) -> float:
+        return abs(core.lagged[valve] - core.past[valve, core.delays[valve]])
+
     def keep_up(self, core: Core, valve: int) -> None:
         # The lag is only roughly right, so the state may stray along this command's effect.
         rows, behind = (
@@ -189,7 +199,7 @@ BIAS = Bias()
 KINDS: dict[str, SignalFault] = {kind.mode: kind for kind in (Gain(), BIAS, Drift(), Stuck(), Slow())}
 
 
-# The filter has the hypotheses of the next two. The last two are found by counting samples.
+# The filter has the hypotheses of the next two. The others are found by counting samples.
 
 
 class HealthJump(FaultKind):
@@ -223,7 +233,17 @@ class Missing(FaultKind):
         return f"Sensor {part} gives no valid reading"
 
 
+class LostCommand(FaultKind):
+    """A fault of the log and not of the plant, so it has no label and is never a finding."""
+
+    mode, prefix = Missing.mode, "command_"
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Command {part} has no valid value"
+
+
 HEALTH_JUMP, HEALTH_RAMP, FROZEN, MISSING = HealthJump(), HealthRamp(), Frozen(), Missing()
+LOST_COMMAND = LostCommand()
 
 
 def kind_of(mode: str) -> FaultKind | None:

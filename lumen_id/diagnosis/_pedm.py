@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id._workers import Workers
-from lumen_id.datasets import Data, read
+from lumen_id.datasets import Data, drop_outliers, read
 from lumen_id.estimators._signals import one_run
 from lumen_id.models import Ensemble, Model
 from lumen_id.models._series import input_matrix, output_matrix
+from lumen_id.models._storage import as_model
 
 _CHUNK = 64
+_MOST_DRAWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def fit_pedm(
     *,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
-    ensemble: Model | None = None,
+    ensemble: Model | PathLike | None = None,
     false_alarm_rate: float = 1e-3,
     draws: int = 1000,
     effort: str = "normal",
@@ -79,8 +84,8 @@ def fit_pedm(
     Given a fitted ``ensemble``, all of ``data`` sets the threshold, and should be new to it. Errors count in
     units of each output's typical one-step error, so that no channel drowns the others.
     """
-    runs = read(data)
-    if not 0 < false_alarm_rate < 1:
+    runs, draws, seed = read(data), whole_number("draws", draws, 1, _MOST_DRAWS), as_seed(seed)
+    if not (isinstance(false_alarm_rate, Real) and 0 < false_alarm_rate < 1):
         raise LumenError(f"The false-alarm rate must lie between 0 and 1, not at {false_alarm_rate}.")
     if ensemble is None:
         from lumen_id.fitting import fit
@@ -100,8 +105,10 @@ def fit_pedm(
         return fit_pedm(
             runs[-held:], ensemble=fitted, false_alarm_rate=false_alarm_rate, draws=draws, seed=seed
         )
+    ensemble = as_model(ensemble)
     if not isinstance(ensemble, Ensemble) or draws < ensemble.members:
         raise LumenError("PEDM needs a model of the family 'ensemble', and a draw for each of its members.")
+    runs, _ = drop_outliers(runs, ensemble.ports.commands.names, ensemble.ports.outputs.names)
     errors = np.concatenate([_predict(ensemble, run)[0].mean(axis=1) for run in runs])
     scale = np.sqrt(np.nanmean(errors**2, axis=0)) + 1e-9 * ensemble.ports.outputs.array("scale")
     pedm = Pedm(ensemble, scale, 1.0, draws, seed)

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
@@ -33,13 +36,13 @@ class _Rules:
 
 
 def score(
-    diagnoser: Diagnoser,
+    diagnoser: Diagnoser | PathLike,
     data: Data,
     *,
     label: str,
     size: str | None = None,
     same: Sequence[Collection[str]] = (),
-    within: float = np.inf,
+    within: float | None = None,
     workers: Workers | None = None,
 ) -> Scores:
     """Diagnose labelled runs, and compare the result with their labels.
@@ -53,7 +56,8 @@ def score(
         same: Sets of fault names that count as one, such as those that no sensor tells apart.
         within: Seconds in which a fault must be detected to count towards the smallest detectable size.
     """
-    runs, task = read(data), partial(_diagnose_and_tally, diagnosing(diagnoser), _Rules(label, size, same))
+    task = partial(_diagnose_and_tally, diagnosing(diagnoser), _Rules(label, size, _groups(same)))
+    runs, within = read(data), _seconds(within)
     chosen = workers_for(workers, sum(runs.lengths))
     return _join(chosen.map(task, runs), label, within)
 
@@ -65,16 +69,35 @@ def score_diagnoses(
     label: str,
     size: str | None = None,
     same: Sequence[Collection[str]] = (),
-    within: float = np.inf,
+    within: float | None = None,
 ) -> Scores:
     """Like `score`, for diagnoses that any method made: one Dataset for each run, in order.
 
     Each needs ``alarm`` and ``fault`` for every sample, and may have ``p_LABEL`` and ``group``.
     """
-    runs, results = read(data), [diagnoses] if isinstance(diagnoses, xr.Dataset) else list(diagnoses)
+    several = isinstance(diagnoses, Iterable) and not isinstance(diagnoses, xr.Dataset)
+    runs, results = read(data), list(diagnoses) if several else [diagnoses]
+    if not all(isinstance(result, xr.Dataset) for result in results):
+        raise LumenError(
+            "The diagnoses must be Datasets with 'alarm' and 'fault'. For a diagnoser, call score."
+        )
     if len(results) != len(runs):
         raise LumenError(f"There are {len(results)} diagnoses for {len(runs)} runs. Give one for each run.")
-    return _join(map(partial(_tally, _Rules(label, size, same)), results, runs), label, within)
+    return _join(
+        map(partial(_tally, _Rules(label, size, _groups(same))), results, runs), label, _seconds(within)
+    )
+
+
+def _groups(same: Any) -> list[list[str]]:
+    """Sets of names. A flat list of names is one set."""
+    groups = list(same) if isinstance(same, Iterable) and not isinstance(same, str) else [same]
+    return [groups] if all(isinstance(group, str) for group in groups) else [name_list(g) for g in groups]
+
+
+def _seconds(within: Any) -> float:
+    if within is not None and not (isinstance(within, Real) and float(within) >= 0):
+        raise LumenError(f"The option 'within' must be a number of seconds, 0 or more, not {within!r:.60}.")
+    return np.inf if within is None else float(within)
 
 
 def _diagnose_and_tally(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
@@ -41,6 +42,7 @@ def choose_channels(
 ) -> tuple[list[str], list[str]]:
     """The commands and sensors. A constant one is left out, or refused if it was named."""
     first = stretches[0]
+    inputs, outputs = (None if given is None else name_list(given) for given in (inputs, outputs))
     if model is not None:
         own = model.ports.commands.names, model.ports.outputs.names
         for what, given, names in zip(("inputs", "outputs"), (inputs, outputs), own, strict=True):

@@ -1,6 +1,6 @@
 """Fitting a diagnoser."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,23 +8,40 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import as_seed
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id._workers import Workers
-from lumen_id.datasets import Data, Runs, channel_matrix, check_sample_time, read, sample_time
+from lumen_id._workers import Workers, as_workers
+from lumen_id.datasets import (
+    Data,
+    Runs,
+    channel_matrix,
+    check_sample_time,
+    cut_idle,
+    drop_outliers,
+    read,
+    sample_time,
+)
 from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis._autoregression import fit_autoregression
 from lumen_id.diagnosis._calibration import calibrate, observe_healthy, uncalibrated
-from lumen_id.diagnosis._capability import check_false_alarm_rate, fit_capability
+from lumen_id.diagnosis._capability import check_false_alarm_rate, learn_capability
 from lumen_id.diagnosis._diagnose import monitors, workers_for
 from lumen_id.diagnosis._diagnoser import Diagnoser, label_order, tracked_model
 from lumen_id.diagnosis._examples import Examples, learn_examples
+from lumen_id.diagnosis._gaps import usual_gaps
 from lumen_id.diagnosis._labels import UNKNOWN, run_labels
+from lumen_id.diagnosis._misfire import swallows_misfire
 from lumen_id.diagnosis._monitor import Monitor
 from lumen_id.diagnosis._selection import choose_channels, healthy_stretches, split_folds
 from lumen_id.diagnosis._valves import Valve, find_valves
-from lumen_id.estimators._signals import signals
+from lumen_id.estimators import Noise
+from lumen_id.estimators._screening import drop_glitches
+from lumen_id.estimators._signals import logged_signals
 from lumen_id.estimators._tuning import tune_on_series
 from lumen_id.models import Channels, Model, Ports
+from lumen_id.models._storage import as_model
 
 
 def fit_diagnoser(
@@ -33,7 +50,7 @@ def fit_diagnoser(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     label: str | None = None,
-    model: Model | None = None,
+    model: Model | PathLike | None = None,
     valves: Mapping[str, tuple[str, str | None]] | None = None,
     false_alarm_rate: float = 1e-4,
     classifier: Any = None,
@@ -43,6 +60,7 @@ def fit_diagnoser(
     """Learn a plant's healthy behaviour, calibrate the alarm, and learn any labelled faults.
 
     The healthy data should look like service: the same controller, operating range and scatter between runs.
+    Bad samples are left out, and listed in ``summary["outliers"]``. Long idling is thinned, as in `fit`.
 
     Args:
         inputs: The commands. They default to the channels with that role, and there may be none.
@@ -57,25 +75,40 @@ def fit_diagnoser(
         classifier: A scikit-learn classifier for the labelled faults.
     """
     check_false_alarm_rate(false_alarm_rate)
+    model, seed, workers = None if model is None else as_model(model), as_seed(seed), as_workers(workers)
     runs = read(data)
-    stretches = healthy_stretches(runs, label)
-    inputs, outputs = choose_channels(stretches, inputs, outputs, label, model)
+    logged = healthy_stretches(runs, label)
+    inputs, outputs = choose_channels(logged, inputs, outputs, label, model)
     log.info(f"Inputs: {', '.join(inputs) or 'none'}. Outputs: {', '.join(outputs)}.")
+    runs, outliers = drop_outliers(runs, inputs, outputs)
+    stretches = list(cut_idle(Runs(healthy_stretches(runs, label)), inputs, outputs))
     if model is None and not inputs:
         find_valves(Ports(dt=1.0, commands=Channels(), outputs=Channels()), valves)
-        diagnoser, familiar, held_out = _without_inputs(stretches, outputs, workers)
+        first, noise = _autoregression(stretches, outputs)
+        stretches = drop_glitches(first, stretches, outliers, noise)
+        candidates = iter([_without_inputs(stretches, outputs, workers)])
     else:
-        training, unseen = split_folds(stretches, 3)[-1]
         if model is None:
             from lumen_id.fitting import fit
 
-            model = fit(training, inputs=inputs, outputs=outputs, seed=seed, workers=workers)
-        diagnoser, familiar, held_out = _with_model(
-            model, find_valves(model.ports, valves), training, unseen, workers
-        )
+            training, _ = split_folds(stretches, 3)[-1]
+            model = fit(training, inputs=inputs, outputs=outputs, keep_idle=True, seed=seed, workers=workers)
+        own_valves, stretches = find_valves(model.ports, valves), drop_glitches(model, stretches, outliers)
+        candidates = _with_model(model, own_valves, *split_folds(stretches, 3)[-1], workers)
 
-    series = [signals(diagnoser.model, stretch) for stretch in stretches]
-    limits = calibrate(diagnoser, familiar, held_out, series, false_alarm_rate)
+    gaps = usual_gaps([channel_matrix(stretch, outputs) for stretch in logged])
+    for diagnoser, familiar, held_out in candidates:
+        series = [logged_signals(diagnoser.model, stretch) for stretch in stretches]
+        limits = calibrate(diagnoser, familiar, held_out, series, gaps, false_alarm_rate)
+        diagnoser = replace(diagnoser, limits=limits)
+        if not inputs or diagnoser.problems or not swallows_misfire(diagnoser, series):
+            break
+    else:
+        raise LumenError(
+            f"The fit failed: the limits that {len(held_out)} held-out samples support are so wide that a plant "
+            f"which does not respond to {', '.join(inputs)} would pass as healthy. Add healthy runs, leave out "
+            "any that are not, or allow a higher false-alarm rate."
+        )
     log.info(
         f"Calibrated for false alarms on {100 * false_alarm_rate:g} % of samples, from {len(held_out)} "
         "held-out ones"
@@ -84,10 +117,11 @@ def fit_diagnoser(
         "false_alarm_rate": false_alarm_rate,
         "healthy_samples": sum(len(readings) for _, readings in series),
         "held_out_samples": len(held_out),
+        "outliers": outliers,
     }
-    diagnoser = replace(diagnoser, limits=limits, summary=summary)
+    diagnoser = replace(diagnoser, summary=summary)
     examples = _learn_labels(diagnoser, runs, label, classifier, seed, workers) if label else None
-    capability = fit_capability(stretches, inputs=inputs, outputs=outputs, model=diagnoser.model, seed=seed)
+    capability = learn_capability(stretches, logged, (inputs, outputs, []), diagnoser.model, seed=seed)
     return replace(diagnoser, examples=examples, capability=capability)
 
 
@@ -97,8 +131,9 @@ def _with_model(
     training: list[xr.Dataset],
     unseen: list[xr.Dataset],
     workers: Workers | None,
-) -> tuple[Diagnoser, np.ndarray, np.ndarray]:
-    known, fresh = ([signals(model, stretch) for stretch in part] for part in (training, unseen))
+) -> Iterator[tuple[Diagnoser, np.ndarray, np.ndarray]]:
+    """Diagnosers, best first, each with its statistics on the training data and on the unseen."""
+    known, fresh = ([logged_signals(model, stretch) for stretch in part] for part in (training, unseen))
     tracked = tracked_model(model, valves)
     noise = tune_on_series(
         tracked,
@@ -107,32 +142,38 @@ def _with_model(
         [v.position for v in valves if v.position],
         workers,
     )
-    diagnoser = uncalibrated(model, valves, noise, known, fresh, workers)
-    familiar, held_out = (observe_healthy(diagnoser, part, workers).statistics for part in (known, fresh))
-    return diagnoser, familiar, held_out
+    for diagnoser in uncalibrated(model, valves, noise, known + fresh, fresh, workers):
+        familiar, held_out = (observe_healthy(diagnoser, part, workers).statistics for part in (known, fresh))
+        yield diagnoser, familiar, held_out
 
 
 def _without_inputs(
     stretches: list[xr.Dataset], outputs: list[str], workers: Workers | None
 ) -> tuple[Diagnoser, np.ndarray, np.ndarray]:
     """An autoregression is quick to fit, so each part is held out in turn, and then all are used."""
-    dt, units = sample_time(stretches[0]), [stretches[0][name].attrs["units"] for name in outputs]
-
-    def series(parts: list[xr.Dataset]) -> list[tuple[np.ndarray, np.ndarray]]:
-        for part in parts:
-            check_sample_time(part, dt)
-        return [(np.empty((part.sizes["time"], 0)), channel_matrix(part, outputs, units)) for part in parts]
-
     splits = split_folds(stretches, 5)
 
     def fitted(parts: list[xr.Dataset]) -> Diagnoser:
-        pairs = series(parts)
-        model, noise = fit_autoregression([readings for _, readings in pairs], outputs, units, dt)
-        return uncalibrated(model, (), noise, pairs, series(splits[0][1]), workers)
+        model, noise = _autoregression(parts, outputs)
+        known, fresh = ([logged_signals(model, part) for part in group] for group in (parts, splits[0][1]))
+        return uncalibrated(model, (), noise, known, fresh, workers)[0]
 
-    folds = [observe_healthy(fitted(training), series(unseen), workers) for training, unseen in splits]
-    held_out = np.concatenate([fold.statistics for fold in folds])
+    folds = []
+    for training, unseen in splits:
+        diagnoser = fitted(training)
+        series = [logged_signals(diagnoser.model, part) for part in unseen]
+        folds.append(observe_healthy(diagnoser, series, workers).statistics)
+    held_out = np.concatenate(folds)
     return fitted(stretches), held_out[:0], held_out
+
+
+def _autoregression(stretches: list[xr.Dataset], outputs: list[str]) -> tuple[Model, Noise]:
+    dt, units = sample_time(stretches[0]), [stretches[0][name].attrs["units"] for name in outputs]
+    for stretch in stretches:
+        check_sample_time(stretch, dt)
+    return fit_autoregression(
+        [channel_matrix(part, outputs, units) for part in stretches], outputs, units, dt
+    )
 
 
 def _learn_labels(
@@ -144,7 +185,9 @@ def _learn_labels(
         return None
     log.info(f"Learning {len(labels)} labelled faults")
     faulty = [index for index, truth in enumerate(truths) if np.isin(truth, labels).any()]
-    tasks = [(*signals(diagnoser.model, runs[index]), np.isin(truths[index], labels)) for index in faulty]
+    tasks = [
+        (*logged_signals(diagnoser.model, runs[index]), np.isin(truths[index], labels)) for index in faulty
+    ]
     chosen = workers_for(workers, sum(len(task[0]) for task in tasks))
     rows, features, explanations = zip(
         *chosen.map(partial(_alarmed_samples, monitors(diagnoser)), tasks), strict=True

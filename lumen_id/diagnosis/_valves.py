@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id.estimators._generic import position_sensors
 from lumen_id.models import Model, Ports
@@ -28,12 +30,27 @@ def find_valves(ports: Ports, declared: Mapping[str, tuple[str, str | None]] | N
         )
         for command in ports.commands.names
     }
-    for name, (command, position) in (declared or {}).items():
+    for name, (command, position) in _pairs(declared).items():
         command = _spelled(command, ports.commands.names, f"command of valve '{name}'", "inputs")
         if position:
             position = _spelled(position, ports.outputs.names, f"position of valve '{name}'", "outputs")
         valves[command] = Valve(name, command, position or None)
     return tuple(valves.values())
+
+
+def _pairs(declared: Any) -> dict[str, tuple[str, str | None]]:
+    """Each valve's command and position sensor. A lone name is a command."""
+    if not isinstance(declared, Mapping | None):
+        raise LumenError(f'Give valves as {{"main": ("u_main", "x_main")}}, not {declared!r:.60}.')
+    pairs = {}
+    for name, given in (declared or {}).items():
+        names = name_list([part for part in given if part] if isinstance(given, tuple | list) else given)
+        if len(names) not in (1, 2):
+            raise LumenError(
+                f"Valve '{name}' needs a command and at most one position sensor, not {given!r:.60}."
+            )
+        pairs[str(name)] = names[0], names[1] if names[1:] else None
+    return pairs
 
 
 def _spelled(name: str, names: list[str], what: str, group: str) -> str:

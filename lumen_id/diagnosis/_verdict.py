@@ -1,38 +1,53 @@
 """A diagnosis in plain words."""
 
-import json
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from lumen_id._errors import LumenError
+from lumen_id.diagnosis._assessment import (
+    describe_outside,
+    faults_of,
+    obstacles,
+    plant_alarms,
+    share_outside,
+    status,
+)
 from lumen_id.diagnosis._fault_kinds import kind_of
 from lumen_id.diagnosis._labels import UNKNOWN
 
+_WORTH_A_WORD = 0.05  # the share of a run outside the healthy data
+
 
 def verdict(diagnosis: xr.Dataset) -> str:
-    """What `diagnose` found in one run: which fault, how large, since when, and how surely."""
-    if "findings" not in diagnosis.attrs:
-        raise LumenError("A verdict needs the result of diagnose(diagnoser, run), or a .nc file of it.")
-    time, alarm = diagnosis["time"].to_numpy(), diagnosis["alarm"].to_numpy() > 0
-    findings = json.loads(diagnosis.attrs["findings"])
+    """What `diagnose` found in one run: which fault, how large, since when, and how surely.
+
+    A run in which the lack of an alarm shows nothing is "Not assessed", with the reason.
+    """
+    findings, found, reasons = faults_of(diagnosis), status(diagnosis), obstacles(diagnosis)
+    time, alarm = diagnosis["time"].to_numpy(), plant_alarms(diagnosis)
     sentences = [describe_finding(finding, diagnosis) for finding in findings]
-    if not alarm.any():
-        sentences.append("No fault found.")
-    elif findings and not alarm[-1]:
+    if findings and alarm.any() and not diagnosis["alarm"][-1]:
         sentences.append(f"The alarm ended at {time[np.flatnonzero(alarm)[-1]]:.6g} s.")
-    elif not findings:
+    elif not findings and alarm.any():
         names, counts = np.unique(diagnosis["fault"].to_numpy()[alarm].astype(str), return_counts=True)
         sentences.append(
-            f"No fault was confirmed, but {alarm.sum()} of {len(alarm)} samples raised an alarm, first at "
+            ("" if found == "fault" else "No fault was confirmed, but ")
+            + f"{alarm.sum()} of {len(alarm)} samples raised an alarm, first at "
             f"{time[alarm.argmax()]:.6g} s and mostly as {names[counts.argmax()]}."
             + (" It was still up at the end." if alarm[-1] else "")
         )
-    outside = 1 - float(diagnosis["capable"].mean())
-    if not findings and outside > 0.05:
-        sentences.append(f"For {outside:.0%} of the run the plant was outside what the healthy data covered.")
-    return " ".join(sentences)
+    if found == "not assessed":
+        return " ".join(["Not assessed.", *reasons, *sentences])
+    if found == "fault":
+        # A fault takes the plant outside the healthy data, so that is no news.
+        return " ".join(
+            [*sentences, *obstacles(diagnosis.assign(capable=xr.ones_like(diagnosis["capable"])))]
+        )
+    outside = share_outside(diagnosis)
+    return " ".join(
+        (sentences or ["No fault found."]) + [describe_outside(outside)] * (outside > _WORTH_A_WORD)
+    )
 
 
 def describe_finding(finding: dict[str, Any], diagnosis: xr.Dataset) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
 from lumen_id.diagnosis._diagnoser import Diagnoser
 from lumen_id.diagnosis._monitor import Monitor
 
@@ -24,7 +25,11 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
             environments, whose observations must then include the sensors, not normalised.
     """
 
-    def __init__(self, env: gymnasium.Env, diagnoser: Diagnoser, *, signals: Signals | None = None) -> None:
+    def __init__(
+        self, env: gymnasium.Env, diagnoser: Diagnoser | PathLike, *, signals: Signals | None = None
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise LumenError(f"ContextObservation takes an environment first, not a {type(env).__name__}.")
         gymnasium.utils.RecordConstructorArgs.__init__(
             self, diagnoser=diagnoser, signals=signals, _disable_deepcopy=True
         )

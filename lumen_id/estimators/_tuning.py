@@ -10,31 +10,43 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
-from lumen_id.datasets import Data, read
+from lumen_id.datasets import Data, cut_idle, drop_outliers, read
 from lumen_id.estimators._filter import Filter, with_factors
 from lumen_id.estimators._generic import position_sensors
 from lumen_id.estimators._noise import VALVE_MOTION, Noise, default_noise, familiar_points
 from lumen_id.estimators._reuse import PerThread
-from lumen_id.estimators._signals import signals
+from lumen_id.estimators._screening import drop_glitches
+from lumen_id.estimators._signals import logged_signals
 from lumen_id.estimators._smoother import Linearised
 from lumen_id.models import Model
+from lumen_id.models._storage import as_model
 
-Series = tuple[np.ndarray, np.ndarray]
+Series = tuple[np.ndarray, np.ndarray]  # commands and readings, with NaN where missing
 
 _ROUNDS, _PROBES, _PIECE, _SAMPLES = 12, 4, 600, 9000
 _DECAY_ROUNDS = (2, 5, 8)
 _PRIOR = 2.0  # pseudo-observations that hold a level which the data say little about
 
 
-def tune_noise(model: Model, data: Data, *, factors: str = "auto", workers: Workers | None = None) -> Noise:
+def tune_noise(
+    model: Model | PathLike, data: Data, *, factors: str = "auto", workers: Workers | None = None
+) -> Noise:
     """The noise levels under which healthy runs are most likely, for ``Filter(model, factors=factors)``.
 
     This also learns how much worse the model is while commands move. How fast health may change is kept.
+    Bad samples are left out and long idling is thinned, as in `fit`.
     """
-    series = [signals(model, run) for run in read(data)]
+    model = as_model(model)
+    channels = model.ports.commands.names, model.ports.outputs.names
+    runs, outliers = drop_outliers(read(data), *channels)
+    series = [
+        logged_signals(model, run) for run in drop_glitches(model, list(cut_idle(runs, *channels)), outliers)
+    ]
     return tune_on_series(
         with_factors(model, factors),
         series,
@@ -58,18 +70,23 @@ def tune_on_series(
         if number in _DECAY_ROUNDS:
             options = [replace(noise, offset_decay=noise.offset_decay**power) for power in (1, 0.2, 4)]
             noise = max(options, key=lambda option: _likelihood(model, option, factors, pieces))
-        own = PerThread(partial(Filter, model, factors=factors, noise=noise, jumps=False))
+        own = PerThread(partial(Filter, model, factors=factors, noise=noise, jumps=False, glitches=False))
         sums = list(workers.map(partial(_moments, own), list(enumerate(pieces))))
         noise = _improved(noise, *(np.sum(parts, axis=0) for parts in zip(*sums, strict=True)))
     # A valve's rare long moves are predicted far worse than its usual ones.
     return replace(noise, sensor_motion=np.maximum(noise.sensor_motion, 0.5 * VALVE_MOTION * positions))
 
 
+def free_run(model: Model, commands: np.ndarray) -> np.ndarray:
+    """The model's outputs, with each missing command held."""
+    return model.simulate(pd.DataFrame(commands).ffill().bfill().to_numpy(np.float64, copy=True))
+
+
 def _opening_guess(model: Model, series: Sequence[Series]) -> Noise:
     """The default levels, with a start for the term that they leave at zero."""
     noise, outputs = default_noise(model), model.ports.outputs
     if not noise.familiar.size:  # the model does not say what it was fitted on
-        predicted = np.concatenate([model.simulate(commands) for commands, _ in series])
+        predicted = np.concatenate([free_run(model, commands) for commands, _ in series])
         predicted = predicted[np.isfinite(predicted).all(axis=1)]
         noise = replace(noise, familiar=familiar_points(predicted, outputs.array("scale")))
     size = outputs.array("nominal") ** 2 + outputs.array("scale") ** 2
@@ -81,7 +98,7 @@ def _opening_guess(model: Model, series: Sequence[Series]) -> Noise:
 
 
 def _likelihood(model: Model, noise: Noise, factors: str, pieces: Sequence[Series]) -> float:
-    tracker, total = Filter(model, factors=factors, noise=noise, jumps=False), 0.0
+    tracker, total = Filter(model, factors=factors, noise=noise, jumps=False, glitches=False), 0.0
     core = tracker.core
     for commands, readings in pieces:
         tracker.reset()

@@ -1,34 +1,49 @@
 """The post-test report."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets._run import stretches_of
-from lumen_id.diagnosis import Diagnoser, verdict
+from lumen_id.diagnosis import Diagnoser, status, verdict
+from lumen_id.diagnosis._diagnoser import as_diagnoser
 from lumen_id.diagnosis._labels import SEPARATOR
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
 from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets
 
 _MOST_RESIDUALS, _MOST_BANDS = 15, 8
+_GOOD = {"healthy": True, "fault": False, "not assessed": None}
 
 
 def diagnosis_report(
-    diagnoser: Diagnoser, results: xr.Dataset | Sequence[xr.Dataset], path: PathLike
+    diagnoser: Diagnoser | PathLike, results: xr.Dataset | Sequence[xr.Dataset], path: PathLike
 ) -> None:
     """Write what `diagnose` found in one run or several as a self-contained page."""
-    runs = [results] if isinstance(results, xr.Dataset) else list(results)
+    diagnoser = as_diagnoser(diagnoser)
+    runs = (
+        list(results) if isinstance(results, Iterable) and not isinstance(results, xr.Dataset) else [results]
+    )
+    found = [status(run) for run in runs]
+    if not runs:
+        raise LumenError("There is no diagnosis to report. Pass what diagnose or diagnose_runs returned.")
     page = Page("Post-test report" + (f": {runs[0].attrs['name']}" if len(runs) == 1 else ""))
     if len(runs) == 1:
         add_diagnosis(page, diagnoser, runs[0])
     else:
         alarmed = sorted(
-            (run for run in runs if run["alarm"].any()), key=lambda run: -int(run["alarm"].sum())
+            (run for run, word in zip(runs, found, strict=True) if word == "fault"),
+            key=lambda run: -int(run["alarm"].sum()),
         )
-        page.verdict(f"{len(alarmed)} of {len(runs)} runs raised an alarm.", good=not alarmed)
+        unassessed = found.count("not assessed")
+        page.verdict(
+            f"{len(alarmed)} of {len(runs)} runs show a fault."
+            + (f" Not assessed: {unassessed}." if unassessed else ""),
+            good=False if alarmed else None if unassessed else True,
+        )
         page.table(["Run", "Verdict"], [(run.attrs["name"], verdict(run)) for run in runs])
         if len(alarmed) > MOST_PLOTTED:
             page.text(
@@ -51,7 +66,7 @@ def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, pr
     onsets = [finding["onset"] for finding in findings]
     if prefix:
         page.heading(f"{prefix}Verdict")
-    page.verdict(verdict(diagnosis), good=not (findings or diagnosis["alarm"][-1]))
+    page.verdict(verdict(diagnosis), good=_GOOD[status(diagnosis)])
     page.heading(f"{prefix}Timeline")
     _plot_timeline(page, diagnosis, onsets)
     if reasons := json.loads(diagnosis.attrs["not_capable"]):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.diagnosis import Scores
 from lumen_id.reports._page import Page
@@ -12,6 +13,8 @@ _LISTED = 50
 
 def score_report(scores: Scores, path: PathLike) -> None:
     """Write the verdict, the figures, the confusion matrix, the delays and the mistakes as one HTML file."""
+    if not isinstance(scores, Scores):
+        raise LumenError(f"A score report needs the result of score(...), not a {type(scores).__name__}.")
     page, wrong = Page("Diagnosis scores"), [event for event in scores.events if not event.right]
     page.verdict(score_summary(scores), good=not (wrong or scores.counts["false_alarms"] or scores.skipped))
     for header, rows in score_tables(scores):

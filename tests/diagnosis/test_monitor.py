@@ -170,7 +170,7 @@ def test_missing_commands_are_flagged_and_never_taken_from_the_future(rig, rig_d
     other["u_a"][8:] += 0.1
     first, second = (diagnose(rig_diagnoser, one).isel(time=slice(8)) for one in (run, other))
     assert first.equals(second) and not first["capable"].any()
-    assert first["fault"].to_numpy().tolist() == 5 * ["healthy"] + 3 * ["unknown"]
+    assert first["fault"].to_numpy().tolist() == 5 * ["healthy"] + 3 * ["command_u_a"]
     run["flow"][200:] += 1
     result = diagnose(rig_diagnoser, run)
     assert not result["alarm"][8:200].any() and last(result, "onset") == pytest.approx(10)
