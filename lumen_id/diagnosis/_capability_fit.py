@@ -50,8 +50,6 @@ def fit_parameters(
     ``gaps`` are those that are usual for each signal.
     """
     (m, p), n, random = sizes, runs[0].shape[1], np.random.default_rng(seed)
-    measured = (m <= np.arange(n)) & (np.arange(n) < m + p)
-    runs = [bridged(run, np.where(measured, gaps, np.inf)) for run in runs]
     blank = _blank(runs, m, p, limits, gaps, random)
     share = min(1.0, min(_ROWS, _VALUES / blank.weights.shape[1]) / sum(map(len, runs)))
     pieces = _pieces(runs, m, p, share, random)
@@ -59,8 +57,13 @@ def fit_parameters(
     # One set of parameters for each fold, fitted without it, and last the final set, fitted on everything.
     training = [folds != fold for fold in range(_FOLDS + 1)]
 
-    features = _trace(pieces, [blank] * _FOLDS, kernel.FEATURES)
-    measured = np.concatenate([piece.groups[1][piece.sampled] for piece in pieces])
+    # Until there are predictions to go on from, a line must do across the gaps that bad samples have left.
+    filled = [
+        piece._replace(groups=[piece.groups[0], bridged(piece.groups[1], gaps[m : m + p]), piece.groups[2]])
+        for piece in pieces
+    ]
+    features = _trace(filled, [blank] * _FOLDS, kernel.FEATURES)
+    measured = np.concatenate([piece.groups[1][piece.sampled] for piece in filled])
     targets = (measured - blank.channels[0, m : m + p]) / blank.channels[1, m : m + p]
     signal = np.r_[np.tile(np.arange(n), len(MEMORY)), -1, np.repeat([m - 1, m + p - 1], _HIDDEN)]
     weights = [_regress(features, targets, folds, signal < known) for known in (m + p, m)]

@@ -29,11 +29,12 @@ FIXED = 2
 COMMAND_RANGE, _NOISE, _RESPONSE, _MEASURED_RANGE, _REGION = 2, 4, 7, 12, 14
 FEATURES, RESIDUALS, SMOOTHED, STATISTICS = range(4)
 # The rows of `State.signals`.
-_KNOWN, _GAP, _COUNT, _GIVEN, _LEAPS, _LAST_ERROR = range(6)
+_KNOWN, _GAP, _COUNT, _GIVEN, _LEAPS, _LAST_ERROR, _SHAKEN, _AVERAGED = range(8)
 # In a signal's standard deviations: beyond its usual extremes by the first, it is no measurement at all. A leap
 # that large, to that far beyond them, may be a glitch.
 _WILD, _LEAP = 100.0, 1.0
 _FAR = 8.0  # standard deviations of the residual, from which such a leap is flagged
+_SHAKEN_FOR = 150  # samples after a leap or an unusual gap in a command, which the mean so far leaves out
 _GLITCH = 5  # samples: a leap that lasts longer is real
 
 
@@ -71,8 +72,9 @@ class State(NamedTuple):
     Attributes:
         features: The memory by stage and signal, a constant 1, and the hidden units.
         signals: Rows of the value to remember, the length of the present gap, the number of values believed,
-            the value as given, for how many samples that has not been believed, and a measurement's last
-            free-run residual.
+            the value as given, for how many samples that has not been believed, a measurement's last
+            free-run residual, for how many samples the memory may still be wrong, and how many residuals
+            make the mean so far.
         residuals: A row per prediction: its error, then its variance terms.
         smoothed: The rows of `RESPONSE`, of `NOISE`, the free-run residual's mean so far, and the last
             one-step residual and its squared change.
@@ -92,7 +94,7 @@ def new_state(parameters: Parameters) -> State:
     smoothed[len(RESPONSE) : -3] = 1.0
     return State(
         np.zeros(features),
-        np.zeros((6, parameters.channels.shape[1])),
+        np.zeros((8, parameters.channels.shape[1])),
         np.zeros((predictions, 1 + VARIANCE_TERMS)),
         smoothed,
         np.zeros((2, len(TESTS))),
@@ -195,6 +197,10 @@ def step(
         if finite(value):
             value = min(max((value - channels[0, i]) / channels[1, i], -1e6), 1e6)
             _take(features, signals, i, value, _beyond(edges, i, value) if depth == STATISTICS else 0.0)
+        if signals[_LEAPS, i] or (i < m and signals[_GAP, i] > channels[2, i]):
+            for shaken in range(m if i < m else i, m + p if i < m else i + 1):
+                signals[_SHAKEN, shaken] = _SHAKEN_FOR
+        signals[_SHAKEN, i] = max(signals[_SHAKEN, i] - 1, 0)
     if feedback:
         _remember(features, signals, 0, m)
     features[len(MEMORY) * n] = 1.0
@@ -246,8 +252,10 @@ def step(
                 smoothed[len(RESPONSE) + r, j] += NOISE[r] * (power - smoothed[len(RESPONSE) + r, j])
         else:
             change = min(max(residual - smoothed[-3, j] / np.sqrt(spread), -50.0), 50.0)
-            smoothed[4, j] += RESPONSE[4] * (change * (signals[_COUNT, m + j] > 1) - smoothed[4, j])
-            smoothed[-3, j] += max(1 / signals[_COUNT, m + j], _BASELINE) * change * np.sqrt(spread)
+            smoothed[4, j] += RESPONSE[4] * (change * (signals[_AVERAGED, m + j] > 0) - smoothed[4, j])
+            if not signals[_SHAKEN, m + j]:
+                signals[_AVERAGED, m + j] += 1
+                smoothed[-3, j] += max(1 / signals[_AVERAGED, m + j], _BASELINE) * change * np.sqrt(spread)
     if depth == SMOOTHED:
         return 0.0
 
