@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import toeplitz
 from scipy.ndimage import median_filter
+from scipy.spatial import KDTree
 
 from lumen_id.datasets._run import stretches_of
 
@@ -17,6 +18,8 @@ THRESHOLD = 7.0  # standard deviations; smaller errors hardly move a least-squar
 LONGEST = 12  # samples in one glitch, unless they all hold one value
 _ORDER = 4  # of the autoregression
 _INPUT_LAGS, _INPUT_TERMS = 24, 96  # the most lags of one input, and of all together
+_WAKE = 48  # samples after a step in which a residual may recur
+_ALIKE = 3  # steps that one is compared with. All must show the same
 _ROWS = 4000  # that the regression is fitted on
 _NEIGHBOURS = 20  # residuals on each side of a glitch that give the local noise level
 _PAD = max(_INPUT_LAGS, _NEIGHBOURS + LONGEST + _ORDER)  # samples that extend each end of a stretch
@@ -111,21 +114,29 @@ def fit_arx(sensor: np.ndarray, inputs: np.ndarray, rows: np.ndarray) -> Arx:
 
 
 def _expected_residuals(arx: Arx, inputs: np.ndarray) -> np.ndarray:
-    """At each sample, the size of residual that recurs at that lag after the inputs' steps."""
-    expected = np.zeros(len(arx.residuals))
+    """At each sample, the size of residual that recurs at that lag after the inputs' steps.
+
+    It may recur after a quarter of all steps, in proportion to their size, or after the steps that begin or
+    end where this one does, as those of an ignition or a shutdown do.
+    """
+    sizes = np.pad(np.abs(arx.residuals), (0, _WAKE + 2))
+    expected = np.zeros(len(sizes))
     for signal in inputs:
         steps = np.abs(np.diff(signal, prepend=signal[0]))
-        moves = np.flatnonzero(steps[: -_INPUT_LAGS - 2] > 5 * np.median(steps))
-        large = moves[steps[moves] > _FEW * np.ptp(signal)]
-        if len(large) < 2:
+        moves = np.flatnonzero(steps > 5 * np.median(steps))
+        is_large = steps[moves] > _FEW * np.ptp(signal)
+        if len(large := moves[is_large]) < 2:
             continue
-        some = large[:: 1 + len(large) // 500]
-        after = np.abs(arx.residuals[some[:, None] + np.arange(-2, _INPUT_LAGS + 2)]) / steps[some, None]
-        jittered = np.sort(sliding_window_view(after, 5, axis=1).max(axis=2), axis=0)
-        typical = jittered[min(3 * len(some) // 4, len(some) - 2)]
-        for lag, size in enumerate(typical):
-            expected[moves + lag] = np.maximum(expected[moves + lag], size * steps[moves])
-    return expected / 3  # such a maximum is a few standard deviations
+        after = sizes[large[:, None] + np.arange(-2, _WAKE + 2)]
+        wakes = sliding_window_view(after, 5, axis=1).max(axis=2)  # allowing for jitter
+        per_step = np.sort(wakes / steps[large, None], axis=0)[min(3 * len(large) // 4, len(large) - 2)]
+        typical = steps[moves, None] * per_step * (np.arange(_WAKE) < _INPUT_LAGS)
+        for points in (inputs[:, large - 1].T, inputs[:, large].T) if len(large) > _ALIKE else ():
+            alike = KDTree(points).query(points, _ALIKE + 1)[1]  # each step is among its own nearest
+            typical[is_large] = np.maximum(typical[is_large], wakes[alike].min(axis=1))
+        for lag in range(_WAKE):
+            expected[moves + lag] = np.maximum(expected[moves + lag], typical[:, lag])
+    return expected[: len(arx.residuals)] / 3  # such a maximum is a few standard deviations
 
 
 def sensor_glitches(values: np.ndarray, inputs: np.ndarray, stretches: Stretches) -> np.ndarray:
@@ -139,7 +150,7 @@ def sensor_glitches(values: np.ndarray, inputs: np.ndarray, stretches: Stretches
         return found
     rows = stretches.rows
     extended = np.array([stretches.extended(signal) for signal in inputs]).reshape(-1, rows[-1] + 1 + _PAD)
-    dropouts = _dropouts(values, stretches)
+    dropouts = _dropouts(values, inputs, stretches)
     for _ in range(3):  # one glitch can hide another
         usable = known & ~found & ~dropouts
         sensor = stretches.extended(np.where(usable, values, np.nan))
@@ -199,27 +210,32 @@ def _additive_outliers(
     return found
 
 
-def _dropouts(values: np.ndarray, stretches: Stretches) -> np.ndarray:
-    """Where a sensor that is never still leaps to one value, holds it exactly, and leaps back."""
+def _dropouts(values: np.ndarray, inputs: np.ndarray, stretches: Stretches) -> np.ndarray:
+    """Where a sensor that is never still leaps to one value, holds it exactly, and leaps back, unasked."""
     found = np.zeros(len(values), bool)
-    for part, marks in zip(
-        *(np.split(a, stretches.lengths.cumsum()[:-1]) for a in (values, found)), strict=True
-    ):
-        known = np.flatnonzero(~np.isnan(part))
-        steps = np.abs(np.diff(part[known]))
-        edges = stretches_of(steps == 0)
-        for first, last in edges[np.diff(edges)[:, 0] >= 2].tolist():
-            before, after = (
-                steps[max(first - 1 - _NEIGHBOURS, 0) : first][::-1],
-                steps[last : last + 1 + _NEIGHBOURS],
-            )
-            sides = [side for side in (before, after) if len(side)]
+    for rows in np.split(np.arange(len(values)), stretches.lengths.cumsum()[:-1]):
+        known = rows[~np.isnan(values[rows])]
+        steps = np.abs(np.diff(values[known]))
+        plateaus = stretches_of(steps == 0)
+        for first, last in plateaus[np.diff(plateaus)[:, 0] >= 2].tolist():
+            before = steps[max(first - 1 - _NEIGHBOURS, 0) : first][::-1]
+            sides = [side for side in (before, steps[last : last + 1 + _NEIGHBOURS]) if len(side)]
             around = np.concatenate([[], *(side[1:] for side in sides)])
             if len(around) < _NEIGHBOURS or np.mean(around == 0) > 0.3:
                 continue
             if min(side[0] for side in sides) > THRESHOLD * _MAD * np.median(around):
-                marks[known[first : last + 1]] = True
+                plateau = known[first : last + 1]
+                found[plateau] = not _commanded(plateau, values, inputs)
     return found if found.mean() <= 2 * _FEW else np.zeros(len(values), bool)
+
+
+def _commanded(plateau: np.ndarray, values: np.ndarray, inputs: np.ndarray) -> bool:
+    """Whether the sensor shows this value just while the inputs have theirs, as that of a shut valve does."""
+    middle = plateau[len(plateau) // 2]
+    same = (np.abs(inputs - inputs[:, middle, None]) <= _FEW * np.ptp(inputs, axis=1, keepdims=True)).all(
+        axis=0
+    )
+    return bool(min(same[plateau].mean(), np.mean(values[same] == values[middle])) > 0.75)
 
 
 def input_glitches(inputs: np.ndarray, sensors: list[np.ndarray], stretches: Stretches) -> np.ndarray:

@@ -68,6 +68,26 @@ def test_real_fast_transients_stay():
     assert dropped(log) == dropped(log, "u_valve") == []
 
 
+def test_an_ignition_spike_stays_though_most_steps_have_none():
+    logs = [rig(seed, 1000) for seed in range(4)]
+    for seed, log in enumerate(logs):
+        log["u_valve"][:100] = 0
+        log["p"] = 50 * lfilter([0, 0.25], [1, -0.75], log["u_valve"])
+        log["p"] += np.random.default_rng(seed).normal(0, 0.05, 1000)
+        log["p"][106 + seed % 2] += 30
+    logs[2]["p"][506] += 30
+    assert [
+        (s["run"], s["time"]) for s in drop_outliers(as_runs(*logs), "u_valve", "p")[1]["p"]["first"]
+    ] == [("r2", pytest.approx(5.06))]
+
+
+def test_a_position_sensor_that_reads_exactly_zero_while_its_valve_is_shut_stays():
+    log = rig(0)
+    log["u_valve"][:50] = log["u_valve"][1950:] = 0
+    log["p"] = np.roll(log["u_valve"], 2) * np.random.default_rng(0).normal(1, 0.002, 2000)
+    assert dropped(log) == []
+
+
 def test_clean_logs_are_returned_as_they_are():
     coarse = rig(5)
     coarse["p"] = np.round(coarse["p"] / 0.5) * 0.5
