@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -35,7 +36,12 @@ REAL_LOGS = [
 ]
 # A format, its file, its library, and how that loads every channel of ``path``.
 FORMATS = [
-    ("LabVIEW .lvm", "labview.lvm", "pandas", "pandas.read_csv(path, sep='\\t', skiprows=19, header=None)"),
+    (
+        "LabVIEW .lvm",
+        "labview.lvm",
+        "lvm_read",
+        "lvm_read.read(path, read_from_pickle=False, dump_file=False)",
+    ),
     ("MDF4", "mdf_4.mf4", "asammdf", "list(asammdf.MDF(path).iter_channels())"),
     ("Modelica", "modelica.mat", "scipy.io", "scipy.io.loadmat(path)"),
     ("Simulink, version 5", "simulink.mat", "scipy.io", "scipy.io.loadmat(path, simplify_cells=True)"),
@@ -120,21 +126,16 @@ def _other_formats(folder: Path, size: float = 1e8, channels: int = 15) -> Table
     for name, file, library, call in FORMATS:
         path = write(file, round(10_000 * size / write(file, 10_000).stat().st_size))
         peer, ours = _process(f"import {library}; path = {str(path)!r}; {call}"), _import(path)
-        rows.append([name, f"`{library}`", peer[0], ours[0], ours[0] / peer[0], ours[1] / peer[1]])
+        scope = {"path": str(path), library.partition(".")[0]: __import__(library)}
+        calls = best_time(partial(eval, call, scope), 2), best_time(partial(read, path), 2)
+        rows.append([name, f"`{library}`", peer[0], ours[0], ours[0] / peer[0], *calls, calls[1] / calls[0]])
         path.unlink()
     return Table(
         f"Importing {size / 1e6:,.0f} MB in other formats",
-        f"Time and {channels} channels. Whole processes, best of two. The library only loads the file. `import` also "
-        "hashes it, checks its clock, and writes checksummed runs through to the disk. EcosimPro has no library, so "
-        "pandas only splits its lines.",
-        [
-            "Format",
-            "Library",
-            "Its seconds",
-            "`lumen-id import`",
-            "Time / library",
-            "Processor time / library",
-        ],
+        f"Time and {channels} channels. Seconds, best of two: first as whole processes, then as calls in a running "
+        "one. The library only loads the file. `read` also hashes it and checks its clock, and `import` then writes "
+        "checksummed runs through to the disk. EcosimPro has no library, so pandas only splits its lines.",
+        ["Format", "Library", "Its process", "`lumen-id import`", "Ratio", "Its call", "`read`", "Ratio"],
         rows,
     )
 

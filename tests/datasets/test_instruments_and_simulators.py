@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+import lvm_read
 import numpy as np
 import pytest
 import scipy.io
@@ -67,6 +68,12 @@ LVM = {
 @pytest.mark.parametrize("variant", LVM)
 def test_lvm(text, variant):
     assert check(text(LVM[variant])).attrs["start"] == "2025-02-03T12:00:00"
+
+
+def test_lvm_agrees_with_the_lvm_read_library(text, tmp_path):
+    (run,) = text(LVM["an x for each"])
+    theirs = lvm_read.read(str(tmp_path / "log.txt"), read_from_pickle=False, dump_file=False)[0]
+    np.testing.assert_array_equal(theirs["data"][:, :4].T, [run.time, run.p, run.time, run.q])
 
 
 def test_lvm_with_two_rates_comments_and_escapes(text):

@@ -101,6 +101,12 @@ def test_text_that_starts_like_a_signature(tmp_path, title):
     assert_clean(read(log(tmp_path, f"{title}\n{CLEAN}"))[0])
 
 
+def test_utf_8_that_shows_only_late_in_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(_decoding, "BLOCK", 1024)
+    frame = FRAME.assign(note=["nothing has happened in the test so far"] * 59 + ["Düse"])
+    assert read(log(tmp_path, frame.to_csv(index=False)))[0].note[-1] == "Düse"
+
+
 def test_named_encoding(tmp_path):
     path = log(tmp_path, CLEAN.replace("speed", "Обороты"), encoding="cp1251")
     assert "Обороты" in read(path, channel_map={"encoding": "cp1251"})[0]

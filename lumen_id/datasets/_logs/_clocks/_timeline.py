@@ -80,7 +80,7 @@ def common_origin(tables: list[Table]) -> list[Table]:
 
 
 def _with_plain_text(table: Table) -> Table:
-    """The table with its text, and any dates that are not its clock, as NumPy arrays of strings."""
+    """The table with its text, and any dates that are not its clock, as arrays of shared strings."""
     columns = [
         replace(column, values=_labels(column)) if column.text or column.values.dtype.kind == "M" else column
         for column in table.columns
@@ -106,6 +106,8 @@ def _finish_columns(tables: list[Table], notes: list[str]) -> None:
                     f"{counted(len(words), 'cell')} of '{name}' with text such as {example!r} read as missing"
                 )
             column.words = None
+            if column.text:
+                column.values = decode_labels(*encode_labels(column.values))
             if not column.text and (count := int(np.count_nonzero(np.isinf(column.values)))):
                 notes.append(f"{counted(count, 'infinite value')} of '{name}' read as missing")
                 column.values = np.where(np.isinf(column.values), np.nan, column.values)
@@ -117,7 +119,7 @@ def _labels(column: Column) -> np.ndarray:
     else:
         coded = column.values.combine_chunks().dictionary_encode()
         codes, labels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
-    return decode_labels(codes, [tidy(label) for label in labels])
+    return np.array([*map(tidy, labels), ""], object)[codes]
 
 
 def _by_run_column(table: Table) -> list[tuple[str, list[Table]]] | None:

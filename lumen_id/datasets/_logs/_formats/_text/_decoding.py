@@ -16,7 +16,7 @@ from lumen_id.datasets._logs._formats._signatures import unpacker
 from lumen_id.datasets._settings import Settings
 
 BLOCK = 2**20
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _PADDING = re.compile(rb"\x00{8,}|[\x1a\x1b]")  # what memory cards and terminals leave in a log
 _UNPACKED_SAMPLE = 2**23  # bytes from which the size of the whole is estimated
 _BYTES_A_VALUE = 32  # no format that is read spends more on a number
@@ -55,7 +55,7 @@ def open_text(path: Path, settings: Settings) -> Iterator[Text]:
             "its program as CSV, HDF5 or another format that the manual lists."
         )
     try:
-        encoding = codecs.lookup(encoding).name
+        encoding = codecs.lookup(encoding).name.replace("ascii", "utf-8")  # which also holds for what follows
     except LookupError as error:
         raise LumenError(f"There is no encoding '{encoding}'. Name one such as utf-8 or cp1251.") from error
     try:

@@ -43,8 +43,9 @@ def _lines(content: str, notes: list[str]) -> Any:
 
 def _variable(name: str, rest: Any, points: np.ndarray, count: int) -> Column:
     unit = rest[0].as_py().partition("\t")[2]
-    cells = pc.utf8_trim(pc.list_element(pc.split_pattern(rest, "\t", max_splits=1), 0), ' "')
+    cells = pc.ascii_trim(pc.list_element(pc.split_pattern(rest, "\t", max_splits=1), 0), ' "')
     try:
+        cells[:1].cast(pa.float64())  # a cast of many words is slow to fail
         found = cells.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         found = numbers_or_text(cells.to_numpy(zero_copy_only=False), label=name[0] == "#")
