@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import toeplitz
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 from scipy.spatial import KDTree
 
 from lumen_id.datasets._run import stretches_of
@@ -121,19 +121,24 @@ def _expected_residuals(arx: Arx, inputs: np.ndarray) -> np.ndarray:
     """
     sizes = np.pad(np.abs(arx.residuals), (0, _WAKE + 2))
     expected = np.zeros(len(sizes))
-    for signal in inputs:
+    # It matters only near a large residual.
+    near = maximum_filter1d(sizes > THRESHOLD * arx.deviation, 2 * _WAKE + 1)
+    wakes = sliding_window_view(maximum_filter1d(sizes, 5), _WAKE)  # allowing for jitter
+    for signal in inputs if near.any() else ():
         steps = np.abs(np.diff(signal, prepend=signal[0]))
-        moves = np.flatnonzero(steps > 5 * np.median(steps))
-        is_large = steps[moves] > _FEW * np.ptp(signal)
-        if len(large := moves[is_large]) < 2:
+        moves = np.flatnonzero(steps > 5 * np.median(steps[:: 1 + len(steps) // _ROWS]))
+        least = _FEW * np.ptp(signal)
+        large, moves = moves[steps[moves] > least], moves[near[moves]]
+        if len(large) < 2 or not len(moves):
             continue
-        after = sizes[large[:, None] + np.arange(-2, _WAKE + 2)]
-        wakes = sliding_window_view(after, 5, axis=1).max(axis=2)  # allowing for jitter
-        per_step = np.sort(wakes / steps[large, None], axis=0)[min(3 * len(large) // 4, len(large) - 2)]
+        some = large[:: 1 + len(large) // 500]
+        per_step = np.sort(wakes[some] / steps[some, None], axis=0)[min(3 * len(some) // 4, len(some) - 2)]
         typical = steps[moves, None] * per_step * (np.arange(_WAKE) < _INPUT_LAGS)
-        for points in (inputs[:, large - 1].T, inputs[:, large].T) if len(large) > _ALIKE else ():
-            alike = KDTree(points).query(points, _ALIKE + 1)[1]  # each step is among its own nearest
-            typical[is_large] = np.maximum(typical[is_large], wakes[alike].min(axis=1))
+        own = steps[moves] > least
+        for side in (1, 0) if len(large) > _ALIKE else ():
+            # Each step is among its own nearest.
+            alike = KDTree(inputs[:, large - side].T).query(inputs[:, moves[own] - side].T, _ALIKE + 1)[1]
+            typical[own] = np.maximum(typical[own], wakes[large[alike]].min(axis=1))
         for lag in range(_WAKE):
             expected[moves + lag] = np.maximum(expected[moves + lag], typical[:, lag])
     return expected[: len(arx.residuals)] / 3  # such a maximum is a few standard deviations
@@ -217,7 +222,11 @@ def _dropouts(values: np.ndarray, inputs: np.ndarray, stretches: Stretches) -> n
         known = rows[~np.isnan(values[rows])]
         steps = np.abs(np.diff(values[known]))
         plateaus = stretches_of(steps == 0)
-        for first, last in plateaus[np.diff(plateaus)[:, 0] >= 2].tolist():
+        leaps = np.r_[np.inf, steps, np.inf][plateaus + np.array([0, 1])].min(axis=1)
+        resolution = steps[steps > 0].min(initial=np.inf)
+        for first, last in plateaus[
+            (np.diff(plateaus)[:, 0] >= 2) & (leaps > THRESHOLD * resolution)
+        ].tolist():
             before = steps[max(first - 1 - _NEIGHBOURS, 0) : first][::-1]
             sides = [side for side in (before, steps[last : last + 1 + _NEIGHBOURS]) if len(side)]
             around = np.concatenate([[], *(side[1:] for side in sides)])

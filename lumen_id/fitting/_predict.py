@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id import datasets
 from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id.datasets import Data, Runs, describe, drop_outliers, make_run, read
+from lumen_id.datasets import Data, Runs, describe, make_run, read
 from lumen_id.fitting._region import Region, range_warnings
 from lumen_id.fitting._warmup import WINDOW, estimate_state
 from lumen_id.models import Ensemble, Model
@@ -127,7 +128,9 @@ def predict_run(
     measured = np.empty((0, len(ports.outputs)))
     if warmup:
         head = Runs([run.isel(time=slice(warmup))])
-        measured = output_matrix(ports, drop_outliers(head, ports.inputs.names, ports.outputs.names)[0][0])
+        measured = output_matrix(
+            ports, datasets.drop_outliers(head, ports.inputs.names, ports.outputs.names)[0][0]
+        )
     if warmup and not np.isfinite(measured).any():
         raise LumenError(
             f"The first {warmup} samples of {describe(run)} hold no value of "
