@@ -199,12 +199,13 @@ def _additive_outliers(
         peak = np.abs(sizes).max(axis=1)
         abrupt = (np.abs(sizes[:, [0, -1]]).min(axis=1) > _ABRUPT * peak) | (length <= _UNRESOLVED)
         apart = (np.abs(sizes) < 3 * noise[:, None]).any(axis=1) & marked[:, -1]  # two glitches in one window
-        # Samples between their neighbours, after a step or far apart, are a fast move that was badly predicted.
+        # Samples between their neighbours are a fast move that was badly predicted, if an input has just
+        # stepped, if the neighbours are far apart, or if the signal stays where these samples took it.
         inside, beside = sensor[window[:, :length]], sensor[window[:, [0, length]] - [1, 0]]
         beyond = np.maximum(inside.max(axis=1) - beside.max(axis=1), beside.min(axis=1) - inside.min(axis=1))
-        moving = (beyond < _ABRUPT * peak) & (
-            after_step[window[:, 0]] | (_ABRUPT * np.ptp(beside, axis=1) > peak)
-        )
+        gap = np.ptp(beside, axis=1)
+        shift = (gap > peak) & (np.abs(inside[:, -1] - beside[:, 1]) < _ABRUPT * gap)
+        moving = (beyond < _ABRUPT * peak) & (after_step[window[:, 0]] | (_ABRUPT * gap > peak) | shift)
         glitch = ends & marked[:, 0] & (abrupt | apart) & ~moving
         spoiled[undecided, :length] = marked & glitch[:, None]
         undecided = undecided[~ends]
