@@ -56,7 +56,8 @@ def plant_alarms(diagnosis: xr.Dataset) -> np.ndarray:
 def obstacles(diagnosis: xr.Dataset) -> list[str]:
     """A sentence for each reason why the lack of an alarm would not show that the plant is healthy."""
     count, lost = diagnosis.sizes["time"], _lost_commands(diagnosis)
-    reasons = [*json.loads(diagnosis.attrs.get("problems", "[]")), *lost]
+    vouches = json.loads(diagnosis.attrs.get("vouches", "true"))
+    reasons = [*["The model is too poor to show a plant that fails to respond."] * (not vouches), *lost]
     if count < CONFIRM:
         return [
             *reasons,

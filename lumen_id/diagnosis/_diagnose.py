@@ -32,7 +32,7 @@ def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = 
         Per sample: ``score``, ``alarm``, ``fault``, ``p_LABEL``, ``size``, ``onset``, ``group``, ``capable``,
         ``mode`` and ``faults`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
         ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
-        ``findings`` lists the confirmed faults as JSON, and ``problems`` those of the diagnoser.
+        ``findings`` lists the confirmed faults as JSON, and ``problems`` and ``vouches`` are the diagnoser's.
     """
     return diagnosing(diagnoser, flag=flag)(data)
 
@@ -72,7 +72,8 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
         asdict(finding) | {"onset": float(time[0]) + finding.onset, "evidence": evidence}
         for finding, evidence in monitor.findings
     ]
-    notes = {"findings": findings, "not_capable": reasons, "problems": monitor.diagnoser.problems}
+    own = monitor.diagnoser
+    notes = {"findings": findings, "not_capable": reasons, "problems": own.problems, "vouches": own.vouches}
     return xr.Dataset(
         table.variables(float(time[0])),
         {"time": run.variables["time"]},

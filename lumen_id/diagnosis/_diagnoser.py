@@ -67,8 +67,13 @@ class Diagnoser:
 
     @property
     def problems(self) -> list[str]:
-        """A sentence for each reason why it cannot vouch for a run. A sound diagnoser has none."""
+        """A sentence for each thing that is wrong with its model. A sound one has none."""
         return list(self.model.summary.get("problems", ()))
+
+    @property
+    def vouches(self) -> bool:
+        """Whether its silence means anything: the model is sound, or it still shows a plant that fails to respond."""
+        return not self.problems or bool(self.summary.get("notices_misfire"))
 
     @cached_property
     def positions(self) -> tuple[np.ndarray, np.ndarray]:

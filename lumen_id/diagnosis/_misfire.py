@@ -18,8 +18,8 @@ _NOTICED = 0.2  # the share of such samples that must raise an alarm
 _LEAST, _MOST = 20, 2000  # such samples for the check to mean something, and in all
 
 
-def swallows_misfire(diagnoser: Diagnoser, series: Sequence[Series]) -> bool:
-    """Whether a healthy run whose response is taken away passes. Where the commands explain little, none can."""
+def notices_misfire(diagnoser: Diagnoser, series: Sequence[Series]) -> bool | None:
+    """Whether a healthy run raises an alarm without its response. None if the commands explain too little."""
     model, usual = diagnoser.model, np.sqrt(np.diag(diagnoser.limits.residual_covariance))
     scale = model.ports.commands.array("scale")
     commands, readings = max(series, key=lambda pair: np.sum(np.nanstd(pair[0] / scale, axis=0)))
@@ -29,9 +29,9 @@ def swallows_misfire(diagnoser: Diagnoser, series: Sequence[Series]) -> bool:
     lost = (1 - _RESPONSE) * responds
     plain = np.flatnonzero((np.abs(lost * (predicted - predicted[0])) > _PLAIN * usual).any(axis=1))
     if len(plain) < _LEAST:
-        return False
+        return None
     first = max(plain[0] - _MOST // 2, 0)
     rows, monitor = range(first, min(first + _MOST, len(readings))), Monitor(diagnoser)
     misfire = readings - lost * (readings - predicted[0])
     alarms = np.array([monitor.step(commands[k], misfire[k]).alarm for k in rows])
-    return bool(alarms[plain[plain < rows.stop] - first].mean() < _NOTICED)
+    return bool(alarms[plain[plain < rows.stop] - first].mean() >= _NOTICED)

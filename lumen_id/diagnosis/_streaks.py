@@ -55,6 +55,10 @@ def count_readings(w: Any, f: Any) -> bool:
         w.filled[j] = f.outputs[j] if waiting or w.withheld[j] or (present and w.pending[j]) else reading
         # A logger may hold a slow sensor's value. If it did so in the healthy data, the model allows for that.
         holds = streaks[REPEATS, j] < usual[REPEATS, j] and finite(w.healthy_limits[REPEATS, j])
+        for k in range(1, min(w.counts[REPEATS, j], INTERVALS + 1) if holds else 0):
+            holds &= (
+                w.past_streaks[REPEATS, j, k % INTERVALS] >= usual[REPEATS, j] - 1
+            )  # a coarse one is irregular
         w.held[j], w.withheld[j] = w.last[j] if holds else np.nan, False
         w.holding[0] |= holds
         w.stale[0] |= streaks[REPEATS, j] > limits[REPEATS, j] or absent > limits[ABSENCES, j]

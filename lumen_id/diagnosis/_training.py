@@ -32,7 +32,7 @@ from lumen_id.diagnosis._diagnoser import Diagnoser, label_order, tracked_model
 from lumen_id.diagnosis._examples import Examples, learn_examples
 from lumen_id.diagnosis._gaps import usual_gaps
 from lumen_id.diagnosis._labels import UNKNOWN, run_labels
-from lumen_id.diagnosis._misfire import swallows_misfire
+from lumen_id.diagnosis._misfire import notices_misfire
 from lumen_id.diagnosis._monitor import Monitor
 from lumen_id.diagnosis._selection import choose_channels, healthy_stretches, split_folds
 from lumen_id.diagnosis._valves import Valve, find_valves
@@ -101,9 +101,9 @@ def fit_diagnoser(
         series = [logged_signals(diagnoser.model, stretch) for stretch in stretches]
         limits = calibrate(diagnoser, familiar, held_out, series, gaps, false_alarm_rate)
         diagnoser = replace(diagnoser, limits=limits)
-        if not inputs or diagnoser.problems or not swallows_misfire(diagnoser, series):
+        if (noticed := notices_misfire(diagnoser, series) if inputs else None) is not False:
             break
-    else:
+    if noticed is False and not diagnoser.problems:  # those would be the cause, and every verdict names them
         raise LumenError(
             f"The fit failed: the limits that {len(held_out)} held-out samples support are so wide that a plant "
             f"which does not respond to {', '.join(inputs)} would pass as healthy. Add healthy runs, leave out "
@@ -118,6 +118,7 @@ def fit_diagnoser(
         "healthy_samples": sum(len(readings) for _, readings in series),
         "held_out_samples": len(held_out),
         "outliers": outliers,
+        "notices_misfire": noticed,
     }
     diagnoser = replace(diagnoser, summary=summary)
     examples = _learn_labels(diagnoser, runs, label, classifier, seed, workers) if label else None

@@ -1,5 +1,6 @@
 """A diagnosis in plain words."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,14 @@ _WORTH_A_WORD = 0.05  # the share of a run outside the healthy data
 def verdict(diagnosis: xr.Dataset) -> str:
     """What `diagnose` found in one run: which fault, how large, since when, and how surely.
 
-    A run in which the lack of an alarm shows nothing is "Not assessed", with the reason.
+    A run in which the lack of an alarm shows nothing is "Not assessed", with the reason. Any problems of the
+    diagnoser's model follow.
     """
+    words, problems = _outcome(diagnosis), json.loads(diagnosis.attrs.get("problems", "[]"))
+    return " ".join([words, "The model has problems:", *problems]) if problems else words
+
+
+def _outcome(diagnosis: xr.Dataset) -> str:
     findings, found, reasons = faults_of(diagnosis), status(diagnosis), obstacles(diagnosis)
     time, alarm = diagnosis["time"].to_numpy(), plant_alarms(diagnosis)
     sentences = [describe_finding(finding, diagnosis) for finding in findings]

@@ -11,6 +11,7 @@ from lumen_id._files import PathLike
 from lumen_id.datasets._run import stretches_of
 from lumen_id.diagnosis import Diagnoser, status, verdict
 from lumen_id.diagnosis._diagnoser import as_diagnoser
+from lumen_id.diagnosis._gaps import SLOWEST
 from lumen_id.diagnosis._labels import SEPARATOR
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
 from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets
@@ -138,7 +139,10 @@ def _plot_residuals(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, ons
     with page.figure(caption, -(-len(largest) // columns), columns, row_height=1.5) as axes:
         for axis, j in zip(axes.flat, largest, strict=False):
             axis.axhspan(-3 * usual[j], 3 * usual[j], color="#2a7f4f", alpha=0.15, linewidth=0)
-            axis.plot(diagnosis["time"], residuals[j], linewidth=0.7)
+            drawn = np.ones(len(residuals[j]), bool)
+            for first, end in stretches_of(np.isnan(residuals[j])):  # join a slow sensor's readings
+                drawn[first:end] = end - first > SLOWEST
+            axis.plot(diagnosis["time"][drawn], residuals[j, drawn], linewidth=0.7)
             axis.set_title(outputs[j].name + (f", {outputs[j].unit}" if outputs[j].unit else ""), loc="left")
             mark_onsets(axis, onsets)
         finish_grid(axes, len(largest))

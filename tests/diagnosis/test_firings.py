@@ -20,8 +20,6 @@ from lumen_id.diagnosis import (
     verdict,
 )
 from lumen_id.diagnosis._limits import DISTANCE
-from lumen_id.diagnosis._misfire import swallows_misfire
-from lumen_id.estimators._signals import signals
 from lumen_id.fitting import fit
 from lumen_id.reports import diagnosis_report
 
@@ -70,7 +68,7 @@ def test_a_misfire_is_a_fault_and_good_firings_are_not(motor):
 def test_limits_that_swallow_a_misfire_are_a_failed_fit(motor):
     runs = [firing(seed) for seed in range(4)]
     assert np.isfinite(motor.limits.tests[DISTANCE])
-    assert not swallows_misfire(motor, [signals(motor.model, run) for run in runs])
+    assert motor.summary["notices_misfire"]
     with pytest.raises(LumenError, match="does not respond to u_valve would pass as healthy"):
         fit_diagnoser(runs, model=motor.model, false_alarm_rate=1e-300, workers=ALONE)
 
@@ -125,12 +123,17 @@ def test_colour_and_exit_status_follow_the_verdict(rig, rig_diagnoser, tmp_path)
         assert f'class="verdict{colour}"' in (tmp_path / "page.html").read_text()
 
 
-def test_a_diagnoser_on_a_model_with_problems_vouches_for_nothing(rig, model_of_rig, rig_diagnoser):
+def test_a_diagnoser_on_a_model_with_problems_says_so(rig, model_of_rig, rig_diagnoser):
     model = model_of_rig()
-    model.summary = {"problems": ["The model explains nothing."]}
-    diagnoser = replace(rig_diagnoser, model=model)
-    assert verdict(diagnose(diagnoser, rig(149, 200))) == "Not assessed. The model explains nothing."
-    assert status(diagnose(diagnoser, rig(149, 200, faults=[("sensor_flow", 100, 0.1)]))) == "fault"
+    model.summary = {"problems": ["It explains little."]}
+    proven = replace(rig_diagnoser, model=model)
+    assert (
+        verdict(diagnose(proven, rig(149, 200)))
+        == "No fault found. The model has problems: It explains little."
+    )
+    unproven = replace(proven, summary={"notices_misfire": None})
+    assert verdict(diagnose(unproven, rig(149, 200))).startswith("Not assessed. The model is too poor")
+    assert status(diagnose(unproven, rig(149, 200, faults=[("sensor_flow", 100, 0.1)]))) == "fault"
 
 
 def test_natural_mistakes_get_an_answer(rig, rig_diagnoser, tmp_path):
