@@ -2,6 +2,9 @@
 
 Never rewrite a released fixture. Running this file writes those that are missing, with their results.
 They are kept gzipped, since most of a small netCDF file is padding.
+
+results.json is what the release gave. A filter allows for a start in motion and holds back outliers, which the
+release's did not, so revised.json has the exact results of the files that hold one. Their decisions stay the same.
 """
 
 import gzip
@@ -87,10 +90,21 @@ RESULTS = {
 }
 
 
+def stored(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
 @pytest.mark.parametrize("kind", RESULTS)
 def test_a_stored_file_gives_its_stored_results(kind):
-    expected = json.loads((FOLDER / "results.json").read_text())[kind]
+    expected = (stored("results") | stored("revised"))[kind]
     np.testing.assert_allclose(opened(kind, RESULTS[kind]), expected, rtol=1e-4, atol=1e-6)
+
+
+def test_files_that_hold_a_filter_decide_as_the_release_did():
+    released, now = np.array(stored("results")["diagnoser"]), opened("diagnoser", diagnosis)
+    np.testing.assert_allclose(now[:, 1:4], released[:, 1:4], rtol=1e-4, atol=1e-6)  # alarms and names
+    np.testing.assert_allclose(now[1:, 4], released[1:, 4], atol=0.002)  # health, after the first sample
+    np.testing.assert_allclose(opened("policy", policy_commands), stored("results")["policy"], rtol=0.01)
 
 
 def test_every_model_family_has_a_fixture():
@@ -136,15 +150,14 @@ def write_missing():
         "fleet": lambda: fit_fleet([history(life) for life in range(70, 150, 9)]),
         "policy": policy,
     }
-    stored = FOLDER / "results.json"
-    results = json.loads(stored.read_text()) if stored.exists() else {}
+    results = stored("results")
     for kind, make in makers.items():
         if not (path := FOLDER / f"{kind}.nc.gz").exists():
             make().save(path)
             path.write_bytes(gzip.compress(path.read_bytes(), mtime=0))
             results[kind] = np.array(opened(kind, RESULTS[kind])).tolist()
             lines = (f"{json.dumps(name)}: {json.dumps(values)}" for name, values in results.items())
-            stored.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+            (FOLDER / "results.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

@@ -67,21 +67,27 @@ def _valve(text: str) -> tuple[str, tuple[str, str]]:
 
 
 def _track(arguments: argparse.Namespace) -> int:
-    """Estimate health factors, sample by sample."""
+    """Estimate health factors, sample by sample.
+
+    The exit status is 1 if a run could not be read or was not assessed.
+    """
     from lumen_id.datasets import write_table
     from lumen_id.estimators._track import Tracker
     from lumen_id.models import load_model
 
     task = Tracker(load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
     runs = read_data(arguments, skip_bad=True)
-    batch, results = Batch(runs, task), []
+    batch, results, unassessed = Batch(runs, task), [], []
     with workers(arguments) as chosen:
 
         def noted() -> Iterator[Any]:
             for result in batch.results(partial(chosen.map, compiled=True)):
+                name = result.attrs["name"]
                 for group in json.loads(result.attrs["inseparable"]):
-                    name, factors = result.attrs["name"], ", ".join(group)
-                    log.info(f"{name}: these sensors and commands cannot separate {factors}.")
+                    log.info(f"{name}: these sensors and commands cannot separate {', '.join(group)}.")
+                if reason := json.loads(result.attrs["not_assessed"]):
+                    log.warning(f"{name}: Not assessed. {reason}")
+                    unassessed.append(name)
                 results.extend([result] if arguments.report else [])
                 yield result
 
@@ -90,7 +96,7 @@ def _track(arguments: argparse.Namespace) -> int:
         from lumen_id.reports import health_report
 
         health_report(results, arguments.report)
-    return batch.exit_status()
+    return batch.exit_status() or int(bool(unassessed))
 
 
 def _fit_diagnoser(arguments: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from lumen_id import LumenError, Workers
 from lumen_id.cli import main
-from lumen_id.datasets import make_run, write_table
+from lumen_id.datasets import make_run, save_runs, write_table
 from lumen_id.estimators import Filter, _smoother, default_noise, track, tune_noise
 from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models._network import Weights
@@ -256,6 +256,10 @@ def test_a_run_that_cannot_show_health_is_not_assessed(pump, run_of, tmp_path, t
     health_report(track(model, run_of(model, drive, speed)), tmp_path / "health.html")
     page = (tmp_path / "health.html").read_text()
     assert 'unassessed">Not assessed.' in page and reason in page
+    model.save(tmp_path / "model.nc")
+    save_runs([run_of(model, drive, speed)], tmp_path / "run.nc")
+    paths = [str(tmp_path / name) for name in ("model.nc", "run.nc", "health.csv")]
+    assert main(["track", *paths[:2], "--out", paths[2]]) == 1
 
 
 def test_natural_mistakes_get_an_answer(pump, run_of, tmp_path):
