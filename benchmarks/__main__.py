@@ -7,7 +7,9 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "results.md"
-TOPICS = sorted(path.stem for path in HERE.glob("[a-z]*.py"))
+TOPICS = {
+    path.stem: path.parent.name for path in sorted(HERE.glob("*/[a-z]*.py"), key=lambda path: path.stem)
+}
 
 
 def main() -> None:
@@ -20,7 +22,7 @@ def main() -> None:
     if unknown := set(arguments.topics) - set(TOPICS):
         parser.error(f"unknown topic: {', '.join(unknown)}")
     for topic in arguments.topics or TOPICS:
-        tables = importlib.import_module(f"benchmarks.{topic}").run(arguments.data.resolve())
+        tables = importlib.import_module(f"benchmarks.{TOPICS[topic]}.{topic}").run(arguments.data.resolve())
         title = f"## {topic.replace('_', ' ').capitalize()}\n"
         section = "\n".join([title, *(table.markdown() for table in tables)])
         print(section, flush=True)

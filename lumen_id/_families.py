@@ -37,16 +37,18 @@ FAMILIES = {
         ("linear", "wiener", "hammerstein", "neural"),
         Family(
             "lumen_id.models:Network",
-            fit="lumen_id.fitting._network:fit_network",
-            prior="lumen_id.fitting._network:network_prior",
+            fit="lumen_id.fitting._families._network:fit_network",
+            prior="lumen_id.fitting._families._network:network_prior",
         ),
     ),
     "narx": Family(
         "lumen_id.models:Narx",
-        fit="lumen_id.fitting._narx:fit_narx",
-        prior="lumen_id.fitting._narx:narx_prior",
+        fit="lumen_id.fitting._families._narx:fit_narx",
+        prior="lumen_id.fitting._families._narx:narx_prior",
     ),
-    "ensemble": Family("lumen_id.models:Ensemble", fit="lumen_id.fitting._ensemble:fit_ensemble", slow=True),
+    "ensemble": Family(
+        "lumen_id.models:Ensemble", fit="lumen_id.fitting._families._ensemble:fit_ensemble", slow=True
+    ),
     "greybox": Family("lumen_id.models:GreyBox"),
     "engine": Family("lumen_id.engine:Engine"),
 }

@@ -143,7 +143,7 @@ def test_an_evaluation_is_the_same(cluster, capsys):
 
 
 def test_a_campaign_is_the_same_when_a_worker_is_killed_midway(cluster, monkeypatch):
-    monkeypatch.setattr("lumen_id.engine._campaign._SAMPLES_PER_TASK", 400)
+    monkeypatch.setattr("lumen_id.engine._campaigns._campaign._SAMPLES_PER_TASK", 400)
     command = ["simulate", "--campaign", "faults", "--runs", "16", "--duration", "10"]
     assert main([*command, "--out", "local.nc", "--workers", "1"]) == 0
     with worker_killed_midway(cluster):

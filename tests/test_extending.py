@@ -11,10 +11,10 @@ from lumen_id.cli import main
 from lumen_id.datasets._logs._formats import READERS
 from lumen_id.datasets._recording import Column, Recording, Table
 from lumen_id.engine import HEALTH, Engine, fault_ranges, simulate
-from lumen_id.engine._conditions import FAULT_KINDS
-from lumen_id.fitting._candidates import Candidate
-from lumen_id.fitting._findings import finished_model
-from lumen_id.fitting._optimiser import Estimate, Structure
+from lumen_id.engine._plant._conditions import FAULT_KINDS
+from lumen_id.fitting._optimiser._optimiser import Estimate, Structure
+from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._findings import finished_model
 from lumen_id.models import Kernel, Model, StepFunction, to_torch
 
 

@@ -162,7 +162,7 @@ def test_a_closed_pipe_is_no_error_to_report(folder, command):
 
 
 def test_running_out_of_memory_gives_a_message(folder, monkeypatch, capsys):
-    monkeypatch.setattr("lumen_id.fitting._predict.forecast", lambda *_: bytearray(2**60))
+    monkeypatch.setattr("lumen_id.fitting._validation._predict.forecast", lambda *_: bytearray(2**60))
     assert main(["predict", "model.nc", "runs.nc", "--out", "out.nc"]) == 1
     assert "out of memory" in capsys.readouterr().err
 

@@ -19,9 +19,9 @@ import pytest
 from lumen_id import Workers, diagnose, fit_diagnoser, load_diagnoser, load_model, predict, read
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id.control import load_policy, model_task, train_policy
-from lumen_id.control._pi import rule_of_thumb
+from lumen_id.control._pi._pi import rule_of_thumb
 from lumen_id.datasets import Runs, channel_matrix, make_run
-from lumen_id.diagnosis._capability import fit_capability, load_capability
+from lumen_id.diagnosis._capability._capability import fit_capability, load_capability
 from lumen_id.engine import Engine
 from lumen_id.estimators import fit_fleet, load_fleet
 from lumen_id.models import GreyBox, Parameter

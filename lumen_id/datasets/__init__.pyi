@@ -1,4 +1,3 @@
-from ._activity import cut_idle as cut_idle
 from ._excitation import excite as excite
 from ._logs._import import Imported as Imported
 from ._logs._import import import_logs as import_logs
@@ -7,7 +6,6 @@ from ._logs._summary import ChannelSummary as ChannelSummary
 from ._logs._summary import RunSummary as RunSummary
 from ._logs._summary import Summary as Summary
 from ._logs._summary import summarize as summarize
-from ._outliers import drop_outliers as drop_outliers
 from ._read import read as read
 from ._run import channel_matrix as channel_matrix
 from ._run import channel_name as channel_name
@@ -18,6 +16,8 @@ from ._run import has_channel as has_channel
 from ._run import make_run as make_run
 from ._run import sample_time as sample_time
 from ._runs import Runs as Runs
+from ._screening._activity import cut_idle as cut_idle
+from ._screening._outliers import drop_outliers as drop_outliers
 from ._storage._tables import write_table as write_table
 from ._storage._write import save_parts as save_parts
 from ._storage._write import save_runs as save_runs

@@ -18,7 +18,7 @@ from lumen_id.control import (
     run_episode,
     tune_pi,
 )
-from lumen_id.control._loop import check_rate
+from lumen_id.control._simulation._loop import check_rate
 from lumen_id.datasets import Runs
 from lumen_id.estimators import Noise
 from lumen_id.evaluation._cache import cached, fingerprint

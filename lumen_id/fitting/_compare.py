@@ -14,9 +14,9 @@ from lumen_id._families import learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, Runs, channel_matrix, read
+from lumen_id.fitting._data._preparation import check_names, screened
 from lumen_id.fitting._fit import fit
-from lumen_id.fitting._preparation import check_names, screened
-from lumen_id.fitting._validate import Validation, validate
+from lumen_id.fitting._validation._validate import Validation, validate
 from lumen_id.models import Model
 
 

@@ -11,13 +11,13 @@ from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, read
-from lumen_id.fitting._candidates import EFFORTS, Trials
-from lumen_id.fitting._delays import declared_delays, find_delays
-from lumen_id.fitting._feedback import has_feedback
-from lumen_id.fitting._late_outliers import without_late_outliers
-from lumen_id.fitting._preparation import prepare
-from lumen_id.fitting._search import ORDERS, Search
-from lumen_id.fitting._training import Training
+from lumen_id.fitting._checks._delays import declared_delays, find_delays
+from lumen_id.fitting._checks._feedback import has_feedback
+from lumen_id.fitting._data._late_outliers import without_late_outliers
+from lumen_id.fitting._data._preparation import prepare
+from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._search._candidates import EFFORTS, Trials
+from lumen_id.fitting._search._search import ORDERS, Search
 from lumen_id.models import Model
 
 MAX_HIDDEN = 64

@@ -20,7 +20,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lumen_id._jit import callback, finite, inline, jit
+from lumen_id._compiled._jit import callback, finite, inline, jit
 
 _REALS = types.CPointer(types.float64)
 SIGNATURE = types.void(_REALS, types.CPointer(types.int64), _REALS, _REALS, _REALS, _REALS, types.int64)

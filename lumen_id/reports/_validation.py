@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
-from lumen_id.datasets._outliers import describe_outliers
-from lumen_id.fitting._validate import WHITE, Validation
+from lumen_id.datasets._screening._outliers import describe_outliers
+from lumen_id.fitting._validation._validate import WHITE, Validation
 from lumen_id.models import Channel
 from lumen_id.reports._page import Page, finish_grid, thinned
 

@@ -13,7 +13,7 @@ def test_updates_match_stable_baselines(monkeypatch, pytestconfig):
     from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
     monkeypatch.syspath_prepend(pytestconfig.rootpath)
-    from benchmarks import _sac
+    from benchmarks.loops import _sac
 
     torch.manual_seed(0)
     agent = sb3.SAC(

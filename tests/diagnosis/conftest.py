@@ -9,7 +9,7 @@ from lumen_id import Workers
 from lumen_id.datasets import make_run
 from lumen_id.diagnosis import fit_diagnoser
 from lumen_id.models import Channel, Channels, Network, Ports
-from lumen_id.models._network import Weights
+from lumen_id.models._families._network import Weights
 
 SENSORS = {"x_a": 0.5, "x_b": 0.5, "speed": 100.0, "flow": 5.0, "heat": 300.0, "pressure": 40.0, "level": 2.0}
 # Speed, flow and heat respond to themselves, the two positions, and drive, friction, cooling and a leak.

@@ -3,7 +3,7 @@ import pytest
 
 from lumen_id.datasets import make_run
 from lumen_id.models import Channel, Channels, Network, Ports
-from lumen_id.models._network import Weights
+from lumen_id.models._families._network import Weights
 
 
 def build_plant(*, health=("drive", "cooling"), command_delays=(1, 2), bend=0.0, twin=False, pole=0.7):

@@ -23,7 +23,7 @@ SMALL = {"envelope": "public", "episodes": 2, "workers": Workers(1)}
 @pytest.fixture(scope="module", autouse=True)
 def _little_training():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lumen_id.control._pi_tuning._TRIALS", 30)
+        patch.setattr("lumen_id.control._pi._tuning._TRIALS", 30)
         patch.setattr("lumen_id.evaluation._engine_knowledge._SERVICE_EPISODES", 6)
         patch.setattr("lumen_id.evaluation._foreign._EXCITATION", 1000)
         yield

@@ -7,10 +7,10 @@ from scipy.signal import lfilter
 from lumen_id import LumenError, Workers, fit, load_model, predict
 from lumen_id.cli import main
 from lumen_id.datasets import Runs, make_run, write_table
-from lumen_id.fitting._candidates import Candidate
-from lumen_id.fitting._optimiser import Estimate
-from lumen_id.fitting._passes import GAP, HELD_OUT, TRAIN
-from lumen_id.fitting._preparation import prepare
+from lumen_id.fitting._data._preparation import prepare
+from lumen_id.fitting._optimiser._optimiser import Estimate
+from lumen_id.fitting._optimiser._passes import GAP, HELD_OUT, TRAIN
+from lumen_id.fitting._search._candidates import Candidate
 
 
 def single(u, y):
@@ -196,7 +196,7 @@ def test_a_long_stored_run_is_fitted_from_disk_to_the_same_model(heater, tmp_pat
     expected = heater.fit(Runs([run]), **options)
     Runs([run]).save(tmp_path / "run.nc")
     monkeypatch.setattr("lumen_id.datasets._read.STORED_IN_MEMORY", 0)
-    monkeypatch.setattr("lumen_id.fitting._preparation._BLOCK", 10_000)
+    monkeypatch.setattr("lumen_id.fitting._data._preparation._BLOCK", 10_000)
     # Too little memory for the run, and enough for the fit's copy.
     monkeypatch.setattr("lumen_id.datasets._limits._container_memory", lambda: 1_000_000)
     found = heater.fit(tmp_path / "run.nc", **options)

@@ -7,8 +7,6 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
-from lumen_id.datasets._burn import burn_channels, find_burns
-from lumen_id.datasets._checks import problems
 from lumen_id.datasets._logs._maps._apply import derive, is_kept
 from lumen_id.datasets._logs._maps._draft import draft_lines
 from lumen_id.datasets._logs._sources import Data, Source, recordings
@@ -16,6 +14,8 @@ from lumen_id.datasets._read import clock_start, each_source, report_skipped
 from lumen_id.datasets._recording import Column, Recording, counted
 from lumen_id.datasets._resample import gap_limit
 from lumen_id.datasets._run import encode_labels
+from lumen_id.datasets._screening._burn import burn_channels, find_burns
+from lumen_id.datasets._screening._checks import problems
 from lumen_id.datasets._settings import ChannelMap, Settings, load_settings
 from lumen_id.datasets._storage._write import as_path
 

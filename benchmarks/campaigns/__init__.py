@@ -1,0 +1,1 @@
+"""Benchmarks of making and reading runs."""

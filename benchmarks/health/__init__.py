@@ -1,0 +1,1 @@
+"""Benchmarks of tracking, life and diagnosis."""

@@ -1,0 +1,1 @@
+"""Compiling and its cache, records, callbacks and matrix kernels."""

@@ -1,0 +1,85 @@
+"""The cache of compiled code.
+
+numba's own cache watches only the file of the cached function, so after an upgrade or an edit it would run
+old copies of whatever that function calls. It also raises on a full disk or a damaged file. Here an entry is
+valid for one content of the source, and an entry that cannot be read or written is simply compiled.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"^(?:from|import) (lumen_id[\w.]*)", re.MULTILINE)
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    """The text of each module of the package, by name."""
+    files = sorted(_PACKAGE.rglob("*.py"))
+    return {".".join(f.relative_to(_PACKAGE.parent).with_suffix("").parts): f.read_bytes() for f in files}
+
+
+@cache
+def _imported(module: str) -> list[str]:
+    """The modules that one imports. A package stands for all that are in it."""
+    names = [name.decode() for name in _IMPORT.findall(_sources()[module])]
+    inside = tuple(f"{name}." for name in names)
+    return [other for other in _sources() if other in names or other.startswith(inside)]
+
+
+@cache
+def source_key(module: str) -> str:
+    """A hash of all the source that can end up in a module's machine code.
+
+    That is the module, what it imports directly or not, and the modules that teach numba new types. For a
+    module outside the package it is the whole package.
+    """
+    sources = _sources()
+    reached, waiting = set[str](), {module} if module in sources else set(sources)
+    while waiting:
+        reached |= waiting
+        waiting = {other for name in waiting for other in _imported(name)} - reached
+    digest = hashlib.sha256()
+    for name in sorted(reached | _extensions()):
+        digest.update(sources[name])
+    return digest.hexdigest()
+
+
+@cache
+def _extensions() -> frozenset[str]:
+    return frozenset(name for name, text in _sources().items() if b"\nfrom numba.extending " in text)
+
+
+class _Entries(IndexDataCacheFile):
+    """One function's files. Each entry repeats its key, since the index and the code are written apart."""
+
+    def save(self, key: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save(key, (self._source_stamp, key, data))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # what a damaged file raises cannot be foreseen
+            stamp, own_key, data = super().load(key)
+            return data if (stamp, own_key) == (self._source_stamp, key) else None
+        return None
+
+    def _load_index(self) -> dict[Any, str]:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
+
+
+class ContentCache(FunctionCache):
+    """numba's cache, in numba's places, keyed on `source_key`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp(), source_key(function.__module__)
+        self._cache_file = _Entries(self.cache_path, self._impl.filename_base, stamp)

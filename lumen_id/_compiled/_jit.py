@@ -1,0 +1,59 @@
+"""The one way in which this package compiles code. Models are called through `models._kernel.evaluate`."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.ccallback import CFunc
+from numba.core.sigutils import normalize_signature
+
+from lumen_id._compiled._cache import ContentCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Every fast-math flag except those that assume away NaN and infinity. Test for those with `finite`.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+
+
+def _with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = ContentCache(function)
+    return compiled
+
+
+def cached(function: Function, **options: Any) -> Function:
+    """Compile ``function`` at its first call, with numba's ``options`` and a cache on disk."""
+    return _with_cache(numba.njit(**OPTIONS, **options)(function), function)
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile ``function`` now as a C function, which has an ``address``."""
+    compiled = _with_cache(CFunc(function, normalize_signature(signature), {}, dict(OPTIONS)), function)
+    compiled.compile()
+    return compiled
+
+
+def jit(function: Function) -> Function:
+    """Compile ``function`` at its first call. It runs without the GIL."""
+    return cached(function, nogil=True)
+
+
+def inline(function: Function) -> Function:
+    """Like `jit`, for a small helper of a hot loop: its body is copied into each caller."""
+    return cached(function, nogil=True, forceinline=True)
+
+
+def pasted(function: Function) -> Function:
+    """Like `inline`, but it is copied before it is typed, and so is never compiled apart from its callers."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
+@pasted
+def finite(value: float) -> bool:
+    """``np.isfinite`` for compiled code.
+
+    numba tests ``value - value`` for NaN, which reassociation folds to 0 when ``value`` is a sum.
+    """
+    return abs(value) < math.inf

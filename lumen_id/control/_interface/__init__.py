@@ -1,0 +1,1 @@
+"""What every controller shares: its interface, and the screening of its inputs."""

@@ -1,0 +1,1 @@
+"""The PI controller and its tuning."""

@@ -1,0 +1,77 @@
+"""What must be settled before a long training: the surrogate and its task."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lumen_id._errors import LumenError, check_choice
+from lumen_id._files import PathLike, reading
+from lumen_id._progress import log
+from lumen_id.control._task._options import ranges
+from lumen_id.control._task._references import RandomReferences
+from lumen_id.control._task._response import check_task, middle_setpoint, rest_point, rise_samples
+from lumen_id.control._task._task import Command, Limit, Task
+from lumen_id.diagnosis import Diagnoser, load_diagnoser
+from lumen_id.models import Model
+from lumen_id.models._storage import as_model
+
+Ranges = Mapping[str, tuple[float, float]]
+
+
+def model_task(
+    model: Model | PathLike,
+    setpoints: Mapping[str, float | tuple[float, float]],
+    *,
+    limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+    commands: Ranges | None = None,
+) -> Task:
+    """A tracking task for any model, with random steps and ramps at the model's own pace.
+
+    Args:
+        setpoints: The range of the set points of each tracked output, or its one set point.
+        limits: The bounds of any outputs. None leaves a side open.
+        commands: The bounds of any commands. The default is the range of the training data.
+    """
+    model, spans = as_model(model), ranges("set points", setpoints, single=True)
+    ports, bounds, limited = model.ports, ranges("bounds", commands), ranges("limits", limits)
+    for name in bounds:
+        check_choice("command", name, ports.commands.names)
+    for name in (*spans, *limited):
+        check_choice("model output", name, ports.outputs.names)
+    if not spans or any(end in (None, -np.inf, np.inf) for span in spans.values() for end in span):
+        raise LumenError("Name at least one output to track, with a finite range of set points.")
+    low, high = zip(*spans.values(), strict=True)
+    task = Task(
+        commands=tuple(Command(c.name, *bounds.get(c.name, (c.low, c.high))) for c in ports.commands),
+        tracked=tuple(spans),
+        references=RandomReferences(low, high),
+        limits=tuple(Limit(name, *ends) for name, ends in limited.items()),
+    )
+    rise = rise_samples(model, task, rest_point(model, task, middle_setpoint(task)))
+    pace = ports.dt * max(rise + ports.commands.delays.max(), 15)
+    references = RandomReferences(low, high, hold=(3 * pace, 8 * pace), ramp=(pace, 6 * pace))
+    return replace(task, references=references, duration=40 * pace)
+
+
+def modelled_part(task: Task, model: Model) -> Task:
+    """The task without the limits on outputs that the model lacks."""
+    check_task(model, task)
+    names = model.ports.outputs.names
+    if unseen := [limit.name for limit in task.enforced if limit.name not in names]:
+        log.warning(f"The model has no {', '.join(unseen)}, so the policy cannot learn to keep those limits.")
+    return task.watching(names)
+
+
+def as_surrogate(source: Model | Diagnoser | PathLike) -> Model | Diagnoser:
+    """A model or a diagnoser, or the one in that file."""
+    import h5netcdf
+
+    if isinstance(source, str | os.PathLike) and Path(source).is_file():
+        with reading(source, "model"), h5netcdf.File(source, "r") as file:
+            kind = file.attrs.get("lumen_id_kind")
+        if kind == "diagnoser":
+            return load_diagnoser(source)
+    return source if isinstance(source, Diagnoser) else as_model(source)

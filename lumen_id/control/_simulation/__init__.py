@@ -1,0 +1,1 @@
+"""Episodes on any model or Gymnasium plant, and the closed loop."""

@@ -1,0 +1,1 @@
+"""A tracking task, and what a model can do for it."""

@@ -1,0 +1,74 @@
+"""How a model answers its commands, from which controllers take their scales and time spans."""
+
+import numpy as np
+
+from lumen_id._errors import LumenError, check_choice
+from lumen_id.control._task._options import instance
+from lumen_id.control._task._task import Task
+from lumen_id.control._task._trim import trim
+from lumen_id.estimators._filter._generic import GenericFactors
+from lumen_id.models import Model
+from lumen_id.models._kernel import differentiate
+
+_LONGEST = 400
+
+
+def check_task(model: Model, task: Task) -> None:
+    """Refuse a model that lacks the task's commands or tracked outputs."""
+    if instance("The task", task, Task).command_names != model.ports.commands.names:
+        raise LumenError(
+            f"The task commands {', '.join(task.command_names)}, but the model takes "
+            f"{', '.join(model.ports.commands.names)}. Fit it with the task's commands, in that order."
+        )
+    for name in task.tracked:
+        check_choice("model output", name, model.ports.outputs.names)
+
+
+def error_units(task: Task, setpoints: np.ndarray) -> np.ndarray:
+    """What an error of 100 % is: the set point, or half its range where that range includes zero."""
+    low, high = np.array([task.references.low, task.references.high], np.float64)
+    return np.where(low * high > 0, np.abs(setpoints), np.where(high > low, (high - low) / 2, 1.0))
+
+
+def middle_setpoint(task: Task) -> np.ndarray:
+    return np.add(task.references.low, task.references.high) / 2
+
+
+def rest_point(model: Model, task: Task, setpoint: np.ndarray) -> np.ndarray:
+    """The undelayed state and the inputs of the healthy model at rest, as near ``setpoint`` as it gets."""
+    commands = np.clip(model.ports.commands.array("nominal"), task.low, task.high)
+    state, commands = trim(model, task, setpoint, model.complete_inputs(commands))
+    return np.concatenate([state, model.complete_inputs(commands)])
+
+
+def step_responses(model: Model, point: np.ndarray, samples: int = _LONGEST) -> np.ndarray:
+    """The linear step responses at ``point``, without dead times: samples by outputs by commands."""
+    n, count = model.order, len(model.ports.commands)
+    jacobian = differentiate(model.kernel, point[None])[1][0, :, : n + count]
+    moved = np.vstack([np.zeros((n, count)), np.eye(count)])
+    responses = np.empty((samples + 1, len(jacobian) - n, count))
+    for response in responses:
+        following = jacobian @ moved
+        moved[:n], response[:] = following[:n], following[n:]
+    return responses
+
+
+def rise_samples(model: Model, task: Task, point: np.ndarray) -> int:
+    """The samples that the slowest tracked output takes to cover 63 % of its largest response."""
+    rows = [model.ports.outputs.names.index(name) for name in task.tracked]
+    sizes = np.linalg.norm(step_responses(model, point)[:, rows] * (task.high - task.low), axis=2)
+    for name, size in zip(task.tracked, sizes.T, strict=True):
+        if not size.max() > 0:
+            raise LumenError(f"In this model no command moves '{name}'. Fit it on runs that excite it.")
+    return max(1, int((sizes >= 0.63 * sizes.max(axis=0)).argmax(axis=0).max()))
+
+
+def training_samples(model: Model, task: Task) -> np.ndarray:
+    """Tracked outputs and commands that the model was fitted on, as columns, if there are spare commands."""
+    inner = model.inner if isinstance(model, GenericFactors) else model
+    n, count, visited = inner.order, len(task.commands), inner.extras.get("visited", np.empty((0, 0)))
+    if count <= len(task.tracked) or visited.shape[1:] != (n + len(inner.ports.inputs),):
+        return np.empty((len(task.tracked) + count, 0))
+    outputs = differentiate(inner.kernel, np.ascontiguousarray(visited, np.float64))[0][:, n:]
+    rows = [inner.ports.outputs.names.index(name) for name in task.tracked]
+    return np.ascontiguousarray(np.hstack([outputs[:, rows], visited[:, n : n + count]]).T)

@@ -1,0 +1,1 @@
+"""Which samples of a run count: burns, idling, dead sensors and glitches."""

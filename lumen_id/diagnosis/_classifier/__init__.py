@@ -1,0 +1,1 @@
+"""Naming faults from labelled examples."""

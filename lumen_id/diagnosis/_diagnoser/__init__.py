@@ -1,0 +1,1 @@
+"""What a diagnoser holds, and its file."""

@@ -1,0 +1,260 @@
+"""The kinds of fault that a diagnoser names without examples.
+
+To add one, subclass `SensorFault` or `ValveFault` here and list it in `KINDS`. Every sensor, or every valve,
+then gets that hypothesis in diagnosers fitted from now on. Stored ones keep the kinds that they were calibrated
+for. A fault of a component needs no code: it is a health input of the model.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from lumen_id.estimators._filter._core import Core
+from lumen_id.estimators._filter._kernels import SLOW_LAG
+from lumen_id.models import Channel
+
+
+class Prior(NamedTuple):
+    """A size is normal with this ``centre`` and ``spread``. ``sign`` is that of a plausible one, or 0."""
+
+    spread: float
+    centre: float = 0.0
+    sign: int = 0
+
+
+class FaultKind(ABC):
+    """One way to fail. A fault is named ``prefix`` and then its part, and reports ``mode``."""
+
+    mode: ClassVar[str]
+    prefix: ClassVar[str] = ""
+    holds: ClassVar[bool] = False  # whether it holds a valve still, at the command that its size gives
+
+    def size(self, estimate: float, age: int, memory: float) -> float:
+        """The size to report, given the estimate of the hypothesis's own."""
+        return estimate
+
+    @abstractmethod
+    def words(self, part: str, size: float, unit: str) -> str:
+        """The start of a sentence about the fault. ``unit`` is a sensor's."""
+
+
+class SignalFault(FaultKind):
+    """An error in one signal, in proportion to an unknown size.
+
+    `effect` and any `recall` are static methods on floats, which numba compiles. ``signal`` is what the sensor
+    should read or the valve's command, and ``age`` counts the samples since the onset.
+
+    ``recall(signal, measured, age, memory)`` gives the ``memory`` for the next sample. ``measured`` is the
+    reading, or the valve's measured position as a command, and NaN if there is none. The first memory comes
+    from one call at age 0, with the last healthy value as both ``signal`` and ``memory``.
+    """
+
+    recall: ClassVar[Any] = None
+
+    @abstractmethod
+    def prior(self, channel: Channel) -> Prior:
+        """The sizes to expect on this output or command."""
+
+    @staticmethod
+    @abstractmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        """What the fault adds to the signal, per unit of size."""
+
+
+class SensorFault(SignalFault):
+    """A wrong reading. Once it is confirmed, the sensor is dropped until it agrees with its estimate."""
+
+    prefix = "sensor_"
+    sized_by_error: ClassVar[bool] = False  # whether its size then follows the reading's present error
+
+
+class ValveFault(SignalFault):
+    """A valve that is not where it was commanded."""
+
+    def work_around(self, core: Core, valve: int, size: float) -> bool:
+        """Make the filter model the confirmed fault, and say whether it does. Otherwise its noise is loosened."""
+        return False
+
+    def keep_up(self, core: Core, valve: int) -> None:
+        """Called at each sample after the fault is confirmed."""
+
+    def exposure(self, core: Core, valve: int) -> float:
+        """How far the confirmed fault keeps the valve from its command just now, for a typical size."""
+        return float(core.gate.command_scale[valve])
+
+
+class Gain(SensorFault):
+    mode = "gain"
+
+    def prior(self, channel: Channel) -> Prior:
+        return Prior(0.15)
+
+    @staticmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        return signal
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Sensor {part} reads {abs(size):.1%} {_side(size)}"
+
+
+class Bias(SensorFault):
+    mode, sized_by_error = "bias", True
+
+    def prior(self, channel: Channel) -> Prior:
+        return Prior(0.1 * abs(channel.nominal) + channel.scale)
+
+    @staticmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        return 1.0
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Sensor {part} reads {_error(size, unit)}"
+
+
+class Drift(SensorFault):
+    mode, sized_by_error = "drift", True
+
+    def prior(self, channel: Channel) -> Prior:
+        return Prior(BIAS.prior(channel).spread / 100)
+
+    @staticmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        return age + 1.0
+
+    def size(self, estimate: float, age: int, memory: float) -> float:
+        return estimate * (age + 1)
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Sensor {part} drifts, to {_error(size, unit)},"
+
+
+class Stuck(ValveFault):
+    """Its memory is the mean position since the onset."""
+
+    mode, prefix, holds = "stuck", "stuck_", True
+
+    def prior(self, channel: Channel) -> Prior:
+        return Prior(0.02, centre=1.0)
+
+    @staticmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        return memory - signal
+
+    @staticmethod
+    def recall(signal: float, measured: float, age: float, memory: float) -> float:
+        return memory if np.isnan(measured) else memory + (measured - memory) / (age + 1.0)
+
+    def size(self, estimate: float, age: int, memory: float) -> float:
+        return memory
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Valve {part} is stuck at {size:.3g}"
+
+    def work_around(self, core: Core, valve: int, size: float) -> bool:
+        core.held[valve] = size
+        return True
+
+    def exposure(self, core: Core, valve: int) -> float:
+        return abs(core.held[valve] - core.past[valve, core.delays[valve]])
+
+
+class Slow(ValveFault):
+    """Its memory is the command after a lag."""
+
+    mode, prefix = "slow", "slow_"
+
+    def prior(self, channel: Channel) -> Prior:
+        return Prior(0.4, centre=0.7, sign=1)
+
+    @staticmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        return memory - signal
+
+    @staticmethod
+    def recall(signal: float, measured: float, age: float, memory: float) -> float:
+        return memory + SLOW_LAG * (signal - memory)
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Valve {part} is slow"
+
+    def work_around(self, core: Core, valve: int, size: float) -> bool:
+        core.slowness[valve] = min(max(core.slowness[valve] + size, 0.0), 1.3)
+        return True
+
+    def exposure(self, core: Core, valve: int) -> float:
+        return abs(core.lagged[valve] - core.past[valve, core.delays[valve]])
+
+    def keep_up(self, core: Core, valve: int) -> None:
+        # The lag is only roughly right, so the state may stray along this command's effect.
+        rows, behind = (
+            slice(core.n_factors, core.offsets),
+            core.lagged[valve] - core.past[valve, core.delays[valve]],
+        )
+        stray = 0.5 * behind * core.jacobian[: core.order, core.order + valve]
+        core.covariance[rows, rows] += np.outer(stray, stray)
+
+
+BIAS = Bias()
+KINDS: dict[str, SignalFault] = {kind.mode: kind for kind in (Gain(), BIAS, Drift(), Stuck(), Slow())}
+
+
+# The filter has the hypotheses of the next two. The others are found by counting samples.
+
+
+class HealthJump(FaultKind):
+    mode = "jump"
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"{part} jumped by {size:+.3g}"
+
+
+class HealthRamp(FaultKind):
+    mode = "ramp"
+
+    def size(self, estimate: float, age: int, memory: float) -> float:
+        return estimate * (age + 1)
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"{part} ramped by {size:+.3g}"
+
+
+class Frozen(FaultKind):
+    mode, prefix = "frozen", SensorFault.prefix
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Sensor {part} is frozen"
+
+
+class Missing(FaultKind):
+    mode, prefix = "missing", SensorFault.prefix
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Sensor {part} gives no valid reading"
+
+
+class LostCommand(FaultKind):
+    """A fault of the log and not of the plant, so it has no label and is never a finding."""
+
+    mode, prefix = Missing.mode, "command_"
+
+    def words(self, part: str, size: float, unit: str) -> str:
+        return f"Command {part} has no valid value"
+
+
+HEALTH_JUMP, HEALTH_RAMP, FROZEN, MISSING = HealthJump(), HealthRamp(), Frozen(), Missing()
+LOST_COMMAND = LostCommand()
+
+
+def kind_of(mode: str) -> FaultKind | None:
+    """The kind that reports this mode."""
+    others = (HEALTH_JUMP, HEALTH_RAMP, FROZEN, MISSING)
+    return next((kind for kind in (*KINDS.values(), *others) if kind.mode == mode), None)
+
+
+def _side(size: float) -> str:
+    return "high" if size > 0 else "low"
+
+
+def _error(size: float, unit: str) -> str:
+    return f"{abs(size):.3g} {unit}".strip() + f" {_side(size)}"

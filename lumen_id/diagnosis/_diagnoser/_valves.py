@@ -1,0 +1,82 @@
+"""A plant's valves, and the sensors of their positions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lumen_id._arguments import name_list
+from lumen_id._errors import LumenError
+from lumen_id.estimators._filter._generic import position_sensors
+from lumen_id.models import Model, Ports
+
+
+@dataclass(frozen=True)
+class Valve:
+    """An actuator: its ``command``, and the sensor of its ``position`` if it has one."""
+
+    name: str
+    command: str
+    position: str | None = None
+
+
+def find_valves(ports: Ports, declared: Mapping[str, tuple[str, str | None]] | None) -> tuple[Valve, ...]:
+    """One valve per command. ``u_NAME`` pairs with ``x_NAME`` unless ``declared`` says otherwise."""
+    positions = position_sensors(ports)
+    valves = {
+        command: Valve(
+            command[2:] if command.lower().startswith("u_") else command, command, positions.get(command)
+        )
+        for command in ports.commands.names
+    }
+    for name, (command, position) in _pairs(declared).items():
+        command = _spelled(command, ports.commands.names, f"command of valve '{name}'", "inputs")
+        if position:
+            position = _spelled(position, ports.outputs.names, f"position of valve '{name}'", "outputs")
+        valves[command] = Valve(name, command, position or None)
+    return tuple(valves.values())
+
+
+def _pairs(declared: Any) -> dict[str, tuple[str, str | None]]:
+    """Each valve's command and position sensor. A lone name is a command."""
+    if not isinstance(declared, Mapping | None):
+        raise LumenError(f'Give valves as {{"main": ("u_main", "x_main")}}, not {declared!r:.60}.')
+    pairs = {}
+    for name, given in (declared or {}).items():
+        names = name_list([part for part in given if part] if isinstance(given, tuple | list) else given)
+        if len(names) not in (1, 2):
+            raise LumenError(
+                f"Valve '{name}' needs a command and at most one position sensor, not {given!r:.60}."
+            )
+        pairs[str(name)] = names[0], names[1] if names[1:] else None
+    return pairs
+
+
+def _spelled(name: str, names: list[str], what: str, group: str) -> str:
+    for own in names:
+        if own.lower() == name.lower():
+            return own
+    raise LumenError(
+        f"The {what}, '{name}', is not among the {group}: {', '.join(names) or 'there are none'}."
+    )
+
+
+def position_maps(model: Model, valves: tuple[Valve, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Each valve's position sensor or -1, and the line from its reading to the matching command."""
+    sensors, lines = np.full(len(valves), -1), np.zeros((len(valves), 2))
+    commands, outputs = model.ports.commands, model.ports.outputs.names
+    for index, valve in enumerate(valves):
+        if valve.position is not None:
+            sensors[index] = outputs.index(valve.position)
+            points = np.tile(commands.array("nominal"), (2, 1))
+            points[:, index] += np.array([-1, 1]) * commands[index].scale
+            readings = [model.simulate(point[None])[0, sensors[index]] for point in points]
+            if readings[0] == readings[1]:
+                raise LumenError(
+                    f"In the model, '{valve.position}' does not follow '{valve.command}'. "
+                    f"Check the pairing of valve '{valve.name}'."
+                )
+            slope = (points[1, index] - points[0, index]) / (readings[1] - readings[0])
+            lines[index] = points[0, index] - slope * readings[0], slope
+    return sensors, lines

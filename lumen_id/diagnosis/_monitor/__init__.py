@@ -1,0 +1,1 @@
+"""The online monitor: residual tests, and the management of faults."""

@@ -1,0 +1,1 @@
+"""The monitor over recorded runs, and its verdicts."""

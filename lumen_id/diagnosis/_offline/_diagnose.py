@@ -1,0 +1,106 @@
+"""Diagnosis of recorded runs."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._files import PathLike
+from lumen_id._workers import Workers, as_workers
+from lumen_id.datasets import Data, channel_matrix, read
+from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, as_diagnoser
+from lumen_id.diagnosis._monitor._monitor import Monitor
+from lumen_id.diagnosis._monitor._shadows import feature_names
+from lumen_id.diagnosis._offline._table import Table
+from lumen_id.estimators._tracking._reuse import PerThread
+from lumen_id.estimators._tracking._signals import logged_signals, naming, one_run
+from lumen_id.models._series import check_room
+
+PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
+
+
+def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = None) -> xr.Dataset:
+    """Step a `Monitor` through one run. The result is causal, and rests on commands and sensors alone.
+
+    Args:
+        flag: A channel that is not zero while something outside reports a fault.
+
+    Returns:
+        Per sample: ``score``, ``alarm``, ``fault``, ``p_LABEL``, ``size``, ``onset``, ``group``, ``capable``,
+        ``mode`` and ``faults`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
+        ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
+        ``findings`` lists the confirmed faults as JSON, and ``problems`` and ``vouches`` are the diagnoser's.
+    """
+    return diagnosing(diagnoser, flag=flag)(data)
+
+
+def diagnosing(diagnoser: Diagnoser | PathLike, *, flag: str | None = None) -> Callable[[Data], xr.Dataset]:
+    """`diagnose` as a function of the run alone, which keeps its monitor from one run to the next."""
+    return partial(_diagnose, monitors(as_diagnoser(diagnoser)), flag)
+
+
+def monitors(diagnoser: Diagnoser) -> Callable[[], Monitor]:
+    """A source of monitors at the start of a run, which makes one for each thread."""
+    return partial(_at_start, PerThread(partial(Monitor, diagnoser)))
+
+
+def _at_start(own: PerThread[Monitor]) -> Monitor:
+    monitor = own()
+    monitor.reset()
+    return monitor
+
+
+def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.Dataset:
+    run, monitor = one_run(data, "diagnose"), fresh()
+    model, time = monitor.diagnoser.model, run.variables["time"].values
+    check_room(model.ports, run, 12, "Diagnosing")
+    commands, readings = logged_signals(model, run)
+    flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * len(time)
+    table, reasons = Table(monitor, len(time)), dict[str, float]()
+    with naming(run):
+        capable = True
+        for k, (given, measured, raised) in enumerate(zip(commands, readings, flags, strict=True)):
+            context = monitor.step(given, measured, flag=raised)
+            table.add(k, context)
+            if capable and not context.capable:
+                reasons.setdefault(monitor.capability_reason, float(time[k]))
+            capable = context.capable
+    findings = [
+        asdict(finding) | {"onset": float(time[0]) + finding.onset, "evidence": evidence}
+        for finding, evidence in monitor.findings
+    ]
+    own = monitor.diagnoser
+    notes = {"findings": findings, "not_capable": reasons, "problems": own.problems, "vouches": own.vouches}
+    return xr.Dataset(
+        table.variables(float(time[0])),
+        {"time": run.variables["time"]},
+        {"name": run.attrs["name"]} | {name: json.dumps(note) for name, note in notes.items()},
+    )
+
+
+def diagnose_runs(
+    diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = None, workers: Workers | None = None
+) -> list[xr.Dataset]:
+    """`diagnose` each run, in parallel."""
+    task, runs = diagnosing(diagnoser, flag=flag), read(data)
+    return list(workers_for(workers, sum(runs.lengths)).map(task, runs))
+
+
+def workers_for(workers: Workers | None, samples: int) -> Workers:
+    """The workers to use for stepping a monitor through so many samples."""
+    chosen = as_workers(workers)
+    return chosen if chosen.scheduler or samples > PROCESS_SAMPLES else Workers(1)
+
+
+def run_features(diagnoser: Diagnoser, data: Data) -> xr.DataArray:
+    run, monitor, ports = one_run(data, "features"), Monitor(diagnoser), diagnoser.model.ports
+    commands, readings = logged_signals(diagnoser.model, run)
+    table = np.empty((len(readings), len(monitor.watch.features)))
+    for k in range(len(table)):
+        monitor.step(commands[k], readings[k])
+        table[k] = monitor.watch.features
+    names = feature_names(ports.outputs.names)
+    return xr.DataArray(table, {"time": run["time"], "feature": names}, ("time", "feature"))

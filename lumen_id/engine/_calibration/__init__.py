@@ -1,0 +1,1 @@
+"""Fitting the engine to DLR's published figures."""

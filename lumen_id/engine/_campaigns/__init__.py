@@ -1,0 +1,1 @@
+"""Test campaigns on the engine."""

@@ -1,0 +1,301 @@
+"""Test campaigns on the engine: runs for fitting, for tracking health and for diagnosis."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._arguments import as_seed, whole_number
+from lumen_id._errors import LumenError, check_choice
+from lumen_id._workers import Workers, as_workers
+from lumen_id.control import Episode, Fault, FaultRange
+from lumen_id.control._simulation._episode import sample_times, stream
+from lumen_id.control._simulation._simulator import Simulator
+from lumen_id.control._task._options import listed, number, store
+from lumen_id.control._task._references import References
+from lumen_id.datasets import Runs
+from lumen_id.engine._campaigns import _hot_fire, _pilot
+from lumen_id.engine._cases._cases import CASES, case_scenario, fault_ranges
+from lumen_id.engine._cases._scenario import EngineScenario
+from lumen_id.engine._plant._conditions import HEALTH
+from lumen_id.engine._plant._signals import DT
+
+Run = TypeVar("Run")
+
+KINDS = ("excitation", "health", "faults")
+MAX_SAMPLES_IN_MEMORY, MAX_RUNS = 10_000_000, 10**9
+_SAMPLES_PER_TASK = 24_000
+_DRAWS = 5
+_HEAD_START = 80  # samples of a start-up in which the governor already acts
+
+
+@dataclass(frozen=True)
+class _FromTheMiddle:
+    """Set points that start nearer the middle of their range, where even a worn engine keeps its limits."""
+
+    references: References
+    low: Sequence[float]
+    high: Sequence[float]
+
+    def draw(self, rng: np.random.Generator, time: np.ndarray) -> np.ndarray:
+        middle = np.add(self.low, self.high) / 2
+        return (
+            middle + (self.references.draw(rng, time) - middle) * np.interp(time, (1, 6), (0.4, 1))[:, None]
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Campaign:
+    """A recipe for runs of the engine. Give either ``campaign`` or ``case``.
+
+    Attributes:
+        campaign: ``excitation`` is open-loop steps, ramps and dither over the whole envelope, turned back at
+            the limits. ``health`` adds wandering health factors. ``faults`` is gentler, and four runs in
+            five get one fault of any kind.
+        case: Episodes of that case, under a built-in PI loop. Run i has the episode of seed ``seed + i``.
+        seed: Open-loop campaigns of different seeds share no run. More runs leave the first as they are.
+        duration: Seconds a run, or its main stage. The default is 30 for faults and cases, and 60 otherwise.
+        scatter: Draw each run's engine from DLR's parameter ranges.
+        health: The factors that wander in the health campaign. The default is all of `HEALTH`.
+        faults: In place of the usual ones. Each run gets every `Fault`, and one from the ranges.
+        ageing: Changes that carry no label.
+        parameters: Of the engine, where they differ from the nominal ones.
+        noise: A factor on the sensor noise. An open-loop run is otherwise the same for any value.
+        style: ``hot-fire`` adds start-up, shutdown, several sample rates, drop-outs and quantisation.
+    """
+
+    campaign: str | None = None
+    case: int | None = None
+    runs: int = 1
+    seed: int = 0
+    envelope: str = "full"
+    valves: int = 2
+    duration: float | None = None
+    scatter: bool = False
+    health: Sequence[str] | None = None
+    faults: Sequence[Fault | FaultRange] | None = None
+    ageing: Sequence[Fault] | None = None
+    parameters: Mapping[str, float] | None = None
+    noise: float = 1.0
+    style: str = "clean"
+
+    def __post_init__(self) -> None:
+        if (self.campaign is None) == (self.case is None):
+            raise LumenError(f"Give either a campaign ({', '.join(KINDS)}) or a case (1 to 7).")
+        if self.case is None:
+            check_choice("campaign", self.campaign, KINDS)
+        check_choice("style", self.style, ("clean", "hot-fire") if self.case is None else ("clean",))
+        if self.health is not None and self.campaign != "health":
+            raise LumenError(
+                "Health factors wander only in the health campaign. Choose it, or leave them out."
+            )
+        if isinstance(self.health, Mapping):
+            raise LumenError(
+                "Health lists the factors that wander. For fixed values, use ageing=[Fault(name, change)]."
+            )
+        if number("The number of runs", self.runs) < 1:
+            raise LumenError(f"A campaign needs 1 run or more, not {self.runs}.")
+        store(self, runs=whole_number("runs", self.runs, 1, MAX_RUNS), seed=as_seed(self.seed))
+        store(self, valves=whole_number("valves", self.valves, 2, 6))
+        if self.case is not None:
+            check_choice("case", self.case, CASES)
+            store(self, case=int(self.case))
+        sample_times(self.scenario.task, DT)
+
+    @cached_property
+    def scenario(self) -> EngineScenario:
+        default = 60.0 if self.campaign in ("excitation", "health") else 30.0
+        faulty = self.campaign == "faults" and self.faults is None
+        scenario = case_scenario(
+            2 if self.case is None else self.case,
+            envelope=self.envelope,
+            valves=self.valves,
+            duration=default if self.duration is None else self.duration,
+            faults=fault_ranges(self.valves, every_kind=True) if faulty else self.faults,
+            ageing=self.ageing,
+            noise=self.noise,
+        )
+        task, references = scenario.task, scenario.task.references
+        scatter = "published" if self.scatter and scenario.scatter == "none" else scenario.scatter
+        if self.case is None and (self.campaign == "health" or self.scatter or self.parameters):
+            task = replace(task, references=_FromTheMiddle(references, references.low, references.high))
+        return replace(
+            scenario,
+            task=task,
+            scatter=scatter,
+            parameters=dict(self.parameters or {}),
+            wander=(HEALTH if self.health is None else listed(self.health))
+            if self.campaign == "health"
+            else (),
+            fault_share=0.8 if faulty else 1.0,
+        )
+
+    @property
+    def samples_per_run(self) -> int:
+        extra = _hot_fire.START_UP + _hot_fire.SHUTDOWN if self.style == "hot-fire" else 0.0
+        return round((self.scenario.task.duration + extra) / DT) + 1
+
+    @property
+    def is_small(self) -> bool:
+        """Whether threads serve it better than processes, which scale further but take seconds to start."""
+        return self.runs * self.samples_per_run < 500_000
+
+    def make(self, indices: range) -> list[xr.Dataset]:
+        """The runs with these numbers."""
+        make = self._open_loop_run if self.case is None else self._case_run
+        return [make(index) for index in indices]
+
+    def stream(self, indices: range, workers: Workers | int | None = None) -> Iterator[xr.Dataset]:
+        """The same runs, made in parallel and held a few at a time."""
+        return share_out(self, self.make, indices, workers)
+
+    def _case_run(self, index: int) -> xr.Dataset:
+        simulator = Simulator(self.scenario, 1)
+        simulator.load(0, self.scenario.draw(self.seed + index))
+        return self._log(simulator, index, _pilot.run_under_feedback(simulator, 0))
+
+    def _open_loop_run(self, index: int) -> xr.Dataset:
+        """A run that still breaks a limit is drawn again, unless that would favour mild faults."""
+        seeds = stream(self.seed, f"{self.campaign} {index}").integers(
+            2**53, size=1 if self.scenario.faults else _DRAWS
+        )
+        for seed in seeds.tolist():
+            simulator, plan, first, last = (
+                self._hot_fire(seed) if self.style == "hot-fire" else self._clean(seed)
+            )
+            reached = _pilot.run_within_limits(simulator, 0, plan, max(first - _HEAD_START, 0), last)
+            if reached >= last and simulator.within_limits(0, slice(first, last + 1)):
+                break
+        run = self._log(simulator, index, reached)
+        return (
+            _hot_fire.degrade(run, stream(seed, "recording"), first, last)
+            if self.style == "hot-fire"
+            else run
+        )
+
+    def _clean(self, seed: int) -> tuple[Simulator, np.ndarray, int, int]:
+        """A loaded simulator, its plan, and the first and last sample at which the limits apply."""
+        simulator, episode = Simulator(self.scenario, 1), self.scenario.draw(seed)
+        simulator.load(0, episode)
+        return simulator, self._plan(episode), 0, self.samples_per_run - 1
+
+    def _hot_fire(self, seed: int) -> tuple[Simulator, np.ndarray, int, int]:
+        """Like `_clean`. Faults count their time from the main stage's start, and there are no red lines."""
+        scenario = self.scenario
+        faults, ageing = (
+            [replace(fault, onset=fault.onset + _hot_fire.START_UP) for fault in group]
+            for group in (scenario.draw(seed).faults, scenario.ageing)
+        )
+        task = replace(scenario.task, duration=(self.samples_per_run - 1) * DT, shutdown=())
+        whole = replace(scenario, task=task, faults=faults, ageing=ageing)
+        simulator, episode = Simulator(whole, 1), whole.draw(seed)
+        plan = self._plan(episode)
+        first, last = _hot_fire.sequence(episode, plan)
+        simulator.load(0, episode)
+        simulator.plant.bounds[0, :2] = 0.0  # TFV and TOV close fully
+        return simulator, plan, first, last
+
+    def _plan(self, episode: Episode) -> np.ndarray:
+        rng = stream(episode.metadata["seed"], "excitation")
+        strength = 0.4 if self.campaign == "faults" else 1.0
+        return _pilot.excitation_plan(episode, rng, strength=strength, compensate=self.campaign == "health")
+
+    def _log(self, simulator: Simulator, index: int, last: int) -> xr.Dataset:
+        scenario = self.scenario
+        changed = [name for fault in (*scenario.faults, *scenario.ageing) for name in fault.names]
+        plain = self.campaign == "excitation" and not changed
+        return simulator.to_run(
+            0,
+            last,
+            name=f"{self.campaign or f'case{self.case}'}_{self.seed}_{index:04d}",
+            references=self.case is not None,
+            health=[] if plain else [*HEALTH, *changed],
+        )
+
+
+def share_out(
+    campaign: Campaign, make: Callable[[range], list[Run]], indices: range, workers: Workers | int | None
+) -> Iterator[Run]:
+    """What ``make`` gives for these runs of a campaign, a few runs to a task."""
+    size = max(1, _SAMPLES_PER_TASK // campaign.samples_per_run)
+    tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
+    for runs in as_workers(workers).map(make, tasks, compiled=campaign.is_small):
+        yield from runs
+
+
+def simulate(
+    campaign: str | None = None,
+    *,
+    case: int | None = None,
+    runs: int = 1,
+    seed: int = 0,
+    envelope: str = "full",
+    valves: int = 2,
+    duration: float | None = None,
+    scatter: bool = False,
+    health: Sequence[str] | None = None,
+    faults: Sequence[Fault | FaultRange] | None = None,
+    ageing: Sequence[Fault] | None = None,
+    parameters: Mapping[str, float] | None = None,
+    noise: float = 1.0,
+    style: str = "clean",
+    workers: Workers | int | None = None,
+) -> Runs:
+    """Runs of the engine, in memory. `Campaign` explains the options. `write_campaign` stores more."""
+    recipe = Campaign(
+        campaign=campaign,
+        case=case,
+        runs=runs,
+        seed=seed,
+        envelope=envelope,
+        valves=valves,
+        duration=duration,
+        scatter=scatter,
+        health=health,
+        faults=faults,
+        ageing=ageing,
+        parameters=parameters,
+        noise=noise,
+        style=style,
+    )
+    if (samples := recipe.runs * recipe.samples_per_run) > MAX_SAMPLES_IN_MEMORY:
+        raise LumenError(
+            f"This campaign has {samples:,} samples, and simulate holds at most {MAX_SAMPLES_IN_MEMORY:,}. "
+            "Store it with write_campaign, and open it with read."
+        )
+    return Runs(recipe.stream(range(recipe.runs), workers))
+
+
+def case_logs(
+    case: int,
+    seed: int,
+    *,
+    duration: float = 60.0,
+    runs: int = 1,
+    log_seed: int = 0,
+    envelope: str = "full",
+    valves: int = 2,
+    noise: float = 1.0,
+) -> Runs:
+    """Excitation logs of the engine that this case draws for this seed: case 4's minute for fine-tuning.
+
+    Another ``log_seed`` gives other logs of the same engine. They do not tell its parameters.
+    """
+    parameters = case_scenario(case, envelope=envelope, valves=valves).engine_parameters(seed)
+    own_seed = int(stream(seed, f"logs {as_seed(log_seed)}").integers(2**31))
+    logs = simulate(
+        "excitation",
+        runs=runs,
+        seed=own_seed,
+        envelope=envelope,
+        valves=valves,
+        duration=duration,
+        parameters=parameters,
+        noise=noise,
+    )
+    for run in logs:
+        del run.attrs["parameters"]
+    return logs

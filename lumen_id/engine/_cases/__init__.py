@@ -1,0 +1,1 @@
+"""The seven test cases."""

@@ -1,0 +1,73 @@
+"""Where an episode starts: at rest, on its first set point, and inside the limits."""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from lumen_id.control import Task
+from lumen_id.control._task._trim import trim
+from lumen_id.engine._plant._engine import Engine
+from lumen_id.engine._plant._operating_map import Grid
+from lumen_id.models._kernel import rollout
+
+_CLEARANCE = 0.01
+
+
+class _Rest(NamedTuple):
+    setpoint: np.ndarray
+    state: np.ndarray
+    commands: np.ndarray
+
+
+def start_at_rest(
+    engine: Engine, task: Task, grid: Grid, setpoint: np.ndarray, conditions: np.ndarray, *, search: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The undelayed state and the commands.
+
+    An engine off the nominal may break a limit where the nominal one does not. With ``search`` its further
+    valves, or with only two its set point, then move in small steps until the limits hold.
+    """
+    valves, names = len(task.commands), engine.ports.outputs.names
+
+    def rest(target: np.ndarray, state: np.ndarray, openings: np.ndarray) -> _Rest:
+        guess = engine.with_openings(state, openings)
+        return _Rest(target, *trim(engine, task, target, np.concatenate([openings, conditions]), guess, 2))
+
+    def shortfall(point: _Rest) -> float:
+        outputs = np.empty((1, len(names)))
+        rollout(
+            engine.kernel, point.state.copy(), np.concatenate([point.commands, conditions])[None], outputs
+        )
+        values, total = dict(zip(names, outputs[0].tolist(), strict=True)), 0.0
+        for limit in task.enforced:
+            value = values[limit.name]
+            total += max(
+                (1 + _CLEARANCE) * limit.low / value - 1, 1 - (1 - _CLEARANCE) * limit.high / value, 0.0
+            )
+        return total
+
+    def neighbours(point: _Rest, together: int) -> list[_Rest]:
+        """The points at which ``together`` of the things that may move have moved a step."""
+        moves = [
+            np.array(move)
+            for move in product((-1, 0, 1), repeat=max(valves - 2, 2))
+            if np.count_nonzero(move) == together
+        ]
+        if valves == 2:
+            return [rest(point.setpoint * (1 + 0.02 * move), point.state, point.commands) for move in moves]
+        openings = (
+            np.clip(point.commands * np.r_[1, 1, 1 + 0.08 * move], task.low, task.high) for move in moves
+        )
+        return [rest(setpoint, point.state, opening) for opening in openings]
+
+    nominal = grid.lookup(grid.states, setpoint)
+    best = rest(setpoint, nominal, nominal[-valves:])  # the state ends with the last commands
+    for together in (1, 2) if search else ():
+        for _ in range(30):
+            if not (present := shortfall(best)):
+                return best.state, best.commands
+            if shortfall(better := min(neighbours(best, together), key=shortfall)) >= present:
+                break
+            best = better
+    return best.state, best.commands

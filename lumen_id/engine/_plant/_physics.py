@@ -1,0 +1,315 @@
+"""The engine's equations, compiled. docs/engine.md describes them.
+
+Units are bar, kg/s, K, kJ/kg, kW, mm² and thousands of rpm. The functions share one scratch array, ``w``.
+"""
+
+from collections import namedtuple
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lumen_id._compiled._jit import inline, jit
+from lumen_id.engine._plant import _methane
+from lumen_id.engine._plant._conditions import CONDITIONS
+from lumen_id.engine._plant._parameters import PARAMETERS
+from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES
+from lumen_id.models import StepFunction
+
+# Name, typical value and typical deviation. Each commanded valve adds its position, speed and last command.
+STATES = (
+    ("n_otp", 20.0, 3.0),
+    ("n_ftp", 36.0, 5.0),
+    ("p_cc", 45.0, 10.0),
+    ("p_rc", 62.0, 14.0),
+    ("m_fcv", 0.45, 0.2),
+    ("h_rc", 1200.0, 200.0),
+    ("h_turbine", 1550.0, 250.0),
+    ("h_mixer", 770.0, 100.0),
+    ("t_wall", 670.0, 80.0),
+    ("t_jacket", 450.0, 70.0),
+)
+
+
+def _places(names: Iterable[str], start: int) -> Any:
+    """Consecutive indices by name, in a form that compiled code reads as constants."""
+    fields = list(names)
+    return namedtuple("Places", fields)(*range(start, start + len(fields)))
+
+
+N = len(STATES)
+P = _places(PARAMETERS, 0)
+X = _places((name for name, _, _ in STATES), 0)
+NET, EASE, START, TOTAL = N, 2 * N, 3 * N, 4 * N
+C = _places(CONDITIONS, 5 * N)
+Y = _places(SIGNALS, 5 * N + len(C))
+CONDITION, OPENING, SLOW, SPEED = C[0], Y.x_tfv, C.slow_tfv, Y[-1] + 1
+# The parameter array ends with every condition's default value and then every valve's opening.
+DEFAULTS, N_CONDITIONS, N_VALVES = len(P), len(C), len(VALVES)
+MOVED = SPEED + N_VALVES
+WORK_SIZE = MOVED + N + 3 * N_VALVES + len(Y)
+# The layout holds these four counts, then the place in ``w`` of each health input and each output.
+SUBSTEPS, COMMANDED, HEALTH_COUNT, OUTPUT_COUNT, PLACES = range(5)
+
+_TABLE = np.load(_methane.TABLE_FILE).astype(np.float64).ravel()
+_H_STEP, _H_COUNT = _methane.ENTHALPY_STEP, _methane.ENTHALPY_COUNT
+_P_STEP, _P_COUNT = _methane.PRESSURE_STEP, _methane.PRESSURE_COUNT
+
+LOX_DENSITY = 1143.0
+COOLANT_PER_BAR = 0.035  # the assumed least coolant flow, in kg/s per bar of chamber pressure
+_KRPM = 1000 * np.pi / 30  # in rad/s
+_CHOKED = 2.087e-3  # flow = this * area * pressure / sqrt(pressure / density), for cp/cv = 1.25
+_ORIFICE = 5e6  # loss = this * flow² / (density * area²)
+_SPOUTING = 2.0 * np.sqrt(1e3)  # nozzle exit speed over sqrt(pressure / density), at a pressure ratio of 13
+_FLAME = 3500.0
+_CLOSED = 1e-3  # the share of its area that a closed liquid or mixer valve leaves open
+_FCV_LAG = 0.05
+
+
+@inline
+def _methane_at(enthalpy: float, pressure: float) -> tuple[float, float]:
+    """Temperature, and pressure over density."""
+    row = min(max(0.0, enthalpy / _H_STEP - 1.0), _H_COUNT - 1.001)
+    column = min(max(0.0, pressure / _P_STEP - 1.0), _P_COUNT - 1.001)
+    i, j = min(max(0, int(row)), _H_COUNT - 2), min(max(0, int(column)), _P_COUNT - 2)
+    a, b = row - i, column - j
+    near = 2 * (i * _P_COUNT + j)
+    far = near + 2 * _P_COUNT
+    w00, w01, w10, w11 = (1 - a) * (1 - b), (1 - a) * b, a * (1 - b), a * b
+    return (
+        w00 * _TABLE[near] + w01 * _TABLE[near + 2] + w10 * _TABLE[far] + w11 * _TABLE[far + 2],
+        w00 * _TABLE[near + 1] + w01 * _TABLE[near + 3] + w10 * _TABLE[far + 1] + w11 * _TABLE[far + 3],
+    )
+
+
+@inline
+def _flow(drop: float, linear: float, quadratic: float) -> float:
+    """The flow that loses ``drop`` = linear * flow + quadratic * flow². None runs backwards."""
+    drop = max(drop, 0.0)
+    return 2.0 * drop / (linear + np.sqrt(linear * linear + 4.0 * quadratic * drop))
+
+
+@inline
+def _loss(area: float, opening: float) -> float:
+    """An orifice's pressure loss per flow² and specific volume."""
+    return _ORIFICE / (area * max(opening, _CLOSED)) ** 2
+
+
+@inline
+def _power_08(x: float) -> float:
+    """x to the power 0.8, within 0.5 % from 0.4 to 2.5, at a fraction of the cost."""
+    return 0.8 * np.sqrt(x * np.sqrt(x)) + 0.2 * x
+
+
+@inline
+def _turbine_area(area: float, curve: float, opening: float, nozzle: float) -> float:
+    """A valve and its turbine's nozzle in series, as one choked throat."""
+    valve = area * opening * (1.0 + curve * (opening - 1.0))
+    return valve * nozzle / np.sqrt(valve * valve + nozzle * nozzle + 1e-9)
+
+
+@jit
+def _balances(p: Any, w: Any, report: Any) -> None:
+    """From the state, openings and conditions, write each state's net inflow and, if asked, the signals."""
+    n_o, n_f = max(w[X.n_otp], 0.0), max(w[X.n_ftp], 0.0)
+    p_cc, p_rc, m_fcv = max(w[X.p_cc], 0.5), max(w[X.p_rc], 0.5), max(w[X.m_fcv], 0.0)
+    h_rc, h_turbine, h_mixer, t_wall = w[X.h_rc], w[X.h_turbine], w[X.h_mixer], w[X.t_wall]
+    t_rc, pv_rc = _methane_at(h_rc, p_rc)
+    t_turbine, pv_turbine = _methane_at(h_turbine, p_rc)
+    t_lng, pv_lng = _methane_at(h_mixer, p_cc)
+    v_rc, v_lng = pv_rc / (100.0 * p_rc), pv_lng / (100.0 * p_cc)
+    subcooling = p[P.lng_feed_temperature] - 111.67
+    v_cold = 1.0 / (422.4 - 1.46 * subcooling)
+    main = w[C.main_valves]
+
+    # Oxidiser: pump, OCV, MOV and injector in series.
+    pumped_o = 1.0 / max(1.0 - w[C.leak_lox], 0.05)
+    head_o, slope_o = p[P.otp_head] * n_o * n_o, p[P.otp_slope] * n_o + 0.5
+    feed_o = p[P.lox_feed_pressure] * w[C.feed_lox]
+    loss_o = (_loss(p[P.ocv_area], w[Y.x_ocv]) + _loss(p[P.lox_injector_area], main)) / LOX_DENSITY
+    m_oxidiser = _flow(feed_o + head_o - p_cc, slope_o * pumped_o, loss_o)
+    m_lox = m_oxidiser * pumped_o
+
+    # Fuel: the pump feeds the channels and FCV. XCV and FCV meet in the mixer, ahead of the injector.
+    pumped_f = 1.0 / max(1.0 - w[C.leak_lng], 0.05)
+    head_f, slope_f = p[P.ftp_head] * n_f * n_f, (p[P.ftp_slope] * n_f + 0.5) * pumped_f
+    supply = p[P.lng_feed_pressure] * w[C.feed_lng] + head_f - slope_f * m_fcv
+    v_channel = v_cold + p[P.channel_gas_share] * (v_rc - v_cold)
+    m_rc = _flow(supply - p_rc, slope_f + 1.0, _loss(p[P.channel_area], 1.0) * v_channel)
+    p_pump = supply - slope_f * m_rc
+    m_lng = (m_rc + m_fcv) * pumped_f
+    injector = _loss(p[P.fuel_injector_area], 1.0) * v_lng
+    m_xcv = _flow(
+        p_rc - p_cc - injector * m_fcv * m_fcv,
+        2.0 * injector * m_fcv + 1.0,
+        _loss(p[P.xcv_area], w[Y.x_xcv] * main) * v_rc + injector,
+    )
+    m_fuel = m_xcv + m_fcv
+    fcv_drop = p_pump - p_cc - injector * m_fuel * m_fuel
+    fcv_target = _flow(fcv_drop, 2.0, _loss(p[P.fcv_area], w[Y.x_fcv] * main) * v_cold)
+
+    # Bleed: through the nozzle extension, then overboard through the turbines and BPV.
+    root = np.sqrt(pv_turbine)
+    flux, spouting = _CHOKED * p_rc / root, _SPOUTING * root
+    nozzle_f = p[P.ftp_nozzle_area] * max(1.0 - w[C.blockage_ftp], 0.0)
+    nozzle_o = p[P.otp_nozzle_area] * max(1.0 - w[C.blockage_otp], 0.0)
+    m_turbine_f = flux * _turbine_area(p[P.tfv_area], p[P.tfv_curve], w[Y.x_tfv], nozzle_f)
+    m_turbine_o = flux * _turbine_area(p[P.tov_area], p[P.tov_curve], w[Y.x_tov], nozzle_o)
+    m_bleed = m_turbine_f + m_turbine_o + flux * p[P.bpv_area] * w[Y.x_bpv]
+
+    # Shafts. Torques are in kW per krpm. The turbines are impulse stages.
+    blade_o, blade_f = _KRPM * p[P.otp_radius], _KRPM * p[P.ftp_radius]
+    gas_o, gas_f = m_turbine_o + 0.03 * w[C.starter], m_turbine_f + 0.3 * w[C.starter]
+    gas_o *= 1.0 - p[P.admission_loss] * w[C.blockage_otp]
+    gas_f *= 1.0 - p[P.admission_loss] * w[C.blockage_ftp]
+    drive_o = 1e-3 * w[C.eta_ot] * p[P.otp_drive] * gas_o * blade_o * (spouting - blade_o * n_o)
+    drive_f = 1e-3 * w[C.eta_ft] * p[P.ftp_drive] * gas_f * blade_f * (spouting - blade_f * n_f)
+    load_o = (100.0 / LOX_DENSITY * p[P.otp_head] * m_lox + 1e-3 * p[P.otp_drag] * n_o) * n_o
+    load_f = (100.0 * v_cold * p[P.ftp_head] * m_lng + 1e-3 * p[P.ftp_drag] * n_f) * n_f
+    load_o, load_f = load_o / p[P.otp_efficiency], load_f / p[P.ftp_efficiency]
+    w[NET + X.n_otp] = drive_o - load_o * (1.0 + w[C.bearing_otp])
+    w[NET + X.n_ftp] = drive_f - load_f * (1.0 + w[C.bearing_ftp])
+
+    # Chamber.
+    m_total, best = m_oxidiser + m_fuel, p[P.best_ratio] * m_fuel
+    off_best = (m_oxidiser - best) ** 2 / (m_oxidiser**2 + best**2 + 1e-9)
+    p_target = max(p[P.chamber_gain] * (1.0 - p[P.ratio_loss] * off_best) * m_total, 1.0)
+    w[NET + X.p_cc] = p_target - w[X.p_cc]
+    w[NET + X.p_rc] = m_rc - m_xcv - m_bleed
+    w[NET + X.m_fcv] = fcv_target - w[X.m_fcv]
+
+    # Heat. Below 5 bar the flame fades out.
+    flame = _power_08(p_cc / 40.0) * min(max(0.25 * (p_cc - 1.0), 0.0), 1.0) * w[C.wall_heat]
+    q_wall = p[P.wall_heat_flow] * flame * (_FLAME - t_wall) / (_FLAME - 700.0)
+    q_wall *= 1.0 + p[P.heat_by_injection] * (t_lng / 280.0 - 1.0)
+    q_wall *= 1.0 + p[P.heat_by_ratio] * (m_oxidiser / (m_total + 1e-9) - 3.4 / 4.4)
+    q_nozzle = p[P.nozzle_heat_flow] * flame * (_FLAME - t_turbine) / (_FLAME - 600.0)
+    film = _power_08(m_rc / 1.6)
+    q_coolant = p[P.wall_conductance] * film * (t_wall - t_rc)
+    q_jacket = p[P.jacket_conductance] * film * (w[X.t_jacket] - t_rc)
+    h_cold = 3.48 * subcooling + 0.9 + load_f * n_f / max(m_lng, 0.2)
+    w[NET + X.t_wall] = q_wall - q_coolant
+    w[NET + X.t_jacket] = -q_jacket
+    w[NET + X.h_rc] = m_rc * (h_cold - h_rc) + q_coolant + q_jacket
+    w[NET + X.h_turbine] = m_bleed * (h_rc - h_turbine) + q_nozzle
+    w[NET + X.h_mixer] = m_xcv * (h_rc - h_mixer) + m_fcv * (h_cold - h_mixer)
+
+    if not report:
+        return
+    r_of = m_oxidiser / max(m_fuel, 0.01)
+    w[Y.p_cc], w[Y.r_of], w[Y.p_rc] = p_cc, r_of, p_rc
+    w[Y.m_lox], w[Y.m_lng], w[Y.m_rc] = m_lox, m_lng, m_rc
+    w[Y.t_rc], w[Y.t_lng], w[Y.t_turbine], w[Y.t_wall] = t_rc, t_lng, t_turbine, t_wall
+    w[Y.n_otp], w[Y.n_ftp] = 1e3 * n_o, 1e3 * n_f
+    w[Y.m_vent], w[Y.coolant_margin] = m_bleed, m_rc / (COOLANT_PER_BAR * p_cc)
+    w[Y.momentum_ratio] = min(LOX_DENSITY * v_lng * (p[P.injector_area_ratio] / max(r_of, 0.1)) ** 2, 1e3)
+    w[Y.m_oxidiser], w[Y.m_fuel], w[Y.m_fcv] = m_oxidiser, m_fuel, m_fcv
+    w[Y.m_turbines] = m_turbine_f + m_turbine_o
+    w[Y.p_lox_pump], w[Y.p_lng_pump] = feed_o + head_o - slope_o * m_lox, p_pump
+    w[Y.q_wall], w[Y.q_nozzle] = q_wall, q_nozzle
+    w[Y.power_otp], w[Y.power_ftp] = drive_o * n_o, drive_f * n_f
+
+
+@inline
+def _storage(p: Any, w: Any) -> None:
+    """Write how fast each state moves per unit of net inflow."""
+    w[EASE + X.n_otp] = 1e6 / (_KRPM**2 * p[P.otp_inertia])
+    w[EASE + X.n_ftp] = 1e6 / (_KRPM**2 * p[P.ftp_inertia])
+    w[EASE + X.p_cc], w[EASE + X.p_rc] = 1.0 / p[P.chamber_lag], 1e3 / p[P.manifold_capacity]
+    w[EASE + X.m_fcv], w[EASE + X.h_rc] = 1.0 / _FCV_LAG, 1.0 / p[P.coolant_mass]
+    w[EASE + X.h_turbine], w[EASE + X.h_mixer] = 1.0 / p[P.nozzle_mass], 1.0 / p[P.mixer_mass]
+    w[EASE + X.t_wall], w[EASE + X.t_jacket] = 1.0 / p[P.wall_capacity], 1.0 / p[P.jacket_capacity]
+
+
+@jit
+def _travel(
+    position: float, speed: float, target: float, time: float, top: float, push: float
+) -> tuple[float, float]:
+    """Position and speed after ``time`` on the fastest path to ``target`` within both limits. It is exact."""
+    sign = 1.0 if target - position >= speed * abs(speed) / (2.0 * push) else -1.0
+    distance, start = sign * (target - position), sign * speed
+    peak = min(np.sqrt(max(push * distance + 0.5 * start * start, 0.0)), top)
+    rise = abs(peak - start) / push
+    if time < rise:
+        end = start + (peak - start) * time / rise
+        return position + sign * 0.5 * (start + end) * time, sign * end
+    covered, braking = 0.5 * (start + peak) * rise, peak / push
+    cruise = max(distance - covered - 0.5 * peak * braking, 0.0) / max(peak, 1e-300)
+    if time < rise + cruise:
+        return position + sign * (covered + peak * (time - rise)), sign * peak
+    left = max(rise + cruise + braking - time, 0.0)
+    return target - sign * 0.5 * push * left * left, sign * push * left
+
+
+@jit
+def _move_valves(p: Any, z: Any, w: Any, count: int, before: float, time: float) -> None:
+    """Move the commanded valves for ``time``. The last command still holds for the first ``before`` of it."""
+    for v in range(count):
+        ease = max(1.0 - w[SLOW + v], 1e-6)
+        for part in range(2):
+            span = time - before if part else before
+            target = min(max(z[N + (2 + part) * count + v], 0.0), 1.0)
+            if span > 0.0 and (target != w[OPENING + v] or w[SPEED + v] != 0.0):
+                top, push = ease * p[P.valve_speed], ease * p[P.valve_acceleration]
+                position, w[SPEED + v] = _travel(w[OPENING + v], w[SPEED + v], target, span, top, push)
+                w[OPENING + v] = min(max(position, 0.0), 1.0)
+
+
+@jit
+def _sample(p: Any, layout: Any, z: Any, out: Any, first: Any, w: Any) -> None:
+    """Write the next state, by classical Runge-Kutta, and the present outputs to ``out[first:]``."""
+    substeps, count, n_health = layout[SUBSTEPS], layout[COMMANDED], layout[HEALTH_COUNT]
+    n = N + 3 * count
+    for i in range(N):
+        w[i] = z[i]
+    for i in range(N_CONDITIONS):
+        w[CONDITION + i] = p[DEFAULTS + i]
+    for i in range(n_health):
+        w[layout[PLACES + i]] = z[n + count + i]
+    for v in range(N_VALVES):
+        w[OPENING + v] = z[N + v] if v < count else p[DEFAULTS + N_CONDITIONS + v]
+        w[SPEED + v] = z[N + count + v] if v < count else 0.0
+    _balances(p, w, np.bool_(True))
+    _storage(p, w)
+    for j in range(layout[OUTPUT_COUNT]):
+        out[first + n + j] = w[layout[PLACES + n_health + j]]
+    h = DT / max(substeps, 1)
+    waiting = max(p[P.dead_time] - DT * np.floor(p[P.dead_time] / DT + 1e-9), 0.0)
+    for index in range(4 * substeps):
+        stage = index % 4
+        if stage % 2:
+            before = min(waiting, 0.5 * h)
+            waiting -= before
+            _move_valves(p, z, w, count, before, 0.5 * h)
+        if index:
+            _balances(p, w, np.bool_(False))
+        if stage == 0:
+            for i in range(N):
+                w[START + i] = w[TOTAL + i] = w[i]
+        weight, reach = h / 3 if 0 < stage < 3 else h / 6, h if stage == 2 else 0.5 * h
+        for i in range(N):
+            rate = w[NET + i] * w[EASE + i]
+            w[TOTAL + i] += weight * rate
+            w[i] = w[TOTAL + i] if stage == 3 else w[START + i] + reach * rate
+    for i in range(N):
+        out[first + i] = w[i]
+    for v in range(count):
+        out[first + N + v], out[first + N + count + v] = w[OPENING + v], w[SPEED + v]
+        out[first + N + 2 * count + v] = z[n + v]
+
+
+@StepFunction
+def step(p: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int) -> None:
+    """The model interface's step, with Jacobians by forward differences."""
+    n = N + 3 * layout[COMMANDED]
+    columns, rows = n + layout[COMMANDED] + layout[HEALTH_COUNT], n + layout[OUTPUT_COUNT]
+    _sample(p, layout, z, out, np.int64(0), work)
+    for column in range(columns if differentiate else 0):
+        value = z[column]
+        # Openings and lost shares stop at 1, so their differences go towards the middle.
+        change = 1e-7 * (1.0 + abs(value)) * (-1.0 if value > 0.5 else 1.0)
+        z[column] = value + change
+        _sample(p, layout, z, work, np.int64(MOVED), work)
+        z[column] = value
+        for row in range(rows):
+            jacobian[row * columns + column] = (work[MOVED + row] - out[row]) / change

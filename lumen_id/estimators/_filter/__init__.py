@@ -1,0 +1,1 @@
+"""The extended Kalman filter, with its validation gate and its bank of fault hypotheses."""

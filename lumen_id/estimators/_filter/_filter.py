@@ -1,0 +1,326 @@
+"""An extended Kalman filter over a model's state, its health factors and an offset per output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lumen_id._compiled._record import entry_point
+from lumen_id._errors import DivergenceError, LumenError, check_choice
+from lumen_id._files import PathLike
+from lumen_id.datasets._run import matching
+from lumen_id.estimators._filter import _step
+from lumen_id.estimators._filter._bank import Bank, health_hypotheses
+from lumen_id.estimators._filter._bank_kernels import RAMP
+from lumen_id.estimators._filter._core import Core
+from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
+from lumen_id.estimators._filter._kernels import extrapolate
+from lumen_id.estimators._filter._noise import Noise, default_noise
+from lumen_id.estimators._filter._start import forget, start
+from lumen_id.models import Channel, Model
+from lumen_id.models._storage import as_model
+
+FACTORS = ("auto", "health", "effectiveness", "generic", "none")
+_PATIENCE = 12
+_FURTHEST = 100.0  # scales: no factor starts further from nominal, or with more doubt
+
+Initial = Mapping[str, float | tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Jump:
+    """A sudden change of health that began at sample ``onset`` and was confirmed at sample ``found``.
+
+    ``sizes`` holds the change of each factor by then, and ``shares`` the belief that it was that factor.
+    """
+
+    onset: int
+    found: int
+    sizes: np.ndarray
+    shares: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a `Filter` held after each sample of a run. Arrays are samples by channels.
+
+    ``verdicts`` is 0 where a reading was used, and ``command_gaps`` is 0 where a command was.
+    """
+
+    state: np.ndarray
+    offsets: np.ndarray
+    outputs: np.ndarray
+    innovations: np.ndarray
+    whitened: np.ndarray
+    health: np.ndarray
+    health_std: np.ndarray
+    verdicts: np.ndarray
+    command_gaps: np.ndarray
+    jumps: tuple[Jump, ...]
+
+
+def with_factors(model: Model, factors: str, positions: Sequence[str] | None = None) -> Model:
+    """The model whose health inputs are the ``factors`` to track."""
+    check_choice("choice of factors", factors, FACTORS)
+    if factors == "health" and not model.ports.health:
+        raise LumenError("This model has no health inputs. Fit it with --health, or track generic factors.")
+    if factors in ("health", "none") or (factors == "auto" and model.ports.health):
+        return model
+    if positions is None:
+        positions = list(position_sensors(model.ports).values())
+    return GenericFactors(model, gains=factors != "effectiveness", positions=positions)
+
+
+def _initial(factor: Channel, value: Any, usual: float) -> tuple[float, float]:
+    """A factor's mean and variance at the start. ``usual`` is its standard deviation if none is given."""
+    try:
+        mean, deviation = (value, None) if np.ndim(value) == 0 else value
+        mean, deviation = float(mean), usual if deviation is None else float(deviation)
+    except (TypeError, ValueError):
+        mean = deviation = np.nan
+    reach = max(_FURTHEST * factor.scale, usual)
+    if not (abs(mean - factor.nominal) <= reach and 0 <= deviation <= reach):
+        raise LumenError(
+            f"'{factor.name}' cannot start from {value!r:.60}. Give a value in the units of its nominal one, "
+            f"{factor.nominal:g}, or a pair of that and its standard deviation."
+        )
+    return mean, deviation**2
+
+
+def _part(name: str, text: str) -> Any:
+    return property(lambda self: self.core.report[self.core.parts[name]].copy(), doc=text)
+
+
+class Filter:
+    """Estimates a plant's state and health, one sample at a time.
+
+    Slow ageing is followed as a trend in each factor. A jump is recognised by its trace in the innovations,
+    and corrects the estimate at once. Arrays are in the order and units of the model's channels.
+
+    Args:
+        factors: What to track. ``"health"`` is the model's health inputs, ``"effectiveness"`` a factor on
+            each command, ``"generic"`` those and each sensor's gain, and ``"none"`` the offsets alone.
+            ``"auto"`` is health if the model has any, and otherwise generic.
+        noise: Noise levels for `model`. The default follows from the fit.
+        jumps: Whether to look for jumps in the factors.
+        glitches: Whether to leave out readings that depart for a few samples only, and those of a frozen
+            sensor. Without this and ``jumps``, it is a plain extended filter.
+        feedback: Whether `step` is given the previous commands, as in a control loop, and not those that a
+            log holds in the same row as the measurements.
+        initial: The value of any factors at the start, by name, or pairs of a mean and a standard deviation.
+
+    Attributes:
+        model: The model that `state` and `health` belong to. With generic factors it wraps the one given.
+        jumps: The last jumps found.
+        waiting: Whether some command has had no value yet. Until all have, readings are not used.
+        waited: How many samples were passed over for that reason, or because the first readings were bad.
+    """
+
+    def __init__(
+        self,
+        model: Model | PathLike,
+        *,
+        factors: str = "auto",
+        noise: Noise | None = None,
+        jumps: bool = True,
+        glitches: bool = True,
+        feedback: bool = False,
+        initial: Initial | None = None,
+    ) -> None:
+        self.model = with_factors(as_model(model), factors)
+        self.noise = default_noise(self.model) if noise is None else noise
+        if not isinstance(self.noise, Noise):
+            raise LumenError(
+                f"The noise levels must come from default_noise or tune_noise, not be {noise!r:.60}."
+            )
+        self.noise.check(self.model)
+        self.core = Core(
+            self.model,
+            self.noise,
+            estimate_health=factors != "none",
+            feedback=feedback,
+            glitches=glitches,
+            # Without a test for jumps, a stuck plant is for the caller to tell from a frozen sensor.
+            questions_repeats=jumps,
+        )
+        ports = self.model.ports
+        self.jumps: list[Jump] = []
+        self.waiting, self.waited, self._known = False, 0, np.empty(0)
+        self.start_from(initial)
+        watched = health_hypotheses(ports, self.core.n_rates) if jumps and self.core.n_factors else []
+        self.use_bank(Bank(self.core, watched, patience=_PATIENCE))
+
+    state = _part("state", "The model's delay-augmented state at the time of the last measurements.")
+    offsets = _part("offsets", "What each sensor reads beyond the model's output.")
+    outputs = _part("outputs", "Each reading without its noise.")
+    innovations = _part("innovations", "Each reading less its prediction.")
+    whitened = _part("whitened", "The innovations, made independent and of unit variance. NaN if unused.")
+    health = _part("health", "The model's health inputs.")
+    health_std = _part("health_std", "Their standard deviations.")
+
+    @property
+    def health_covariance(self) -> np.ndarray:
+        core = self.core
+        return core.report[core.parts["health_covariance"]].reshape(core.n_health, core.n_health).copy()
+
+    @property
+    def health_rate(self) -> np.ndarray:
+        """The trend of each factor, per second."""
+        core, rates = self.core, np.zeros(self.core.n_health)
+        rates[: core.n_rates] = (core.mean + core.shift)[core.rates : core.lines[0]]
+        return rates / self.model.ports.dt
+
+    def reset(self) -> None:
+        """Start a new run."""
+        self.core.reset()
+        self.bank.memory.fill(0)
+        self.jumps, self.waiting, self.waited = [], False, 0
+
+    def step(self, commands: ArrayLike, measurements: ArrayLike) -> None:
+        """Take in one sample. A bad measurement is left out, and a bad command counts as unknown."""
+        core = self.core
+        try:
+            fits = len(commands) == len(core.commands) and len(measurements) == len(core.readings)  # type: ignore[arg-type]
+            if fits:
+                core.commands[:], core.readings[:] = commands, measurements
+        except (TypeError, ValueError):
+            fits = False
+        if not fits:
+            given, measured = self._checked(np.atleast_1d(commands)[None], np.atleast_1d(measurements)[None])
+            core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
+        if self.waiting or not core.flags[0]:
+            self._begin()
+        if request := self._step()[1]:
+            self._attend(request)
+
+    def run(self, commands: ArrayLike, measurements: ArrayLike) -> Trace:
+        """Start a new run and `step` through it. With no factors, health may follow the commands."""
+        given, measured = self._checked(commands, measurements)
+        core = self.core
+        self.reset()
+        reports, jumps = np.empty((len(given), core.parts["health_covariance"].start)), []
+        sample = 0
+        while sample < len(given):
+            if self.waiting or not sample:
+                self.step(given[sample], measured[sample])
+                request = 0
+            else:
+                sample, request = self._run(given, measured, reports, sample)
+            if request:
+                self._attend(request)
+            if request == _step.EVENT:
+                jumps.append(self.jumps[-1])
+            if sample < len(given):
+                reports[sample] = core.report[: reports.shape[1]]
+            sample += 1
+        parts = {name: reports[:, part] for name, part in core.parts.items() if name != "health_covariance"}
+        parts |= {name: parts[name].astype(np.int32) for name in ("verdicts", "command_gaps")}
+        return Trace(**parts, jumps=tuple(jumps))
+
+    def start_from(self, initial: Initial | None) -> None:
+        """Replace ``initial`` for the runs that follow."""
+        core, factors = self.core, self.model.ports.health[: self.core.n_factors]
+        names, means = [factor.name for factor in factors], core.nominal[len(core.nominal) - len(factors) :]
+        means[:] = [factor.nominal for factor in factors]
+        core.health_start[:] = self.noise.health_start[: len(factors)]
+        if not isinstance(initial, Mapping | None):
+            raise LumenError(f"Give initial health by name, as in {{'eta': 0.9}}, not as {initial!r:.60}.")
+        for name, value in (initial or {}).items():
+            check_choice("health factor", name := next(iter(matching(str(name), names)), name), names)
+            i = names.index(name)
+            means[i], core.health_start[i] = _initial(factors[i], value, float(np.sqrt(core.health_start[i])))
+
+    def use_bank(self, bank: Bank) -> None:
+        """Test the hypotheses of ``bank``. All compiled code is loaded now, so that no step has to wait for it."""
+        self.bank, handles = bank, (self.core.handle, self.core.gate.handle, bank.handle)
+        one_sample = self.core.commands[None], self.core.readings[None], np.empty((1, 0)), 0
+        self._start = partial(entry_point(start, *handles), *handles)
+        self._run = partial(entry_point(_step.run, *handles, *one_sample), *handles)
+        self._step = partial(self._run, *one_sample)
+        if bank.hypotheses:
+            entry_point(forget, self.core.handle, bank.handle)
+            entry_point(extrapolate, self.core.handle)
+
+    def _begin(self) -> None:
+        """Start from this sample. Readings say nothing about a plant whose commands are not known."""
+        core = self.core
+        known = core.gate.possible(core.commands)
+        commands = np.where(known, core.commands, self._known if self.waiting else np.nan)
+        if self.waiting:
+            self._clear()
+        self.waiting = bool(np.isnan(commands).any())
+        if self.waiting:
+            self.waited, self._known, core.usable[:] = self.waited + 1, commands, False
+        self._start_under(commands)
+
+    def _start_under(self, commands: np.ndarray) -> None:
+        """Set the prior for these commands, which stand in for any of this sample's that are not known."""
+        given, self.core.commands[:] = self.core.commands.copy(), commands
+        self._start()
+        self.core.commands[:] = given
+
+    def _clear(self) -> None:
+        """Forget all but the present sample, and for how long each command has been unknown."""
+        core = self.core
+        kept = core.commands.copy(), core.readings.copy(), core.command_gaps.copy()
+        core.reset()
+        core.commands[:], core.readings[:], core.command_gaps[:] = kept
+
+    def _start_again(self) -> None:
+        """The readings left the estimate as soon as it was made, and for good. So the first ones were bad."""
+        core, gate = self.core, self.core.gate
+        commands, believed = gate.commands.copy(), gate.believed.copy()
+        self.waited += int(core.flags[0]) - 1
+        self._clear()
+        core.command_gaps[:] = np.maximum(core.command_gaps - 1, 0)  # this sample is taken in again
+        gate.believed[:], gate.restarted[0] = believed, True
+        self._start_under(commands)
+        self._step()
+
+    def _attend(self, request: int) -> None:
+        core, bank, sample = self.core, self.bank, self.waited + int(self.core.flags[0]) - 1
+        if request == _step.FALSE_START:
+            self._start_again()
+            return
+        if request == _step.DIVERGED:
+            raise DivergenceError(
+                f"The filter diverged {sample * self.model.ports.dt:g} s after its start. Check that the "
+                "commands are in the model's units and near its training range."
+            )
+        onset = sample - int(bank.age[bank.best[bank.shares.argmax()]])
+        levels = np.where(bank.kinds == RAMP, bank.age[bank.best], 1) * bank.sizes
+        shares = np.bincount(bank.indices, bank.shares, core.n_factors)
+        sizes = np.bincount(bank.indices, bank.shares * levels, core.n_factors)
+        self.jumps = [*self.jumps[-99:], Jump(onset, sample, sizes, shares)]
+        bank.adopt(bank.shares)
+
+    def _checked(self, commands: ArrayLike, measurements: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        ports = self.model.ports
+        wanted = (
+            f"The filter takes the commands {', '.join(ports.commands.names) or '(none)'} and the "
+            f"measurements {', '.join(ports.outputs.names)}, as numbers in that order"
+        )
+        try:
+            given, measured = (np.array(values, np.float64, order="C") for values in (commands, measurements))
+        except (TypeError, ValueError) as error:
+            raise LumenError(f"{wanted}: {error}.") from error
+        given, measured = (values[:, None] if values.ndim == 1 else values for values in (given, measured))
+        if (
+            given.ndim != 2
+            or given.shape[1] not in (len(ports.commands), len(self.core.commands))
+            or measured.shape != (len(given), len(ports.outputs))
+        ):
+            raise LumenError(f"{wanted}, but was given shapes {given.shape} and {measured.shape}.")
+        return given, measured
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in self.__dict__.items() if name not in ("_start", "_run", "_step")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.use_bank(self.bank)

@@ -1,0 +1,154 @@
+"""The filter's noise levels."""
+
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Self
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
+from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
+from lumen_id.models import Model
+from lumen_id.models._kernel import differentiate
+from lumen_id.models._storage import as_model
+
+# How far a health factor is expected to be from nominal, and to move per sample, in units of its scale.
+_START, _WALK, _RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5
+RATE_DECAY = 1 - 1 / 5000
+# On new runs a model's error lasts longer than in the fit, and it grows when commands move.
+_LASTING, _STIRRED = 10.0, 20.0
+_NEAR = 0.3  # the share of the error's variance that arises close to the training data
+# The variance of a reading per squared move. A valve's travel is limited in ways that a model barely learns.
+_MOTION, VALVE_MOTION = 0.02, 0.3
+_FAMILIAR, _REACH = 192, 1.4  # points, and how far they reach as a multiple of their typical spacing
+_LARGEST_OPTION = 1e3  # at this `ageing`, a factor crosses its range in one sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    """Variances per sample, in the plant's units.
+
+    An output's *offset* is the model's slowly varying error. It decays by ``offset_decay`` per sample.
+
+    Attributes:
+        sensor: The covariance of the sensors' white noise.
+        sensor_relative: Each sensor's further variance per squared reading.
+        sensor_motion: The same per squared change of its reading, which covers errors of timing.
+        process: The covariance of the noise on the model's state and the offsets, in that order.
+        stirred: For each command, a further such covariance per squared move, in units of its scale.
+        offset_start: The covariance of the offsets before the first sample.
+        health_start, health_walk: Each health factor's variance at first, and its growth.
+        rate_start, rate_walk: The same for the change of each factor per sample.
+        familiar: Outputs that the model was fitted on, as `familiar_points` gives them. Far from all of
+            these the process noise grows. There may be none.
+    """
+
+    sensor: np.ndarray
+    sensor_relative: np.ndarray
+    sensor_motion: np.ndarray
+    process: np.ndarray
+    stirred: np.ndarray
+    offset_decay: np.ndarray
+    offset_start: np.ndarray
+    health_start: np.ndarray
+    health_walk: np.ndarray
+    rate_start: np.ndarray
+    rate_walk: np.ndarray
+    familiar: np.ndarray
+
+    def pack(self, prefix: str) -> dict[str, np.ndarray]:
+        return {prefix + field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+
+    @classmethod
+    def unpack(cls, arrays: dict[str, np.ndarray], prefix: str) -> Self:
+        return cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
+
+    def check(self, model: Model) -> None:
+        """Refuse levels that were made for another model."""
+        ports = model.ports
+        m, block = len(ports.outputs), model.order + len(ports.outputs)
+        shapes = [(m, m), (m,), (m,), (block, block), (len(ports.commands), block, block), (m,), (m, m)]
+        for (name, array), shape in zip(
+            self.pack("").items(),
+            [*shapes, *4 * [(len(ports.health),)], (m, *self.familiar.shape[-1:])],
+            strict=True,
+        ):
+            if not np.isfinite(array).all():
+                raise LumenError(f"The noise level '{name}' is not finite. Give it finite variances.")
+            if array.shape != shape:
+                raise LumenError(
+                    f"The noise level '{name}' must be of shape {shape} for this model and these "
+                    f"factors, but has shape {array.shape}. Start from Filter(model, ...).noise."
+                )
+
+
+def familiar_points(outputs: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Some of ``outputs`` as columns, and in a last column each output's unit of distance from them."""
+    if len(outputs) < 3 * _FAMILIAR:
+        return np.empty((len(scale), 0))
+    points = outputs[np.linspace(0, len(outputs) - 1, _FAMILIAR).astype(int)] / scale
+    others = outputs[:: max(1, len(outputs) // 500)] / scale
+    squares = np.sum(others**2, axis=1)[:, None] + np.sum(points**2, axis=1) - 2 * others @ points.T
+    reach = max(float(np.sqrt(np.median(np.abs(squares).min(axis=1)))), 0.1) * _REACH
+    return np.c_[points.T / reach, scale * reach]
+
+
+def _visited_outputs(model: Model) -> np.ndarray:
+    inner = model.inner if isinstance(model, GenericFactors) else model
+    visited = inner.extras.get("visited", np.empty((0, 0)))
+    if visited.shape[1:] != (inner.order + len(inner.ports.inputs),):
+        return np.empty((0, len(inner.ports.outputs)))
+    return differentiate(inner.kernel, np.ascontiguousarray(visited, np.float64))[0][:, inner.order :]
+
+
+def default_noise(model: Model | PathLike, *, ageing: float = 1.0, offset_drift: float = 0.0) -> Noise:
+    """The noise levels that follow from a model's fit.
+
+    Args:
+        ageing: Scales how fast health is expected to change. At 1, a factor may cross its training range in
+            about a thousand samples.
+        offset_drift: If positive, offsets do not decay, and wander by this share of their output's scale per
+            sample. A controller needs that to remove steady errors when health is not tracked.
+    """
+    model = as_model(model)
+    for option, value in (("ageing", ageing), ("offset_drift", offset_drift)):
+        if not (isinstance(value, Real) and 0 <= float(value) <= _LARGEST_OPTION):
+            raise LumenError(f"'{option}' must be a number from 0 to {_LARGEST_OPTION:g}, not {value!r:.60}.")
+    outputs, n = model.ports.outputs, model.order
+    scale, times = outputs.array("scale"), outputs.array("error_time")
+    white, error = (np.maximum(outputs.array(field), 1e-4 * scale) for field in ("noise", "error"))
+    slow = model.extras.get("error_covariance", np.diag(error**2))
+    slow = 0.9 * slow + 0.1 * np.diag(np.maximum(np.diag(slow), error**2))
+    familiar = familiar_points(_visited_outputs(model), scale)
+    share = _NEAR if familiar.size else 1.0
+    decay = np.exp(-model.ports.dt / np.maximum(times, 2 * model.ports.dt))
+    fresh = np.sqrt(1 - decay**2)
+    process = np.zeros((n + len(outputs),) * 2)
+    process[:n, :n] = np.diag((0.05 * np.median(error / scale) * model.state_scale) ** 2)
+    process[n:, n:] = slow * np.outer(fresh, fresh)
+    process *= share
+    stirred = np.tile(_STIRRED * process, (len(model.ports.commands), 1, 1))
+    process[n:, n:] += np.diag((offset_drift * scale) ** 2)
+    health = model.ports.health.array("scale")
+    walking, trending = np.full((2, len(health)), float(ageing))
+    if isinstance(model, GenericFactors) and model.gains:
+        # These stand in for causes that they only resemble, so they must move with the operating point.
+        gains = np.arange(len(health)) >= len(model.ports.commands)
+        walking, trending = walking * np.where(gains, 10, 4), trending * np.where(gains, 0, 4)
+    return Noise(
+        sensor=np.diag(white**2),
+        sensor_relative=np.zeros(len(outputs)),
+        sensor_motion=np.where(
+            np.isin(outputs.names, list(position_sensors(model.ports).values())), VALVE_MOTION, _MOTION
+        ),
+        process=process,
+        stirred=stirred,
+        offset_decay=np.ones(len(outputs)) if offset_drift else decay ** (1 / _LASTING),
+        offset_start=_LASTING * share * slow,
+        health_start=(_START * health) ** 2,
+        health_walk=(walking * _WALK * health) ** 2,
+        rate_start=(trending * _RATE_START * health) ** 2,
+        rate_walk=(trending * _RATE_WALK * health) ** 2,
+        familiar=familiar,
+    )

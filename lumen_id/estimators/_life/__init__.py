@@ -1,0 +1,1 @@
+"""Remaining life, from a unit's own trend or from a fleet."""

@@ -1,0 +1,60 @@
+"""Bad training samples that only a model shows, as in the midst of a transient or at the edge of a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lumen_id._progress import log
+from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets._screening._outliers import _without, describe_outliers
+from lumen_id.estimators._filter._filter import Filter
+from lumen_id.estimators._filter._gate_kernels import GLITCH
+from lumen_id.estimators._filter._noise import Noise
+from lumen_id.estimators._tracking._signals import logged_signals, naming
+from lumen_id.models import Model
+
+_FAR = 20.0  # times the root mean square of the innovations that were believed
+_BEYOND = 2.0  # and times the largest of them
+
+
+def drop_glitches(
+    model: Model, runs: Sequence[xr.Dataset], account: dict[str, Any], noise: Noise | None = None
+) -> list[xr.Dataset]:
+    """The runs with NaN where a filter held a far reading back and the sensor soon returned.
+
+    What recurs in half of the runs is the plant's own, such as a hard start. The rest is added to ``account``,
+    which is that of `drop_outliers`.
+    """
+    tracker, names = Filter(model, factors="none", noise=noise, jumps=False), model.ports.outputs.names
+    innovations, believed = [], []
+    for run in runs:
+        with naming(run):
+            trace = tracker.run(*logged_signals(model, run))
+        innovations.append(trace.innovations)
+        believed.append(np.isfinite(trace.whitened))
+    bad: list[dict[str, list[np.ndarray]]] = [{} for _ in runs]
+    for j, name in enumerate(names):
+        # The first innovations are those of an estimate that has yet to settle.
+        usual = np.concatenate(
+            [e[GLITCH:, j][used[GLITCH:, j]] for e, used in zip(innovations, believed, strict=True)]
+        )
+        far = max(_FAR * np.sqrt(np.mean(usual**2)), _BEYOND * np.abs(usual).max()) if len(usual) else np.inf
+        found = [_glitches(e[:, j], used[:, j], far) for e, used in zip(innovations, believed, strict=True)]
+        if sum(map(bool, found)) < max(len(runs) / 2, 3):
+            for own, rows in zip(bad, found, strict=True):
+                own.update({name: rows} if rows else {})
+    cleaned = [_without(run, own, account) if own else run for run, own in zip(runs, bad, strict=True)]
+    for name in dict.fromkeys(name for own in bad for name in own):
+        log.info("In all: %s", describe_outliers(name, account[name]))
+    return cleaned
+
+
+def _glitches(innovations: np.ndarray, believed: np.ndarray, far: float) -> list[np.ndarray]:
+    """The rows of each brief stretch of far readings, unless the filter went on to follow them."""
+    sizes, found = np.abs(np.nan_to_num(innovations)), []
+    for first, end in stretches_of((sizes > far) & ~believed):
+        if end - first < GLITCH or (end - first == GLITCH and end == len(sizes)):
+            found.append(np.arange(first, end))
+    return found

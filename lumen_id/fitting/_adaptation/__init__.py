@@ -1,0 +1,1 @@
+"""Adapting a fitted model to a changed plant."""

@@ -1,0 +1,1 @@
+"""What the data show before any model is fitted: dead times, feedback and excitation."""

@@ -1,0 +1,1 @@
+"""Runs made ready for a fit: screened, standardised and split."""

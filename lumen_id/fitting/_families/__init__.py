@@ -1,0 +1,1 @@
+"""How each model family is fitted, one file each."""

@@ -1,0 +1,1 @@
+"""Nonlinear least squares for any model structure."""

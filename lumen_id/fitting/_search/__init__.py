@@ -1,0 +1,1 @@
+"""Proposing, training, scoring and choosing candidate models."""

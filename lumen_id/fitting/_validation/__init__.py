@@ -1,0 +1,1 @@
+"""A fitted model on new runs: prediction and validation."""

@@ -1,0 +1,158 @@
+"""Free runs of a model over logged inputs."""
+
+from numbers import Real
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lumen_id import datasets
+from lumen_id._errors import DivergenceError, LumenError
+from lumen_id._files import PathLike
+from lumen_id._progress import log
+from lumen_id.datasets import Data, Runs, describe, make_run, read
+from lumen_id.fitting._validation._region import Region, range_warnings
+from lumen_id.fitting._validation._warmup import WINDOW, estimate_state
+from lumen_id.models import Ensemble, Model
+from lumen_id.models._families._ensemble import Forecast
+from lumen_id.models._kernel import advance
+from lumen_id.models._series import check_room, input_matrix, output_matrix
+from lumen_id.models._storage import as_model
+
+
+def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
+    """The free run over ``inputs``, with the state set by ``measured``, which covers the warm-up only.
+
+    A long warm-up is fitted at both ends, so that drift within it does not carry over.
+    """
+    if len(measured) <= 2 * WINDOW:
+        return _run_from(model, inputs, estimate_state(model, inputs, measured))
+    split, state = len(measured) - WINDOW, estimate_state(model, inputs, measured[:WINDOW])
+    early = _run_from(model, inputs[:split], state)
+    advance(model.kernel, model.ports.delays, state, inputs[:split], np.empty_like(early.mean))
+    late = _run_from(model, inputs[split:], estimate_state(model, inputs[split:], measured[split:], state))
+    return Forecast(*map(np.vstack, zip(vars(early).values(), vars(late).values(), strict=True)))
+
+
+def _run_from(model: Model, inputs: np.ndarray, state: np.ndarray) -> Forecast:
+    if isinstance(model, Ensemble):
+        return model.forecast(inputs, state)
+    mean = model.simulate(inputs, state)
+    return Forecast(
+        mean, np.broadcast_to(expected_error(model), mean.shape), np.broadcast_to(0.0, mean.shape)
+    )
+
+
+def expected_error(model: Model) -> np.ndarray:
+    """The standard deviation of each output's measurements about a free run on new data.
+
+    A fit chose its model by the held-out error, which therefore flatters it. So the model's own part of
+    that variance is doubled, as far as that widens the whole by a fifth.
+    """
+    outputs, held_out = model.ports.outputs, model.summary.get("held_out")
+    stated = np.hypot(outputs.array("noise"), outputs.array("error"))
+    if not held_out:
+        return stated
+    total = np.fmax(stated, np.array([held_out.get(name) for name in outputs.names], np.float64))
+    return np.minimum(np.sqrt(2 * total**2 - outputs.array("noise") ** 2), 1.2 * total)
+
+
+def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None:
+    """Refuse outputs that lie a thousand training ranges from nominal, or that are not numbers."""
+    channels = model.ports.outputs
+    span = np.maximum(channels.array("high") - channels.array("low"), channels.array("scale"))
+    reach = np.where(np.isfinite(span), 1e3 * span, 1e12 * channels.array("scale"))
+    lost = ~(np.abs(outputs - channels.array("nominal")) < reach)
+    if lost.any():
+        sample, column = np.unravel_index(lost.argmax(), lost.shape)
+        raise DivergenceError(
+            f"The model diverges in {describe(run)} at {run['time'].values[sample]:g} s, first in "
+            f"'{channels[column].name}'. Fit it on data that covers these inputs, or try another family."
+        )
+
+
+def checked_warmup(run: xr.Dataset, warmup: Any) -> int:
+    """Refuse a warm-up that does not fit into ``run``."""
+    if not (issubclass(type(warmup), Real) and warmup % 1 == 0 and 0 <= warmup <= run.sizes["time"]):
+        raise LumenError(
+            f"The warm-up must be 0 to {run.sizes['time']} samples for {describe(run)}, not {warmup}."
+        )
+    return int(warmup)
+
+
+def half_width(run: Forecast, level: float) -> np.ndarray:
+    """How far each measurement may lie from the free run, with probability ``level``."""
+    if not 0 < level < 1:
+        raise LumenError(f"An interval's level lies between 0 and 1, such as 0.95, not {level}.")
+    return NormalDist().inv_cdf(0.5 + level / 2) * np.hypot(run.noise, run.disagreement)
+
+
+def predict(
+    model: Model | PathLike, data: Data, *, warmup: int = 0, interval: float | None = None
+) -> xr.Dataset | Runs:
+    """Run ``model`` freely over the inputs in ``data``.
+
+    Health inputs come from the log where it has them, and are nominal otherwise.
+
+    Args:
+        warmup: How many of the first measured samples set the state. With 0 the model starts at rest.
+            Later measurements may be missing, and are never read.
+        interval: A probability, such as 0.95. It adds ``NAME_low`` and ``NAME_high``, between which a
+            measurement should lie, and ``outside``, which marks where the run leaves the training region and
+            the interval cannot be trusted. An ensemble also gives ``NAME_noise`` and ``NAME_disagreement``.
+
+    Returns:
+        A Dataset with each output on the run's ``time``, or `Runs` of them if ``data`` holds several. Its
+        attribute ``warnings``, which is also logged, says where an input leaves the training range.
+
+    Raises:
+        DivergenceError: The message names the run, time and channel.
+    """
+    model = as_model(model)
+    results = [predict_run(model, run, warmup=warmup, interval=interval) for run in read(data)]
+    return results[0] if len(results) == 1 else Runs(results)
+
+
+def predict_run(
+    model: Model, run: xr.Dataset, *, warmup: int = 0, interval: float | None = None
+) -> xr.Dataset:
+    """`predict`, for exactly one run."""
+    warmup = checked_warmup(run, warmup)
+    check_room(model.ports, run, 4 if interval is None else 8, "Predicting")
+    ports = model.ports
+    inputs = input_matrix(ports, run)
+    warnings = [*model.summary.get("problems", ()), *range_warnings(ports.inputs, run, inputs)]
+    for warning in warnings:
+        log.warning("%s", warning)
+    measured = np.empty((0, len(ports.outputs)))
+    if warmup:
+        head = Runs([run.isel(time=slice(warmup))])
+        measured = output_matrix(
+            ports, datasets.drop_outliers(head, ports.inputs.names, ports.outputs.names)[0][0]
+        )
+    if warmup and not np.isfinite(measured).any():
+        raise LumenError(
+            f"The first {warmup} samples of {describe(run)} hold no value of "
+            f"{', '.join(ports.outputs.names)}. Lengthen the warm-up, or set it to 0 to start at rest."
+        )
+    result = forecast(model, inputs, measured)
+    check_divergence(model, run, result.mean)
+    series, flags = {"": result.mean}, {}
+    if interval is not None:
+        width = half_width(result, interval)
+        series |= {"_low": result.mean - width, "_high": result.mean + width}
+        if isinstance(model, Ensemble):
+            series |= {"_noise": result.noise, "_disagreement": result.disagreement}
+        flags["outside"] = Region(model).outside(inputs, result.mean) != ""
+    channels = {
+        c.name + end: values[:, j] for end, values in series.items() for j, c in enumerate(ports.outputs)
+    }
+    units = {c.name + end: c.unit for end in series for c in ports.outputs}
+    return make_run(
+        run["time"].values,
+        channels | flags,
+        name=run.attrs["name"],
+        units=units,
+        metadata={"warnings": warnings},
+    )

@@ -1,0 +1,1 @@
+"""Handing a model to other tools."""
