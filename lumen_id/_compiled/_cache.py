@@ -16,22 +16,38 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^(?:from|import) (lumen_id[\w.]*)", re.MULTILINE)
+_IMPORT = re.compile(rb"^from (lumen_id[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_EXPORT = re.compile(rb"^from (\.[\w.]+) import \(?\s*(\w+)", re.MULTILINE)
+
+
+def _name(file: Path) -> str:
+    return ".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
 
 
 @cache
 def _sources() -> dict[str, bytes]:
     """The text of each module of the package, by name."""
-    files = sorted(_PACKAGE.rglob("*.py"))
-    return {".".join(f.relative_to(_PACKAGE.parent).with_suffix("").parts): f.read_bytes() for f in files}
+    return {_name(file): file.read_bytes() for file in _PACKAGE.rglob("*.py")}
 
 
 @cache
-def _imported(module: str) -> list[str]:
-    """The modules that one imports. A package stands for all that are in it."""
-    names = [name.decode() for name in _IMPORT.findall(_sources()[module])]
-    inside = tuple(f"{name}." for name in names)
-    return [other for other in _sources() if other in names or other.startswith(inside)]
+def _origins() -> dict[str, str]:
+    """The module behind each name that an interface loads on first use."""
+    return {
+        f"{_name(stub)}.{name.decode()}": _name(stub.parent) + module.decode()
+        for stub in _PACKAGE.rglob("*.pyi")
+        for module, name in _EXPORT.findall(stub.read_bytes())
+    }
+
+
+@cache
+def _imported(module: str) -> set[str]:
+    """The modules that one imports at its top level."""
+    found = set()
+    for source, names in _IMPORT.findall(_sources()[module]):
+        dotted = [f"{source.decode()}.{name}" for name in re.findall(r"\w+", names.decode())]
+        found |= {source.decode(), *(_origins().get(name, name) for name in dotted)}
+    return found & _sources().keys()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The one way in which this package compiles code. Models are called through `models._kernel.evaluate`."""
+"""The one way in which this package compiles code. Models are called through `models.internal.evaluate`."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Products, row sums and transposes for a filter's small matrices.
+"""Products, row sums, transposes and linear solves for small matrices.
 
 BLAS spends longer on packing matrices of this size than on multiplying them, and may wake its threads in the
 middle of a control step. numba vectorises only long loops. These functions keep a tile of the result in
@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lumen_id._compiled._jit import cached, inline, pasted
+from lumen_id._compiled._jit import cached, inline, jit, pasted
 
 VECTOR = 32
 BLOCK = 4  # `transpose` needs both sides to be multiples of this
@@ -59,6 +59,32 @@ def transpose_in_place(square: np.ndarray) -> None:
     for i in range(0, len(square), BLOCK):
         for j in range(0, i + 1, BLOCK):
             _turn(square, square, i, j, True)
+
+
+@jit
+def solve(matrix: np.ndarray, vector: np.ndarray) -> None:
+    """Overwrite ``vector`` with the solution of a small system. ``matrix`` is destroyed.
+
+    LAPACK would add seconds of compilation and is no faster at this size.
+    """
+    n = len(vector)
+    for c in range(n):
+        pivot = c
+        for r in range(c + 1, n):
+            if abs(matrix[r, c]) > abs(matrix[pivot, c]):
+                pivot = r
+        for j in range(c, n):
+            matrix[c, j], matrix[pivot, j] = matrix[pivot, j], matrix[c, j]
+        vector[c], vector[pivot] = vector[pivot], vector[c]
+        for r in range(c + 1, n):
+            factor = matrix[r, c] / matrix[c, c]
+            for j in range(c + 1, n):
+                matrix[r, j] -= factor * matrix[c, j]
+            vector[r] -= factor * vector[c]
+    for c in range(n - 1, -1, -1):
+        for j in range(c + 1, n):
+            vector[c] -= matrix[c, j] * vector[j]
+        vector[c] /= matrix[c, c]
 
 
 class _Entries:
@@ -233,3 +259,56 @@ def _turn(typing: Any, target: Any, source: Any, row: Any, column: Any, both: An
     return (
         (types.void(target, source, row, column, both), generate) if isinstance(both, types.Literal) else None
     )
+
+
+@intrinsic(prefer_literal=True)
+def add_combination(
+    typing: Any,
+    lanes: Any,
+    target: Any,
+    at: Any,
+    factors: Any,
+    first: Any,
+    count: Any,
+    source: Any,
+    start: Any,
+    stride: Any,
+) -> Any:
+    """For each ``i < lanes``: ``target[at+i] += Σ_j factors[first+j] * source[start + j*stride + i]``.
+
+    ``j`` runs below ``count``. ``lanes`` is a constant. The arrays are pointers or contiguous, of one
+    floating type, and indexed flat. Nothing checks their bounds, so the caller pads them.
+    """
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def element(argument: int, index: Any) -> Any:
+            kind, value = signature.args[argument], values[argument]
+            data = (
+                value
+                if isinstance(kind, types.CPointer)
+                else context.make_array(kind)(context, builder, value).data
+            )
+            return builder.gep(data, [index])
+
+        vector = ir.VectorType(context.get_value_type(target.dtype), lanes.literal_value)
+        destination = builder.bitcast(element(1, values[2]), vector.as_pointer())
+        total = cgutils.alloca_once_value(builder, builder.load(destination, align=4))
+        with cgutils.for_range(builder, values[5]) as loop:
+            factor = builder.load(element(3, builder.add(values[4], loop.index)))
+            spread = builder.shuffle_vector(
+                builder.insert_element(vector(ir.Undefined), factor, ir.IntType(32)(0)),
+                vector(ir.Undefined),
+                ir.VectorType(ir.IntType(32), vector.count)(None),
+            )
+            row = element(6, builder.add(values[7], builder.mul(loop.index, values[8])))
+            product = builder.fmul(
+                spread, builder.load(builder.bitcast(row, vector.as_pointer()), align=4), flags=["contract"]
+            )
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+        builder.store(builder.load(total), destination, align=4)
+        return context.get_dummy_value()
+
+    index = types.int64
+    return types.void(lanes, target, index, factors, index, index, source, index, index), generate

@@ -118,7 +118,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 def _predict(arguments: argparse.Namespace) -> int:
     """Run a model freely over the inputs of a log."""
     from lumen_id.datasets import write_table
-    from lumen_id.fitting._validation._predict import predict_run
+    from lumen_id.fitting.internal import predict_run
     from lumen_id.models import load_model
 
     model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)
@@ -129,7 +129,8 @@ def _predict(arguments: argparse.Namespace) -> int:
 
 def _validate(arguments: argparse.Namespace) -> int:
     """Measure a model's errors by output and horizon, and test its residuals."""
-    from lumen_id.fitting._validation._validate import WHITE, validate
+    from lumen_id.fitting import validate
+    from lumen_id.fitting.internal import WHITE
     from lumen_id.models import load_model
 
     model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)

@@ -79,6 +79,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             print("\nDifferences in percentage error, with paired 95 % intervals:")
             print_table(*result.difference_table())
     if arguments.report:
-        from lumen_id.reports._evaluation import evaluation_report
+        from lumen_id.reports import evaluation_report
 
         evaluation_report(result, arguments.report)

@@ -72,7 +72,7 @@ def _track(arguments: argparse.Namespace) -> int:
     The exit status is 1 if a run could not be read or was not assessed.
     """
     from lumen_id.datasets import write_table
-    from lumen_id.estimators._tracking._track import Tracker
+    from lumen_id.estimators.internal import Tracker
     from lumen_id.models import load_model
 
     task = Tracker(load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
@@ -135,7 +135,7 @@ def _diagnose(arguments: argparse.Namespace) -> int:
     """
     from lumen_id.datasets import write_table
     from lumen_id.diagnosis import load_diagnoser, status, verdict
-    from lumen_id.diagnosis._offline._diagnose import diagnosing, workers_for
+    from lumen_id.diagnosis.internal import diagnosing, workers_for
 
     diagnoser = load_diagnoser(arguments.diagnoser)
     runs = read_data(arguments, skip_bad=True)

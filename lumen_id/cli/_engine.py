@@ -45,7 +45,7 @@ def _simulate(arguments: argparse.Namespace) -> None:
     It is a stand-in calibrated to published figures. Its runs are not LUMEN's.
     """
     from lumen_id.engine import Campaign, write_campaign
-    from lumen_id.engine._campaigns._files import read_recipe
+    from lumen_id.engine.internal import read_recipe
 
     given = {
         f.name: value for f in fields(Campaign) if (value := getattr(arguments, f.name, None)) is not None
@@ -62,7 +62,7 @@ def _calibrate(arguments: argparse.Namespace) -> int:
     The fit takes about a minute. The command fails if a figure misses its tolerance.
     """
     from lumen_id.engine import calibrate, compare_with_published
-    from lumen_id.engine._plant._methane import write_table
+    from lumen_id.engine.internal import write_table
 
     if arguments.check and arguments.out:
         raise LumenError("With --check nothing is fitted, so there is nothing for --out. Leave one out.")

@@ -92,13 +92,13 @@ def _life(arguments: argparse.Namespace) -> int:
     if arguments.history:
         write_table(result.history, arguments.history)
     if arguments.report:
-        from lumen_id.reports._life import life_report
+        from lumen_id.reports import life_report
 
         life_report(result, arguments.report)
     if arguments.json:
         print_json(result.to_json())
     else:
-        from lumen_id.reports._life_text import life_summary, life_table, order_words
+        from lumen_id.reports.internal import life_summary, life_table, order_words
 
         print(life_summary(result), end="\n\n")
         print_table(*life_table(result))
@@ -122,13 +122,13 @@ def _score(arguments: argparse.Namespace) -> int:
             workers=workers,
         )
     if arguments.report:
-        from lumen_id.reports._score import score_report
+        from lumen_id.reports import score_report
 
         score_report(scores, arguments.report)
     if arguments.json:
         print_json(scores.to_json())
     else:
-        from lumen_id.reports._score_text import score_summary, score_tables
+        from lumen_id.reports.internal import score_summary, score_tables
 
         print(score_summary(scores))
         for table in score_tables(scores):

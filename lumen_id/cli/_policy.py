@@ -62,7 +62,7 @@ def _train_policy(arguments: argparse.Namespace) -> None:
     """Train a policy inside a surrogate, with stable-baselines3."""
     from lumen_id import control
     from lumen_id._files import check_writable
-    from lumen_id.control._rl._setup import as_surrogate
+    from lumen_id.control.internal import as_surrogate
     from lumen_id.diagnosis import Diagnoser
 
     source = as_surrogate(arguments.model)

@@ -8,7 +8,7 @@ from lumen_id.cli._options import assignment
 
 if TYPE_CHECKING:
     from lumen_id.datasets import Imported, Runs, Summary
-    from lumen_id.datasets._settings import Settings
+    from lumen_id.datasets.internal import Settings
 
 _KEYS = "rate recorded_rate time time_unit time_format layout decimal encoding sheet max_gap causal burn merge align"
 
@@ -62,7 +62,7 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
 
 def read_settings(arguments: argparse.Namespace) -> "Settings":
     """The channel map, with the options applied over it."""
-    from lumen_id.datasets._settings import load_settings
+    from lumen_id.datasets.internal import load_settings
 
     settings = load_settings(arguments.map, {key: getattr(arguments, key) for key in _KEYS.split()})
     for name, seconds in arguments.clock_offset or ():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 
 BRIEF_GAP = 5  # samples for which any signal may be missing without an alarm
 SLOWEST = 50  # samples for which a sensor is awaited before it has shown its rate

@@ -5,7 +5,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets import channel_name, describe
-from lumen_id.datasets._run import HEALTHY, encode_labels, is_text
+from lumen_id.datasets.internal import HEALTHY, encode_labels, is_text
 
 UNKNOWN = "unknown"
 SEPARATOR = "|"  # between the names in one cell of a diagnosis

@@ -71,7 +71,7 @@ def _factory(choice: Choice) -> Factory:
     if isinstance(choice, str) and choice in BUILT_IN:
         return BUILT_IN[choice]
     if isinstance(choice, str | Path) and Path(choice).is_file():
-        from lumen_id.control._policy._policy import policy_controller
+        from lumen_id.control.internal import policy_controller
 
         return partial(policy_controller, choice)
     found: Any = choice

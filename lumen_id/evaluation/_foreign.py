@@ -14,7 +14,7 @@ from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
 from lumen_id.control import Command, ModelScenario, RandomReferences, Recorder, Scenario, Task, TrackingEnv
-from lumen_id.control._simulation._entries import Naming
+from lumen_id.control.internal import Naming
 from lumen_id.datasets import Runs, channel_matrix
 from lumen_id.evaluation._cache import fingerprint
 from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption

@@ -18,12 +18,12 @@ from lumen_id.control import (
     run_episode,
     tune_pi,
 )
-from lumen_id.control._simulation._loop import check_rate
+from lumen_id.control.internal import check_rate
 from lumen_id.datasets import Runs
 from lumen_id.estimators import Noise
 from lumen_id.evaluation._cache import cached, fingerprint
 from lumen_id.models import Model, load_model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Diagnoser

@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id.control import MpcSettings, Task, TrackingEnv
-from lumen_id.control._mpc._mpc import PlanningController
-from lumen_id.control._mpc._planner import Planner
-from lumen_id.control._task._options import instance
+from lumen_id.control.internal import Planner, PlanningController, instance
 from lumen_id.engine import PARAMETERS, Engine
 from lumen_id.models import Kernel, Model
 

@@ -20,7 +20,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lumen_id._compiled._jit import callback, finite, inline, jit
+from lumen_id._compiled import callback, finite, inline, jit, solve
 
 _REALS = types.CPointer(types.float64)
 SIGNATURE = types.void(_REALS, types.CPointer(types.int64), _REALS, _REALS, _REALS, _REALS, types.int64)
@@ -157,32 +157,6 @@ def differentiate(kernel: Kernel, points: np.ndarray) -> tuple[np.ndarray, np.nd
     for k in range(len(points)):
         evaluate(kernel, points[k], values[k], jacobians[k], work, True)
     return values, jacobians
-
-
-@jit
-def solve(matrix: np.ndarray, vector: np.ndarray) -> None:
-    """Overwrite ``vector`` with the solution of a small system. ``matrix`` is destroyed.
-
-    LAPACK would add seconds of compilation and is no faster at this size.
-    """
-    n = len(vector)
-    for c in range(n):
-        pivot = c
-        for r in range(c + 1, n):
-            if abs(matrix[r, c]) > abs(matrix[pivot, c]):
-                pivot = r
-        for j in range(c, n):
-            matrix[c, j], matrix[pivot, j] = matrix[pivot, j], matrix[c, j]
-        vector[c], vector[pivot] = vector[pivot], vector[c]
-        for r in range(c + 1, n):
-            factor = matrix[r, c] / matrix[c, c]
-            for j in range(c + 1, n):
-                matrix[r, j] -= factor * matrix[c, j]
-            vector[r] -= factor * vector[c]
-    for c in range(n - 1, -1, -1):
-        for j in range(c + 1, n):
-            vector[c] -= matrix[c, j] * vector[j]
-        vector[c] /= matrix[c, c]
 
 
 @jit

@@ -5,8 +5,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets import channel_matrix, check_sample_time, describe, has_channel
-from lumen_id.datasets._anti_alias import refiltered
-from lumen_id.datasets._limits import check_memory
+from lumen_id.datasets.internal import check_memory, refiltered
 from lumen_id.models._ports import Channels, Ports
 
 

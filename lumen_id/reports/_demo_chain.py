@@ -12,7 +12,7 @@ from lumen_id import control, diagnosis, engine, estimators, evaluation, fitting
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Runs, make_run
-from lumen_id.fitting._validation._predict import predict_run
+from lumen_id.fitting.internal import predict_run
 
 ENVELOPE = "public"
 SENSORS = ("p_cc", "r_of", "m_lox", "m_lng", "t_turbine", "p_rc", "n_otp", "n_ftp")

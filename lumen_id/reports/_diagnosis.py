@@ -8,11 +8,9 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis import Diagnoser, status, verdict
-from lumen_id.diagnosis._diagnoser._diagnoser import as_diagnoser
-from lumen_id.diagnosis._gaps import SLOWEST
-from lumen_id.diagnosis._labels import SEPARATOR
+from lumen_id.diagnosis.internal import SEPARATOR, SLOWEST, as_diagnoser
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
 from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets
 

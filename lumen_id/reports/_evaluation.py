@@ -8,8 +8,7 @@ import xarray as xr
 
 from lumen_id._files import PathLike
 from lumen_id.control import Task
-from lumen_id.evaluation._metrics import true_values
-from lumen_id.evaluation._result import figure_text
+from lumen_id.evaluation.internal import figure_text, true_values
 from lumen_id.reports._page import RED, Page
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
 from lumen_id.datasets import Data, channel_name, channels_with_role
 from lumen_id.estimators import Life, RemainingLife
-from lumen_id.estimators._life._remaining import Limits, as_limits, one_history
+from lumen_id.estimators.internal import Limits, as_limits, one_history
 from lumen_id.reports._health import gap_words
 from lumen_id.reports._life_text import UNITS, life_summary, life_table, order_words
 from lumen_id.reports._page import Page, plot

@@ -6,13 +6,14 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
-from lumen_id.datasets._screening._outliers import describe_outliers
-from lumen_id.fitting._validation._validate import WHITE, Validation
+from lumen_id.datasets.internal import describe_outliers
+from lumen_id.fitting import Validation
+from lumen_id.fitting.internal import WHITE
 from lumen_id.models import Channel
 from lumen_id.reports._page import Page, finish_grid, thinned
 
 if TYPE_CHECKING:
-    from lumen_id.fitting._compare import Comparison
+    from lumen_id.fitting import Comparison
 
 _LISTED = 30
 

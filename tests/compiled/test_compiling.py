@@ -14,7 +14,7 @@ import pytest
 from numba.extending import is_jitted
 
 import lumen_id
-from lumen_id._compiled._jit import finite, jit
+from lumen_id._compiled import finite, jit
 from lumen_id.models import StepFunction
 
 CALLER = """from lumen_id._compiled._jit import jit

@@ -2,14 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from lumen_id._compiled._matrices import (
-    accumulate,
-    add_moments,
-    combine,
-    multiply,
-    multiply_lower,
-    transpose,
-)
+from lumen_id._compiled import accumulate, add_moments, combine, multiply, multiply_lower, transpose
 
 
 @numba.njit

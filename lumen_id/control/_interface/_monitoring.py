@@ -44,7 +44,7 @@ def is_blind(context: "Context | None") -> bool:
 
 def _unknown(model: Model, labels: int) -> "Context":
     from lumen_id.diagnosis import Context
-    from lumen_id.diagnosis._labels import UNKNOWN
+    from lumen_id.diagnosis.internal import UNKNOWN
 
     ports = model.ports
     outputs, health = np.full(len(ports.outputs), np.nan), np.full(len(ports.health), np.nan)

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled._jit import finite, inline, jit
-from lumen_id._compiled._record import Record, entry_point
+from lumen_id._compiled import Record, entry_point, finite, inline, jit
 from lumen_id._progress import log
 from lumen_id.control._interface._controller import take_vector
 from lumen_id.control._task._response import middle_setpoint, rest_point, step_responses
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels, Model
-from lumen_id.models._kernel import differentiate
+from lumen_id.models.internal import differentiate
 
 # Glitches come from the acquisition and not from the plant, so these two count samples.
 PERSISTENCE = 20  # for which an implausible value has to last before it is believed

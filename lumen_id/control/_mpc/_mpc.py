@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._arguments import as_seed, whole_number
-from lumen_id._compiled._jit import jit
+from lumen_id._compiled import jit
 from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._interface._controller import Controller
@@ -18,7 +18,7 @@ from lumen_id.control._mpc._planner import MpcSettings, Planner
 from lumen_id.control._task._task import Task
 from lumen_id.estimators import Filter, Noise, default_noise
 from lumen_id.models import Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Context, Diagnoser
@@ -140,7 +140,7 @@ class AdaptiveMpc(PlanningController):
     def __init__(
         self, diagnoser: "Diagnoser | PathLike", task: Task, *, settings: MpcSettings | None = None
     ) -> None:
-        from lumen_id.diagnosis._diagnoser._diagnoser import as_diagnoser
+        from lumen_id.diagnosis.internal import as_diagnoser
 
         diagnoser = as_diagnoser(diagnoser)
         planner = Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=self._samples)

@@ -9,7 +9,7 @@ import daqp
 import numpy as np
 
 from lumen_id._arguments import whole_number
-from lumen_id._compiled._record import Record, entry_point, padded
+from lumen_id._compiled import Record, entry_point, padded
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._mpc._planner_kernels import (
     LANES,

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, inline, jit
-from lumen_id._compiled._simd import add_combination
-from lumen_id.models._kernel import evaluate, solve
+from lumen_id._compiled import add_combination, finite, inline, jit, solve
+from lumen_id.models.internal import evaluate
 
 LANES = 8
 UNBOUNDED = 1e30

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled._jit import finite, inline, jit
-from lumen_id._compiled._record import Record
+from lumen_id._compiled import Record, finite, inline, jit
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._interface._controller import Controller
@@ -22,8 +21,7 @@ from lumen_id.control._task._response import (
 )
 from lumen_id.control._task._task import Task
 from lumen_id.models import Model
-from lumen_id.models._kernel import differentiate
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, differentiate
 
 if TYPE_CHECKING:
     from lumen_id.diagnosis import Context

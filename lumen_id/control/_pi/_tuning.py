@@ -13,7 +13,7 @@ from lumen_id.control._simulation._episode import MAX_EPISODES, Scenario, check_
 from lumen_id.control._task._response import error_units
 from lumen_id.control._task._task import Reward
 from lumen_id.models import Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 # What is as bad as a mean error of 100 %, per sample: a command's whole range of travel, and a broken limit.
 _TRAVEL, _VIOLATION = 0.1, 0.05

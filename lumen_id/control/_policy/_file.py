@@ -19,8 +19,7 @@ from lumen_id.control._policy._observation import PolicyDesign
 from lumen_id.control._policy._policy import Actor, Policy
 from lumen_id.control._task._references import RandomReferences
 from lumen_id.control._task._task import Command, Limit, Task
-from lumen_id.diagnosis._capability._capability import load_capability
-from lumen_id.diagnosis._diagnoser._diagnoser import load_diagnoser
+from lumen_id.diagnosis import load_capability, load_diagnoser
 from lumen_id.models import Channel, Channels, load_model
 
 POLICY_FORMAT = 1

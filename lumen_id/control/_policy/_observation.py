@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from lumen_id._arguments import whole_number
-from lumen_id._compiled._jit import finite, inline, jit
+from lumen_id._compiled import finite, inline, jit
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._task._options import number, store
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels, Kernel, Model
-from lumen_id.models._kernel import call_step
+from lumen_id.models.internal import call_step
 
 ACTIONS = ("rate", "absolute", "correction")
 MAX_STACK = 64

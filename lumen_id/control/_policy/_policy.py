@@ -18,10 +18,10 @@ from lumen_id.control._pi._pi import PI, PIGains
 from lumen_id.control._policy._observation import Interface, PolicyDesign
 from lumen_id.control._policy._supervisor import Supervisor
 from lumen_id.control._task._task import Task
-from lumen_id.datasets._run import HEALTHY
-from lumen_id.diagnosis._monitor._context import Context
+from lumen_id.datasets.internal import HEALTHY
+from lumen_id.diagnosis import Context
 from lumen_id.estimators import Filter
-from lumen_id.estimators._filter._filter import with_factors
+from lumen_id.estimators.internal import with_factors
 from lumen_id.models import Channels, Model
 
 if TYPE_CHECKING:

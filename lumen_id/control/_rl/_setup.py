@@ -16,7 +16,7 @@ from lumen_id.control._task._response import check_task, middle_setpoint, rest_p
 from lumen_id.control._task._task import Command, Limit, Task
 from lumen_id.diagnosis import Diagnoser, load_diagnoser
 from lumen_id.models import Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 Ranges = Mapping[str, tuple[float, float]]
 

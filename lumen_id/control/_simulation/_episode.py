@@ -12,9 +12,9 @@ from lumen_id.control._simulation._faults import SENSOR_MODES, Fault, FaultRange
 from lumen_id.control._task._options import instance, listed, number, ranges, store
 from lumen_id.control._task._task import Task
 from lumen_id.control._task._trim import trim
-from lumen_id.datasets._run import HEALTHY
+from lumen_id.datasets.internal import HEALTHY
 from lumen_id.models import Channels, Model, Ports
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 MAX_STEPS, MAX_EPISODES = 1_000_000, 100_000
 NEVER = 2 * MAX_STEPS

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumen_id._compiled._jit import Function, cached, finite, jit
-from lumen_id.models._kernel import call_step
+from lumen_id._compiled import Function, cached, finite, jit
+from lumen_id.models.internal import call_step
 
 
 def _borrowing(function: Function) -> Function:

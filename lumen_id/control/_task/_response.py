@@ -6,9 +6,9 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._task._options import instance
 from lumen_id.control._task._task import Task
 from lumen_id.control._task._trim import trim
-from lumen_id.estimators._filter._generic import GenericFactors
+from lumen_id.estimators.internal import GenericFactors
 from lumen_id.models import Model
-from lumen_id.models._kernel import differentiate
+from lumen_id.models.internal import differentiate
 
 _LONGEST = 400
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lumen_id._compiled._jit import jit
+from lumen_id._compiled import jit, solve
 from lumen_id.control._task._task import Task
 from lumen_id.models import Kernel, Model
-from lumen_id.models._kernel import buffers, evaluate, solve
+from lumen_id.models.internal import buffers, evaluate
 
 
 def trim(

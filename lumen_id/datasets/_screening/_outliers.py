@@ -45,7 +45,7 @@ def drop_outliers(runs: Runs, inputs: Sequence[str], outputs: Sequence[str]) -> 
         return runs, {}
     account: dict[str, Any] = {}
     cleaned = [
-        Runs([_without(run, bad[index], account)]) if index in bad else runs[index : index + 1]
+        Runs([without_rows(run, bad[index], account)]) if index in bad else runs[index : index + 1]
         for index, run in enumerate(runs.lazily())
     ]
     for name, found in account.items():
@@ -141,7 +141,7 @@ def _impossible(values: np.ndarray) -> np.ndarray:
     return bad | ((values == lowest) & np.isclose(lowest, _NO_READING, rtol=1e-7, atol=0).any())
 
 
-def _without(run: xr.Dataset, bad: dict[str, list[np.ndarray]], account: dict[str, Any]) -> xr.Dataset:
+def without_rows(run: xr.Dataset, bad: dict[str, list[np.ndarray]], account: dict[str, Any]) -> xr.Dataset:
     """A copy of ``run`` with NaN at these rows, which are added to ``account``."""
     cleaned, time = run.copy(), run.variables["time"].values
     for given, parts in bad.items():

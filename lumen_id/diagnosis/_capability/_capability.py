@@ -25,9 +25,9 @@ from lumen_id.datasets import (
 )
 from lumen_id.diagnosis._capability import _kernel as kernel
 from lumen_id.diagnosis._gaps import usual_gaps
-from lumen_id.estimators._tracking._signals import one_run
+from lumen_id.estimators.internal import one_run
 from lumen_id.models import Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 CAPABILITY_FORMAT = 1
 _FEWEST_SAMPLES = 100

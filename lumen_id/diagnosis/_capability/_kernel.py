@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, inline, jit
+from lumen_id._compiled import finite, inline, jit
 
 # The gain of each stage of the cascade: three pure delays, then ever slower smoothing.
 MEMORY = (1.0, 1.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)

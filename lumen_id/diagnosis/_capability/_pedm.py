@@ -12,10 +12,9 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, drop_outliers, read
-from lumen_id.estimators._tracking._signals import one_run
+from lumen_id.estimators.internal import one_run
 from lumen_id.models import Ensemble, Model
-from lumen_id.models._series import input_matrix, output_matrix
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, input_matrix, output_matrix
 
 _CHUNK = 64
 _MOST_DRAWS = 1_000_000

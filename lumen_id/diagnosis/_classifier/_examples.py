@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lumen_id._compiled._jit import jit
+from lumen_id._compiled import jit
 from lumen_id._workers import Workers
 from lumen_id.diagnosis._classifier._program import CompiledClassifier
 

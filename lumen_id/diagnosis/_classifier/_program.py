@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled._jit import inline, jit
+from lumen_id._compiled import inline, jit
 from lumen_id._errors import LumenError
 
 IDENTITY, RELU, TANH, LOGISTIC = range(4)

@@ -9,7 +9,7 @@ import numpy as np
 from lumen_id._arguments import opened
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
-from lumen_id.datasets._run import HEALTHY
+from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._capability._capability import Capability
 from lumen_id.diagnosis._classifier._examples import Examples
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
@@ -18,10 +18,9 @@ from lumen_id.diagnosis._diagnoser._limits import Limits
 from lumen_id.diagnosis._diagnoser._valves import Valve, position_maps
 from lumen_id.diagnosis._labels import UNKNOWN
 from lumen_id.estimators import Noise
-from lumen_id.estimators._filter._bank import Hypothesis
-from lumen_id.estimators._filter._filter import with_factors
+from lumen_id.estimators.internal import Hypothesis, with_factors
 from lumen_id.models import Model
-from lumen_id.models._storage import unpack_model
+from lumen_id.models.internal import unpack_model
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,8 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lumen_id.estimators._filter._core import Core
-from lumen_id.estimators._filter._kernels import SLOW_LAG
+from lumen_id.estimators.internal import SLOW_LAG, Core
 from lumen_id.models import Channel
 
 

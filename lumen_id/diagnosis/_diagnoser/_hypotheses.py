@@ -12,8 +12,7 @@ from lumen_id.diagnosis._diagnoser._fault_kinds import (
     ValveFault,
 )
 from lumen_id.diagnosis._diagnoser._valves import Valve
-from lumen_id.estimators._filter._bank import Hypothesis, health_hypotheses
-from lumen_id.estimators._filter._bank_kernels import RAMP, SENSOR, VALVE
+from lumen_id.estimators.internal import RAMP, SENSOR, VALVE, Hypothesis, health_hypotheses
 from lumen_id.models import Ports
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
-from lumen_id.estimators._filter._generic import position_sensors
+from lumen_id.estimators.internal import position_sensors
 from lumen_id.models import Model, Ports
 
 

@@ -20,7 +20,7 @@ from lumen_id.diagnosis._monitor._shadows import AGEING_RATE, AGEING_STEP
 from lumen_id.diagnosis._monitor._streaks import ABSENCES, REPEATS
 from lumen_id.diagnosis._monitor._watch import Watch
 from lumen_id.estimators import Filter
-from lumen_id.estimators._filter._gate_kernels import GLITCH
+from lumen_id.estimators.internal import GLITCH
 
 CONFIRM, CONFIRM_LATEST, CLEAR = 30, 150, 20  # samples
 STRONG = 1.5  # a fault is confirmed only this far above the alarm level

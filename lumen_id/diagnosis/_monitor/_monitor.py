@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled._record import entry_point
+from lumen_id._compiled import entry_point
 from lumen_id._errors import DivergenceError
 from lumen_id._files import PathLike
-from lumen_id.datasets._run import HEALTHY
+from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, as_diagnoser
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import BRIEF_GAP
@@ -22,8 +22,7 @@ from lumen_id.diagnosis._monitor._second_opinion import SecondOpinion
 from lumen_id.diagnosis._monitor._streaks import ABSENCES
 from lumen_id.diagnosis._monitor._watch import Watch, observe
 from lumen_id.estimators import Filter
-from lumen_id.estimators._filter._bank import Bank
-from lumen_id.estimators._filter._gate_kernels import WILD_READING
+from lumen_id.estimators.internal import WILD_READING, Bank
 
 _RAISED = 1.01  # the least score under an alarm, whatever raised it
 _PLAUSIBLE = 0.05  # the probability at which a fault joins the group

@@ -13,8 +13,7 @@ from lumen_id.diagnosis._diagnoser._fault_kinds import ValveFault
 from lumen_id.diagnosis._monitor._case import Case
 from lumen_id.diagnosis._monitor._shadows import AGEING_STEP
 from lumen_id.diagnosis._monitor._watch import Watch
-from lumen_id.estimators._filter._bank import Bank
-from lumen_id.estimators._filter._core import Core
+from lumen_id.estimators.internal import Bank, Core
 
 _FAR = 10.0  # healthy standard deviations. The shadow may miss a fault that never took the readings so far
 _EXPOSED = 0.25  # the least share of its greatest exposure at which a fault is sure to show

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, inline, jit
-from lumen_id.models._kernel import advance
+from lumen_id._compiled import finite, inline, jit
+from lumen_id.models.internal import advance
 
 AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
 SETTLING = 10  # samples in which the filter finds the state again once the commands are known

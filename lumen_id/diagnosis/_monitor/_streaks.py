@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, inline, jit
+from lumen_id._compiled import finite, inline, jit
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN
 from lumen_id.diagnosis._monitor._shadows import SETTLING
-from lumen_id.estimators._filter._gate_kernels import WILD
+from lumen_id.estimators.internal import WILD
 
 REPEATS, ABSENCES = 0, 1  # the rows of a watch's streaks
 INTERVALS = 4  # between readings, from which a sensor's period is taken

@@ -4,15 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import jit
-from lumen_id._compiled._record import Record
+from lumen_id._compiled import Record, jit
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, TESTS, Limits
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN, SLOWEST
 from lumen_id.diagnosis._monitor._shadows import describe_residuals, distance, run_shadows
 from lumen_id.diagnosis._monitor._streaks import ABSENCES, INTERVALS, count_commands, count_readings
-from lumen_id.estimators._filter._core import Core
-from lumen_id.estimators._filter._gate_kernels import FROZEN
-from lumen_id.estimators._filter._generic import GenericFactors
+from lumen_id.estimators.internal import FROZEN, Core, GenericFactors
 
 # The weight of a new sample in each cumulative test.
 _SHIFT, _SLOW_SHIFT, _SCATTER, _SENSOR_SCATTER = 0.2, 0.04, 0.05, 0.1

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import SLOWEST
 from lumen_id.diagnosis._labels import SEPARATOR, UNKNOWN

@@ -15,9 +15,8 @@ from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, as_diagnoser
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._monitor._shadows import feature_names
 from lumen_id.diagnosis._offline._table import Table
-from lumen_id.estimators._tracking._reuse import PerThread
-from lumen_id.estimators._tracking._signals import logged_signals, naming, one_run
-from lumen_id.models._series import check_room
+from lumen_id.estimators.internal import PerThread, logged_signals, naming, one_run
+from lumen_id.models.internal import check_room
 
 PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id.datasets._run import HEALTHY
+from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._labels import SEPARATOR
 from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor

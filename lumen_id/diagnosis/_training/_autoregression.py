@@ -8,7 +8,7 @@ import numpy as np
 
 from lumen_id.estimators import Noise, default_noise
 from lumen_id.models import Channel, Channels, Network, Ports
-from lumen_id.models._families._network import Weights
+from lumen_id.models.internal import Weights
 
 _MAX_STATES, _MAX_ORDER = 110, 6
 _RIDGE = 0.01

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from lumen_id._workers import Workers
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, tracked_model
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import list_candidates
@@ -18,8 +18,7 @@ from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnose import monitors, workers_for
 from lumen_id.diagnosis._training._residuals import CLEARLY, describe_healthy
 from lumen_id.estimators import Noise
-from lumen_id.estimators._filter._bank import HORIZON
-from lumen_id.estimators._tracking._tuning import Series
+from lumen_id.estimators.internal import HORIZON, Series
 from lumen_id.models import Model
 
 _LEVEL = 1e-3  # every test is first scaled by the value that it exceeds this often

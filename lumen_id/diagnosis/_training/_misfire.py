@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser
 from lumen_id.diagnosis._monitor._monitor import Monitor
-from lumen_id.estimators._tracking._tuning import Series, free_run
+from lumen_id.estimators.internal import Series, free_run
 
 _RESPONSE = 0.2  # the share of its response that is left to a plant that misfires
 _PLAIN = 5.0  # healthy standard deviations of the residual, from which a lack of response must be noticed

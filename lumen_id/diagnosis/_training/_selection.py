@@ -9,7 +9,7 @@ from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
-from lumen_id.datasets._run import HEALTHY, stretches_of
+from lumen_id.datasets.internal import HEALTHY, stretches_of
 from lumen_id.diagnosis._labels import run_labels
 from lumen_id.models import Model
 

@@ -23,7 +23,7 @@ from lumen_id.datasets import (
     read,
     sample_time,
 )
-from lumen_id.datasets._run import HEALTHY
+from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._capability._capability import check_false_alarm_rate, learn_capability
 from lumen_id.diagnosis._classifier._examples import Examples, learn_examples
 from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, label_order, tracked_model
@@ -37,11 +37,9 @@ from lumen_id.diagnosis._training._calibration import calibrate, observe_healthy
 from lumen_id.diagnosis._training._misfire import notices_misfire
 from lumen_id.diagnosis._training._selection import choose_channels, healthy_stretches, split_folds
 from lumen_id.estimators import Noise
-from lumen_id.estimators._tracking._screening import drop_glitches
-from lumen_id.estimators._tracking._signals import logged_signals
-from lumen_id.estimators._tracking._tuning import tune_on_series
+from lumen_id.estimators.internal import drop_glitches, logged_signals, tune_on_series
 from lumen_id.models import Channels, Model, Ports
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 
 def fit_diagnoser(

@@ -12,10 +12,7 @@ from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Episode, Fault, FaultRange
-from lumen_id.control._simulation._episode import sample_times, stream
-from lumen_id.control._simulation._simulator import Simulator
-from lumen_id.control._task._options import listed, number, store
-from lumen_id.control._task._references import References
+from lumen_id.control.internal import References, Simulator, listed, number, sample_times, store, stream
 from lumen_id.datasets import Runs
 from lumen_id.engine._campaigns import _hot_fire, _pilot
 from lumen_id.engine._cases._cases import CASES, case_scenario, fault_ranges

@@ -13,8 +13,9 @@ from lumen_id._files import PathLike, atomic
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Fault, FaultRange
-from lumen_id.control._task._options import instance
-from lumen_id.datasets._storage import UNFINISHED, PlainRun, plain_run, save_runs
+from lumen_id.control.internal import instance
+from lumen_id.datasets import save_runs
+from lumen_id.datasets.internal import UNFINISHED, PlainRun, plain_run
 from lumen_id.engine._campaigns._campaign import MAX_SAMPLES_IN_MEMORY, Campaign, share_out
 from lumen_id.engine._plant._parameters import CALIBRATION
 

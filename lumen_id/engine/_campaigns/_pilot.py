@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 
 from lumen_id.control import Episode
-from lumen_id.control._simulation._simulator import Simulator
-from lumen_id.control._simulation._stepping import follow, govern
+from lumen_id.control.internal import Simulator, follow, govern
 from lumen_id.engine._plant._conditions import HEALTH
 from lumen_id.engine._plant._engine import Engine
 from lumen_id.engine._plant._envelopes import task_limits

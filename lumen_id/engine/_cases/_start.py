@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lumen_id.control import Task
-from lumen_id.control._task._trim import trim
+from lumen_id.control.internal import trim
 from lumen_id.engine._plant._engine import Engine
 from lumen_id.engine._plant._operating_map import Grid
-from lumen_id.models._kernel import rollout
+from lumen_id.models.internal import rollout
 
 _CLEARANCE = 0.01
 

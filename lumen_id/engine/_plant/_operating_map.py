@@ -8,7 +8,7 @@ import xarray as xr
 
 from lumen_id._arguments import whole_number
 from lumen_id.control import Command, RandomReferences, Task
-from lumen_id.control._task._trim import trim
+from lumen_id.control.internal import trim
 from lumen_id.engine._plant._engine import Engine
 from lumen_id.engine._plant._envelopes import (
     MIXTURE_RATIOS,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import inline, jit
+from lumen_id._compiled import inline, jit
 from lumen_id.engine._plant import _methane
 from lumen_id.engine._plant._conditions import CONDITIONS
 from lumen_id.engine._plant._parameters import PARAMETERS

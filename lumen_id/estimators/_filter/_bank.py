@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_id._compiled._callbacks import address
-from lumen_id._compiled._matrices import VECTOR
-from lumen_id._compiled._record import Record, padded
+from lumen_id._compiled import VECTOR, Record, address, padded
 from lumen_id.estimators._filter._bank_kernels import JUMP, MUFFLED, PANEL, RAMP, SENSOR, SLOTS, VALVE
 from lumen_id.estimators._filter._core import Core
 from lumen_id.estimators._filter._kernels import extrapolate

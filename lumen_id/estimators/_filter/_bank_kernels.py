@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._callbacks import call
-from lumen_id._compiled._jit import finite, inline, jit
-from lumen_id._compiled._matrices import accumulate, add_moments, multiply_lower
+from lumen_id._compiled import accumulate, add_moments, call, finite, inline, jit, multiply_lower
 from lumen_id.estimators._filter._kernels import observation, transition
 
 # Where an event enters. The first three change a health factor. A `Hypothesis` says what the others do.

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from lumen_id._compiled._matrices import BLOCK
-from lumen_id._compiled._record import Record, padded
+from lumen_id._compiled import BLOCK, Record, padded
 from lumen_id.estimators._filter._gate import Gate
 from lumen_id.estimators._filter._gate_kernels import HELD
 from lumen_id.estimators._filter._kernels import FLOOR

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled._record import entry_point
+from lumen_id._compiled import entry_point
 from lumen_id._errors import DivergenceError, LumenError, check_choice
 from lumen_id._files import PathLike
-from lumen_id.datasets._run import matching
+from lumen_id.datasets.internal import matching
 from lumen_id.estimators._filter import _step
 from lumen_id.estimators._filter._bank import Bank, health_hypotheses
 from lumen_id.estimators._filter._bank_kernels import RAMP
@@ -21,7 +21,7 @@ from lumen_id.estimators._filter._kernels import extrapolate
 from lumen_id.estimators._filter._noise import Noise, default_noise
 from lumen_id.estimators._filter._start import forget, start
 from lumen_id.models import Channel, Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 FACTORS = ("auto", "health", "effectiveness", "generic", "none")
 _PATIENCE = 12

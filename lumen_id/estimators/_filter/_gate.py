@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lumen_id._compiled._record import Record
+from lumen_id._compiled import Record
 from lumen_id.estimators._filter._gate_kernels import GLITCH
 from lumen_id.models import Channels
 

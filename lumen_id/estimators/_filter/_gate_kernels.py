@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, inline, jit
+from lumen_id._compiled import finite, inline, jit
 
 # The verdicts on a reading: taken in; NaN; no measurement at all; held back as an outlier; the last value
 # again where a live sensor would give another, as a logger holds a slow one; the same for longer than this sensor

@@ -9,7 +9,7 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports, StepFunction
-from lumen_id.models._kernel import call_step
+from lumen_id.models.internal import call_step
 
 _HEADER = 8
 

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, jit
-from lumen_id._compiled._matrices import (
+from lumen_id._compiled import (
     BLOCK,
     accumulate,
     combine,
+    finite,
+    jit,
     multiply,
     multiply_lower,
     transpose,
     transpose_in_place,
 )
-from lumen_id.models._kernel import evaluate
+from lumen_id.models.internal import evaluate
 
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
 SLOPE_ERROR = 0.3  # the relative error of the model's slopes, over the range that an unknown command may have

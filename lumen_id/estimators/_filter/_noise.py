@@ -10,8 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
 from lumen_id.models import Model
-from lumen_id.models._kernel import differentiate
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, differentiate
 
 # How far a health factor is expected to be from nominal, and to move per sample, in units of its scale.
 _START, _WALK, _RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, jit
+from lumen_id._compiled import finite, jit, solve
 from lumen_id.estimators._filter._bank_kernels import SLOTS
 from lumen_id.estimators._filter._gate_kernels import WILD_READING, leaps_out, unknown_variance
 from lumen_id.estimators._filter._kernels import FLOOR, novelty, whiten
-from lumen_id.models._kernel import evaluate, settle, solve
+from lumen_id.models.internal import evaluate, settle
 
 # How far from rest a run may start, in state scales. The first sample chooses.
 _SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)

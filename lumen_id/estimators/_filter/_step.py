@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, jit, pasted
-from lumen_id._compiled._matrices import combine
+from lumen_id._compiled import combine, finite, jit, pasted
 from lumen_id.estimators._filter._bank_kernels import drive, judge, match, mix, propagate, recall, restart
 from lumen_id.estimators._filter._gate_kernels import (
     GLITCH,

@@ -12,7 +12,7 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id.datasets import Data, make_run, read
-from lumen_id.datasets._run import pick
+from lumen_id.datasets.internal import pick
 from lumen_id.estimators._filter._filter import with_factors
 from lumen_id.estimators._filter._noise import default_noise
 from lumen_id.estimators._life._fleet import Fleet, load_fleet
@@ -22,7 +22,7 @@ from lumen_id.estimators._life._trend import remaining_life
 from lumen_id.estimators._tracking._separability import unobserved
 from lumen_id.estimators._tracking._track import Tracker
 from lumen_id.models import Channel, Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 CLOCKS = ("seconds", "firings")
 # Samples between the points of a history. The tracker's estimates are near copies over shorter spans.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.estimators._filter._filter import Trace
 from lumen_id.estimators._filter._gate_kernels import FROZEN, GLITCH, HELD, MISSING, USED, WILD
 from lumen_id.models import Ports

@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._progress import log
-from lumen_id.datasets._run import stretches_of
-from lumen_id.datasets._screening._outliers import _without, describe_outliers
+from lumen_id.datasets.internal import describe_outliers, stretches_of, without_rows
 from lumen_id.estimators._filter._filter import Filter
 from lumen_id.estimators._filter._gate_kernels import GLITCH
 from lumen_id.estimators._filter._noise import Noise
@@ -45,7 +44,7 @@ def drop_glitches(
         if sum(map(bool, found)) < max(len(runs) / 2, 3):
             for own, rows in zip(bad, found, strict=True):
                 own.update({name: rows} if rows else {})
-    cleaned = [_without(run, own, account) if own else run for run, own in zip(runs, bad, strict=True)]
+    cleaned = [without_rows(run, own, account) if own else run for run, own in zip(runs, bad, strict=True)]
     for name in dict.fromkeys(name for own in bad for name in own):
         log.info("In all: %s", describe_outliers(name, account[name]))
     return cleaned

@@ -9,7 +9,7 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id.datasets import Data, channel_matrix, describe, read
 from lumen_id.models import Model
-from lumen_id.models._series import input_matrix, output_matrix
+from lumen_id.models.internal import input_matrix, output_matrix
 
 
 def one_run(data: Data, verb: str, remedy: str = "Call it for each run of lumen_id.read(...).") -> xr.Dataset:

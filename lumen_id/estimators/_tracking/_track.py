@@ -9,7 +9,7 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets import Data, describe
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.estimators._filter._filter import Filter, Initial, Jump, Trace
 from lumen_id.estimators._filter._gate_kernels import FROZEN, USED
 from lumen_id.estimators._filter._noise import Noise
@@ -19,8 +19,7 @@ from lumen_id.estimators._tracking._reuse import PerThread
 from lumen_id.estimators._tracking._separability import inseparable, unobserved
 from lumen_id.estimators._tracking._signals import logged_signals, naming, one_run
 from lumen_id.models import Model
-from lumen_id.models._series import check_room
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, check_room
 
 
 def track(

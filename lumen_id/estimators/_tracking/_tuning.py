@@ -24,7 +24,7 @@ from lumen_id.estimators._tracking._reuse import PerThread
 from lumen_id.estimators._tracking._screening import drop_glitches
 from lumen_id.estimators._tracking._signals import logged_signals
 from lumen_id.models import Model
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model
 
 Series = tuple[np.ndarray, np.ndarray]  # commands and readings, with NaN where missing
 

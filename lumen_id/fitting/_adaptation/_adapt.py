@@ -25,8 +25,7 @@ from lumen_id.fitting._optimiser._passes import TRAIN
 from lumen_id.fitting._search._candidates import EFFORTS, Candidate, Trials, on_all, release_moving
 from lumen_id.fitting._search._findings import finished_model
 from lumen_id.models import Ensemble, Kernel, Model, Network, Ports
-from lumen_id.models._families._network import Weights, network_kernel
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import Weights, as_model, network_kernel
 
 # How far the weights may move, as shares of the prior of a fresh fit.
 FREEDOMS = (0.001, 0.004, 0.015, 0.06)

@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.datasets._screening._glitches import THRESHOLD
+from lumen_id.datasets.internal import THRESHOLD
 from lumen_id.fitting._adaptation._adapt import Factors, prior_of
 from lumen_id.fitting._optimiser._optimiser import padded_columns
 from lumen_id.fitting._optimiser._passes import Signals, accumulate, measure
 from lumen_id.models import Model, Network
-from lumen_id.models._kernel import settle
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, settle
 
 _WILD = 100.0  # standard deviations of the training data: a value further off is missing
 

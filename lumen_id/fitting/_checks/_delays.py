@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, interpolated, typical_length, windows
-from lumen_id.models._ports import MAX_DELAY
+from lumen_id.models.internal import MAX_DELAY
 
 _SAMPLES = 150_000  # that the search looks at
 _WINDOWS = 12_000  # rows of its regression

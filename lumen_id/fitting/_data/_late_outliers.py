@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lumen_id.datasets._screening._glitches import Stretches, sensor_glitches
-from lumen_id.datasets._screening._outliers import add_to_account
+from lumen_id.datasets.internal import Stretches, add_to_account, sensor_glitches
 from lumen_id.fitting._data._training import Record, Training
 from lumen_id.models import Model
 

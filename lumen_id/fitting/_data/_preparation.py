@@ -21,11 +21,10 @@ from lumen_id.datasets import (
     has_channel,
     sample_time,
 )
-from lumen_id.datasets._anti_alias import common_filtering, filtering
-from lumen_id.datasets._limits import check_memory
+from lumen_id.datasets.internal import check_memory, common_filtering, filtering
 from lumen_id.fitting._data._training import Record, Training
 from lumen_id.models import Channel, Channels, Ports
-from lumen_id.models._series import hold_gaps, like_training
+from lumen_id.models.internal import hold_gaps, like_training
 
 MIN_SAMPLES = 50
 MAX_CHANNELS = 100

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lumen_id.datasets._run import stretches_of
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.fitting._optimiser._passes import GAP, HELD_OUT, TRAIN, Signals
 from lumen_id.models import Channels, Ports
 

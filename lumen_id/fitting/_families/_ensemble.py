@@ -22,8 +22,7 @@ from lumen_id.fitting._search._growth import add_units, structure_of, weights_of
 from lumen_id.fitting._search._search import Search
 from lumen_id.fitting._validation._predict import expected_error
 from lumen_id.models import Channels, Ensemble, Ports
-from lumen_id.models._families._ensemble import Noise
-from lumen_id.models._families._network import Weights
+from lumen_id.models.internal import Noise, Weights
 
 MEMBERS = 5
 # By effort: Levenberg-Marquardt steps that set the members apart, and then steps of Adam.

@@ -21,9 +21,7 @@ from lumen_id.fitting._optimiser._optimiser import Estimate, Structure, add_prio
 from lumen_id.fitting._search._candidates import EFFORTS, Candidate, Trials, best_of, release_moving
 from lumen_id.fitting._search._findings import finished_model
 from lumen_id.models import Kernel, Model, Ports, StepFunction
-from lumen_id.models._kernel import call_step
-from lumen_id.models._series import input_matrix
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, call_step, input_matrix
 
 _PRIOR_SPREAD = 3.0  # in units of a parameter's size: it only settles what the data leaves open
 _INSEPARABLE = 1e-4

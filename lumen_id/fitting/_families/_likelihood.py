@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from lumen_id._errors import LumenError
-from lumen_id.models._families._ensemble import Noise
-from lumen_id.models._families._network import Weights
+from lumen_id.models.internal import Noise, Weights
 
 _LOST = 4  # One window in this many starts from a wrong state.
 

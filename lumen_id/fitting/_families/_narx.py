@@ -18,7 +18,7 @@ from lumen_id.fitting._search._candidates import EFFORTS, Candidate, Trials, on_
 from lumen_id.fitting._search._findings import finished_model
 from lumen_id.fitting._search._search import Search
 from lumen_id.models import Kernel, Model, Narx, Ports
-from lumen_id.models._families._narx import Factor, Terms, narx_kernel
+from lumen_id.models.internal import Factor, Terms, narx_kernel
 
 MAX_CANDIDATE_TERMS = 1500
 LAGS = (1, 2, 3, 5, 8)

@@ -13,7 +13,7 @@ from lumen_id.fitting._search._findings import finished_model
 from lumen_id.fitting._search._growth import Form, NetworkStructure, structure_of, whiten
 from lumen_id.fitting._search._search import SHORT, Search
 from lumen_id.models import Model, Network
-from lumen_id.models._kernel import differentiate
+from lumen_id.models.internal import differentiate
 
 
 def fit_network(search: Search, sample: Training, training: Training) -> Model:

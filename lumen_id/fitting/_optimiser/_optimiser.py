@@ -10,8 +10,8 @@ from scipy.linalg import cho_solve
 from lumen_id._workers import Workers
 from lumen_id.fitting._data._training import Record, Training
 from lumen_id.fitting._optimiser._passes import HELD_OUT, LANES, TRAIN, Derivatives, accumulate, measure
-from lumen_id.models import Model, Ports
-from lumen_id.models._kernel import Kernel, differentiate, settle
+from lumen_id.models import Kernel, Model, Ports
+from lumen_id.models.internal import differentiate, settle
 
 SKETCH_ROWS, LARGE = 8, 1000  # per parameter; past LARGE parameters half, as damping holds most of them
 EXACT_BELOW = 500  # parameters; past this the matrix is summed in single precision, at twice the speed

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumen_id._compiled._jit import inline, jit
-from lumen_id._compiled._simd import add_combination
-from lumen_id.models._kernel import Kernel, call_step
+from lumen_id._compiled import add_combination, inline, jit
+from lumen_id.models import Kernel
+from lumen_id.models.internal import call_step
 
 LANES = 32
 TRAIN, HELD_OUT, GAP = 0, 1, 2

@@ -14,7 +14,7 @@ from lumen_id._workers import Workers
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._optimiser import Estimate, assess, improve, rest_start
 from lumen_id.fitting._optimiser._passes import HELD_OUT, TRAIN
-from lumen_id.models._kernel import differentiate
+from lumen_id.models.internal import differentiate
 
 NUDGE = 0.02  # of a state's scale
 

@@ -17,8 +17,7 @@ from lumen_id.fitting._optimiser._passes import TRAIN
 from lumen_id.fitting._search._candidates import Candidate, best_of, on_all
 from lumen_id.fitting._search._growth import weights_of, whiten, with_weights
 from lumen_id.fitting._search._search import Search
-from lumen_id.models._families._network import Weights
-from lumen_id.models._kernel import rollout
+from lumen_id.models.internal import Weights, rollout
 
 MAX_ORDER = 24
 

@@ -10,7 +10,7 @@ from lumen_id.fitting._optimiser._optimiser import assess
 from lumen_id.fitting._optimiser._passes import GAP, HELD_OUT
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.models import Channels, Model
-from lumen_id.models._kernel import rollout
+from lumen_id.models.internal import rollout
 
 _SAMPLES = 300_000  # whose residuals give the noise levels
 _BLOCK = 30_000  # samples that are simulated at a time

@@ -7,9 +7,8 @@ import numpy as np
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._optimiser import Estimate, Structure
 from lumen_id.fitting._optimiser._passes import Derivatives
-from lumen_id.models import Network, Ports
-from lumen_id.models._families._network import Weights, network_kernel
-from lumen_id.models._kernel import Kernel, rollout
+from lumen_id.models import Kernel, Network, Ports
+from lumen_id.models.internal import Weights, network_kernel, rollout
 
 # Standard deviations of the prior on each block of weights. That of wf is per unit of a state's pace.
 PRIOR = {"f": 10.0, "wf": 1.5, "vf": 0.5, "h": 10.0, "wh": 1.0, "vh": 0.5}

@@ -6,7 +6,7 @@ from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, typical_length, windows
 from lumen_id.fitting._optimiser._regression import regress
-from lumen_id.models._families._network import Weights
+from lumen_id.models.internal import Weights
 
 
 class Subspace:

@@ -15,10 +15,7 @@ from lumen_id.datasets import Data, Runs, describe, make_run, read
 from lumen_id.fitting._validation._region import Region, range_warnings
 from lumen_id.fitting._validation._warmup import WINDOW, estimate_state
 from lumen_id.models import Ensemble, Model
-from lumen_id.models._families._ensemble import Forecast
-from lumen_id.models._kernel import advance
-from lumen_id.models._series import check_room, input_matrix, output_matrix
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import Forecast, advance, as_model, check_room, input_matrix, output_matrix
 
 
 def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:

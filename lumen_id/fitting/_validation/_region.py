@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 
 from lumen_id.datasets import describe
-from lumen_id.datasets._recording import counted
+from lumen_id.datasets.internal import counted
 from lumen_id.models import Channels, Model
-from lumen_id.models._kernel import differentiate
+from lumen_id.models.internal import differentiate
 
 _MARGIN = 0.05  # of a range: how far beyond it a model is still trusted
 _BLOCK = 2**14

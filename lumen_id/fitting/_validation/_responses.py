@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id.models import Model
-from lumen_id.models._kernel import differentiate
+from lumen_id.models.internal import differentiate
 
 _STEP = 0.5
 _LONGEST = 5000

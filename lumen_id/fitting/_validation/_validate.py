@@ -19,8 +19,7 @@ from lumen_id.fitting._validation._region import Region
 from lumen_id.fitting._validation._residuals import ResidualTests
 from lumen_id.fitting._validation._responses import step_responses
 from lumen_id.models import Model, Ports
-from lumen_id.models._series import check_room, input_matrix, output_matrix
-from lumen_id.models._storage import as_model
+from lumen_id.models.internal import as_model, check_room, input_matrix, output_matrix
 
 LEVEL = 0.95
 SIGNIFICANCE = 0.01

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_id._compiled._jit import finite, jit
+from lumen_id._compiled import finite, jit
 from lumen_id.models import Kernel, Model
-from lumen_id.models._kernel import buffers, differentiate, evaluate
+from lumen_id.models.internal import buffers, differentiate, evaluate
 
 WINDOW = 500
 _PAST_MODES = 32

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled._jit import finite, jit
+from lumen_id._compiled import finite, jit
 from lumen_id._errors import LumenError
 from lumen_id.models._families._network import Network, Weights, network_kernel, portable_network
 from lumen_id.models._kernel import Kernel, StepFunction, _shift, buffers, call_step

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lumen_id._compiled._simd import add_combination
+from lumen_id._compiled import add_combination
 from lumen_id.models._kernel import Kernel, StepFunction
 from lumen_id.models._model import Join, Model, PortableStep
 from lumen_id.models._ports import Ports

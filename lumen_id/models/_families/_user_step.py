@@ -16,7 +16,7 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
-from lumen_id._compiled._jit import OPTIONS, finite
+from lumen_id._compiled import OPTIONS, finite
 from lumen_id._errors import LumenError
 from lumen_id.models._kernel import SIGNATURE
 

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pyarrow as pa
 
-from lumen_id._compiled._jit import inline, jit
+from lumen_id._compiled import inline, jit
 
 # A whole number of up to 15 digits and a power of ten up to 1e22 are both exact in float64. Their product or
 # quotient is then the correctly rounded value (Clinger's fast path), so it equals what any other parser gives.
