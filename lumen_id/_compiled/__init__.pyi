@@ -20,5 +20,7 @@ from ._matrices import solve as solve
 from ._matrices import transpose as transpose
 from ._matrices import transpose_in_place as transpose_in_place
 from ._record import Record as Record
+from ._record import array as array
 from ._record import entry_point as entry_point
 from ._record import padded as padded
+from ._record import variable as variable

@@ -1,14 +1,16 @@
-"""Named arrays that Python and compiled code share.
+"""Named arrays and numbers that Python and compiled code share.
 
 Passing a tuple of fifty arrays to compiled code costs more than a filter step, and so does counting references
 to them. A record is passed as one pointer, and its arrays are only borrowed: compiled code must not return them.
 """
 
 import hashlib
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numba
 import numpy as np
@@ -16,65 +18,154 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 
 _ALIGNMENT = 64  # bytes in a cache line
 
+Number = TypeVar("Number", bool, int, float)
+
+
+@dataclass(frozen=True)
+class _Array:
+    shape: tuple[str | int, ...]
+    dtype: type
+    initial: float
+
+
+def array(*shape: str | int, dtype: type = np.float64, initial: float = 0) -> Any:
+    """Declare an array in a record's `memory`. Each dimension is a number, or the name of one of its sizes."""
+    return _Array(shape, dtype, initial)
+
+
+class _Variable:
+    def __init__(self, initial: float) -> None:
+        self.initial, self.dtype = initial, np.dtype(type(initial))
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, record: "Record | None", owner: type | None = None) -> Any:
+        return self if record is None else record._cells[self.name][0]
+
+    def __set__(self, record: "Record", value: Any) -> None:
+        record._cells[self.name][0] = value
+
+
+def variable(initial: Number) -> Number:
+    """Declare a number in a record's `memory`, which Python and compiled code may both change."""
+    return cast(Number, _Variable(initial))
+
 
 class Record:
-    """A base class whose annotated attributes compiled code reads through `handle`.
+    """A base class whose instances compiled code takes as arguments, and whose annotated attributes it reads::
 
-    They are arrays, numbers, or tuples of these. Arrays are shared, so change them in place. Numbers are fixed
-    once the handle exists.
+        class State(Record):
+            mean: np.ndarray = array("order")
+            samples: int = variable(0)
+
+        State(order=3)
+
+    Other fields are set in ``__init__`` or `_bind`: arrays, numbers, tuples of these, or records. They are fixed
+    once compiled code has seen the record, so change arrays in place.
 
     Attributes:
-        memory: All the arrays that `allocate` made, to clear or copy them at once.
+        memory: Every `array` and `variable` as 64-bit words, to copy them at once. Compiled code can read it too.
     """
 
-    _local: ClassVar[tuple[str, ...]] = ("handle",)
-    _places: tuple[tuple[str, tuple[int, ...], Any, int], ...] = ()
+    _local: ClassVar[tuple[str, ...]] = ()  # what `_bind` sets. A copy or a pickle leaves it out
 
-    def allocate(self, *shapes: Mapping[type, Mapping[str, Any]]) -> None:
-        """Make zeroed arrays, given their shapes by type and by names that spaces separate."""
-        places, end = [], 0
+    def __init__(self, **sizes: int) -> None:
+        self.allocate(**sizes)
+
+    def allocate(self, *shapes: Mapping[type, Mapping[str, Any]], **sizes: int) -> None:
+        """Make the declared arrays and variables."""
+        wanted = {
+            name: _Array((1,), v.dtype.type, v.initial)
+            for name, v in _declared(type(self), _Variable).items()
+        }
+        wanted |= _declared(type(self), _Array)
         for kind, group in (item for part in shapes for item in part.items()):
             for names, shape in group.items():
-                shape = shape if isinstance(shape, tuple) else (shape,)
-                size = padded(int(math.prod(shape)) * np.dtype(kind).itemsize, _ALIGNMENT)
-                for name in names.split():
-                    places.append((name, shape, kind, end))
-                    end += size
-        self._places = tuple(places)
-        self._lay_out(end)
+                wanted |= dict.fromkeys(
+                    names.split(), _Array(shape if isinstance(shape, tuple) else (shape,), kind, 0)
+                )
+        self._places, end = {}, 0
+        for name, field in wanted.items():
+            shape = tuple(int(sizes[size] if isinstance(size, str) else size) for size in field.shape)
+            self._places[name] = shape, field.dtype, end
+            end += padded(math.prod(shape) * np.dtype(field.dtype).itemsize, _ALIGNMENT)
+        for name, values in self._lay_out(end).items():
+            values.fill(wanted[name].initial)
+        self._initial = self.memory.copy()
 
-    def _lay_out(self, size: int) -> None:
+    def _lay_out(self, size: int) -> dict[str, np.ndarray]:
         space = np.zeros(size + _ALIGNMENT, np.uint8)
-        self.memory = space[-space.ctypes.data % _ALIGNMENT :][:size]
-        for name, shape, kind, start in self._places:
-            setattr(self, name, np.ndarray(shape, kind, self.memory, start))
+        self.memory = space[-space.ctypes.data % _ALIGNMENT :][:size].view(np.int64)
+        arrays = {
+            name: np.ndarray(shape, kind, self.memory, at) for name, (shape, kind, at) in self._places.items()
+        }
+        self._cells = {name: arrays[name].data for name in _declared(type(self), _Variable)}
+        vars(self).update({name: values for name, values in arrays.items() if name not in self._cells})
+        return arrays
+
+    def clear(self) -> None:
+        """Give every `array` and `variable` its initial value."""
+        self.memory[:] = self._initial
 
     def words_before(self, name: str | None = None) -> np.ndarray:
-        """The part of `memory` that was allocated before the array ``name``, or all of it, as 64-bit words."""
-        end = next((start for array, _, _, start in self._places if array == name), len(self.memory))
-        return self.memory[:end].view(np.int64)
+        return self.memory[: self._places[name][2] // 8 if name else None]
 
     def _bind(self) -> None:
-        """Set the attributes that are valid in this process only."""
+        """Set the fields that are valid in this process only."""
+
+    @property
+    def handle(self) -> Any:
+        return self
 
     @cached_property
-    def handle(self) -> Any:
+    def _table(self) -> "_Table":
+        if "memory" not in vars(self):
+            self.allocate()
         self._bind()
-        return _Handle({name: getattr(self, name) for name in type(self).__annotations__})
+        names = [name for name in inspect.get_annotations(type(self)) if not name.startswith("_")]
+        return _Table({name: self._cells.get(name) or getattr(self, name) for name in (*names, "memory")})
+
+    @cached_property
+    def _address(self) -> int:
+        return self._table.words.ctypes.data
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        return self._table.kind
 
     def __getstate__(self) -> dict[str, Any]:
-        left_out = {*self._local, *(place[0] for place in self._places)}
-        return {name: value for name, value in self.__dict__.items() if name not in left_out}
+        left_out = {
+            "_table",
+            "_address",
+            "_numba_type_",
+            "_cells",
+            *self._local,
+            *vars(self).get("_places", ()),
+        }
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if self._places:
-            self._lay_out(len(state["memory"]))
+        vars(self).update(state)
+        if "memory" in state:
+            self._lay_out(state["memory"].nbytes)
             self.memory[:] = state["memory"]
+
+
+def _declared(record: type, kind: type) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if isinstance(value, kind)}
 
 
 def padded(length: int, multiple: int) -> int:
@@ -91,19 +182,22 @@ def _compiled(function: Any, kinds: tuple[Any, ...]) -> Callable[..., Any]:
     return function.compile(kinds)
 
 
-class _Handle:
-    """A table of 64-bit words that describes some values, and keeps them alive."""
+class _Table:
+    """64-bit words that describe a record's fields. It keeps their values alive."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
-        self._table = np.array([word for value in values.values() for word in _words(value)], np.int64)
-        self.address = self._table.ctypes.data
-        self._numba_type_ = _record_type(tuple(values), tuple(map(_type_of, values.values())))
+        self.words = np.array([word for value in values.values() for word in _words(value)], np.int64)
+        self.kind = _record_type(tuple(values), tuple(map(_type_of, values.values())))
 
 
 def _words(value: Any) -> Iterator[int]:
     if isinstance(value, np.ndarray):
         yield from (value.ctypes.data, *value.shape, *value.strides)
+    elif isinstance(value, memoryview):
+        yield np.asarray(value).ctypes.data
+    elif isinstance(value, Record):
+        yield value._address
     elif isinstance(value, tuple):
         for part in value:
             yield from _words(part)
@@ -121,7 +215,9 @@ def _width(kind: Any) -> int:
 def _type_of(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.flags.carray:
         return _array_type(value.dtype, value.ndim)
-    return value._numba_type_ if isinstance(value, _Handle) else numba.typeof(value)
+    if isinstance(value, memoryview):  # a variable
+        return types.CPointer(numba.typeof(value[0]))
+    return value._numba_type_ if isinstance(value, Record) else numba.typeof(value)
 
 
 @cache
@@ -146,8 +242,8 @@ register_model(_RecordType)(models.OpaqueModel)
 
 
 @unbox(_RecordType)
-def _unbox(kind: Any, handle: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(handle, "address")
+def _unbox(kind: Any, record: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(record, "_address")
     pointer = c.pyapi.long_as_voidptr(address)
     c.pyapi.decref(address)
     return NativeValue(pointer)
@@ -158,11 +254,26 @@ class _Fields(AttributeTemplate):
     key = _RecordType
 
     def generic_resolve(self, record: _RecordType, name: str) -> Any:
-        return record.fields.get(name)
+        kind = record.fields.get(name)
+        return kind.dtype if isinstance(kind, types.CPointer) else kind
 
 
 @lower_getattr_generic(_RecordType)
 def _read(context: Any, builder: Any, record: _RecordType, table: Any, name: str) -> Any:
+    kind, value = record.fields[name], _field(context, builder, record, table, name)
+    return context.unpack_value(builder, kind.dtype, value) if isinstance(kind, types.CPointer) else value
+
+
+@lower_setattr_generic(_RecordType)
+def _write(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+    record, given = signature.args
+    if not isinstance(kind := record.fields[name], types.CPointer):
+        raise TypeError(f"Compiled code can assign only to a record's variables, and '{name}' is not one.")
+    value = context.cast(builder, values[1], given, kind.dtype)
+    context.pack_value(builder, kind.dtype, value, _field(context, builder, record, values[0], name))
+
+
+def _field(context: Any, builder: Any, record: _RecordType, table: Any, name: str) -> Any:
     word = ir.IntType(64)
     place = sum(map(_width, list(record.fields.values())[: list(record.fields).index(name)]))
 
@@ -176,14 +287,16 @@ def _read(context: Any, builder: Any, record: _RecordType, table: Any, name: str
     def build(kind: Any) -> Any:
         if isinstance(kind, types.BaseTuple):
             return context.make_tuple(builder, kind, [build(part) for part in kind])
+        if isinstance(kind, _RecordType | types.CPointer):
+            return take(context.get_value_type(kind))
         if not isinstance(kind, types.Array):
             stored = types.float64 if isinstance(kind, types.Float) else types.int64
             return context.cast(builder, take(context.get_value_type(stored)), stored, kind)
-        array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
+        view, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
         data = take(item.as_pointer())
         shape, strides = (cgutils.pack_array(builder, [take() for _ in range(kind.ndim)]) for _ in range(2))
         size = context.get_abi_sizeof(item)
-        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
-        return array._getvalue()
+        context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+        return view._getvalue()
 
     return build(record.fields[name])

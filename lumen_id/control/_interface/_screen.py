@@ -49,7 +49,7 @@ class Screen(Record):
         misled: Whether that was a reading.
     """
 
-    _local = ("handle", "_judge", "readings", "setpoint", "_given")
+    _local = ("_judge", "readings", "setpoint", "_given")
 
     sensors: int  # how many of the signals are readings. The set points follow them
     tracked: np.ndarray

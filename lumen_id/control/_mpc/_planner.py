@@ -121,7 +121,7 @@ class Planner(Record):
         slopes: A smoother stand-in for the model's kernel, to take Jacobians from.
     """
 
-    _local = ("handle", "kernel", "slope_kernel", "_steps")
+    _local = ("kernel", "slope_kernel", "_steps")
 
     kernel: Kernel
     slope_kernel: Kernel
@@ -341,10 +341,8 @@ class Planner(Record):
         plan.matrix[rows:, :size] = moves[: size * limited]
         self.target_problem, self.plan_problem = tuple(target), tuple(plan)
 
-    @cached_property
-    def handle(self) -> Any:
+    def _bind(self) -> None:
         self.kernel, self.slope_kernel = self.model.kernel, self._slopes or self.model.kernel
-        return vars(Record)["handle"].func(self)
 
     @cached_property
     def _steps(self) -> tuple[Callable[..., Any], ...]:

@@ -63,7 +63,7 @@ class Bank(Record):
     The hypotheses on health come first, then those on sensors, then those on valves.
     """
 
-    _local = ("handle", "effects", "recalls", "estimate")
+    _local = ("effects", "recalls", "estimate")
 
     patience: float  # samples for which the evidence must stand before the filter adopts it
     first_sensor: int

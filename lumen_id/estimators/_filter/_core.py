@@ -16,7 +16,7 @@ class Core(Record):
     Matrices are padded with zeros to whole blocks.
     """
 
-    _local = ("handle", "kernel", "shift_column", "estimate")
+    _local = ("kernel", "shift_column", "estimate")
 
     kernel: Kernel
     shift_column: np.ndarray
