@@ -1,5 +1,6 @@
 """How to read a log: the TOML channel map, and the options that override it."""
 
+import codecs
 import math
 import os
 import tomllib
@@ -81,6 +82,12 @@ class Settings:
                 )
         if not math.isfinite(self.clock_offset):
             raise LumenError(f"The clock offset must be a number of seconds, not {self.clock_offset}.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError as error:
+            raise LumenError(
+                f"There is no encoding '{self.encoding}'. Name one such as utf-8 or cp1251."
+            ) from error
         check_choice("layout", self.layout or "columns", ("columns", "rows"))
         check_choice("decimal mark", self.decimal or "point", ("point", "comma"))
         check_choice("time unit", normalise(self.time_unit or "s"), SECONDS)

@@ -9,8 +9,7 @@ import pytest
 
 from lumen_id import LumenError
 from lumen_id.datasets import channel_matrix, read
-from lumen_id.datasets._logs._formats._text import _decoding, _delimited
-from lumen_id.datasets._logs._formats._text._decimals import parse_decimals
+from lumen_id.datasets._logs._formats._text import _decoding
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -101,10 +100,16 @@ def test_text_that_starts_like_a_signature(tmp_path, title):
     assert_clean(read(log(tmp_path, f"{title}\n{CLEAN}"))[0])
 
 
-def test_utf_8_that_shows_only_late_in_the_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_encoding_that_shows_only_late_in_the_file(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(_decoding, "BLOCK", 1024)
     frame = FRAME.assign(note=["nothing has happened in the test so far"] * 59 + ["Düse"])
-    assert read(log(tmp_path, frame.to_csv(index=False)))[0].note[-1] == "Düse"
+    path = log(tmp_path, frame.to_csv(index=False), encoding=encoding)
+    assert read(path)[0].note[-1] == "Düse"
+    monkeypatch.setattr(_decoding, "_ENCODING_SAMPLE", 1024)
+    with pytest.raises(LumenError, match="--encoding"):
+        read(path)
+    assert read(path, channel_map={"encoding": encoding})[0].note[-1] == "Düse"
 
 
 def test_named_encoding(tmp_path):
@@ -250,18 +255,3 @@ def test_sheets_are_runs_if_alike_and_otherwise_need_choosing(tmp_path):
     with pytest.raises(LumenError, match=r"'a' and 'b'.*--sheet"):
         read(tmp_path / "unlike.xlsx")
     assert_clean(read(tmp_path / "unlike.xlsx", channel_map={"sheet": "a"})[0])
-
-
-def test_the_compiled_parser_gives_the_same_bits_or_declines(tmp_path, monkeypatch):
-    random = np.random.default_rng(0)
-    values = random.normal(size=3000) * 10.0 ** random.integers(-4, 7, 3000)
-    cells = [format(value, random.choice([".4f", ".0f", "+.6e", ".9E", ".8f"])) for value in values]
-    block = "".join(f"{a};{b};{c}\n" for a, b, c in zip(*[iter(cells)] * 3, strict=True))
-    parsed = parse_decimals(block.replace(".", ",").encode(), 3, ";", ",")
-    np.testing.assert_array_equal(np.column_stack(parsed).ravel(), list(map(float, cells)))
-    assert [column.to_pylist() for column in parse_decimals(b"1,,.5\n", 3, ",", ".")] == [[1], [None], [0.5]]
-    for odd in ("1", "1,2,3", "1,-", "1,.", "1,1e", "1,1e99", "1,x", "1, 2", ",", "1,0.1234567890123456"):
-        assert parse_decimals(f"1,2\n{odd}\n".encode(), 2, ",", ".") is None
-    monkeypatch.setattr(_delimited, "_LARGE", 0)
-    for text in VARIANTS.values():
-        assert_clean(read(log(tmp_path, text))[0])

@@ -1,8 +1,6 @@
 """A file of text, plain or compressed, in blocks, so that memory holds little beyond the numbers."""
 
-import codecs
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +15,7 @@ from lumen_id.datasets._settings import Settings
 
 BLOCK = 2**20
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_PADDING = re.compile(rb"\x00{8,}|[\x1a\x1b]")  # what memory cards and terminals leave in a log
+_ENCODING_SAMPLE = 2**25  # bytes
 _UNPACKED_SAMPLE = 2**23  # bytes from which the size of the whole is estimated
 _BYTES_A_VALUE = 32  # no format that is read spends more on a number
 
@@ -45,19 +43,16 @@ def open_text(path: Path, settings: Settings) -> Iterator[Text]:
     size = _unpacked_size(path)
     check_size(size / _BYTES_A_VALUE)
     with opener(path, "rb") as raw:
-        sample = _PADDING.sub(b"", raw.read(BLOCK))
+        sample = raw.read(_ENCODING_SAMPLE).rstrip(b"\0\x1a")  # a memory card's unused space is not content
     encoding = (
-        settings.encoding or chardet.detect(sample, max_bytes=BLOCK, include_encodings=_ENCODINGS)["encoding"]
+        settings.encoding
+        or chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)["encoding"]
     )
     if encoding is None:
         raise LumenError(
             f"It appears to be binary data of an unknown kind, which starts with {sample[:8]!r}. Export it from "
             "its program as CSV, HDF5 or another format that the manual lists."
         )
-    try:
-        encoding = codecs.lookup(encoding).name.replace("ascii", "utf-8")  # which also holds for what follows
-    except LookupError as error:
-        raise LumenError(f"There is no encoding '{encoding}'. Name one such as utf-8 or cp1251.") from error
     try:
         with opener(path, "rt", encoding=encoding) as file:
             blocks = _blocks(file)
@@ -67,7 +62,7 @@ def open_text(path: Path, settings: Settings) -> Iterator[Text]:
             yield Text(head, blocks, size, encoding)
     except UnicodeError as error:
         raise LumenError(
-            f"It is not {encoding} text throughout. Name its encoding with --encoding."
+            f"It is not {encoding} text throughout. Name its encoding with --encoding, such as utf-8 or cp1252."
         ) from error
 
 

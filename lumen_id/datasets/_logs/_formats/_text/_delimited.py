@@ -25,10 +25,8 @@ from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import split_header
 
-_LARGE = 2**28  # bytes; from here on, a compiled parser saves more time than it takes to load
-_WORD = re.compile(
-    r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?'
-)  # with its unit, if one follows in brackets
+# A cell between spaces, with its unit if one follows in brackets.
+_WORD = re.compile(r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?')
 _PREFERENCE = {"\t": 0.3, ";": 0.3, "|": 0.2, ",": 0.1, " ": 0.0}
 
 
@@ -99,7 +97,7 @@ def read_body(text: Text, header: Header, head: Rows, delimiter: str, settings: 
             open_ended = not following and not block.endswith("\n")
             yield _checked_end(block, delimiter, builder) if open_ended else block
 
-    parse = partial(_parse, builder=builder, delimiter=delimiter, large=text.size > _LARGE)
+    parse = partial(_parse, builder=builder, delimiter=delimiter)
     several = text.size > 16 * BLOCK
     for columns, rows in Workers().map(parse, bodies(), compiled=True) if several else map(parse, bodies()):
         if columns:
@@ -109,7 +107,7 @@ def read_body(text: Text, header: Header, head: Rows, delimiter: str, settings: 
     return builder.finish()
 
 
-def _parse(block: str, builder: TableBuilder, delimiter: str, large: bool) -> tuple[list[Any], Rows]:
+def _parse(block: str, builder: TableBuilder, delimiter: str) -> tuple[list[Any], Rows]:
     """A block as Arrow columns, of numbers where that is possible. An untidy one comes back as rows."""
     block = _squeeze(block) if delimiter == " " else block
     quoted = '"' in block
@@ -119,11 +117,6 @@ def _parse(block: str, builder: TableBuilder, delimiter: str, large: bool) -> tu
     content = block.encode()
     comma = builder.columns[0].mark == "comma"
     plain = [column.plain and (column.mark == "comma") == comma for column in builder.columns]
-    if large and all(plain):
-        from lumen_id.datasets._logs._formats._text._decimals import parse_decimals
-
-        if columns := parse_decimals(content, len(names), delimiter, "," if comma else "."):
-            return columns, []
     for numeric in (plain, [False] * len(names)):
         types = {name: pa.float64() if n else pa.string() for name, n in zip(names, numeric, strict=True)}
         with suppress(pa.ArrowInvalid):
