@@ -10,7 +10,13 @@ import numpy as np
 
 from lumen_id.datasets._run import default_role, is_text
 
+UNNAMED_STAMP = "stamp"  # for a time that was put before each line, as a serial monitor does
 LABEL_NAME = re.compile(r"fault|label|class|mode|state|status|phase|event|comment|note|^run$", re.IGNORECASE)
+# The headers of a column that says which channel a row belongs to, without their spaces and capitals.
+KEY_NAME = re.compile(
+    r"(tag|channel|chan|signal|sensor|variable|var|parameter|param|metric|point|item|field|topic|measurement"
+    r"|series|quantity|node|mnemonic|address|register|kanal|messstelle)(name|id|path|key)?|name|key|id"
+)
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._recording import Column
+from lumen_id.datasets._recording import UNNAMED_STAMP, Column
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import SECONDS, normalise
 
@@ -16,7 +16,9 @@ _STAMP = (
     r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT)?"
     r"(?:(?P<zone>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?$"
 )
-_YEAR = 3e7  # seconds
+YEAR = 3.2e7  # seconds; no test is longer
+YEAR_1904 = -2_082_844_800.0  # LabVIEW's zero, as Unix time
+_LABVIEW = (3e9, 5e9)  # its seconds from 1999 to 2062, which as Unix time would be after 2065
 _EPOCH = (6e8, 4e9)  # Unix time from 1989 to 2096
 # Counts of days: the range in which they are dates, and the count on 1 January 1970.
 _DATENUM = (7.2e5, 7.6e5, 719529.0)  # MATLAB
@@ -51,7 +53,7 @@ def to_seconds(
     zero = _reference(since) if since else _implied_zero(middle, scale)
     if not len(known) or (zero is None and scale != SECONDS["d"]):
         return values if scale == 1 else values / round(1 / scale) if scale < 1 else values * scale, None
-    first = known[np.argmax(np.abs(known - middle) * scale < _YEAR)]
+    first = known[np.argmax(np.abs(known - middle) * scale < YEAR)]
     seconds = (values - first) * scale
     # A large count resolves only some microseconds, and one of days is often printed with too few digits.
     digits = min(9, int(np.ceil(-np.log10(4 * np.spacing(abs(middle) + 1e-9) * scale))) - 1)
@@ -79,11 +81,12 @@ def unix_scale(count: float) -> float | None:
 
 def _reference(text: str) -> float | None:
     """The Unix time of the date in "days since 2024-5-1 10:00 +02:00". One such as "ignition" has none."""
-    match = re.fullmatch(r"(\d{1,4})-(\d\d?)-(\d\d?)(?:[ T]+(.*))?", text.strip())
+    match = re.fullmatch(r"(\d{1,4})[-/](\d\d?)[-/](\d\d?)(?:[ T]+(.*))?", text.strip())
     if match is None:
         return None
     # The date may lie outside the range of pandas, so only its time of day and zone go there.
-    time_of_day = pd.to_datetime(f"1970-01-01 {match[4] or '00:00'}", errors="coerce", utc=True)
+    clock = re.sub(r"(?<=\d) +(?=\d)", " +", match[4] or "00:00")  # a zone may lack its plus sign
+    time_of_day = pd.to_datetime(f"1970-01-01 {clock}", errors="coerce", utc=True)
     try:
         day = np.datetime64(f"{match[1]:0>4}-{match[2]:0>2}-{match[3]:0>2}")
     except ValueError:
@@ -97,6 +100,8 @@ def _implied_zero(count: float, scale: float) -> float | None:
         return next(
             (-day * scale for low, high, day in (_DATENUM, _SERIAL, _JULIAN) if low < count < high), None
         )
+    if scale == 1 and _LABVIEW[0] < count < _LABVIEW[1]:
+        return YEAR_1904
     return 0.0 if _EPOCH[0] < count * scale < _EPOCH[1] else None
 
 
@@ -128,11 +133,8 @@ def _guess_scale(column: Column) -> float:
     uneven_counts = step >= 4 and np.all(steps[steps > 0] % 1 == 0) and np.mean(steps == step) < 0.9
     # Whole numbers are as often milliseconds, except under the names that this package gives to seconds.
     counts = step >= 2 and step % 1 == 0 and column.name.casefold() not in ("time", "t")
-    usual = (
-        (step < 20 and not uneven_counts and not counts)
-        or step in (30, 3600, 86400)
-        or (step % 60 == 0 and step < 2000)
-    )
+    slow = step in (30, 3600, 86400) or (step % 60 == 0 and step < 2000)  # as a historian logs
+    usual = (step < 20 and not uneven_counts and not counts) or (slow and column.name != UNNAMED_STAMP)
     days = (
         20_000 < middle < 80_000
         and step < 0.05

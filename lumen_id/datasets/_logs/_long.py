@@ -10,23 +10,20 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import plain
 from lumen_id.datasets._logs._formats._groups import numbers_or_text
-from lumen_id.datasets._recording import LABEL_NAME, Column, Table, counted
+from lumen_id.datasets._recording import KEY_NAME, LABEL_NAME, Column, Table, counted
 from lumen_id.datasets._units import normalise, split_headers
 
-_KEY = re.compile(
-    r"(tag|channel|chan|signal|sensor|variable|var|parameter|param|metric|point|item|field|topic|measurement"
-    r"|series|quantity|node|mnemonic|kanal|messstelle)(name|id|path|key)?|name|key|id"
-)
-_ALSO_OF_TESTS = re.compile(
-    r"(series|measurement|point|item)?(name|id|key)?"
-)  # a block for each is a run for each
+# Keys that also name whole tests. A block of rows for each is then a run for each.
+_ALSO_OF_TESTS = re.compile(r"(series|measurement|point|item)?(name|id|key)?")
+_OF_THE_KEY = f"({KEY_NAME.pattern})?"  # as in signal_value and signal_unit
 _VALUE = re.compile(
-    r"(raw|eng|scaled|numeric|var|float)?(values?|val)|p?v|y|reading|data|(mess)?wert|column\d+"
+    rf"{_OF_THE_KEY}(raw|eng|scaled|numeric|float)?(values?|val)|p?v|y|reading|data|(mess)?wert|column\d+"
 )
-_UNIT = re.compile(r"(eng|engineering)?units?|uom|eu|einheit")
+_UNIT = re.compile(rf"{_OF_THE_KEY}(eng|engineering)?units?|uom|eu|einheit")
 _QUALITY = re.compile(r"(opc|data)?(quality|status)(code)?|q|flags?|validity|qualität")
 _SHUFFLED = 0.3  # share of rows after which the name changes; a mode or a fault label changes far less often
 _ALTERNATING = 0.9  # the same, where no header helps
+_ONCE = 0.95  # share of rows whose name and time are those of no other row
 _TURNS = 3  # times that each name returns
 
 
@@ -39,7 +36,7 @@ def by_channel(table: Table, notes: list[str]) -> list[Table]:
     keys = _keys(table)
     if keys:
         return _by_name(table, keys, notes)
-    return _by_message(table) if table.messages else [table]
+    return _by_message(table, notes) if table.messages else [table]
 
 
 def _values(table: Table, keys: list[Column]) -> list[Column]:
@@ -58,7 +55,7 @@ def _keys(table: Table) -> list[Column]:
     """The columns that say which channel a row belongs to."""
     keys: list[Column] = []
     for column in table.columns:
-        named = bool(_KEY.fullmatch(word := _word(column)))
+        named = bool(KEY_NAME.fullmatch(word := _word(column)))
         other_job = _UNIT.fullmatch(word) or _QUALITY.fullmatch(word) or LABEL_NAME.search(word)
         if column.declared_role or other_job or (column.text and column in _values(table, keys)):
             continue
@@ -76,7 +73,7 @@ def _is_key(table: Table, column: Column, keys: list[Column], *, named: bool) ->
     """
     values = _values(table, [*keys, column])
     generic = all(_VALUE.fullmatch(_word(value)) for value in values)
-    if not values or not (named or generic or len(values) == 1):
+    if not values:
         return False
     count = len(pd.unique(column.values))
     if 2 * count > len(table):
@@ -97,7 +94,14 @@ def _is_key(table: Table, column: Column, keys: list[Column], *, named: bool) ->
     with_units = any(other.text and _UNIT.fullmatch(_word(other)) for other in table.columns)
     if spelled_out and (with_units or (taking_turns and not _word(column).startswith("column"))):
         return True
-    return bool(share > _ALTERNATING or (share > _SHUFFLED and np.mean(steps == 0) > 0.5))
+    if share > _ALTERNATING and (generic or len(values) == 1):
+        return True
+    return share > _SHUFFLED and np.mean(steps == 0) > _SHUFFLED and _once_at_each_time(table, column)
+
+
+def _once_at_each_time(table: Table, column: Column) -> bool:
+    """Whether a column tells apart the rows that share a stamp."""
+    return bool(pd.DataFrame({0: table.time, 1: column.values}).duplicated().mean() < 1 - _ONCE)
 
 
 def _are_codes(values: np.ndarray) -> bool:
@@ -148,8 +152,9 @@ def _by_name(table: Table, keys: list[Column], notes: list[str]) -> list[Table]:
         ] or columns[:1]
         for column in columns:
             lone = len(columns) == 1 and (len(values) == 1 or _VALUE.fullmatch(_word(column)))
+            if lone or not _word(column).startswith("raw"):  # the unit is that of the scaled value
+                column.unit = stated[0] if stated else unit or column.unit
             column.name = name if lone else f"{name}.{column.name}"
-            column.unit = stated[0] if stated else unit or column.unit
         tables.append(replace(table, columns=columns, time=table.time[rows], breaks=[]))
     notes.append(f"made a channel of each name in {' and '.join(repr(key.name) for key in keys)}")
     if left := [repr(c.name) for c in table.columns if c not in (*keys, *values, units, quality)]:
@@ -170,12 +175,17 @@ def _part(column: Column, rows: np.ndarray, bad: np.ndarray) -> Column:
     return Column(column.name, values, column.unit, words=words)
 
 
-def _by_message(table: Table) -> list[Table]:
+def _by_message(table: Table, notes: list[str]) -> list[Table]:
     """Where each row holds only some channels, each channel keeps the times of its own rows."""
-    present = [column.values != "" if column.text else np.isfinite(column.values) for column in table.columns]
-    if any(rows.all() and not column.text for rows, column in zip(present, table.columns, strict=True)):
-        return [table]
+    present = {c: c.values != "" if c.text else np.isfinite(c.values) for c in table.columns}
+    timed = np.isfinite(table.time)
+    untimed = [column for column, rows in present.items() if rows.any() and not (rows & timed).any()]
+    if 0 < len(untimed) < len(present):  # such as the details in a first line
+        notes.append(f"left out {', '.join(repr(column.name) for column in untimed)}: no time is known")
+        present = {column: rows for column, rows in present.items() if column not in untimed}
+    if any(rows[timed].all() and not column.text for column, rows in present.items()):
+        return [replace(table, columns=list(present))]
     return [
         replace(table, columns=[column]).take(rows if rows.any() else slice(None))
-        for column, rows in zip(table.columns, present, strict=True)
+        for column, rows in present.items()
     ]

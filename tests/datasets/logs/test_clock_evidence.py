@@ -84,7 +84,7 @@ def test_an_increment_of_1_is_a_placeholder(tdms, more):
 
 def test_a_waveform_that_was_acquired_at_1_hz(tdms):
     path = tdms({"wf_increment": 1.0, "wf_start_time": NOON, "wf_samples": 100})
-    check(path, 1)
+    assert "only a default" in check(path, 1).attrs["processing"][0]
     check(path, rate=50)
     assert read(path, rate=0.5)[0].sizes["time"] == 50
 
@@ -152,6 +152,7 @@ def test_numbers_that_may_be_days_or_seconds():
     [
         ("days since 2025-02-03", 0.5 + TIME / 86400),
         ("hours since 2025-2-3 13:00:00 +01:00", TIME / 3600),
+        ("seconds since 2025/02/03 12:00:00 0:00", TIME),
         ("seconds since 1904-01-01 00:00:00", 3821428800 + TIME),
         ("Milliseconds Since 2025-02-03T11:00:00Z", 3_600_000 + 20 * np.arange(100)),
     ],
@@ -172,11 +173,33 @@ def test_unix_time_without_a_header(tmp_path, scale):
     assert (sample_time(run), run.attrs["start"]) == (0.2, "2025-02-03T12:00:00")
 
 
+def test_labview_seconds_count_from_1904():
+    assert check({"time": 3821428800 + TIME, "p": P}).attrs["start"] == "2025-02-03T12:00:00"
+
+
+@pytest.mark.parametrize(
+    ("arrays", "attributes"),
+    [
+        ({}, {"sample_rate": 0.05, "sample_rate_unit": "kHz"}),
+        ({}, {"sample_interval": 20, "TimeUnits": "ms"}),
+        ({"time": 1000 * TIME}, {"time_unit": "ms"}),
+        ({"sample_interval": 20}, {}),
+    ],
+)
+def test_a_unit_that_stands_beside_a_rate_or_a_time(tmp_path, arrays, attributes):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({"p": P, **arrays})
+        file.attrs.update(attributes)
+        if not attributes:
+            file["sample_interval"].attrs["units"] = "ms"
+    check(tmp_path / "a.h5")
+
+
 def test_a_header_that_lacks_the_name_of_the_stamps(tmp_path):
     body = "".join(f"{t},{p},{-p}\n" for t, p in zip(TIME, P, strict=True))
     (tmp_path / "a.log").write_text("ready\np(kPa),q\n" + body)
     assert check(tmp_path / "a.log").p.units == "kPa"
-    (tmp_path / "a.log").write_text("p,q\n" + "".join(f"{10 * n + 3},{p},1\n" for n, p in enumerate(P)))
+    (tmp_path / "a.log").write_text("p,q\n" + "".join(f"{120 * n + 3},{p},1\n" for n, p in enumerate(P)))
     with pytest.raises(LumenError, match="--time-unit s or --time-unit ms"):
         read(tmp_path / "a.log")
     stamped = "".join(f"12:00:{t:06.3f} -> {p},3\n" for t, p in zip(TIME, P, strict=True))

@@ -136,6 +136,17 @@ def test_durations_are_seconds_whatever_the_header_says(tmp_path, header):
     np.testing.assert_array_equal(run.time, 7000 * np.arange(20))
 
 
+def test_times_of_day_that_run_past_midnight(tmp_path):
+    run = book(tmp_path / "a.xlsx", [["time", "p"]], [[n / 24, n] for n in range(20, 30)], {"B": "h:mm:ss"})
+    np.testing.assert_array_equal(run.time, 3600 * np.arange(10))
+
+
+def test_names_under_a_merged_cell_beside_plain_headers(tmp_path):
+    header = [["time", "Pressure", None, "F", "n"], [None, "p1", "p2"]]
+    run = book(tmp_path / "a.xlsx", header, [[t, 1.5, 2.5, 3.5, 4.5] for t in TIME], merges=["C2:D2"])
+    assert list(run) == ["p1", "p2", "F", "n"]
+
+
 def test_percent_cells(tmp_path):
     header = [["time", "a [%]", "b", "c [-]", "d [%]", "e_pct"]]
     formats = {"C": "0.0%", "D": "0%", "E": "0%", "F": '0.00"%"', "G": "0%"}

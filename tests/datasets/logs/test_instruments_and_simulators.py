@@ -92,6 +92,34 @@ def test_lvm_that_holds_no_time(text, tmp_path):
     check(read(tmp_path / "log.txt", rate=10))
 
 
+def test_lvm_with_more_cells_than_names(text):
+    assert text(lvm_header() + PQ + lines(TIME, P, Q, [7] * 20))[0].Comment[0] == "7"
+    for extra in (2, 3, 4):
+        with pytest.raises(LumenError, match="more cells"):
+            text(lvm_header() + PQ + lines(TIME, P, Q, *[Q] * extra))
+
+
+@pytest.mark.parametrize("line", ["{}= {}\t({})", "{} = {}   ({}) ", "{}= {}\t{}"])
+def test_ecosim_spacing(text, line):
+    point = "\n".join(["#Group= 1", "TIME= {}", line.format("p", "{}", "J/(kg.K)"), "q= {}", "\n"])
+    assert check(text("".join(map(point.format, TIME, P, Q)))).p.units == "J/(kg.K)"
+
+
+@pytest.mark.parametrize("formula", ["2 * sqrt(X) + 1e-1", "len(X) * X", "X ^ 2"])
+def test_an_mdf_formula_is_applied_only_if_it_is_arithmetic(tmp_path, formula):
+    from asammdf import MDF, Signal
+
+    with MDF() as file:
+        file.append([Signal(np.arange(20), TIME, "bar", "p", {"formula": formula}), Signal(Q, TIME, "", "q")])
+        path = file.save(tmp_path / "a.mf4")
+    if "sqrt" in formula:
+        np.testing.assert_allclose(read(path)[0].p, 2 * np.sqrt(np.arange(20)) + 0.1)
+    else:
+        with pytest.raises(LumenError, match=r"'p' has the formula .* cannot be applied"):
+            read(path)
+    assert list(read(path, channel_map={"channels": {"p": {"drop": True}}})[0]) == ["q"]
+
+
 def side(source):
     settings = ["Record Length,20,Points", "Sample Interval,1e-1,s", f"Source,{source},", "Vertical Units,V,"]
     return settings + [",,"] * 16
@@ -105,6 +133,14 @@ SCOPES = {
     "side": lines(side("CH1"), TIME - 1, P, "", side("CH2"), TIME - 1, Q, separator=","),
     "above": "Model,X1\nSample Interval,0.1\nVertical Units,V,V\nRecord Length,20,\n,,\nLabel,,\nTIME,CH1,CH2\n"
     + lines(TIME - 1, P, Q, separator=","),
+    "other units": "X;CH1;CH2;Increment (us);Start\nSequence;Volt;Volt;100000;-1000 ms\n"
+    + lines(np.arange(20), P, Q, separator=";"),
+    "times for numbers": "X,CH1,CH2,Start,Increment\nSequence,Volt,Volt,-1,0.1\n"
+    + lines(TIME - 1, P, Q, separator=","),
+    "x-axis": "x-axis,1,2\nsecond,Volt,Volt\n" + lines(TIME - 1, P, Q, separator=","),
+    "tagged": '"Header Size",7\n"TraceName","CH1  ","CH2"\n"BlockSize",20,20\n"VUnit","V","V"\n'
+    '"HResolution",1e-1,1e-1\n"HOffset",-1,-1\n"Date","2025/02/03","2025/02/03"\n\n'
+    + lines("", P, Q, separator=","),
     "only settings": "Start,-1.0\nIncrement,0.1\nCH1 (V),CH2 (V)\n" + lines(P, Q, separator=","),
 }
 

@@ -78,6 +78,22 @@ def test_several_values_for_each_name():
     assert set(run) == {"a.p", "a.n", "b.p", "b.n"}
 
 
+def test_units_named_after_the_key_and_not_given_to_raw_values():
+    named = LONG.rename(columns={"tag": "signal_name", "value": "signal_value"})
+    (run,) = read(named.assign(signal_unit=LONG.tag.map({"p": "bar", "n": "rpm"})))
+    check(run)
+    assert run.n.units == "rpm"
+    (run,) = read(LONG.rename(columns={"value": "eng"}).assign(raw=np.arange(60), unit="bar"))
+    assert (run["p.eng"].units, run["p.raw"].units) == ("bar", "")
+
+
+def test_a_column_that_tells_rows_with_one_stamp_apart_holds_names():
+    both = pd.concat([WIDE.assign(pump="a"), WIDE.assign(pump="b", p=7.0)]).sort_values("time", kind="stable")
+    check(read(both)[0][["a.p", "a.n"]], ["a.p", "a.n"])
+    coarse = WIDE.assign(time=np.arange(30) // 5, way=["up", "down"] * 15)
+    assert list(read(coarse)[0]) == ["p", "n", "way"]
+
+
 @pytest.mark.parametrize("label", ["fault", "name", "channel"])
 def test_a_label_beside_measurements_makes_no_long_table(label):
     words = np.repeat(["a", "b", "a"], 10)
@@ -112,6 +128,8 @@ RECORDS = {
         ["p", "n"],
     ),
     "quoted numbers": ([{"t": t, "p": str(p), "n": n} for t, p, n in ROWS], ["p", "n"]),
+    "objects by place": ([{"t": t, "v": [{"x": p}, {"x": n}]} for t, p, n in ROWS], ["v_1.x", "v_2.x"]),
+    "details first": ([{"stand": "B", "gain": 2}, *WIDE.to_dict("records")], ["p", "n"]),
     "with units": ([{"t": t, "p": {"value": p, "unit": "bar"}, "n": n} for t, p, n in ROWS], ["p", "n"]),
     "long": (LONG.to_dict("records"), ["p", "n"]),
     "messages": ([m for t, p, n in ROWS for m in ({"t": t, "p": p}, {"t": t, "n": n})], ["p", "n"]),

@@ -187,6 +187,10 @@ def _with_the_rest(tables: list[Table], settings: Settings, notes: list[str]) ->
             partners[0].columns = partners[0].columns + table.columns
         elif stated:
             timed.append(_by_axis(table, stated, settings))
+            if stated.step == 1 and not settings.time_unit:
+                notes.append(
+                    f"took the step of 1 s from {stated.source}; if that is only a default, pass --recorded-rate"
+                )
         else:
             rest.append(table)
     rate = settings.recorded_rate or (None if timed else settings.rate)

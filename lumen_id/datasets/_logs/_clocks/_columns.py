@@ -9,13 +9,12 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._names import is_symbol, is_time_name, plain, says_time
 from lumen_id.datasets._recording import Column, Table
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import stated_scale, to_seconds, typical_step, unix_scale
+from lumen_id.datasets._stamps import YEAR, stated_scale, to_seconds, typical_step, unix_scale
 from lumen_id.datasets._units import SECONDS
 
 _STAMP = re.compile(r"\d:\d\d|^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}$")
 _LOOKED_AT = 2**16  # rows
 _OFTEN = 0.3  # of the rows; a clock that advances more seldom must do so in even steps
-_YEAR = 3.2e7  # seconds; no test is longer
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +128,7 @@ def _is_unix_time(values: np.ndarray) -> bool:
     scale = unix_scale(float(np.median(known))) if len(known) else None
     if scale is None or not _Course.of(values).advancing:
         return False
-    return bool(np.subtract(*np.percentile(known, [99, 1])) * scale < _YEAR)
+    return bool(np.subtract(*np.percentile(known, [99, 1])) * scale < YEAR)
 
 
 def _leading_clock(table: Table) -> Column | None:

@@ -12,7 +12,7 @@ import pandas as pd
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import MAX_CHANNELS, check_size
 from lumen_id.datasets._logs._clocks._names import is_time_name, says_time
-from lumen_id.datasets._logs._formats._axes import attribute_axis
+from lumen_id.datasets._logs._formats._axes import attribute_axis, unit_beside
 from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
 from lumen_id.datasets._run import ROLES, attribute_value
 from lumen_id.datasets._units import normalise, split_header
@@ -41,6 +41,11 @@ class Group:
     path: tuple[str, ...]
     arrays: list[Array] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
+
+    def add_scalar(self, name: str, value: Any, attributes: Mapping[str, Any]) -> None:
+        self.attributes[name] = value
+        if unit := _text_attribute(attributes, _UNIT_KEYS):
+            self.attributes[f"{name}_units"] = unit
 
 
 def _text_attribute(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> str:
@@ -121,6 +126,8 @@ def _tables(group: Group, run: str, notes: list[str]) -> Iterator[Table]:
             if name.casefold() in _GENERIC and vector.axis is None:
                 name = _text_attribute(attributes, ("label",)) or group.path[-1]
         column = replace(as_column(name, vector.values, attributes), unapplied=vector.unapplied)
+        if is_time_name(column.name) and not column.unit:
+            column.unit = normalise(unit_beside(column.name, group.attributes))
         axis = vector.axis or attribute_axis(vector.attributes) or shared
         alike.setdefault((len(vector.values), axis), []).append(column)
     return (Table(columns, run=run, axis=axis) for (_, axis), columns in alike.items())

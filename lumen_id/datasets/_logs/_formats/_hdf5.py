@@ -48,7 +48,7 @@ def read_hdf5(path: Path, settings: Settings) -> Recording:
             if not dataset.size or h5py.check_ref_dtype(dataset.dtype):
                 notes.append(f"left out '{name}', which is not a plain array")
             elif dataset.size == 1:
-                group.attributes[leaf] = dataset[...]
+                group.add_scalar(leaf, dataset[...], dataset.attrs)
             else:
                 attributes = dict(dataset.attrs)
                 # Samples that were never written hold the fill value. HDF5's own, 0, is also a reading.

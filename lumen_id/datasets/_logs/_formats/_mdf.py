@@ -1,6 +1,7 @@
 """ASAM MDF files, through asammdf."""
 
 import gc
+import re
 import sys
 from datetime import UTC
 from pathlib import Path
@@ -16,6 +17,9 @@ from lumen_id.datasets._recording import Axis, Column, Recording
 from lumen_id.datasets._settings import Settings
 
 _TIME = 1  # the synchronisation type of a master channel; others are angle, distance and index
+_ARITHMETIC = re.compile(
+    r"(X1?|INF|NaN|a?(sin|cos|tan)h?|exp|log(10)?|sqrt|abs|\d+\.?\d*([eE][-+]?\d+)?|\.\d+|[-+*/()<>=\s])*+"
+)
 
 
 def read_mdf(path: Path, settings: Settings) -> Recording:
@@ -25,7 +29,8 @@ def read_mdf(path: Path, settings: Settings) -> Recording:
         check_size(sum(group.channel_group.cycles_nr * len(group.channels) for group in file.groups))
         start = file.header.start_time
         origin = real_start((start if start.tzinfo else start.replace(tzinfo=UTC)).timestamp())
-        groups = [_group(file, number, origin, notes) for number in range(len(file.groups))]
+        unapplied = _without_unknown_formulas(file)
+        groups = [_group(file, number, origin, unapplied, notes) for number in range(len(file.groups))]
     return from_groups(groups, notes)
 
 
@@ -43,7 +48,27 @@ def _open(path: Path) -> Any:
     raise LumenError(f"It is a damaged MDF file ({reason}). Export it again.")
 
 
-def _group(file: Any, number: int, origin: float | None, notes: list[str]) -> Group:
+def _unknown_formula(conversion: Any) -> str:
+    """A formula that is more than arithmetic. asammdf would run it as Python, or take ^ for exclusive or."""
+    formula = getattr(conversion, "formula", None) or ""
+    if not _ARITHMETIC.fullmatch(formula):
+        return f"the formula {formula!r:.80}"
+    nested = (getattr(conversion, "referenced_blocks", None) or {}).values()
+    return next(filter(None, map(_unknown_formula, nested)), "")
+
+
+def _without_unknown_formulas(file: Any) -> dict[int, str]:
+    """Leave such channels raw. Gives what was not applied to each of them, by its ``id``."""
+    unapplied = {}
+    for channel in (channel for group in file.groups for channel in group.channels):
+        if formula := _unknown_formula(channel.conversion):
+            channel.conversion, unapplied[id(channel)] = None, formula
+    return unapplied
+
+
+def _group(
+    file: Any, number: int, origin: float | None, unapplied: dict[int, str], notes: list[str]
+) -> Group:
     """One channel group, with its conversions applied. Its master is the time, unless it counts something else."""
     header, channels = file.groups[number].channel_group, file.groups[number].channels
     master = file.masters_db.get(number)
@@ -51,6 +76,10 @@ def _group(file: Any, number: int, origin: float | None, notes: list[str]) -> Gr
     owner = number if master is not None else getattr(header, "cg_master_index", None)
     leading = file.groups[owner].channels[file.masters_db[owner]] if owner in file.masters_db else None
     timed = leading is not None and getattr(leading, "sync_type", _TIME) == _TIME
+    if id(leading) in unapplied:
+        raise LumenError(
+            f"Its time has {unapplied[id(leading)]}, which cannot be applied. Save scaled values."
+        )
     wanted = [(None, number, index) for index in range(len(channels)) if index != master or not timed]
     group = Group((getattr(header, "acq_name", "") or f"group_{number + 1}",))
     axis = None
@@ -66,5 +95,8 @@ def _group(file: Any, number: int, origin: float | None, notes: list[str]) -> Gr
         if timed and leading and axis is None:
             stamps = Column(leading.name, signal.timestamps.astype(np.float64), "s")
             axis = Axis(f"the master channel '{leading.name}'", stamps=stamps, origin=origin)
-        group.arrays.append(Array(signal.name, values, {"units": signal.unit}, axis))
+        formula = unapplied.get(id(channels[signal.channel_index]), "")
+        group.arrays.append(
+            Array(signal.name, values, {} if formula else {"units": signal.unit}, axis, formula)
+        )
     return group

@@ -66,7 +66,7 @@ def _time_axis(name: str, variable: xr.Variable, values: np.ndarray) -> Axis | N
     column, attributes = as_column(name, values, {**variable.attrs, "role": ""}), variable.attrs
     unit, since, _ = column.unit.partition(" since ")
     calendar = str(attributes.get("calendar", "standard")).casefold()
-    early = re.search(r" since (\d{1,4})-", column.unit)
+    early = re.search(r" since (\d{1,4})[-/]", column.unit)
     if since and (
         calendar not in _CALENDARS or (early and int(early[1]) < 1583 and calendar != _CALENDARS[2])
     ):
@@ -111,7 +111,7 @@ def _group(
     bounds = {str(variable.attrs.get("bounds")) for variable in dataset.variables.values()}
     for name, variable in dataset.variables.items():
         if not variable.ndim:
-            group.attributes[str(name)] = values[name]
+            group.add_scalar(str(name), values[name], variable.attrs)
         elif name in bounds:
             notes.append(f"left out '{name}', the bounds of a coordinate")
         elif name not in axes or variable.dims != (name,):

@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from lumen_id.datasets._run import pick
 from lumen_id.datasets._settings import Settings
 
 _IN_PERCENT = re.compile(r"(?i)%|pct|percent|prozent")
+_FIRST_YEAR = 1904  # a workbook counts its days from 1900 or 1904
 
 
 class _Seconds(str):
@@ -132,6 +133,8 @@ def _spell(cell: Any) -> str:
         return str(int(cell))
     if isinstance(cell, timedelta):
         return _Seconds(_spell(cell.total_seconds()))
+    if isinstance(cell, date) and cell.year <= _FIRST_YEAR:  # a time of day that has run past midnight
+        return str(cell).partition(" ")[2] or "00:00:00"
     if isinstance(cell, float):
         text = repr(cell)
         return text[:-2] if text.endswith(".0") else text + "0" * (text[-4:-3] == "." and "e" not in text)

@@ -9,7 +9,14 @@ from lumen_id.datasets._logs._formats._text._delimited import read_delimited
 from lumen_id.datasets._logs._formats._text._ecosim import read_ecosim
 from lumen_id.datasets._logs._formats._text._json import read_json_lines
 from lumen_id.datasets._logs._formats._text._lvm import read_lvm
-from lumen_id.datasets._logs._formats._text._scope import read_side_header, read_start_and_increment
+from lumen_id.datasets._logs._formats._text._scope import (
+    START_AND_INCREMENT,
+    X_AXIS,
+    read_side_header,
+    read_start_and_increment,
+    read_tagged_header,
+    read_x_axis,
+)
 from lumen_id.datasets._logs._formats._text._wrapped import (
     JSON_LIST,
     MONITOR_STAMP,
@@ -22,15 +29,19 @@ from lumen_id.datasets._settings import Settings
 _TOP = 2**14  # characters in which a format shows itself
 _READERS = {
     r"\ALabVIEW Measurement": read_lvm,
-    r"^#(Group|Calc|Status)= ": read_ecosim,
+    r"^#(Group|Calc|Status) *= ": read_ecosim,
     r'(?s)\A\s*\[?\s*\{\s*"|^\{\s*"[^\n]*\}\s*^\{\s*"': read_json_lines,
-    r"(?i)[,;\t]start[,;\t] *increment\b.*\n[a-z]|[,;\t] *tinc *=": read_start_and_increment,
+    START_AND_INCREMENT: read_start_and_increment,
+    X_AXIS: read_x_axis,
+    r'^"?HResolution *"?,(.*\n)+?,': read_tagged_header,
     r'^"?Sample Interval"?([,;\t])[^,;\t\n]*\1[^,;\t\d\n]*\1 *[-+.\d][^,;\t\n]*\1 *[-+.\d]': read_side_header,
     MONITOR_STAMP: read_serial_monitor,
     rf"{JSON_LIST}\n\[[-\d\"].*,.*\],? *$": read_json_lists,
 }
 _NOT_READ = {
     r"(?i)\s*<(\?xml|!doctype|html|table|svg)": "an XML or HTML document. Export its table as CSV",
+    r"\s*\{'": "Python's printed dictionaries, which are not JSON. Write the lines with json.dumps",
+    r'(.*\n)*?([^\n\t;{"#%]+ \{"\w.*\}\n){3}': "JSON lines with text in front. Remove all before each {",
     r"version https://git-lfs": "a Git LFS pointer in place of the log. Fetch the log with git lfs pull",
     r"#1\s+(#.*\s+)*char Aclass": "a Dymola file in text form. Store the result as a binary .mat file",
     r" +-1 *\n +(15|58|151|164)b?\s": "a Universal File (UFF). Export its channels as CSV",

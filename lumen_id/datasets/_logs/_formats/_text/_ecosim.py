@@ -30,7 +30,7 @@ def _lines(content: str, notes: list[str]) -> Any:
         return "skip"
 
     lines = pyarrow.csv.read_csv(
-        pa.py_buffer(content[re.search(r"(?m)^#\w+= ", content).start() :].encode()),  # type: ignore[union-attr]
+        pa.py_buffer(content[re.search(r"(?m)^#\w+ *= ", content).start() :].encode()),  # type: ignore[union-attr]
         pyarrow.csv.ReadOptions(column_names=["name", "rest"], use_threads=False, block_size=2**24),
         pyarrow.csv.ParseOptions(delimiter="=", quote_char=False, invalid_row_handler=skip),
         pyarrow.csv.ConvertOptions(
@@ -42,8 +42,10 @@ def _lines(content: str, notes: list[str]) -> Any:
 
 
 def _variable(name: str, rest: Any, points: np.ndarray, count: int) -> Column:
-    unit = rest[0].as_py().partition("\t")[2]
-    cells = pc.ascii_trim(pc.list_element(pc.split_pattern(rest, "\t", max_splits=1), 0), ' "')
+    found_unit = re.search(r'\t\s*([^\t"]*\S)\s*$|(\([^"]*\))\s*$', rest[0].as_py().lstrip())
+    unit = found_unit[1] or found_unit[2] if found_unit else ""
+    cells = pc.list_element(pc.split_pattern(rest, unit, max_splits=1, reverse=True), 0) if unit else rest
+    cells = pc.ascii_trim(cells, ' \t"')
     try:
         cells[:1].cast(pa.float64())  # a cast of many words is slow to fail
         found = cells.cast(pa.float64()).to_numpy()

@@ -11,7 +11,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import is_time_name
 from lumen_id.datasets._logs._formats._axes import remark_axis
-from lumen_id.datasets._recording import Axis, counted, tidy
+from lumen_id.datasets._recording import UNNAMED_STAMP, Axis, counted, tidy
 from lumen_id.datasets._units import looks_like_unit, normalise, split_header, split_headers
 
 Rows = list[list[str]]
@@ -92,6 +92,8 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
     above = filled[:first]
     wide = [i for i in above if 2 * sum(bool(cell.strip()) for cell in rows[i]) > len(numeric)]
     named = [i for i in wide if balance(rows[i]) < 0 or _has_time(rows[i])][-6:]
+    # Under merged cells, the names may stand over only a few of the columns.
+    named += [i + 1 for i in named[-1:] if i + 1 in above and balance(rows[i + 1]) < -1]
     named = named or [i for i in above[-1:] if _has_time(rows[i]) and not any(map(is_value, rows[i]))]
     unit_rows = [i for i in above[-6:] if _is_units(rows[i]) and named != [i]]
     lines = [";".join(rows[i]) for i in above]
@@ -138,7 +140,7 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
                 f"Its rows have more cells ({width}) than its header has names ({len(cells)}). "
                 + remedy_for_extra_cells(commas)
             )
-        first_name = "" if _counts_rows(columns[0]) else "stamp"
+        first_name = "" if _counts_rows(columns[0]) else UNNAMED_STAMP
         cells, units = [first_name, *cells], ["", *units] if len(units) < width else units
         notes.append(
             "its header has one name too few: took the first column, which rises, for the unnamed one"

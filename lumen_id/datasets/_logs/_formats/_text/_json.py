@@ -14,9 +14,10 @@ import pyarrow.json
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import MAX_CHANNELS, check_channels, check_size
+from lumen_id.datasets._logs._clocks._names import is_time_name, plain
 from lumen_id.datasets._logs._formats._groups import as_column
 from lumen_id.datasets._logs._formats._text._decoding import Text
-from lumen_id.datasets._recording import Column, Recording, Table, counted
+from lumen_id.datasets._recording import KEY_NAME, Column, Recording, Table, counted
 from lumen_id.datasets._settings import Settings
 
 _UNIT_KEYS = ("unit", "units")
@@ -74,17 +75,15 @@ def _line_by_line(content: str, notes: list[str]) -> pa.Table:
 
 
 def _flat(table: pa.Table, notes: list[str]) -> pa.Table:
-    """A column for each nested key and each entry of a list. A list of objects gives a row for each."""
+    """A column for each nested key and each entry of a list, or a row for each if the entries are samples."""
     while nested := [field for field in table.schema if pa.types.is_nested(field.type)]:
         if any(pa.types.is_struct(field.type) for field in nested):
             table = table.flatten()
             continue
         name, lists = nested[0].name, table[nested[0].name].combine_chunks()
-        table, lengths = (
-            table.drop_columns(name),
-            pc.unique(pc.list_value_length(lists)).drop_null().to_pylist(),
-        )
-        if pa.types.is_struct(lists.type.value_type) and len(nested) == 1:
+        table = table.drop_columns(name)
+        lengths = pc.unique(pc.list_value_length(lists)).drop_null().to_pylist()
+        if _are_samples(lists.type.value_type) and len(nested) == 1:
             table = table.take(pc.list_parent_indices(lists)).append_column(name, lists.flatten())
         elif len(lengths) == 1 and 0 < lengths[0] <= MAX_CHANNELS:
             for index in range(lengths[0]):
@@ -92,6 +91,14 @@ def _flat(table: pa.Table, notes: list[str]) -> pa.Table:
         else:
             notes.append(f"left out '{name}', whose lists are empty or differ in length")
     return table
+
+
+def _are_samples(entries: Any) -> bool:
+    """Whether a list's entries are objects with a time or a name of their own. Others count by their place."""
+    return pa.types.is_struct(entries) and any(
+        is_time_name(field.name) or KEY_NAME.fullmatch(plain(field.name)) or pa.types.is_string(field.type)
+        for field in entries
+    )
 
 
 def _columns(table: pa.Table) -> Iterator[Column]:

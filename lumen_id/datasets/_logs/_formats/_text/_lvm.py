@@ -17,12 +17,12 @@ from lumen_id.datasets._logs._formats._text._decoding import Text
 from lumen_id.datasets._logs._formats._text._delimited import is_cut_off
 from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
 from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._stamps import YEAR_1904
 from lumen_id.datasets._units import normalise, split_header
 
 _END = "***End_of_Header***"
 _SPECIAL = re.compile(r"\*{3}Start_Special\*{3}.*?\*{3}End_Special\*{3}[^\n]*", re.DOTALL)
 _TAGGED = re.compile(r"\n(?!NaN|Inf)([A-Za-z*][^\n]*)")  # a line of data starts with a number or a separator
-_YEAR_1904 = -2_082_844_800.0  # LabVIEW's zero, as Unix time
 
 
 def _unescaped(cell: str) -> str:
@@ -95,7 +95,7 @@ def _cells(segments: list[_Segment], width: int, details: dict[str, str], separa
     """The numbers, and after them the comments. Only rows that have a comment have a cell for it."""
     # Before version 2 the decimal mark is not declared.
     comma = separator != "," and "," in segments[0].data[:200] + details.get("Time", "")
-    return pd.read_csv(
+    cells = pd.read_csv(
         io.BytesIO("".join(segment.data for segment in segments).encode()),
         sep=separator,
         decimal=details.get("Decimal_Separator") or ("," if comma else "."),
@@ -103,6 +103,11 @@ def _cells(segments: list[_Segment], width: int, details: dict[str, str], separa
         dtype=dict.fromkeys(range(width), np.float64) | {width: "category", width + 1: "category"},
         quoting=csv.QUOTE_NONE,
     )
+    if cells[width + 1].notna().any() or not cells.index.equals(pd.RangeIndex(len(cells))):
+        raise LumenError(
+            f"Its rows have more cells than the {width} columns that its header names. Name every column."
+        )
+    return cells
 
 
 def _tables(segments: list[_Segment], details: dict[str, str], separator: str) -> Iterator[Table]:
@@ -131,7 +136,7 @@ def _tables(segments: list[_Segment], details: dict[str, str], separator: str) -
             name = names[column] if label and unit not in ("", label) else name
             table.columns.append(Column(name, frame[column].to_numpy()[rows], label or unit))
         if columns is longest and len(comments := frame[width].cat.categories):
-            labels = np.array([*map(_unescaped, comments), ""], object)
+            labels = np.array([*map(_unescaped, map(str, comments)), ""], object)
             table.columns.append(
                 Column("Comment", labels[frame[width].cat.codes.to_numpy()[rows]], "", "label")
             )
@@ -171,8 +176,8 @@ def _axis(
         ]
     time = _joined(parts, starts) if unit == "s" else np.concatenate(parts)
     offset = float(time[0]) if len(time) else 0.0
-    if details.get("Time_Pref") == "Absolute" and real_start(offset + _YEAR_1904):
-        start, time, offset = offset + _YEAR_1904, np.round(time - offset, 6), 0.0
+    if details.get("Time_Pref") == "Absolute" and real_start(offset + YEAR_1904):
+        start, time, offset = offset + YEAR_1904, np.round(time - offset, 6), 0.0
     if (x is None and len(segments) == 1) or (step == 1 and np.isin(np.diff(time), (0, 1)).all()):
         return waveform_axis("LabVIEW's Delta_X", step, offset, unit, start, first.number("Samples", column))
     source = "LabVIEW's X_Value" if x is not None else "LabVIEW's X0 and Delta_X"
