@@ -17,6 +17,16 @@ from ._screening._outliers import describe_outliers as describe_outliers
 from ._screening._outliers import without_rows as without_rows
 from ._settings import Settings as Settings
 from ._settings import load_settings as load_settings
+from ._splits import GAP as GAP
+from ._splits import HELD_OUT as HELD_OUT
+from ._splits import TRAIN as TRAIN
+from ._splits import Span as Span
+from ._splits import Split as Split
+from ._splits import deal as deal
+from ._splits import folds as folds
+from ._splits import interleaved_folds as interleaved_folds
+from ._splits import training_spans as training_spans
+from ._splits import usual_gap as usual_gap
 from ._storage import UNFINISHED as UNFINISHED
 from ._storage import PlainRun as PlainRun
 from ._storage import as_path as as_path
