@@ -33,8 +33,7 @@ def _word(column: Column) -> str:
 
 def by_channel(table: Table, notes: list[str]) -> list[Table]:
     """A table for each name of a long table, or for each kind of message. Any other table stays as it is."""
-    keys = _keys(table)
-    if keys:
+    if not (table.axis and table.axis.solver) and (keys := _keys(table)):
         return _by_name(table, keys, notes)
     return _by_message(table, notes) if table.messages else [table]
 

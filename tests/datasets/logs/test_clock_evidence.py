@@ -206,6 +206,10 @@ def test_a_header_that_lacks_the_name_of_the_stamps(tmp_path):
     for header in ("p,q\n", "11:59:59.000 -> ready\n11:59:59.900 -> p,q\n"):
         (tmp_path / "a.log").write_text(header + stamped)
         check(tmp_path / "a.log")
+    stamped = "".join(f"[2025-02-03 12:00:{t:06.3f}] {p} 3\n" for t, p in zip(TIME, P, strict=True))
+    for text in (stamped, body.replace(",", " ")):
+        (tmp_path / "a.log").write_text("Terminal log 2025.02.03 12:00:00 on COM3\np q\n" + text)
+        assert list(check(tmp_path / "a.log")) == ["p", "q"]
     for header in ("time,p\n", "idx,p\n"):
         (tmp_path / "a.log").write_text(header + body)
         with pytest.raises(LumenError, match="more cells"):

@@ -211,8 +211,21 @@ def test_the_long_steps_of_a_solver_are_no_gaps(tmp_path):
     scipy.io.savemat(
         tmp_path / "a.mat", {"y": {"time": time, "signals": {"values": np.tanh(9 * time), "label": "p"}}}
     )
-    (run,) = read(tmp_path / "a.mat", rate=10)
-    assert run.p.count() == run.sizes["time"] == 301
+    scipy.io.savemat(tmp_path / "b.mat", {"tout": time, "p": np.tanh(9 * time)})
+    for run in read([tmp_path / "a.mat", tmp_path / "b.mat"], rate=10):
+        assert run.p.count() == run.sizes["time"] == 301
+
+
+def test_a_modelica_alias_of_time_and_names_that_a_long_table_has(tmp_path):
+    matrices = {
+        "name": ["Time", "id", "value", "ramp.y"],
+        "description": ["a"] * 4,
+        "dataInfo": np.array([[0, 1], [2, 2], [2, 3], [0, 1]], "i4"),
+        "data_2": np.column_stack([TIME, np.arange(20) % 2, P]),
+    }
+    save_modelica(tmp_path / "a.mat", matrices)
+    (run,) = read(tmp_path / "a.mat")
+    np.testing.assert_array_equal([run["ramp.y"], run["value"]], [TIME, P])
 
 
 def report(case, time, status="IS_STEP"):

@@ -112,6 +112,18 @@ def _groups(path: tuple[str, ...], content: Mapping[str, Any], notes: list[str])
         else:
             what = "MATLAB objects" if name == "None" else f"the MATLAB object '{name}'"
             notes.append(f"left out {what}: only MATLAB reads tables, time series and categorical arrays")
+    _use_tout(group)
+
+
+def _use_tout(group: Group) -> None:
+    """Simulink's format "Array" has the solver's time in ``tout``, and a row for each time in other variables."""
+    for time in [array for array in group.arrays if array.name == "tout" and array.values.ndim == 1]:
+        others = [array for array in group.arrays if array is not time]
+        stamps = Column("tout", time.values.astype(np.float64), "s")
+        axis = Axis("Simulink's 'tout'", stamps=stamps, solver=True)
+        for array in others:
+            if array.axis is None and array.values.shape[:1] == time.values.shape:
+                array.axis, group.arrays = axis, others
 
 
 def _simulink_signals(variable: str, content: Mapping[str, Any]) -> list[Array]:

@@ -57,6 +57,7 @@ def read_modelica(path: Path, settings: Settings) -> Recording:
     }
     parameters = {}
     for name, remark, (number, column) in zip(names, remarks, places.tolist(), strict=True):
+        number = number or numbers[0]  # 0 is the time, which may have aliases too
         if number == _PARAMETERS:
             parameters[name] = float(np.sign(column) * content["data_1"][0, abs(column) - 1])
         elif number in tables and not (abs(column) == 1 and name.casefold() == "time"):

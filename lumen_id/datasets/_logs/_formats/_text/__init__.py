@@ -35,7 +35,7 @@ _READERS = {
     X_AXIS: read_x_axis,
     r'^"?HResolution *"?,(.*\n)+?,': read_tagged_header,
     r'^"?Sample Interval"?([,;\t])[^,;\t\n]*\1[^,;\t\d\n]*\1 *[-+.\d][^,;\t\n]*\1 *[-+.\d]': read_side_header,
-    MONITOR_STAMP: read_serial_monitor,
+    rf"{MONITOR_STAMP} *[-+\d].*\n+{MONITOR_STAMP}": read_serial_monitor,
     rf"{JSON_LIST}\n\[[-\d\"].*,.*\],? *$": read_json_lists,
 }
 _NOT_READ = {

@@ -107,8 +107,11 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
         )
 
     def merit(index: int) -> tuple[bool, bool, int]:
-        count = len(set(map(str.strip, rows[index])) - {""})
-        return count >= len(numeric), _has_time(rows[index]), index
+        cells = set(map(str.strip, rows[index])) - {""}
+        title = any(
+            ":" in cell and is_value(cell) for cell in cells
+        )  # no channel is named after a time of day
+        return len(cells) >= len(numeric) and not title, _has_time(rows[index]), index
 
     # A merged cell has its text in its first cell only. Under a row of such groups, the names may have gaps.
     rows = list(rows)

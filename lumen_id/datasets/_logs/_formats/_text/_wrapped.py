@@ -9,7 +9,7 @@ from lumen_id.datasets._logs._formats._text._delimited import read_delimited, to
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 
-MONITOR_STAMP = r"^(\d\d:\d\d:\d\d\.\d+) -> "
+MONITOR_STAMP = r"^\[?((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d(?:\.\d+)?)(?: ->|\]) "
 JSON_LIST = r"^\[(.*)\],? *$"
 
 
@@ -18,11 +18,11 @@ def _changed(text: Text, change: Callable[[str], str]) -> Text:
 
 
 def read_serial_monitor(text: Text, settings: Settings) -> Recording:
-    """Arduino's monitor puts ``12:00:01.250 -> `` before each line, and so before the header too."""
+    """A terminal puts ``12:00:01.250 -> `` or ``[12:00:01.250] `` before each line, the header included."""
     stamp, before_words = (re.compile(MONITOR_STAMP + end, re.MULTILINE) for end in ("", "(?=[A-Za-z])"))
     _, delimiter = top_rows(replace(text, head=stamp.sub("", text.head)))
     text = _changed(
-        text, lambda block: stamp.sub(rf"\1{delimiter}", before_words.sub(f"time{delimiter}", block))
+        text, lambda block: stamp.sub(rf'"\1"{delimiter}', before_words.sub(f"time{delimiter}", block))
     )
     return read_delimited(text, settings)
 
