@@ -14,10 +14,6 @@ from ._simulation._loop import check_rate as check_rate
 from ._simulation._simulator import Simulator as Simulator
 from ._simulation._stepping import follow as follow
 from ._simulation._stepping import govern as govern
-from ._task._options import instance as instance
-from ._task._options import listed as listed
-from ._task._options import number as number
-from ._task._options import store as store
 from ._task._references import References as References
 from ._task._response import error_units as error_units
 from ._task._trim import trim as trim

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lumen_id._arguments import as_seed, whole_number
+from lumen_id._arguments import as_seed, listed, whole_number
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import AdaptiveMpc, Mpc, run_episode
-from lumen_id.control.internal import MAX_EPISODES, listed
+from lumen_id.control.internal import MAX_EPISODES
 from lumen_id.engine import make_env
 from lumen_id.evaluation._controllers import ORACLE, Choice, Choices, make_controller, name_controllers
 from lumen_id.evaluation._engine_knowledge import EngineKnowledge

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._arguments import instance
 from lumen_id._errors import check_choice
 from lumen_id.control import Task
-from lumen_id.control.internal import error_units, instance
+from lumen_id.control.internal import error_units
 from lumen_id.datasets import sample_time
 
 BAND = 0.02

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import instance
 from lumen_id.control import MpcSettings, Task, TrackingEnv
-from lumen_id.control.internal import Planner, PlanningController, instance
+from lumen_id.control.internal import Planner, PlanningController
 from lumen_id.engine import PARAMETERS, Engine
 from lumen_id.models import Kernel, Model
 

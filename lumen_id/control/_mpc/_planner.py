@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import daqp
 import numpy as np
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import instance, listed, number, store, whole_number
 from lumen_id._compiled import Record, entry_point, padded
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._mpc._planner_kernels import (
@@ -19,7 +19,6 @@ from lumen_id.control._mpc._planner_kernels import (
     pose_plan,
     pose_target,
 )
-from lumen_id.control._task._options import instance, listed, number, store
 from lumen_id.control._task._response import (
     check_task,
     error_units,

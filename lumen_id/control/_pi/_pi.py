@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._arguments import LARGEST, instance
 from lumen_id._compiled import Record, finite, inline, jit
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._interface._controller import Controller
 from lumen_id.control._interface._screen import Screen
-from lumen_id.control._task._options import LARGEST, instance
 from lumen_id.control._task._response import (
     check_task,
     middle_setpoint,

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import number, store, whole_number
 from lumen_id._compiled import finite, inline, jit
 from lumen_id._errors import LumenError, check_choice
-from lumen_id.control._task._options import number, store
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels, Kernel, Model
 from lumen_id.models.internal import call_step

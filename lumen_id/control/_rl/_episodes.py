@@ -7,10 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import number, store, whole_number
 from lumen_id.control._simulation._episode import Episode, ModelScenario, fault_names, stream
 from lumen_id.control._simulation._faults import Fault, FaultRange
-from lumen_id.control._task._options import number, store
 from lumen_id.control._task._references import References
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels, Model, Ports

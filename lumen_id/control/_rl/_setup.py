@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from lumen_id._arguments import ranges
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike, reading
 from lumen_id._progress import log
-from lumen_id.control._task._options import ranges
 from lumen_id.control._task._references import RandomReferences
 from lumen_id.control._task._response import check_task, middle_setpoint, rest_point, rise_samples
 from lumen_id.control._task._task import Command, Limit, Task

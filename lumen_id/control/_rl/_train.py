@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import number, whole_number
 from lumen_id._errors import LumenError, check_choice, import_extra
 from lumen_id._files import PathLike
 from lumen_id._progress import log
@@ -19,7 +19,6 @@ from lumen_id.control._rl._batch import TrainingBatch
 from lumen_id.control._rl._episodes import Randomisation, SurrogateScenario
 from lumen_id.control._rl._setup import as_surrogate, modelled_part
 from lumen_id.control._simulation._episode import stream
-from lumen_id.control._task._options import number
 from lumen_id.control._task._task import Reward, Task
 from lumen_id.datasets import make_run
 from lumen_id.diagnosis import Capability, Diagnoser, fit_capability

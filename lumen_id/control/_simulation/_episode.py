@@ -6,10 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import instance, listed, number, ranges, store, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._simulation._faults import SENSOR_MODES, Fault, FaultRange, draw_faults
-from lumen_id.control._task._options import instance, listed, number, ranges, store
 from lumen_id.control._task._task import Task
 from lumen_id.control._task._trim import trim
 from lumen_id.datasets.internal import HEALTHY

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_id._arguments import name_list
+from lumen_id._arguments import name_list, number, store
 from lumen_id._errors import LumenError, check_choice
-from lumen_id.control._task._options import number, store
 
 # A faulty sensor reads ``gain * value + offset * nominal``. Each mode gives that gain and offset from the
 # fault's present size and its age in seconds. A gain of NaN repeats the last reading.

@@ -9,12 +9,11 @@ import gymnasium
 import numpy as np
 import xarray as xr
 
-from lumen_id._arguments import as_seed, whole_number
+from lumen_id._arguments import as_seed, number, whole_number
 from lumen_id._errors import LumenError
 from lumen_id.control._simulation._entries import Entries, Names, Naming, entries, unused
 from lumen_id.control._simulation._environment import TrackingEnv
 from lumen_id.control._simulation._episode import MAX_EPISODES, MAX_STEPS, stream
-from lumen_id.control._task._options import number
 from lumen_id.datasets import Runs, make_run
 
 # The parts of a row. Where names clash, the earlier part keeps its own, and the later gets its suffix.

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from lumen_id._arguments import listed, number, store
 from lumen_id._errors import LumenError
-from lumen_id.control._task._options import listed, number, store
 
 
 class References(Protocol):

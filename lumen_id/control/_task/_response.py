@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lumen_id._arguments import instance
 from lumen_id._errors import LumenError, check_choice
-from lumen_id.control._task._options import instance
 from lumen_id.control._task._task import Task
 from lumen_id.control._task._trim import trim
 from lumen_id.estimators.internal import GenericFactors

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
-from lumen_id._arguments import name_list
+from lumen_id._arguments import LARGEST, instance, listed, name_list, number, store
 from lumen_id._errors import LumenError
-from lumen_id.control._task._options import bound, instance, listed, number, store
 from lumen_id.control._task._references import References
 
 
@@ -46,7 +46,7 @@ class Limit:
 
     def __post_init__(self) -> None:
         what = f"A limit on '{self.name}'"
-        store(self, low=bound(what, self.low, -1), high=bound(what, self.high, 1))
+        store(self, low=_bound(what, self.low, -1), high=_bound(what, self.high, 1))
         number(f"The penalty on '{self.name}'", self.penalty)
         if not self.low < self.high:
             raise LumenError(f"The limit on '{self.name}' needs low < high, not {self.low} and {self.high}.")
@@ -54,6 +54,13 @@ class Limit:
     def margin(self, value: Any) -> Any:
         """The distance to the nearer bound, as a share of that bound. It is negative beyond the limit."""
         return np.minimum((value - self.low) / _size(self.low), (self.high - value) / _size(self.high))
+
+
+def _bound(what: str, value: Any, sign: int) -> float:
+    """A lower (``sign`` -1) or upper bound. None, or a number beyond any other, leaves that side open."""
+    if value is None or (issubclass(type(value), Real) and sign * value >= LARGEST):
+        return sign * np.inf
+    return number(what, value)
 
 
 def _size(bound: float) -> float:

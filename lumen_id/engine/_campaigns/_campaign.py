@@ -8,11 +8,11 @@ from typing import TypeVar
 import numpy as np
 import xarray as xr
 
-from lumen_id._arguments import as_seed, whole_number
+from lumen_id._arguments import as_seed, listed, number, store, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Episode, Fault, FaultRange
-from lumen_id.control.internal import References, Simulator, listed, number, sample_times, store, stream
+from lumen_id.control.internal import References, Simulator, sample_times, stream
 from lumen_id.datasets import Runs
 from lumen_id.engine._campaigns import _hot_fire, _pilot
 from lumen_id.engine._cases._cases import CASES, case_scenario, fault_ranges

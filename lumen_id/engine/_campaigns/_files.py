@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lumen_id._arguments import instance
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Fault, FaultRange
-from lumen_id.control.internal import instance
 from lumen_id.datasets import save_runs
 from lumen_id.datasets.internal import UNFINISHED, PlainRun, plain_run
 from lumen_id.engine._campaigns._campaign import MAX_SAMPLES_IN_MEMORY, Campaign, share_out

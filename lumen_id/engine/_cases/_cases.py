@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import listed, whole_number
 from lumen_id._errors import check_choice
 from lumen_id.control import Fault, FaultRange, Reward, TrackingEnv, TrackingVectorEnv
-from lumen_id.control.internal import References, RewardOption, listed
+from lumen_id.control.internal import References, RewardOption
 from lumen_id.engine._cases._scenario import EngineScenario
 from lumen_id.engine._cases._tasks import engine_task
 from lumen_id.engine._plant._conditions import FAULT_KINDS

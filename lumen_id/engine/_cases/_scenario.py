@@ -6,18 +6,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from lumen_id._arguments import listed, number, store
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
-from lumen_id.control.internal import (
-    NEVER,
-    check_faults,
-    draw_faults,
-    listed,
-    number,
-    sample_times,
-    store,
-    stream,
-)
+from lumen_id.control.internal import NEVER, check_faults, draw_faults, sample_times, stream
 from lumen_id.engine._cases._start import start_at_rest
 from lumen_id.engine._plant._conditions import CONDITIONS, FAULT_KINDS, HEALTH
 from lumen_id.engine._plant._engine import Engine

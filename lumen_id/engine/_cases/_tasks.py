@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from lumen_id._arguments import number
 from lumen_id._errors import check_choice
 from lumen_id.control import Profile, RandomReferences, Task
-from lumen_id.control.internal import References, number
+from lumen_id.control.internal import References
 from lumen_id.engine._plant._envelopes import MIXTURE_RATIOS, SHUTDOWN, find_envelope, task_limits
 from lumen_id.engine._plant._operating_map import TRACKED, engine_commands, setpoint_region
 
