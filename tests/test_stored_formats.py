@@ -119,8 +119,7 @@ def write_missing():
     @cache
     def model(family):
         fitted = heater.fit(family=family, order=2, hidden=None if family in ("linear", "narx") else 3)
-        fitted.extras["visited"] = fitted.extras["visited"][::8]
-        return fitted
+        return fitted.replace(visited=fitted.visited[::8])
 
     def faulty(seed, name):
         run = heater.run(seed)

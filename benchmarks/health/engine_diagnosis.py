@@ -70,9 +70,9 @@ def without_leaks(model: Network) -> Network:
     blocks = {name: np.delete(getattr(weights, name), leaks, axis=1) for name in ("f", "vf", "h", "vh")}
     health = Channels(channel for channel in ports.health if not channel.name.startswith("leak"))
     reduced = Network(replace(ports, health=health), replace(weights, **blocks))
-    visited = model.extras["visited"]
-    reduced.extras = model.extras | {"visited": np.delete(visited, leaks, axis=1)}
-    return reduced
+    return reduced.replace(
+        error_covariance=model.error_covariance, visited=np.delete(model.visited, leaks, axis=1)
+    )
 
 
 def calibrated(model: Network) -> Diagnoser:

@@ -105,8 +105,7 @@ class EngineKnowledge(Learned):
         )
         pairs = zip(model.ports.outputs, sensors, strict=True)
         outputs = Channels(replace(own, noise=math.hypot(own.noise, sensor.noise)) for own, sensor in pairs)
-        model.ports = replace(model.ports, outputs=outputs)
-        return model
+        return model.replace(ports=replace(model.ports, outputs=outputs))
 
     def _service_logs(self) -> Runs:
         return self._under_mpc(self.model, make_env(3, **self._engine), _SERVICE_EPISODES)

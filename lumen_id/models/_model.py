@@ -1,5 +1,7 @@
 """The interface that every model offers, learned or physical."""
 
+import copy
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +11,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._errors import LumenError
+from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike, save_arrays
 from lumen_id.models._kernel import Kernel, advance, differentiate, rollout, settle
+from lumen_id.models._noise_model import NoiseModel
 from lumen_id.models._ports import Ports
+from lumen_id.models._region import TrainingRegion
 
 MODEL_FORMAT = 1
+FIT_ARRAYS = ("error_covariance", "visited")  # what a fit leaves in a model. A file has them as extra_NAME
 
 Join = Callable[[Sequence[Any]], Any]
 PortableStep = Callable[[Mapping[str, Any], Any, Join], Any]
@@ -53,13 +58,14 @@ class Model(ABC):
     output's, newest first. ``inputs`` are the commands followed by the health inputs; given the commands
     alone, health is nominal.
 
+    A model is immutable, so whatever is compiled or cached for it stays valid. `replace` gives a changed copy.
     A family defines `family`, `make_kernel`, `to_stored` and `from_stored`, and for export `portable_step`.
 
     Attributes:
         ports: Names, units, dead times, ranges and noise levels.
         state_nominal, state_scale: A typical ``x``, and a typical deviation from it.
         summary: What the fit found, as JSON values.
-        extras: Arrays that the fit leaves for later use, stored with the model.
+        error_covariance, visited: What the fit found for `noise_model` and `region`, or None.
     """
 
     family: str
@@ -69,7 +75,21 @@ class Model(ABC):
         self.state_nominal = np.array(state_nominal, np.float64)
         self.state_scale = np.array(state_scale, np.float64)
         self.summary: dict[str, Any] = {}
-        self.extras: dict[str, np.ndarray] = {}
+        self.error_covariance: np.ndarray | None = None
+        self.visited: np.ndarray | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError(f"A model cannot be changed. Make another with model.replace({name}=...).")
+        vars(self)[name] = _read_only(value)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for these attributes."""
+        other = copy.copy(self)
+        for name, value in changes.items():
+            check_choice("attribute of this model", name, vars(other))
+            vars(other)[name] = _read_only(value)
+        return other
 
     @abstractmethod
     def make_kernel(self) -> Kernel:
@@ -98,6 +118,14 @@ class Model(ABC):
     @cached_property
     def kernel(self) -> Kernel:
         return self.make_kernel()
+
+    @property
+    def noise_model(self) -> NoiseModel:
+        return NoiseModel.of(self.ports, self.error_covariance, self.summary.get("held_out"))
+
+    @cached_property
+    def region(self) -> TrainingRegion:
+        return TrainingRegion(self.ports, self.kernel, self.visited)
 
     @property
     def order(self) -> int:
@@ -130,16 +158,19 @@ class Model(ABC):
         rollout(self.kernel, np.array(x, np.float64), held[None], outputs)
         return np.concatenate([np.asarray(x), np.repeat(np.r_[held, outputs[0]], self.ports.delays)])
 
+    def _rest(self, inputs: np.ndarray) -> np.ndarray | None:
+        """The ``x`` of the equilibrium under ``inputs``, if there is one."""
+        x = self.state_nominal.copy()
+        return x if settle(self.kernel, x, self.state_scale.copy(), inputs) else None
+
     def rest_state(self, inputs: ArrayLike | None = None) -> np.ndarray:
         """The augmented state to start from: the equilibrium, or the nominal ``x`` if there is none."""
-        x = self.state_nominal.copy()
-        found = settle(self.kernel, x, self.state_scale, self.complete_inputs(inputs))
-        return self.augment(x if found else self.state_nominal, inputs)
+        x = self._rest(self.complete_inputs(inputs))
+        return self.augment(self.state_nominal if x is None else x, inputs)
 
     def equilibrium(self, inputs: ArrayLike | None = None) -> Equilibrium:
         """Where the model comes to rest under constant ``inputs``."""
-        held, x = self.complete_inputs(inputs), self.state_nominal.copy()
-        if not settle(self.kernel, x, self.state_scale, held):
+        if (x := self._rest(held := self.complete_inputs(inputs))) is None:
             raise LumenError(
                 f"The model has no equilibrium at {self.ports.describe(held)}. Try inputs nearer its training data."
             )
@@ -148,8 +179,7 @@ class Model(ABC):
 
     def settles(self, inputs: ArrayLike | None = None) -> bool:
         """Whether the model has a stable equilibrium under constant ``inputs``."""
-        held, x = self.complete_inputs(inputs), self.state_nominal.copy()
-        if not settle(self.kernel, x, self.state_scale, held):
+        if (x := self._rest(held := self.complete_inputs(inputs))) is None:
             return False
         transition = differentiate(self.kernel, np.r_[x, held][None])[1][0, : len(x), : len(x)]
         return bool(np.abs(np.linalg.eigvals(transition)).max(initial=0.0) < 1 - 1e-9)
@@ -205,7 +235,8 @@ class Model(ABC):
             "settings": settings,
             "summary": self.summary,
         }
-        return header, arrays | {f"extra_{name}": array for name, array in self.extras.items()}
+        found = {f"extra_{name}": getattr(self, name) for name in FIT_ARRAYS}
+        return header, arrays | {name: array for name, array in found.items() if array is not None}
 
     def save(self, path: PathLike) -> None:
         """Write a self-contained model file, atomically."""
@@ -221,9 +252,32 @@ class Model(ABC):
         return copy
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "kernel"}
+        """A copy or a pickle leaves out whatever is cached."""
+        kind = type(self)
+        return {
+            n: v for n, v in vars(self).items() if not isinstance(getattr(kind, n, None), cached_property)
+        }
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(group.names) for group in (self.ports.inputs, self.ports.outputs))
         text = f"<{self.family} model: {inputs} -> {outputs}; order {self.order}, dt {self.ports.dt:g} s>"
         return "\n".join([*(f"Problem: {problem}" for problem in self.summary.get("problems", ())), text])
+
+
+def _read_only(value: Any) -> Any:
+    """A copy of an array, or of a list or dataclass of them, that cannot be written to. Else the value itself."""
+    if isinstance(value, np.ndarray):
+        value = value.copy()
+        value.flags.writeable = False
+    elif isinstance(value, list):
+        return list(map(_read_only, value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        arrays = {
+            f.name: v
+            for f in dataclasses.fields(value)
+            if isinstance(v := getattr(value, f.name), np.ndarray)
+        }
+        return (
+            dataclasses.replace(value, **{n: _read_only(v) for n, v in arrays.items()}) if arrays else value
+        )
+    return value

@@ -8,7 +8,8 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 
-MAX_DELAY = 2000
+MAX_DELAY = 2000  # samples
+_MARGIN = 0.05  # of a training range: how far beyond it a model is still trusted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,12 @@ class Channels(tuple[Channel, ...]):
     def array(self, field: str) -> np.ndarray:
         """One numeric field of every channel, such as ``"nominal"``."""
         return np.array([getattr(channel, field) for channel in self], np.float64)
+
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """How far values lie beyond their training range and a margin, in standard deviations. Negative inside."""
+        low, high = self.array("low"), self.array("high")
+        margin = _MARGIN * np.where(np.isfinite(high - low), high - low, 0.0)
+        return np.maximum(low - margin - values, values - high - margin) / self.array("scale")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from lumen_id._arguments import opened
 from lumen_id._errors import LumenError
 from lumen_id._families import FAMILIES
 from lumen_id._files import PathLike, load_arrays, reading
-from lumen_id.models._model import MODEL_FORMAT, Model
+from lumen_id.models._model import FIT_ARRAYS, MODEL_FORMAT, Model
 from lumen_id.models._ports import Ports
 
 
@@ -37,6 +37,6 @@ def unpack_model(
     own = {name: array for name, array in arrays.items() if not name.startswith("extra_")}
     family = FAMILIES[header["family"]].load("model")
     model: Model = family.from_stored(Ports.from_json(header["ports"]), settings, own)
-    model.summary = header["summary"]
-    model.extras = {name.removeprefix("extra_"): arrays[name] for name in arrays.keys() - own.keys()}
-    return model
+    return model.replace(
+        summary=header["summary"], **{name: arrays.get(f"extra_{name}") for name in FIT_ARRAYS}
+    )

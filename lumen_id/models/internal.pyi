@@ -1,5 +1,5 @@
 from ._families._ensemble import Forecast as Forecast
-from ._families._ensemble import Noise as Noise
+from ._families._ensemble import MemberNoise as MemberNoise
 from ._families._narx import Factor as Factor
 from ._families._narx import Terms as Terms
 from ._families._narx import narx_kernel as narx_kernel
@@ -12,7 +12,10 @@ from ._kernel import differentiate as differentiate
 from ._kernel import evaluate as evaluate
 from ._kernel import rollout as rollout
 from ._kernel import settle as settle
+from ._noise_model import NoiseModel as NoiseModel
 from ._ports import MAX_DELAY as MAX_DELAY
+from ._region import TrainingRegion as TrainingRegion
+from ._region import prototypes as prototypes
 from ._series import check_room as check_room
 from ._series import hold_gaps as hold_gaps
 from ._series import input_matrix as input_matrix

@@ -1,7 +1,6 @@
 """The surrogate's training episodes: what is randomised, and the curriculum that brings it in."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -102,13 +101,11 @@ class SurrogateScenario:
 
     @cached_property
     def _late_models(self) -> list[Model]:
-        models = [copy(self.model) for _ in range(self.randomisation.delay + 1)]
-        for extra, model in enumerate(models):
+        def late(extra: int) -> Model:
             commands = Channels(replace(c, delay=c.delay + extra) for c in self.ports.commands)
-            model.ports = replace(self.ports, commands=commands)
-            vars(model).pop("delay_lines", None)
-            vars(model).pop("wiring", None)
-        return models
+            return self.model.replace(ports=replace(self.ports, commands=commands))
+
+        return [late(extra) for extra in range(self.randomisation.delay + 1)]
 
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
         envelope, strength, noise = curriculum(self.progress)

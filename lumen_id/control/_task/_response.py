@@ -6,7 +6,6 @@ from lumen_id._arguments import instance
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._task._task import Task
 from lumen_id.control._task._trim import trim
-from lumen_id.estimators.internal import GenericFactors
 from lumen_id.models import Model
 from lumen_id.models.internal import differentiate
 
@@ -65,10 +64,8 @@ def rise_samples(model: Model, task: Task, point: np.ndarray) -> int:
 
 def training_samples(model: Model, task: Task) -> np.ndarray:
     """Tracked outputs and commands that the model was fitted on, as columns, if there are spare commands."""
-    inner = model.inner if isinstance(model, GenericFactors) else model
-    n, count, visited = inner.order, len(task.commands), inner.extras.get("visited", np.empty((0, 0)))
-    if count <= len(task.tracked) or visited.shape[1:] != (n + len(inner.ports.inputs),):
+    region, count = model.region, len(task.commands)
+    if count <= len(task.tracked):
         return np.empty((len(task.tracked) + count, 0))
-    outputs = differentiate(inner.kernel, np.ascontiguousarray(visited, np.float64))[0][:, n:]
-    rows = [inner.ports.outputs.names.index(name) for name in task.tracked]
-    return np.ascontiguousarray(np.hstack([outputs[:, rows], visited[:, n : n + count]]).T)
+    rows = [model.ports.outputs.names.index(name) for name in task.tracked]
+    return np.ascontiguousarray(np.hstack([region.outputs[:, rows], region.inputs[:, :count]]).T)

@@ -62,7 +62,7 @@ class Engine(Model):
                 raise LumenError(f"Engine parameter '{name}' is {value}. Keep it from {low:g} to {high:g}.")
         substeps = _LEAST_SUBSTEPS + (valves > 2) if substeps is None else substeps
         substeps = whole_number("substeps", substeps, _LEAST_SUBSTEPS, 1000)
-        self.parameters = _NOMINAL | dict(parameters or {})
+        self._parameters = _NOMINAL | dict(parameters or {})
         self._settings: dict[str, Any] = {
             "envelope": envelope,
             "valves": valves,
@@ -71,14 +71,18 @@ class Engine(Model):
             "substeps": substeps,
         }
         delays = (
-            int(self.parameters["dead_time"] / DT + 1e-9),
-            round(self.parameters["pressure_window"] / 2 / DT),
-            round(self.parameters["flow_delay"] / DT),
+            int(self._parameters["dead_time"] / DT + 1e-9),
+            round(self._parameters["pressure_window"] / 2 / DT),
+            round(self._parameters["flow_delay"] / DT),
         )
         ports, self._places = _ports(self._envelope, tuple(health), self._settings["outputs"], delays)
         openings = self._envelope.openings[:valves]
         state = (*_STATE, *openings, *[0.0] * valves, *openings)
         super().__init__(ports, state, (*_SCALE, *[0.15] * valves, *[1.0] * valves, *[0.15] * valves))
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        return dict(self._parameters)
 
     @property
     def parameter_bounds(self) -> dict[str, tuple[float, float]]:
@@ -87,7 +91,7 @@ class Engine(Model):
 
     def with_parameters(self, changes: Mapping[str, float]) -> Self:
         """The same engine with some parameters changed. Nothing is compiled."""
-        changed = {name: value for name, value in self.parameters.items() if value != _NOMINAL[name]}
+        changed = {name: value for name, value in self._parameters.items() if value != _NOMINAL[name]}
         return type(self)(changed | dict(changes), **self._settings)
 
     def make_kernel(self) -> Kernel:
@@ -95,7 +99,7 @@ class Engine(Model):
         counts = (self._settings["substeps"], len(ports.commands), len(ports.health), len(ports.outputs))
         return Kernel(
             _physics.step.address,
-            np.array([*self.parameters.values(), *_DEFAULTS, *self._envelope.openings], np.float64),
+            np.array([*self._parameters.values(), *_DEFAULTS, *self._envelope.openings], np.float64),
             np.array([*counts, *self._places], np.int64),
             self.order,
             len(ports.inputs),
@@ -114,7 +118,7 @@ class Engine(Model):
         return layout
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return self._settings | {"parameters": {n: float(v) for n, v in self.parameters.items()}}, {}
+        return self._settings | {"parameters": {n: float(v) for n, v in self._parameters.items()}}, {}
 
     @classmethod
     def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -124,8 +128,7 @@ class Engine(Model):
             engine.ports.outputs.names,
         ):
             raise ValueError("its settings do not match its channels")
-        engine.ports = ports
-        return engine
+        return engine.replace(ports=ports)
 
 
 @lru_cache(256)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numba
@@ -9,7 +10,7 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports, StepFunction
-from lumen_id.models.internal import call_step
+from lumen_id.models.internal import NoiseModel, TrainingRegion, call_step
 
 _HEADER = 8
 
@@ -91,7 +92,16 @@ class GenericFactors(Model):
             np.tile(model.state_scale, self.copies),
         )
         self.inner, self.gains, self.positions = model, gains, tuple(positions)
-        self.summary, self.extras = model.summary, model.extras
+        self.summary.update(model.summary)
+
+    @property
+    def noise_model(self) -> NoiseModel:
+        return self.inner.noise_model
+
+    @cached_property
+    def region(self) -> TrainingRegion:
+        """That of the model that it wraps, with that model's states and inputs."""
+        return self.inner.region
 
     def make_kernel(self) -> Kernel:
         inner, ports = self.inner.kernel, self.inner.ports

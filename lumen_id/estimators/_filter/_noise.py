@@ -10,7 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
 from lumen_id.models import Model
-from lumen_id.models.internal import as_model, differentiate
+from lumen_id.models.internal import as_model, prototypes
 
 # How far a health factor is expected to be from nominal, and to move per sample, in units of its scale.
 _START, _WALK, _RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5
@@ -20,7 +20,6 @@ _LASTING, _STIRRED = 10.0, 20.0
 _NEAR = 0.3  # the share of the error's variance that arises close to the training data
 # The variance of a reading per squared move. A valve's travel is limited in ways that a model barely learns.
 _MOTION, VALVE_MOTION = 0.02, 0.3
-_FAMILIAR, _REACH = 192, 1.4  # points, and how far they reach as a multiple of their typical spacing
 _LARGEST_OPTION = 1e3  # at this `ageing`, a factor crosses its range in one sample
 
 
@@ -39,7 +38,7 @@ class Noise:
         offset_start: The covariance of the offsets before the first sample.
         health_start, health_walk: Each health factor's variance at first, and its growth.
         rate_start, rate_walk: The same for the change of each factor per sample.
-        familiar: Outputs that the model was fitted on, as `familiar_points` gives them. Far from all of
+        familiar: Outputs that the model was fitted on, as `prototypes` gives them. Far from all of
             these the process noise grows. There may be none.
     """
 
@@ -82,25 +81,6 @@ class Noise:
                 )
 
 
-def familiar_points(outputs: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Some of ``outputs`` as columns, and in a last column each output's unit of distance from them."""
-    if len(outputs) < 3 * _FAMILIAR:
-        return np.empty((len(scale), 0))
-    points = outputs[np.linspace(0, len(outputs) - 1, _FAMILIAR).astype(int)] / scale
-    others = outputs[:: max(1, len(outputs) // 500)] / scale
-    squares = np.sum(others**2, axis=1)[:, None] + np.sum(points**2, axis=1) - 2 * others @ points.T
-    reach = max(float(np.sqrt(np.median(np.abs(squares).min(axis=1)))), 0.1) * _REACH
-    return np.c_[points.T / reach, scale * reach]
-
-
-def _visited_outputs(model: Model) -> np.ndarray:
-    inner = model.inner if isinstance(model, GenericFactors) else model
-    visited = inner.extras.get("visited", np.empty((0, 0)))
-    if visited.shape[1:] != (inner.order + len(inner.ports.inputs),):
-        return np.empty((0, len(inner.ports.outputs)))
-    return differentiate(inner.kernel, np.ascontiguousarray(visited, np.float64))[0][:, inner.order :]
-
-
 def default_noise(model: Model | PathLike, *, ageing: float = 1.0, offset_drift: float = 0.0) -> Noise:
     """The noise levels that follow from a model's fit.
 
@@ -115,13 +95,11 @@ def default_noise(model: Model | PathLike, *, ageing: float = 1.0, offset_drift:
         if not (isinstance(value, Real) and 0 <= float(value) <= _LARGEST_OPTION):
             raise LumenError(f"'{option}' must be a number from 0 to {_LARGEST_OPTION:g}, not {value!r:.60}.")
     outputs, n = model.ports.outputs, model.order
-    scale, times = outputs.array("scale"), outputs.array("error_time")
-    white, error = (np.maximum(outputs.array(field), 1e-4 * scale) for field in ("noise", "error"))
-    slow = model.extras.get("error_covariance", np.diag(error**2))
+    scale, fitted = outputs.array("scale"), model.noise_model
+    white, error, decay, slow = fitted.white, fitted.slow, fitted.decay, fitted.slow_covariance
     slow = 0.9 * slow + 0.1 * np.diag(np.maximum(np.diag(slow), error**2))
-    familiar = familiar_points(_visited_outputs(model), scale)
+    familiar = prototypes(model.region.outputs, scale)
     share = _NEAR if familiar.size else 1.0
-    decay = np.exp(-model.ports.dt / np.maximum(times, 2 * model.ports.dt))
     fresh = np.sqrt(1 - decay**2)
     process = np.zeros((n + len(outputs),) * 2)
     process[:n, :n] = np.diag((0.05 * np.median(error / scale) * model.state_scale) ** 2)

@@ -18,13 +18,13 @@ from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, cut_idle, drop_outliers, read
 from lumen_id.estimators._filter._filter import Filter, with_factors
 from lumen_id.estimators._filter._generic import position_sensors
-from lumen_id.estimators._filter._noise import VALVE_MOTION, Noise, default_noise, familiar_points
+from lumen_id.estimators._filter._noise import VALVE_MOTION, Noise, default_noise
 from lumen_id.estimators._filter._smoother import Linearised
 from lumen_id.estimators._tracking._reuse import PerThread
 from lumen_id.estimators._tracking._screening import drop_glitches
 from lumen_id.estimators._tracking._signals import logged_signals
 from lumen_id.models import Model
-from lumen_id.models.internal import as_model
+from lumen_id.models.internal import as_model, prototypes
 
 Series = tuple[np.ndarray, np.ndarray]  # commands and readings, with NaN where missing
 
@@ -88,7 +88,7 @@ def _opening_guess(model: Model, series: Sequence[Series]) -> Noise:
     if not noise.familiar.size:  # the model does not say what it was fitted on
         predicted = np.concatenate([free_run(model, commands) for commands, _ in series])
         predicted = predicted[np.isfinite(predicted).all(axis=1)]
-        noise = replace(noise, familiar=familiar_points(predicted, outputs.array("scale")))
+        noise = replace(noise, familiar=prototypes(predicted, outputs.array("scale")))
     size = outputs.array("nominal") ** 2 + outputs.array("scale") ** 2
     return replace(
         noise,

@@ -4,7 +4,6 @@ A real change is simple: a part is weaker, a sensor reads high, a valve is later
 fitted first. Only then may every weight move, by as much as held-out data supports.
 """
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -115,10 +114,12 @@ def adapt(
             first,
             *(_adapt(model.member(i), training, trials, feedback) for i in range(1, model.members)),
         ]
-        adapted = Ensemble(first.ports, [m.weights for m in members if isinstance(m, Network)], model.noise)
-        adapted.summary = model.summary | first.summary
-        adapted.extras = model.extras | {"error_covariance": first.extras["error_covariance"]}
-        return adapted
+        return model.replace(
+            ports=first.ports,
+            weights=[member.weights for member in members if isinstance(member, Network)],
+            summary=model.summary | first.summary,
+            error_covariance=first.error_covariance,
+        )
 
 
 def _adapt(
@@ -136,8 +137,7 @@ def _adapt(
         while move_delays and (moved := _better_delays(best, trials)) is not None:
             best = moved
         log.info("Gains, offsets and dead times: %s", best.describe())
-        model = copy.copy(model)
-        model.weights = options[0].applied(best.estimate.parameters)
+        model = model.replace(weights=options[0].applied(best.estimate.parameters))
         sample, starts = best.training, best.estimate.starts
     priors = [prior_of(model, freedom, feedback=feedback) for freedom in FREEDOMS]
     field = [Candidate(Estimate(prior, prior.centre, gain, starts), sample) for prior in priors]
@@ -146,11 +146,9 @@ def _adapt(
     whole = on_all(best, training)
     final = trials.train([whole], trials.affordable([whole], iterations // 2, 0.3), 1e-4)[0]
     adapted = finished_model(final, best)
-    if "visited" in old.extras:
-        adapted.extras["visited"] = np.vstack(
-            [old.extras["visited"][::4], adapted.extras["visited"][::4], old.extras["visited"][2::4]]
-        )
-    return adapted
+    if old.visited is None or adapted.visited is None:
+        return adapted
+    return adapted.replace(visited=np.vstack([old.visited[::4], adapted.visited[::4], old.visited[2::4]]))
 
 
 def _least_free(field: list[Candidate]) -> Candidate:

@@ -57,9 +57,7 @@ class RecursiveFit:
         self._nominal, self._scale = (
             np.r_[ports.inputs.array(f), ports.outputs.array(f)] for f in ("nominal", "scale")
         )
-        floor = np.hypot(ports.outputs.array("noise"), ports.outputs.array("error")) / ports.outputs.array(
-            "scale"
-        )
+        floor = np.hypot(model.noise_model.white, model.noise_model.slow) / ports.outputs.array("scale")
         self._variances = np.maximum(floor, 1e-3) ** 2
         self._before, self._after = int(ports.inputs.delays.max()), int(ports.outputs.delays.max())
         self._samples: deque[np.ndarray] = deque()
@@ -67,9 +65,10 @@ class RecursiveFit:
     @property
     def model(self) -> Model:
         """The model as adapted so far."""
-        adapted = self._structure.model(self._parameters, self._start.ports)
-        adapted.summary, adapted.extras = dict(self._start.summary), dict(self._start.extras)
-        return adapted
+        start = self._start
+        return self._structure.model(self._parameters, start.ports).replace(
+            summary=dict(start.summary), error_covariance=start.error_covariance, visited=start.visited
+        )
 
     def update(self, commands: ArrayLike, measurements: ArrayLike) -> None:
         """Take one sample, in the model's channel order. A NaN measurement is skipped; a NaN command is held."""

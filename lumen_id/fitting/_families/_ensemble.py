@@ -20,9 +20,8 @@ from lumen_id.fitting._search._candidates import EFFORTS, is_stable
 from lumen_id.fitting._search._findings import finished_model
 from lumen_id.fitting._search._growth import add_units, structure_of, weights_of, whiten, with_weights
 from lumen_id.fitting._search._search import Search
-from lumen_id.fitting._validation._predict import expected_error
 from lumen_id.models import Channels, Ensemble, Ports
-from lumen_id.models.internal import Noise, Weights
+from lumen_id.models.internal import MemberNoise, Weights
 
 MEMBERS = 5
 # By effort: Levenberg-Marquardt steps that set the members apart, and then steps of Adam.
@@ -81,13 +80,13 @@ def _rates(member: Estimate) -> Weights:
     return rates
 
 
-def _start_noise(members: list[Estimate], random: np.random.Generator) -> Noise:
+def _start_noise(members: list[Estimate], random: np.random.Generator) -> MemberNoise:
     n, width = weights_of(members[0]).f.shape
     levels = np.log([member.variances() for member in members])
     count, p = levels.shape
     hidden = random.normal(size=(count, _NOISE_UNITS, width)) / np.sqrt(width)
     gain = np.array([member.gain if len(member.gain) else np.zeros((n, p)) for member in members])
-    return Noise(gain, np.hstack([levels, levels - 2]), np.zeros((count, 2 * p, _NOISE_UNITS)), hidden)
+    return MemberNoise(gain, np.hstack([levels, levels - 2]), np.zeros((count, 2 * p, _NOISE_UNITS)), hidden)
 
 
 def _series(training: Training) -> Series:
@@ -121,7 +120,7 @@ def _filtered(model: Ensemble, training: Training, starts: np.ndarray) -> np.nda
     return np.concatenate([model.filtered_states(r.inputs, r.outputs, states) for r, states in records])
 
 
-def _calibrate(model: Ensemble, training: Training, starts: np.ndarray, expected: np.ndarray) -> Noise:
+def _calibrate(model: Ensemble, training: Training, starts: np.ndarray, expected: np.ndarray) -> MemberNoise:
     """The noise models, with what a long free run adds scaled so that 95 % intervals hold over whole runs.
 
     Errors on the training data are first raised to the variances ``expected`` on new data.
@@ -191,13 +190,12 @@ def fit_ensemble(search: Search, sample: Training, training: Training) -> Ensemb
                 break
             noise.gain[overcorrected] *= 0.5
         trainer.assign(weights, noise.gain)
-    expected = (expected_error(network) / network.ports.outputs.array("scale")) ** 2
+    expected = (network.noise_model.free_run / network.ports.outputs.array("scale")) ** 2
     model = Ensemble(network.ports, weights, _calibrate(trained, training, starts, expected))
     picked = np.linspace(0, training.samples - 1, min(training.samples, 1000)).astype(int)
     inputs = series.inputs[picked, :-1] * model.ports.inputs.array("scale") + model.ports.inputs.array(
         "nominal"
     )
     visited = np.column_stack([states[picked].reshape(len(picked), -1), inputs])
-    model.summary = network.summary | {"members": MEMBERS}
-    model.extras = {"error_covariance": network.extras["error_covariance"], "visited": visited}
-    return model
+    summary = network.summary | {"members": MEMBERS}
+    return model.replace(summary=summary, error_covariance=network.error_covariance, visited=visited)

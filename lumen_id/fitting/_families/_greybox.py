@@ -128,8 +128,7 @@ class _PhysicalStructure(Structure):
             raise LumenError(
                 "A parameter that sets a dead time cannot be fitted. Leave it out of `parameters`."
             )
-        model.ports = ports
-        return model
+        return model.replace(ports=ports)
 
     def sample_work(self, n_states: int, predictor: bool) -> float:
         return 2e-8 * n_states * (2 * n_states + len(self.names))
@@ -224,15 +223,10 @@ def _with_uncertainty(model: Model, structure: _PhysicalStructure, final: Candid
     correlation = (covariance / np.outer(spread, spread))[np.ix_(loose, loose)]
     total, labels = connected_components(np.abs(correlation) > 0.7, directed=False)
     on_bound = (estimate.parameters <= structure.low) | (estimate.parameters >= structure.high)
-    result = GreyBoxFit(
-        model,
-        structure.values(estimate.parameters),
-        dict(zip(names, (spread * structure.size).tolist(), strict=True)),
-        [tuple(names[i] for i in loose[labels == group]) for group in range(total)],
-        [name for name, stuck in zip(names, on_bound, strict=True) if stuck],
+    errors = dict(zip(names, (spread * structure.size).tolist(), strict=True))
+    groups = [tuple(names[i] for i in loose[labels == group]) for group in range(total)]
+    summary = model.summary | {"standard_errors": errors, "inseparable": list(map(list, groups))}
+    bound = [name for name, stuck in zip(names, on_bound, strict=True) if stuck]
+    return GreyBoxFit(
+        model.replace(summary=summary), structure.values(estimate.parameters), errors, groups, bound
     )
-    model.summary |= {
-        "standard_errors": result.standard_errors,
-        "inseparable": list(map(list, result.inseparable)),
-    }
-    return result

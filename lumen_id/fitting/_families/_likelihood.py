@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from lumen_id._errors import LumenError
-from lumen_id.models.internal import Noise, Weights
+from lumen_id.models.internal import MemberNoise, Weights
 
 _LOST = 4  # One window in this many starts from a wrong state.
 
@@ -59,7 +59,7 @@ class Trainer:
     def __init__(
         self,
         weights: list[Weights],
-        noise: Noise,
+        noise: MemberNoise,
         series: Series,
         *,
         shape: tuple[int, int, int],
@@ -104,13 +104,13 @@ class Trainer:
             group["lr"] = float(pace * peak)
         self._descend()
 
-    def result(self) -> tuple[list[Weights], Noise]:
+    def result(self) -> tuple[list[Weights], MemberNoise]:
         """The members as they stand."""
         dynamics, noise = (
             [block.detach().cpu().double().numpy() for block in group]
             for group in (self._dynamics(), self._noise.values())
         )
-        return [Weights(*blocks) for blocks in zip(*dynamics, strict=True)], Noise(*noise)
+        return [Weights(*blocks) for blocks in zip(*dynamics, strict=True)], MemberNoise(*noise)
 
     @torch.no_grad()
     def assign(self, weights: list[Weights], gain: np.ndarray) -> None:

@@ -37,8 +37,8 @@ def fit_single(
 
 def network_prior(model: Network, freedom: float, feedback: bool) -> Structure:
     weights, n = model.weights, model.order
-    seen = model.extras.get("visited", np.r_[np.ones(n), model.complete_inputs(None)][None])
-    moves = differentiate(model.kernel, np.ascontiguousarray(seen))[0][:, :n] - seen[:, :n]
+    seen = np.r_[np.ones(n), model.complete_inputs(None)][None] if model.visited is None else model.visited
+    moves = differentiate(model.kernel, seen.copy())[0][:, :n] - seen[:, :n]
     paces = np.sqrt(np.mean(moves**2, axis=0)).clip(1e-4)
     integrators = int(np.allclose(weights.f[:, 0], np.eye(n)[0], rtol=0, atol=1e-9))
     form = Form(model.family, 20_000, indirect=len(model.ports.commands) * feedback, integrators=integrators)

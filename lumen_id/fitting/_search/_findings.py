@@ -26,21 +26,22 @@ def finished_model(final: Candidate, tested: Candidate) -> Model:
     residuals, points, lost = _free_run(final)
     held = assess(replace(tested.estimate, gain=tested.estimate.gain[:0]), tested.training)
     variances = np.where(held.sums[HELD_OUT, :, 0] > 0, held.variances(HELD_OUT), np.nan)
-    _record_noise(model, residuals, np.nan_to_num(variances).clip(max=_LOST**2))
+    model = _with_noise_model(model, residuals, np.nan_to_num(variances).clip(max=_LOST**2))
     scale = np.r_[model.state_scale, ports.inputs.array("scale")]
-    model.extras["visited"] = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
+    visited = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
     errors = (np.sqrt(variances) * ports.outputs.array("scale")).tolist()
-    model.summary = {
-        "problems": _problems(final, lost, residuals, variances),
+    problems = _problems(final, lost, residuals, variances)
+    summary = {
+        "problems": problems,
         "held_out": dict(zip(ports.outputs.names, errors, strict=True)),
         "feedback": bool(len(final.estimate.gain)),
         "runs": len(final.training.records),
         "samples": final.training.samples,
         "outliers": final.training.outliers,
     }
-    for problem in model.summary["problems"]:
+    for problem in problems:
         log.warning("%s", problem)
-    return model
+    return model.replace(summary=summary, visited=visited)
 
 
 def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
@@ -102,8 +103,8 @@ def _problems(
     return problems
 
 
-def _record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.ndarray) -> None:
-    """Split standardised ``residuals`` into white sensor noise and slow model error, and store both.
+def _with_noise_model(model: Model, residuals: Sequence[np.ndarray], held_out: np.ndarray) -> Model:
+    """Split standardised ``residuals`` into white sensor noise and slow model error: see `NoiseModel`.
 
     The lag-one covariance is the slow part's variance, since white noise adds nothing to it. Training
     residuals flatter a model, so the slow part is raised halfway to the ``held_out`` variances: those come
@@ -136,7 +137,6 @@ def _record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.nd
     slow = np.sqrt(slow * np.maximum(slow, held_out - white))
     scale = outputs.array("scale")
     spread = scale * np.sqrt(slow / correlation.diagonal())
-    model.extras["error_covariance"] = correlation * np.outer(spread, spread)
     levels = zip(
         outputs,
         (scale * np.sqrt(white)).tolist(),
@@ -144,6 +144,6 @@ def _record_noise(model: Model, residuals: Sequence[np.ndarray], held_out: np.nd
         times.tolist(),
         strict=True,
     )
-    model.ports = replace(
-        model.ports, outputs=Channels(replace(c, noise=n, error=e, error_time=t) for c, n, e, t in levels)
-    )
+    outputs = Channels(replace(c, noise=n, error=e, error_time=t) for c, n, e, t in levels)
+    covariance = correlation * np.outer(spread, spread)
+    return model.replace(ports=replace(model.ports, outputs=outputs), error_covariance=covariance)

@@ -12,9 +12,9 @@ from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id.datasets import Data, Runs, describe, make_run, read
-from lumen_id.fitting._validation._region import Region, range_warnings
+from lumen_id.datasets.internal import counted
 from lumen_id.fitting._validation._warmup import WINDOW, estimate_state
-from lumen_id.models import Ensemble, Model
+from lumen_id.models import Channels, Ensemble, Model
 from lumen_id.models.internal import Forecast, advance, as_model, check_room, input_matrix, output_matrix
 
 
@@ -37,22 +37,19 @@ def _run_from(model: Model, inputs: np.ndarray, state: np.ndarray) -> Forecast:
         return model.forecast(inputs, state)
     mean = model.simulate(inputs, state)
     return Forecast(
-        mean, np.broadcast_to(expected_error(model), mean.shape), np.broadcast_to(0.0, mean.shape)
+        mean, np.broadcast_to(model.noise_model.free_run, mean.shape), np.broadcast_to(0.0, mean.shape)
     )
 
 
-def expected_error(model: Model) -> np.ndarray:
-    """The standard deviation of each output's measurements about a free run on new data.
-
-    A fit chose its model by the held-out error, which therefore flatters it. So the model's own part of
-    that variance is doubled, as far as that widens the whole by a fifth.
-    """
-    outputs, held_out = model.ports.outputs, model.summary.get("held_out")
-    stated = np.hypot(outputs.array("noise"), outputs.array("error"))
-    if not held_out:
-        return stated
-    total = np.fmax(stated, np.array([held_out.get(name) for name in outputs.names], np.float64))
-    return np.minimum(np.sqrt(2 * total**2 - outputs.array("noise") ** 2), 1.2 * total)
+def _range_warnings(channels: Channels, run: xr.Dataset, values: np.ndarray) -> list[str]:
+    """A sentence for each channel whose ``values`` leave its training range."""
+    return [
+        f"In {describe(run)}, '{channel.name}' leaves its training range of {channel.low:.4g} to {channel.high:.4g} "
+        f"at {run['time'].values[np.argmax(excess > 0)]:g} s, for {counted(np.sum(excess > 0), 'sample')}, and "
+        f"reaches {column[excess.argmax()]:.4g}. The model can only guess there."
+        for channel, column, excess in zip(channels, values.T, channels.excess(values).T, strict=True)
+        if excess.max() > 0
+    ]
 
 
 def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None:
@@ -119,7 +116,7 @@ def predict_run(
     check_room(model.ports, run, 4 if interval is None else 8, "Predicting")
     ports = model.ports
     inputs = input_matrix(ports, run)
-    warnings = [*model.summary.get("problems", ()), *range_warnings(ports.inputs, run, inputs)]
+    warnings = [*model.summary.get("problems", ()), *_range_warnings(ports.inputs, run, inputs)]
     for warning in warnings:
         log.warning("%s", warning)
     measured = np.empty((0, len(ports.outputs)))
@@ -141,7 +138,7 @@ def predict_run(
         series |= {"_low": result.mean - width, "_high": result.mean + width}
         if isinstance(model, Ensemble):
             series |= {"_noise": result.noise, "_disagreement": result.disagreement}
-        flags["outside"] = Region(model).outside(inputs, result.mean) != ""
+        flags["outside"] = model.region.outside(inputs, result.mean) != ""
     channels = {
         c.name + end: values[:, j] for end, values in series.items() for j, c in enumerate(ports.outputs)
     }

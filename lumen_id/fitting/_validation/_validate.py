@@ -15,7 +15,6 @@ from lumen_id.datasets import Data, channel_matrix, describe, read
 from lumen_id.fitting._data._preparation import screened
 from lumen_id.fitting._validation._horizon import HorizonErrors
 from lumen_id.fitting._validation._predict import check_divergence, checked_warmup, forecast, half_width
-from lumen_id.fitting._validation._region import Region
 from lumen_id.fitting._validation._residuals import ResidualTests
 from lumen_id.fitting._validation._responses import step_responses
 from lumen_id.models import Model, Ports
@@ -211,7 +210,7 @@ def validate(
         DivergenceError: If the model diverges in every run.
     """
     horizon, model = whole_number("horizon", horizon, 1, MAX_HORIZON), as_model(model)
-    ports, region = model.ports, Region(model)
+    ports, region = model.ports, model.region
     runs, outliers = screened(read(data), ports.inputs.names, ports.outputs.names)
     names, dead_time = ports.outputs.names, int(ports.inputs.delays.max() + ports.outputs.delays.max())
     lengths = runs.lengths

@@ -11,7 +11,7 @@ import numpy as np
 
 from lumen_id._compiled import finite, jit
 from lumen_id.models import Kernel, Model
-from lumen_id.models.internal import buffers, differentiate, evaluate
+from lumen_id.models.internal import buffers, evaluate
 
 WINDOW = 500
 _PAST_MODES = 32
@@ -150,14 +150,6 @@ class _Problem:
         return cost + volume, unknowns
 
 
-def error_model(model: Model) -> np.ndarray:
-    """Per output: the noise variance, the slow error's variance, and its correlation over one sample."""
-    outputs = model.ports.outputs
-    noise = np.maximum(outputs.array("noise"), 1e-6 * outputs.array("scale"))
-    keep = np.exp(-model.ports.dt / np.maximum(outputs.array("error_time"), 1e-3 * model.ports.dt))
-    return np.column_stack([noise**2, outputs.array("error") ** 2, keep])
-
-
 def _spread(model: Model, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of ``states``, and a square root of their covariance."""
     mean = states.mean(axis=0)
@@ -168,17 +160,16 @@ def _spread(model: Model, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _priors(model: Model, rest: np.ndarray, inputs: np.ndarray, measured: np.ndarray) -> list[_Prior]:
     """At rest, near it, as in training under like inputs and outputs, anywhere in training, and beyond."""
-    n, ports, visited = model.order, model.ports, model.extras.get("visited")
-    if visited is None:
+    n, ports, region = model.order, model.ports, model.region
+    if not len(region.states):
         draws = np.random.default_rng(0).standard_normal((_CANDIDATES, n))
         states, alike = model.state_nominal + model.state_scale * draws, []
     else:
-        outputs = differentiate(model.kernel, np.ascontiguousarray(visited))[0][:, n:]
         earliest = measured[np.isfinite(measured).argmax(axis=0), np.arange(len(ports.outputs))]
-        gaps = np.column_stack([visited[:, n:] - inputs, outputs - earliest])
+        gaps = np.column_stack([region.inputs - inputs, region.outputs - earliest])
         scale = np.r_[ports.inputs.array("scale"), ports.outputs.array("scale")]
         nearest = np.argsort(np.nansum((gaps / scale) ** 2, axis=1), kind="stable")[: max(20, 4 * n)]
-        states, alike = visited[:, :n], [_Prior(*_spread(model, visited[nearest, :n]), 1.0)]
+        states, alike = region.states, [_Prior(*_spread(model, region.states[nearest]), 1.0)]
     mean, root = _spread(model, states)
     return [
         _Prior(rest, 1e-3 * root, 1e-3),
@@ -230,7 +221,8 @@ def estimate_state(
         known = measured[max(delay - lead, 0) :, j]
         targets[max(lead - delay, 0) :][: len(known), j] = known
 
-    errors, zeros = error_model(model), np.zeros(columns[-1])
+    noise, zeros = model.noise_model, np.zeros(columns[-1])
+    errors = np.column_stack([noise.white**2, noise.slow**2, noise.decay])
     best, x, changes = np.inf, first[:n], early @ zeros
     for prior in _priors(model, x, delayed[0], measured):
         start = np.column_stack([prior.root, np.zeros((n, columns[-1] - n)), prior.centre])

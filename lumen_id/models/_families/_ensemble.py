@@ -18,7 +18,7 @@ from lumen_id.models._ports import Channels, Ports
 
 
 @dataclass(frozen=True)
-class Noise:
+class MemberNoise:
     """The members' noise models, on standardised signals. The first axis of each array is the member::
 
     x' = (the member's own x') + gain (measured - predicted), wherever a measurement is given
@@ -136,7 +136,7 @@ class Ensemble(Model):
 
     family = "ensemble"
 
-    def __init__(self, ports: Ports, weights: Sequence[Weights], noise: Noise) -> None:
+    def __init__(self, ports: Ports, weights: Sequence[Weights], noise: MemberNoise) -> None:
         self.weights, self.noise, self.members = list(weights), noise, len(weights)
         self._order = len(weights[0].f)
         super().__init__(ports, np.zeros(self.members * self._order), np.ones(self.members * self._order))
@@ -254,7 +254,7 @@ class Ensemble(Model):
     @classmethod
     def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         blocks = {name: array.astype(np.float64) for name, array in arrays.items()}
-        noise = Noise(*(blocks.pop(name) for name in ("gain", "level", "mixing", "hidden")))
+        noise = MemberNoise(*(blocks.pop(name) for name in ("gain", "level", "mixing", "hidden")))
         weights = [
             Network.from_stored(ports, {}, {name: array[index] for name, array in blocks.items()}).weights
             for index in range(len(noise.gain))
@@ -264,6 +264,3 @@ class Ensemble(Model):
         if [array.shape for array in vars(noise).values()] != shapes:
             raise ValueError("its noise model does not match its channels")
         return cls(ports, weights, noise)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_with_noise"}

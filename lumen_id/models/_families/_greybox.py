@@ -1,6 +1,5 @@
 """A model from a user's own step function, with named and bounded parameters."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
@@ -130,13 +129,11 @@ class GreyBox(Model):
         """A copy with some parameters changed. Their bounds widen to hold them."""
         for name in values:
             check_choice("parameter", name, self._declared)
-        changed = copy.copy(self)
-        changed.summary, changed.extras = {}, {}
-        changed._declared = dict(self._declared)
+        declared = dict(self._declared)
         for name, given in values.items():
             value, old = _checked(name, given).value, self._declared[name]
-            changed._declared[name] = Parameter(value, min(old.low, value), max(old.high, value))
-        return changed
+            declared[name] = Parameter(value, min(old.low, value), max(old.high, value))
+        return self.replace(_declared=declared, summary={}, error_covariance=None, visited=None)
 
     def make_kernel(self) -> Kernel:
         n, n_inputs, n_outputs = self.order, len(self.ports.inputs), len(self.ports.outputs)

@@ -124,8 +124,7 @@ def test_colour_and_exit_status_follow_the_verdict(rig, rig_diagnoser, tmp_path)
 
 
 def test_a_diagnoser_on_a_model_with_problems_says_so(rig, model_of_rig, rig_diagnoser):
-    model = model_of_rig()
-    model.summary = {"problems": ["It explains little."]}
+    model = model_of_rig().replace(summary={"problems": ["It explains little."]})
     proven = replace(rig_diagnoser, model=model)
     assert (
         verdict(diagnose(proven, rig(149, 200)))

@@ -21,7 +21,7 @@ from lumen_id.models import (
     to_control,
     to_torch,
 )
-from lumen_id.models._families._ensemble import Noise
+from lumen_id.models._families._ensemble import MemberNoise
 from lumen_id.models._families._narx import Narx, Terms
 from lumen_id.models._families._network import Weights
 
@@ -48,7 +48,7 @@ def build(family):
             PORTS, Terms(2, 3, (0, 0, 0, 1, 1, 1), products), np.array([0.1, 0.6, 0.3, 0.5, 0.4, 0.2])
         )
     if family == "ensemble":
-        noise = Noise(np.zeros((3, 4, 2)), np.zeros((3, 4)), np.zeros((3, 4, 1)), np.zeros((3, 1, 8)))
+        noise = MemberNoise(np.zeros((3, 4, 2)), np.zeros((3, 4)), np.zeros((3, 4, 1)), np.zeros((3, 1, 8)))
         return Ensemble(PORTS, [weights(seed, 5, 3) for seed in range(3)], noise)
     return Network(PORTS, weights(0, *{"linear": (0, 0), "wiener": (0, 3), "neural": (5, 3)}[family]))
 

@@ -1,6 +1,7 @@
 """What every model family must do."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from lumen_id import LumenError, Workers, load_model, predict
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id.datasets import Runs
 from lumen_id.engine import Engine
-from lumen_id.models import Channel, GreyBox, Parameter
+from lumen_id.models import Channel, Channels, GreyBox, Parameter
 
 LEARNED = learned_families()
 
@@ -90,11 +91,24 @@ def test_an_equilibrium_stays_and_has_the_static_gain(model):
     np.testing.assert_allclose(change / scale, expected / scale, rtol=0.02, atol=1e-6)
 
 
+def test_a_model_is_immutable_and_a_changed_copy_has_no_stale_cache(model):
+    before = model.simulate(inputs := excite(model))
+    with pytest.raises(AttributeError, match="replace"):
+        model.ports = model.ports
+    with pytest.raises(ValueError, match="read-only"):
+        model.state_scale[0] = 2.0
+    late = Channels(replace(channel, delay=channel.delay + 3) for channel in model.ports.outputs)
+    changed = model.replace(ports=replace(model.ports, outputs=late))
+    np.testing.assert_allclose(changed.simulate(inputs)[3:], before[:-3], rtol=1e-9)
+    np.testing.assert_array_equal(model.simulate(inputs), before)
+
+
 def test_a_saved_model_reloads_the_same(model, tmp_path):
     model.save(tmp_path / "model.nc")
     loaded = load_model(tmp_path / "model.nc", function=getattr(model, "function", None))
     assert (loaded.family, loaded.ports, loaded.summary) == (model.family, model.ports, model.summary)
-    assert loaded.extras.keys() == model.extras.keys()
+    np.testing.assert_equal(vars(loaded.noise_model), vars(model.noise_model))
+    np.testing.assert_array_equal(loaded.region.outputs, model.region.outputs)
     np.testing.assert_array_equal(loaded.simulate(excite(model)), model.simulate(excite(model)))
 
 

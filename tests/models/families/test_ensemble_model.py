@@ -3,7 +3,7 @@ import pytest
 
 from lumen_id import LumenError
 from lumen_id.models import Channel, Channels, Ensemble, Ports, load_model
-from lumen_id.models._families._ensemble import Noise
+from lumen_id.models._families._ensemble import MemberNoise
 from lumen_id.models._families._network import Weights
 
 RANDOM = np.random.default_rng(0)
@@ -18,7 +18,9 @@ def model():
     outputs = [Channel(name=f"y{j}", delay=j, nominal=20.0, scale=3.0) for j in range(3)]
     shapes = [(4, 7), (4, 5), (5, 7), (3, 7), (3, 2), (2, 7)]
     members = [Weights(*(0.2 * rng.normal(size=shape) for shape in shapes)) for _ in range(3)]
-    noise = Noise(*(0.1 * rng.normal(size=shape) for shape in [(3, 4, 3), (3, 6), (3, 6, 2), (3, 2, 7)]))
+    noise = MemberNoise(
+        *(0.1 * rng.normal(size=shape) for shape in [(3, 4, 3), (3, 6), (3, 6, 2), (3, 2, 7)])
+    )
     return Ensemble(Ports(dt=0.1, commands=Channels(commands), outputs=Channels(outputs)), members, noise)
 
 
