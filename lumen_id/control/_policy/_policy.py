@@ -117,8 +117,7 @@ class FilterMonitor:
 
     def __init__(self, model: Model) -> None:
         self.model, self._filter = model, Filter(model, factors="health", feedback=True)
-        count, parts = len(model.ports.commands), self._filter.core.parts
-        self._parts = [parts[name] for name in ("state", "offsets", "outputs", "health", "health_std")]
+        count = len(model.ports.commands)
         valves = np.ones(count, bool), np.full(count, np.nan)
         self._verdict: Any = (False, HEALTHY, np.ones(1), "", np.nan, np.nan, (), (), *valves)
 
@@ -126,13 +125,13 @@ class FilterMonitor:
         self._filter.reset()
 
     def step(self, commands: ArrayLike, measurements: ArrayLike, *, flag: bool = False) -> Context:
-        self._filter.step(commands, measurements)
-        core = self._filter.core
-        state, offsets, outputs, health, deviations = (core.report[part] for part in self._parts)
-        covariance = core.report[core.parts["health_covariance"]].reshape(len(health), len(health))
-        readings = np.where(core.used, core.readings, outputs)
-        estimates = state, offsets, outputs, health, deviations, covariance
-        return Context(*estimates, readings, True, 0.0, core.usable, *self._verdict)
+        tracker = self._filter
+        tracker.step(commands, measurements)
+        plant = tracker.state, tracker.offsets, (outputs := tracker.outputs)
+        health = tracker.health, tracker.health_std, tracker.health_covariance
+        readings = np.where(np.isnan(tracker.whitened), outputs, measurements)
+        usable = np.full(len(outputs), not tracker.waiting)
+        return Context(*plant, *health, readings, True, 0.0, usable, *self._verdict)
 
 
 class PolicyController(Controller):
