@@ -87,7 +87,7 @@ def solve(matrix: np.ndarray, vector: np.ndarray) -> None:
         vector[c] /= matrix[c, c]
 
 
-class _Entries:
+class _Operand:
     """Emits the loads and stores of a vector's or a matrix's entries."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
@@ -145,7 +145,7 @@ def _matrix(typing: Any, array: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entries, view = (
-            _Entries(context, builder, array, values[0]),
+            _Operand(context, builder, array, values[0]),
             context.make_array(kind)(context, builder),
         )
         shape, size = [entries.height, entries.width], context.get_abi_sizeof(entries.item)
@@ -161,7 +161,7 @@ def _matrix(typing: Any, array: Any) -> Any:
 def _tiles(typing: Any, c: Any, a: Any, b: Any, terms: Any, sign: Any, lower: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         result, left, right, listed = (
-            _Entries(context, builder, kind, value)
+            _Operand(context, builder, kind, value)
             for kind, value in zip(signature.args[:4], values, strict=False)
         )
         builder.function.attributes.add("noinline")  # a copy in every caller is slow to compile
@@ -201,7 +201,7 @@ def combine(typing: Any, target: Any, x: Any, a: Any, y: Any, b: Any) -> Any:
     """``target = x a + y b`` for numbers ``x`` and ``y``, and vectors of which ``target`` may be one."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result, first, second = (_Entries(context, builder, signature.args[i], values[i]) for i in (0, 2, 4))
+        result, first, second = (_Operand(context, builder, signature.args[i], values[i]) for i in (0, 2, 4))
         for lanes, start in _cover(builder, result.width, (2 * result.lanes, result.lanes, 1)):
             x, y = (_spread(builder, values[i], lanes) for i in (1, 3))
             part = builder.fmul(x, first.load(_INDEX(0), start, lanes))
@@ -221,7 +221,7 @@ def add_moments(typing: Any, sums: Any, squares: Any, weights: Any, matrix: Any)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         *results, factors, rows = (
-            _Entries(context, builder, *pair) for pair in zip(signature.args, values, strict=True)
+            _Operand(context, builder, *pair) for pair in zip(signature.args, values, strict=True)
         )
         for lanes, first in _cover(builder, results[0].width, (2 * rows.lanes, factors.lanes, 1)):
             totals = [
@@ -246,7 +246,7 @@ def _turn(typing: Any, target: Any, source: Any, row: Any, column: Any, both: An
     """Transpose the block of ``source`` at ``row`` and ``column``, and with ``both`` the one opposite too."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result, given = (_Entries(context, builder, signature.args[i], values[i]) for i in range(2))
+        result, given = (_Operand(context, builder, signature.args[i], values[i]) for i in range(2))
         corners = [values[2:4], values[3:1:-1]][: 1 + both.literal_value]
         blocks = [[given.load(builder.add(i, _INDEX(r)), j, BLOCK) for r in range(BLOCK)] for i, j in corners]
         for (i, j), rows in zip(corners, blocks, strict=True):

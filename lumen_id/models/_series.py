@@ -1,6 +1,7 @@
 """A run's channels as the arrays that a model takes, in the model's units."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from lumen_id._errors import LumenError
@@ -12,12 +13,10 @@ from lumen_id.models._ports import Channels, Ports
 def hold_gaps(values: np.ndarray, names: list[str], run: xr.Dataset) -> np.ndarray:
     """Fill each missing input with its last value, or at the start with its first."""
     for column in np.flatnonzero(~np.isfinite(values).all(axis=0)):
-        known = np.isfinite(values[:, column])
-        if not known.any():
+        series = pd.Series(values[:, column]).where(np.isfinite)
+        if series.isna().all():
             raise LumenError(f"Input '{names[column]}' has no values in {describe(run)}. Leave that run out.")
-        gaps = np.flatnonzero(~known)
-        before = np.maximum.accumulate(np.where(np.diff(gaps, prepend=-2) > 1, gaps - 1, -1))
-        values[gaps, column] = values[np.where(before < 0, known.argmax(), before), column]
+        values[:, column] = series.ffill().bfill()
     return values
 
 

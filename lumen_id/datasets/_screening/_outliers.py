@@ -12,8 +12,10 @@ from lumen_id._progress import log
 from lumen_id.datasets._recording import counted
 from lumen_id.datasets._run import channel_matrix, channel_name, has_channel
 from lumen_id.datasets._runs import Runs
+from lumen_id.datasets._screening._arx import Stretches
 from lumen_id.datasets._screening._checks import _NO_READING
-from lumen_id.datasets._screening._glitches import Stretches, input_glitches, sensor_glitches
+from lumen_id.datasets._screening._glitches import sensor_glitches
+from lumen_id.datasets._screening._input_glitches import input_glitches
 
 _BATCH = 2**16  # samples that are screened together, which bounds the memory
 _ABSURD = 1e9  # times a channel's usual size, or 1: no instrument has that span

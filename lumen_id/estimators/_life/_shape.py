@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-_SPLINES = 6
+_SPLINES = 6  # per component
 _MAX_COMPONENTS = 3
-_PRIOR_UNITS = 2.0
-_BINS = 100
-_TABLE = 8192
+_PRIOR_UNITS = 2.0  # how many units the prior on the scatter between units is worth
+_BINS = 100  # that a history is averaged into
+_TABLE = 8192  # steps of the fraction of life at which the splines are tabulated
 
 
 class Evidence(NamedTuple):
@@ -193,8 +193,10 @@ def _covariance(rows: np.ndarray) -> np.ndarray:
 @cache
 def _splines() -> tuple[np.ndarray, np.ndarray]:
     """The cubic B-splines at fine steps of the fraction of life, and their products."""
-    distance = np.abs(np.linspace(0, _SPLINES - 3, _TABLE + 1)[:, None] + 1 - np.arange(_SPLINES))
-    table = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+    from scipy.interpolate import BSpline
+
+    knots = np.arange(-3, _SPLINES + 1) / (_SPLINES - 3)
+    table = BSpline.design_matrix(np.linspace(0, 1, _TABLE + 1), knots, 3).toarray()
     return table, (table[:, :, None] * table[:, None, :]).reshape(len(table), -1)
 
 

@@ -11,10 +11,22 @@ from numpy.typing import ArrayLike
 
 from lumen_id._compiled import finite, jit
 from lumen_id._errors import LumenError
-from lumen_id.models._families._network import Network, Weights, network_kernel, portable_network
+from lumen_id.models._families._network import (
+    INPUTS,
+    OUTPUTS,
+    SLOTS,
+    STATES,
+    Network,
+    Weights,
+    network_kernel,
+    portable_network,
+)
 from lumen_id.models._kernel import Kernel, StepFunction, _shift, buffers, call_step
 from lumen_id.models._model import Model, PortableStep
 from lumen_id.models._ports import Channels, Ports
+
+# After a member's own layout: the address of its step, the number of members, and of each one's parameters.
+_ADDRESS, _MEMBERS, _SIZE = range(SLOTS, SLOTS + 3)
 
 
 @dataclass(frozen=True)
@@ -50,8 +62,7 @@ class Forecast:
 def _step(
     parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
 ) -> None:
-    # layout: a member's own five entries, then the address of its step, the members, and their size.
-    n, m, p, members, size = layout[0], layout[1], layout[2], layout[6], layout[7]
+    n, m, p, members, size = layout[STATES], layout[INPUTS], layout[OUTPUTS], layout[_MEMBERS], layout[_SIZE]
     states, width = members * n, members * n + m
     own_out, own_jacobian = n + m, 2 * n + m + p
     own_work = own_jacobian + (n + p) * (n + m)
@@ -67,9 +78,9 @@ def _step(
         for i in range(n):
             work[i] = z[member * n + i]
         call_step(
-            layout[5],
+            layout[_ADDRESS],
             weights[member * size :],
-            numba.carray(layout, 5),
+            numba.carray(layout, SLOTS),
             scratch,
             scratch[own_out:],
             scratch[own_jacobian:],

@@ -143,13 +143,13 @@ class GreyBox(Model):
         return Kernel(self._step.address, parameters, layout, n, n_inputs, n_outputs, m + count + rows)
 
     def step(self, state: ArrayLike, inputs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        self._failure[0] = 0.0
+        self._failure[:] = 0.0
         following, outputs = super().step(state, inputs)
         self._raise_failure(np.r_[following, outputs])
         return following, outputs
 
     def simulate(self, inputs: ArrayLike, state: ArrayLike | None = None) -> np.ndarray:
-        self._failure[0] = 0.0
+        self._failure[:] = 0.0
         outputs = super().simulate(inputs, state)
         self._raise_failure(outputs)
         return outputs
@@ -161,8 +161,8 @@ class GreyBox(Model):
 
     def _raise_failure(self, results: np.ndarray) -> None:
         """Compiled callers get NaN where the function raises. Calling it there again brings the error out."""
-        if self._failure[0] and np.isnan(results).any():
-            x, u = np.split(self._failure[1:], [self.order])
+        raised, x, u = np.split(self._failure, [1, 1 + self.order])
+        if raised.any() and np.isnan(results).any():
             self._step(x, u, self._values)
 
     def _fingerprint(self) -> np.ndarray:

@@ -14,6 +14,8 @@ from lumen_id.models._model import Join, Model, PortableStep
 from lumen_id.models._ports import Ports
 
 Factor = tuple[int, int]
+# A kernel's layout: five sizes, each next state's source, then each term's output and factors.
+_STATES, _WIDTH, _OUTPUTS, _TERMS, _DEGREE, _SOURCES = range(6)
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,13 @@ def _step(
     parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
 ) -> None:
     # parameters: offset and inverse scale of z, offset and scale of y, then the coefficients.
-    # layout: five sizes, each next state's source, then each term's output and factors.
-    n, m, p, count, degree = layout[0], layout[1], layout[2], layout[3], layout[4]
+    n, m, p, count, degree = (
+        layout[_STATES],
+        layout[_WIDTH],
+        layout[_OUTPUTS],
+        layout[_TERMS],
+        layout[_DEGREE],
+    )
     y, scale, coefficients = m + 1, 2 * m + p, 2 * m + 2 * p
     for i in range(m):
         work[i] = (z[i] - parameters[i]) * parameters[m + i]
@@ -65,7 +72,7 @@ def _step(
     for i in range((n + p) * m if differentiate else 0):
         jacobian[i] = 0.0
     for t in range(count):
-        term = 5 + n + t * (degree + 1)
+        term = _SOURCES + n + t * (degree + 1)
         value = 1.0
         for a in range(degree):
             value *= work[layout[term + 1 + a]]
@@ -80,7 +87,7 @@ def _step(
                         slope *= work[layout[term + 1 + b]]
                 jacobian[(n + layout[term]) * m + column] += slope
     for i in range(n):
-        source = layout[5 + i]
+        source = layout[_SOURCES + i]
         out[i] = work[source]
         if differentiate and source < m:
             jacobian[i * m + source] = parameters[m + source]

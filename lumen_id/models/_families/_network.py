@@ -49,15 +49,16 @@ class Weights:
         return type(self)(*blocks)
 
 
-_LANES = 8
+_LANES = 8  # numbers that are processed together
+STATES, INPUTS, OUTPUTS, _STATE_UNITS, _OUTPUT_UNITS, SLOTS = range(6)  # a kernel's layout, and its length
 
 
 @StepFunction
 def _step(
     parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
 ) -> None:
-    n, state_units = layout[0], layout[3]
-    m, rows, units = n + layout[1], n + layout[2], state_units + layout[4]
+    n, state_units = layout[STATES], layout[_STATE_UNITS]
+    m, rows, units = n + layout[INPUTS], n + layout[OUTPUTS], state_units + layout[_OUTPUT_UNITS]
     padded_m, padded_rows, padded_units = -(-m & -_LANES), -(-rows & -_LANES), -(-units & -_LANES)
     # The blocks of `parameters` are in the order in which `network_kernel` lists them.
     hidden = m

@@ -23,6 +23,7 @@ from lumen_id.models._kernel import SIGNATURE
 Step = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Any, Any]]
 
 _LIBRARIES = {"numpy", "math", "cmath", "numba", "builtins", "operator", "random"}  # which numba knows itself
+_X, _Z, _OUT, _P = range(4)  # a kernel's layout: the lengths of these
 _DIFFERENCE = 1e-6  # the step of the Jacobian's differences, in scales
 _COMPILED: dict[str, tuple[Any, Any, list[Any]]] = {}
 
@@ -95,11 +96,12 @@ class UserStep:
 
     @property
     def address(self) -> int:
-        return self._compiled[1].address
+        _, callback, _ = self._compiled
+        return callback.address
 
     def __call__(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> tuple[Any, Any]:
         """One call of the compiled function, whose errors are raised."""
-        compiled = self._compiled[0]
+        compiled, _, _ = self._compiled
         try:
             return compiled(x.copy(), u.copy(), p.copy())
         except Exception as error:  # the user's code may raise anything
@@ -146,13 +148,12 @@ def numbers_of(constant: Any) -> np.ndarray:
 
 
 def _callback(user: Any) -> Any:
-    # layout: the lengths of x, z, out and p. parameters: the scales of z, p, the flag of an error, and its z.
-    # work: z, p, and the results above z.
+    # parameters: the scales of z, p, the flag of an error, and its z. work: z, p, and the results above z.
     @numba.njit(boundscheck=True, error_model=OPTIONS["error_model"])
     def evaluate(
         parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, trials: int
     ) -> None:
-        n, m, rows, count = layout[0], layout[1], layout[2], layout[3]
+        n, m, rows, count = layout[_X], layout[_Z], layout[_OUT], layout[_P]
         scratch, upper = numba.carray(work, m + count), m + count
         for i in range(m, m + count):  # the function may write to its arguments
             work[i] = parameters[i]
@@ -176,7 +177,7 @@ def _callback(user: Any) -> Any:
     def step(
         parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
     ) -> None:
-        m, rows, flag = layout[1], layout[2], layout[1] + layout[3]
+        m, rows, flag = layout[_Z], layout[_OUT], layout[_Z] + layout[_P]
         known, raised = True, False
         for i in range(m):
             known &= finite(z[i])
