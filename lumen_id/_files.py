@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 PathLike = str | os.PathLike[str]
+Packed = tuple[dict[str, Any], dict[str, "np.ndarray"]]  # a stored object: its JSON header and its arrays
 
 _unfinished: set[Path] = set()
 
@@ -105,7 +106,7 @@ def save_arrays(
         scratch.write_bytes(contents.getbuffer())
 
 
-def load_arrays(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], dict[str, "np.ndarray"]]:
+def load_arrays(path: PathLike, kind: str, version: int) -> Packed:
     """Read what `save_arrays` stored."""
     import h5netcdf
     import numpy as np
@@ -118,11 +119,40 @@ def load_arrays(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any]
         return json.loads(arrays.pop("header").tobytes()), arrays
 
 
+class NewerPartError(LumenError):
+    """A part of a file needs a later release. `reading` adds the file's name."""
+
+
+def embed(whole: Packed, name: str, version: int, part: Packed) -> None:
+    """Store one packed object within another, with its own format version."""
+    header, arrays = whole
+    header[name], own = part
+    header.setdefault("formats", {})[name] = version
+    arrays.update({f"{name}_{key}": array for key, array in own.items()})
+
+
+def embedded(whole: Packed, name: str, version: int) -> Packed:
+    """What `embed` stored, unless it is of a later format. A part that states none has format 1."""
+    header, arrays = whole
+    if (found := header.get("formats", {}).get(name, 1)) > version:
+        raise NewerPartError(
+            f"Its {name} has format {found}, and this release reads up to format {version}. Upgrade lumen_id."
+        )
+    return header[name], with_prefix(arrays, f"{name}_")
+
+
+def with_prefix(arrays: Mapping[str, "np.ndarray"], prefix: str) -> dict[str, "np.ndarray"]:
+    """The arrays whose names start with ``prefix``, without it."""
+    return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+
+
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[None]:
     """Turn whatever a damaged file raises into one clear error."""
     try:
         yield
+    except NewerPartError as error:
+        raise LumenError(f"{path} is from a later release. {error}") from error
     except LumenError:
         raise
     except (OSError, KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:

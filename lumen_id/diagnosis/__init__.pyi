@@ -6,8 +6,6 @@ from ._capability._pedm import Pedm as Pedm
 from ._capability._pedm import fit_pedm as fit_pedm
 from ._classifier._classifier import FaultClassifier as FaultClassifier
 from ._classifier._program import CompiledClassifier as CompiledClassifier
-from ._diagnoser._diagnoser import Diagnoser as Diagnoser
-from ._diagnoser._diagnoser import load_diagnoser as load_diagnoser
 from ._monitor._context import Context as Context
 from ._monitor._context import Finding as Finding
 from ._monitor._monitor import Monitor as Monitor
@@ -15,6 +13,8 @@ from ._monitor._wrapper import ContextObservation as ContextObservation
 from ._offline._assessment import status as status
 from ._offline._diagnose import diagnose as diagnose
 from ._offline._diagnose import diagnose_runs as diagnose_runs
+from ._offline._diagnoser import Diagnoser as Diagnoser
+from ._offline._diagnoser import load_diagnoser as load_diagnoser
 from ._offline._verdict import verdict as verdict
 from ._scoring._result import Scores as Scores
 from ._scoring._score import score as score

@@ -12,6 +12,7 @@ from ._kernel import differentiate as differentiate
 from ._kernel import evaluate as evaluate
 from ._kernel import rollout as rollout
 from ._kernel import settle as settle
+from ._model import MODEL_FORMAT as MODEL_FORMAT
 from ._noise_model import NoiseModel as NoiseModel
 from ._ports import MAX_DELAY as MAX_DELAY
 from ._region import TrainingRegion as TrainingRegion

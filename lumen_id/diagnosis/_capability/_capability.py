@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +24,7 @@ from lumen_id.datasets import (
 )
 from lumen_id.diagnosis._capability import _kernel as kernel
 from lumen_id.diagnosis._gaps import usual_gaps
+from lumen_id.diagnosis._threshold import check_false_alarm_rate
 from lumen_id.estimators.internal import one_run
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
@@ -170,11 +170,6 @@ def load_capability(path: PathLike) -> Capability:
     header, arrays = load_arrays(path, "capability", CAPABILITY_FORMAT)
     with reading(path, "capability"):
         return Capability.unpack(header, arrays)
-
-
-def check_false_alarm_rate(rate: float) -> None:
-    if not (isinstance(rate, Real) and 0 < rate <= 0.2):
-        raise LumenError(f"The false-alarm rate must be above 0 and at most 0.2, not {rate!r:.60}.")
 
 
 def fit_capability(

@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from lumen_id._compiled import jit
+from lumen_id._files import Packed, embed, embedded
 from lumen_id._workers import Workers
-from lumen_id.diagnosis._classifier._program import CompiledClassifier
+from lumen_id.diagnosis._classifier._program import CLASSIFIER_FORMAT, CompiledClassifier
 
+EXAMPLES_FORMAT = 1
 # The weight of a fault's being only what the hypotheses say, against 1 for its being a typical labelled one.
 _SPECIFIC, _VAGUE = 0.25, 0.02
 _PROTOTYPES = 600
@@ -32,20 +34,15 @@ class Examples:
     prototypes: np.ndarray
     reach: float
 
-    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header, arrays = self.classifier.pack()
-        own = {"explained": self.explained, "prototypes": self.prototypes}
-        prefixed = {f"classifier_{name}": array for name, array in arrays.items()}
-        return {"labels": self.labels, "reach": self.reach, "classifier": header}, own | prefixed
+    def pack(self) -> Packed:
+        header = {"labels": self.labels, "reach": self.reach}
+        packed = header, {"explained": self.explained, "prototypes": self.prototypes}
+        embed(packed, "classifier", CLASSIFIER_FORMAT, self.classifier.pack())
+        return packed
 
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        inner = {
-            name.removeprefix("classifier_"): a
-            for name, a in arrays.items()
-            if name.startswith("classifier_")
-        }
-        classifier = CompiledClassifier.unpack(header["classifier"], inner)
+        classifier = CompiledClassifier.unpack(*embedded((header, arrays), "classifier", CLASSIFIER_FORMAT))
         return cls(header["labels"], classifier, arrays["explained"], arrays["prototypes"], header["reach"])
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from lumen_id._compiled import inline, jit
 from lumen_id._errors import LumenError
 
+CLASSIFIER_FORMAT = 1
 IDENTITY, RELU, TANH, LOGISTIC = range(4)
 STORABLE = (
     "ExtraTreesClassifier, RandomForestClassifier, DecisionTreeClassifier, GradientBoostingClassifier, "

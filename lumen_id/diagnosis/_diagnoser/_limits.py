@@ -1,7 +1,7 @@
 """What a diagnoser knows of healthy data."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,18 +11,17 @@ DISTANCE = TESTS.index("distance")
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What healthy data reach.
+    """Alarm thresholds, and the statistics of the open-loop residuals on healthy data.
 
     Attributes:
-        tests, hypotheses: The value of each test, and the evidence for each hypothesis, that is an alarm.
+        tests, hypotheses: The threshold of each residual test, and of each hypothesis's GLR statistic.
         streaks: For each sensor, how many samples it may repeat itself (first row) or be missing (second).
-        residual_covariance: Of the shadow's residuals.
+        residual_covariance: Of the open-loop residuals.
         distance: The distance test's level on healthy data.
         horizon: For how many samples evidence accumulates. The held-out data must be longer.
-        transform: For each sensor, the origin (first row) and the bend (second) with which the distance test
-            has it `stabilised`. A bend of 0 leaves it as it is.
-        distance_covariance: Of the residuals after that.
-        restarts: Whether the shadows are restarted throughout a run.
+        origins, bends: Of each sensor's variance-stabilising transform in the distance test. A bend of 0 is none.
+        distance_covariance: Of the residuals after that transform.
+        restarts: Whether the open-loop predictors are restarted from the filter throughout a run.
         ages: Whether their health follows slow ageing.
     """
 
@@ -30,27 +29,32 @@ class Limits:
     hypotheses: np.ndarray
     streaks: np.ndarray
     residual_covariance: np.ndarray
-    distance: np.ndarray
-    horizon: np.ndarray
-    transform: np.ndarray
+    distance: float
+    horizon: int
+    origins: np.ndarray
+    bends: np.ndarray
     distance_covariance: np.ndarray
-    restarts: np.ndarray
-    ages: np.ndarray
+    restarts: bool
+    ages: bool
+
+    def pack(self) -> dict[str, np.ndarray]:
+        return {name: np.array(value, np.float64, ndmin=1) for name, value in vars(self).items()}
 
     @classmethod
     def unpack(cls, arrays: dict[str, np.ndarray]) -> Self:
-        """From a file. One of format 1 lacks the last four, and gets those that it was calibrated with."""
+        """A file of format 1 lacks the last five, and gets those that it was calibrated with."""
         covariance = arrays["residual_covariance"]
-        first_format = {
-            "transform": np.zeros((2, len(covariance))),
-            "distance_covariance": covariance,
-            "restarts": np.ones(1),
-            "ages": np.zeros(1),
-        }
-        return cls(**first_format | arrays)
+        stored: dict[str, Any] = dict.fromkeys(("origins", "bends"), np.zeros(len(covariance)))
+        stored |= {"distance_covariance": covariance, "restarts": np.ones(1), "ages": np.zeros(1)} | arrays
+        numbers: dict[str, Any] = {f.name: f.type for f in fields(cls) if f.type is not np.ndarray}
+        return cls(**stored | {name: kind(stored[name].item()) for name, kind in numbers.items()})
 
     def suit(self, sensors: int, hypotheses: int) -> bool:
         """Whether the arrays have the shapes for so many. The compiled code checks no index."""
-        one, rows, square = (1,), (2, sensors), (sensors, sensors)
-        shapes = [(len(TESTS),), (hypotheses,), rows, square, one, one, rows, square, one, one]
-        return [array.shape for array in vars(self).values()] == shapes
+        return (
+            self.tests.shape == (len(TESTS),)
+            and self.hypotheses.shape == (hypotheses,)
+            and self.streaks.shape == (2, sensors)
+            and self.origins.shape == self.bends.shape == (sensors,)
+            and self.residual_covariance.shape == self.distance_covariance.shape == (sensors, sensors)
+        )

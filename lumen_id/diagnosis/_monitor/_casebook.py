@@ -3,7 +3,7 @@
 import numpy as np
 
 from lumen_id.diagnosis._classifier._examples import Namer
-from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._diagnoser._fault_kinds import (
     BIAS,
     FROZEN,
@@ -39,7 +39,7 @@ _REFUTED = 3.0  # times the misfit that is allowed
 class Casebook:
     """The faults of one run. It changes the filter so that it goes on tracking the faulty plant."""
 
-    def __init__(self, diagnoser: Diagnoser, tracker: Filter, watch: Watch) -> None:
+    def __init__(self, diagnoser: MonitorDesign, tracker: Filter, watch: Watch) -> None:
         self.core, self.bank, self.watch = tracker.core, tracker.bank, watch
         self._diagnoser, self._labels = diagnoser, diagnoser.labels
         self._candidates, places = diagnoser.candidates, {name: i for i, name in enumerate(self._labels)}
@@ -372,7 +372,7 @@ class Casebook:
         return abs(change) < 0.25 * case.peak and self._residuals_are_back()
 
     def _residuals_are_back(self) -> bool:
-        return self.watch.is_back(self._diagnoser.limits.distance[0])
+        return self.watch.is_back(self._diagnoser.limits.distance)
 
     def _close(self, case: Case) -> None:
         if case.sensor >= 0:

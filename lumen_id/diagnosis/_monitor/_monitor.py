@@ -11,7 +11,7 @@ from lumen_id._compiled import entry_point
 from lumen_id._errors import DivergenceError
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import HEALTHY
-from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, as_diagnoser
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign, as_design
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import BRIEF_GAP
 from lumen_id.diagnosis._labels import UNKNOWN
@@ -40,8 +40,8 @@ class Monitor:
         labels: The diagnoses that a context's probabilities refer to.
     """
 
-    def __init__(self, diagnoser: Diagnoser | PathLike, *, feedback: bool = False) -> None:
-        diagnoser = as_diagnoser(diagnoser)
+    def __init__(self, diagnoser: MonitorDesign | PathLike, *, feedback: bool = False) -> None:
+        diagnoser = as_design(diagnoser)
         self.diagnoser, self.model, self.labels = diagnoser, diagnoser.tracked, diagnoser.labels
         factors, limits = "health" if self.model.ports.health else "none", diagnoser.limits
         # The first filter works around confirmed faults. The witness goes on assuming a healthy plant.
@@ -49,7 +49,7 @@ class Monitor:
             Filter(self.model, factors=factors, noise=diagnoser.noise, jumps=False, feedback=feedback)
             for _ in range(2)
         )
-        bank = Bank(self.filter.core, diagnoser.hypotheses, patience=np.inf, horizon=int(limits.horizon[0]))
+        bank = Bank(self.filter.core, diagnoser.hypotheses, patience=np.inf, horizon=limits.horizon)
         bank.position_sensor[:], bank.to_command[:] = diagnoser.positions
         self.filter.use_bank(bank)
         self.watch = Watch(self.filter.core, limits)
@@ -291,7 +291,7 @@ class Monitor:
         self._load()
 
 
-def _without_opinion(diagnoser: Diagnoser, feedback: bool) -> Monitor:
+def _without_opinion(diagnoser: MonitorDesign, feedback: bool) -> Monitor:
     monitor = Monitor(diagnoser, feedback=feedback)
     monitor._consults, monitor._capability = False, None
     return monitor

@@ -87,10 +87,10 @@ class Watch(Record):
         m, self.delays, self.health_scale = len(ports.outputs), ports.delays, ports.health.array("scale")
         self.bars, self.healthy_limits, self.transform = (
             np.array(array, np.float64, order="C")
-            for array in (limits.tests, limits.streaks, limits.transform)
+            for array in (limits.tests, limits.streaks, (limits.origins, limits.bends))
         )
         self.healthy_gaps = (self.healthy_limits[ABSENCES] - BRIEF_GAP) / GAP_MARGIN
-        self.restarts, self.ages = bool(limits.restarts[0]), bool(limits.ages[0])
+        self.restarts, self.ages = limits.restarts, limits.ages
         # A worn unit is expected where the model knows wear. Generic factors would only hide a failed start.
         self.first_look = 0.0 if isinstance(core.model, GenericFactors) else _FIRST_LOOK
         bar = np.nan_to_num(self.bars[DISTANCE], posinf=0.0)

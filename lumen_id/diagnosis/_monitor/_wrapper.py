@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._monitor._monitor import Monitor
 
 Signals = Callable[[Any, Any, dict[str, Any]], tuple[ArrayLike, ArrayLike, bool]]
@@ -26,7 +26,7 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
     """
 
     def __init__(
-        self, env: gymnasium.Env, diagnoser: Diagnoser | PathLike, *, signals: Signals | None = None
+        self, env: gymnasium.Env, diagnoser: MonitorDesign | PathLike, *, signals: Signals | None = None
     ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise LumenError(f"ContextObservation takes an environment first, not a {type(env).__name__}.")

@@ -11,9 +11,8 @@ import xarray as xr
 from lumen_id._files import PathLike
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, read
-from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser, as_diagnoser
 from lumen_id.diagnosis._monitor._monitor import Monitor
-from lumen_id.diagnosis._monitor._shadows import feature_names
+from lumen_id.diagnosis._offline._diagnoser import Diagnoser, as_diagnoser
 from lumen_id.diagnosis._offline._table import Table
 from lumen_id.estimators.internal import PerThread, logged_signals, naming, one_run
 from lumen_id.models.internal import check_room
@@ -92,14 +91,3 @@ def workers_for(workers: Workers | None, samples: int) -> Workers:
     """The workers to use for stepping a monitor through so many samples."""
     chosen = as_workers(workers)
     return chosen if chosen.scheduler or samples > PROCESS_SAMPLES else Workers(1)
-
-
-def run_features(diagnoser: Diagnoser, data: Data) -> xr.DataArray:
-    run, monitor, ports = one_run(data, "features"), Monitor(diagnoser), diagnoser.model.ports
-    commands, readings = logged_signals(diagnoser.model, run)
-    table = np.empty((len(readings), len(monitor.watch.features)))
-    for k in range(len(table)):
-        monitor.step(commands[k], readings[k])
-        table[k] = monitor.watch.features
-    names = feature_names(ports.outputs.names)
-    return xr.DataArray(table, {"time": run["time"], "feature": names}, ("time", "feature"))

@@ -17,9 +17,9 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
 from lumen_id.datasets.internal import HEALTHY, encode_labels
-from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser
 from lumen_id.diagnosis._labels import SEPARATOR, run_labels
 from lumen_id.diagnosis._offline._diagnose import diagnosing, workers_for
+from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.diagnosis._scoring._result import FaultEvent, Scores
 
 

@@ -5,37 +5,42 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
+from lumen_id.datasets import channel_matrix, check_sample_time, sample_time
 from lumen_id.estimators import Noise, default_noise
 from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models.internal import Weights
 
 _MAX_STATES, _MAX_ORDER = 110, 6
-_RIDGE = 0.01
+_SAMPLES_PER_REGRESSOR = 3  # at least
+_RADIUS = 0.999  # the largest pole, so that the model has a state of rest
+# In standardised units: the ridge penalty, and the least variance of an error.
+_RIDGE, _FLOOR = 0.01, 1e-8
 _EM_ROUNDS = 4
+_MOST_LEVERAGE, _MOST_ABSENT = 0.95, 0.999  # so that the corrections for these stay finite
 
 
-def fit_autoregression(
-    series: Sequence[np.ndarray], names: list[str], units: list[str], dt: float
-) -> tuple[Network, Noise]:
+def fit_autoregression(stretches: Sequence[xr.Dataset], names: list[str]) -> tuple[Network, Noise]:
     """The model whose state is the last few readings, and the noise that drives it."""
+    dt, units = sample_time(stretches[0]), [stretches[0][name].attrs["units"] for name in names]
+    for stretch in stretches:
+        check_sample_time(stretch, dt)
+    series = [channel_matrix(stretch, names, units) for stretch in stretches]
     pooled, m = np.concatenate(series), len(names)
     mean, scale = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
     standard = [(values - mean) / scale for values in series]
-    longest = int(np.clip(min(_MAX_STATES // m, len(pooled) // (3 * m)), 1, _MAX_ORDER))
+    longest = int(np.clip(min(_MAX_STATES, len(pooled) // _SAMPLES_PER_REGRESSOR) // m, 1, _MAX_ORDER))
     fits = [_regress(standard, order, longest) for order in range(1, longest + 1)]
-    coefficients, covariance, _ = min(fits, key=lambda fit: fit[2])
+    _, coefficients, covariance = min(fits, key=lambda fit: fit[0])
     n = coefficients.shape[1]
     companion = np.r_[coefficients, np.eye(n - m, n)]
-    companion *= min(1.0, 0.999 / max(np.abs(np.linalg.eigvals(companion)).max(), 1e-9))
+    companion *= _RADIUS / max(np.abs(np.linalg.eigvals(companion)).max(), _RADIUS)
+    ranges = np.transpose([mean, scale, np.nanmin(pooled, axis=0), np.nanmax(pooled, axis=0)]).tolist()
     channels = Channels(
-        Channel(name=name, unit=unit, nominal=centre, scale=spread, low=low, high=high)
-        for name, unit, centre, spread, low, high in zip(
-            names,
-            units,
-            *(v.tolist() for v in (mean, scale, np.nanmin(pooled, axis=0), np.nanmax(pooled, axis=0))),
-            strict=True,
-        )
+        Channel(name=name, unit=unit, nominal=centre, scale=deviation, low=low, high=high)
+        for name, unit, (centre, deviation, low, high) in zip(names, units, ranges, strict=True)
     )
     none = np.zeros((0, n + 1))
     weights = Weights(
@@ -48,10 +53,10 @@ def fit_autoregression(
     return model, replace(noise, process=process, sensor_motion=np.zeros(m))
 
 
-def _regress(series: Sequence[np.ndarray], order: int, skipped: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The coefficients, the covariance of their errors on unseen samples, and Akaike's criterion."""
+def _regress(series: Sequence[np.ndarray], order: int, skipped: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """Akaike's criterion, the coefficients, and the covariance of their leave-one-out errors."""
     m = series[0].shape[1]
-    filled = np.concatenate([_held(y) for y in series])
+    filled = np.concatenate([pd.DataFrame(values).ffill().fillna(0.0) for values in series])
     starts = np.cumsum([0, *map(len, series)])
     rows = np.concatenate([np.arange(first + skipped, end) for first, end in pairwise(starts)])
     missing = ~np.isfinite(np.concatenate(series)[rows])
@@ -62,20 +67,16 @@ def _regress(series: Sequence[np.ndarray], order: int, skipped: int) -> tuple[np
         coefficients = inverse @ past.T @ present
         errors = present - past @ coefficients
         if remaining:
-            precision = np.linalg.inv(errors.T @ errors / len(errors) + 1e-8 * np.eye(m))
+            precision = np.linalg.inv(_covariance(errors))
             share = missing / np.maximum(missing.sum(axis=1, keepdims=True), 1) ** 0.5
             filled[rows] -= share * (errors @ precision) / np.diag(precision)
-    criterion = np.linalg.slogdet(errors.T @ errors / len(errors) + 1e-8 * np.eye(m))[
-        1
-    ] + 2 * order * m * m / len(errors)
-    errors /= np.maximum(1 - np.sum(past @ inverse * past, axis=1), 0.05)[:, None]
-    covariance, absent = errors.T @ errors / len(errors) + 1e-8 * np.eye(m), missing.mean(axis=0)
+    criterion = np.linalg.slogdet(_covariance(errors)).logabsdet + 2 * coefficients.size / len(errors)
+    leverage = np.minimum(np.sum(past @ inverse * past, axis=1, keepdims=True), _MOST_LEVERAGE)
+    covariance, absent = _covariance(errors / (1 - leverage)), np.minimum(missing.mean(axis=0), _MOST_ABSENT)
     # A value that was filled in lacks the part of the error that is its sensor's own.
-    covariance += np.diag(absent / np.maximum(1 - absent, 1e-3) / np.diag(np.linalg.inv(covariance)))
-    return coefficients.T, covariance, float(criterion)
+    covariance += np.diag(absent / (1 - absent) / np.diag(np.linalg.inv(covariance)))
+    return float(criterion), coefficients.T, covariance
 
 
-def _held(values: np.ndarray) -> np.ndarray:
-    """Missing values take the last reading, or before the first one the mean."""
-    last = np.maximum.accumulate(np.where(np.isfinite(values), np.arange(len(values))[:, None], 0), axis=0)
-    return np.nan_to_num(np.take_along_axis(values, last, axis=0), posinf=0.0, neginf=0.0)
+def _covariance(errors: np.ndarray) -> np.ndarray:
+    return errors.T @ errors / len(errors) + _FLOOR * np.eye(errors.shape[1])

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lumen_id.diagnosis._diagnoser._diagnoser import Diagnoser
 from lumen_id.diagnosis._monitor._monitor import Monitor
+from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.estimators.internal import Series, free_run
 
 _RESPONSE = 0.2  # the share of its response that is left to a plant that misfires
@@ -20,6 +20,8 @@ _LEAST, _MOST = 20, 2000  # such samples for the check to mean something, and in
 
 def notices_misfire(diagnoser: Diagnoser, series: Sequence[Series]) -> bool | None:
     """Whether a healthy run raises an alarm without its response. None if the commands explain too little."""
+    if not diagnoser.valves:
+        return None
     model, usual = diagnoser.model, np.sqrt(np.diag(diagnoser.limits.residual_covariance))
     scale = model.ports.commands.array("scale")
     commands, readings = max(series, key=lambda pair: np.sum(np.nanstd(pair[0] / scale, axis=0)))

@@ -1,6 +1,8 @@
 """Which channels and samples a diagnoser learns from, and which it holds out."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -8,15 +10,48 @@ import xarray as xr
 from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role
+from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role, cut_idle, drop_outliers
 from lumen_id.datasets.internal import HEALTHY, stretches_of
 from lumen_id.diagnosis._labels import run_labels
 from lumen_id.models import Model
 
-_SHORTEST, _LEAST_SAMPLES = 20, 200
+_SHORTEST, _LEAST_SAMPLES = 20, 200  # samples: in a stretch that is worth filtering, and in all
 
 
-def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
+@dataclass(frozen=True)
+class HealthyData:
+    """What a diagnoser learns from.
+
+    Attributes:
+        logged: The healthy stretches as they were logged.
+        stretches: The same without bad samples and long idling.
+        runs, outliers: All runs without bad samples, and the account of those.
+    """
+
+    inputs: list[str]
+    outputs: list[str]
+    logged: list[xr.Dataset]
+    stretches: list[xr.Dataset]
+    runs: Runs
+    outliers: dict[str, Any]
+
+
+def prepare(
+    runs: Runs,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    label: str | None,
+    model: Model | None,
+) -> HealthyData:
+    logged = _healthy_stretches(runs, label)
+    inputs, outputs = _choose_channels(logged, inputs, outputs, label, model)
+    log.info(f"Inputs: {', '.join(inputs) or 'none'}. Outputs: {', '.join(outputs)}.")
+    runs, outliers = drop_outliers(runs, inputs, outputs)
+    stretches = list(cut_idle(Runs(_healthy_stretches(runs, label)), inputs, outputs))
+    return HealthyData(inputs, outputs, logged, stretches, runs, outliers)
+
+
+def _healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
     """Every unbroken stretch of healthy samples that is long enough to filter."""
     stretches = []
     for run in runs:
@@ -33,7 +68,7 @@ def healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
     return stretches
 
 
-def choose_channels(
+def _choose_channels(
     stretches: list[xr.Dataset],
     inputs: Sequence[str] | None,
     outputs: Sequence[str] | None,
@@ -62,11 +97,7 @@ def choose_channels(
     for given, names, role in zip((inputs, outputs), named, ("command", "sensor"), strict=True):
         if given is None:
             names = [name for name in channels_with_role(first, role) if name not in taken]
-        values = (
-            np.concatenate([channel_matrix(stretch, names) for stretch in stretches])
-            if names
-            else np.empty((0, 0))
-        )
+        values = np.concatenate([channel_matrix(stretch, names) for stretch in stretches])
         constant = [name for name, column in zip(names, values.T, strict=True) if not _varies(column)]
         if constant and given is not None:
             raise LumenError(

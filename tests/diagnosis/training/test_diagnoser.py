@@ -4,6 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from lumen_id import LumenError, Workers
+from lumen_id._files import save_arrays
 from lumen_id.cli import main
 from lumen_id.datasets import make_run, write_table
 from lumen_id.diagnosis import diagnose, diagnose_runs, fit_diagnoser, load_diagnoser
@@ -76,6 +77,15 @@ def test_the_false_alarm_rate_is_the_stated_one():
 def test_the_default_rate_is_kept_beyond_what_the_data_show(rig, rig_diagnoser):
     results = diagnose_runs(rig_diagnoser, [rig(seed, 2000) for seed in range(400, 412)], workers=ALONE)
     assert np.mean([result["alarm"].mean() for result in results]) <= 1e-4
+
+
+@pytest.mark.parametrize("part", ["model", "capability", "examples", "classifier"])
+def test_a_part_from_a_later_release_is_refused(labelled, part, tmp_path):
+    header, arrays = labelled.pack()
+    (header["examples"] if part == "classifier" else header)["formats"][part] += 1
+    save_arrays(tmp_path / "later.nc", "diagnoser", 2, header, arrays)
+    with pytest.raises(LumenError, match=rf"later\.nc .* {part} has format 2.*Upgrade"):
+        load_diagnoser(tmp_path / "later.nc")
 
 
 def test_held_out_data_are_whole_runs_or_blocks_with_a_gap():

@@ -1,17 +1,27 @@
 """Everything that a monitor needs, and its file."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from lumen_id._arguments import opened
-from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, load_arrays, reading, save_arrays
+from lumen_id._files import (
+    NewerPartError,
+    Packed,
+    PathLike,
+    embed,
+    embedded,
+    load_arrays,
+    reading,
+    save_arrays,
+    with_prefix,
+)
 from lumen_id.datasets.internal import HEALTHY
-from lumen_id.diagnosis._capability._capability import Capability
-from lumen_id.diagnosis._classifier._examples import Examples
+from lumen_id.diagnosis._capability._capability import CAPABILITY_FORMAT, Capability
+from lumen_id.diagnosis._classifier._examples import EXAMPLES_FORMAT, Examples
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import Candidate, list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
@@ -20,20 +30,21 @@ from lumen_id.diagnosis._labels import UNKNOWN
 from lumen_id.estimators import Noise
 from lumen_id.estimators.internal import Hypothesis, with_factors
 from lumen_id.models import Model
-from lumen_id.models.internal import unpack_model
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from lumen_id.datasets import Data
+from lumen_id.models.internal import MODEL_FORMAT, unpack_model
 
 DIAGNOSER_FORMAT = 2
 _UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")  # those of a file that lists none
+# The parts that have a format of their own: its version, and how to unpack it.
+_PARTS: dict[str, tuple[int, Callable[..., Any]]] = {
+    "model": (MODEL_FORMAT, unpack_model),
+    "examples": (EXAMPLES_FORMAT, Examples.unpack),
+    "capability": (CAPABILITY_FORMAT, Capability.unpack),
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Diagnoser:
-    """A model of the healthy plant with calibrated alarm limits. `fit_diagnoser` makes one.
+class MonitorDesign:
+    """What a `Monitor` runs on, and a diagnoser file holds: a model of the healthy plant, and alarm limits.
 
     Attributes:
         examples: What was learned from labelled faults, if there were any.
@@ -83,24 +94,52 @@ class Diagnoser:
         """Every possible diagnosis: ``healthy``, the hypotheses, other labels, and last ``unknown``."""
         return label_order(self.candidates, self.examples.labels if self.examples else [])
 
-    def features(self, data: "Data") -> "xr.DataArray":
-        """The classifier's inputs over one run, by time and feature."""
-        from lumen_id.diagnosis._offline._diagnose import run_features
+    def pack(self) -> Packed:
+        """JSON values and arrays; `unpack` undoes it."""
+        header = {
+            "valves": list(map(asdict, self.valves)),
+            "summary": self.summary,
+            "modes": list(self.modes),
+        }
+        limits = {f"limit_{name}": array for name, array in self.limits.pack().items()}
+        packed = header, self.noise.pack("noise_") | limits
+        for name, (version, _) in _PARTS.items():
+            if (part := getattr(self, name)) is not None:
+                embed(packed, name, version, part.pack())
+        return packed
 
-        return run_features(self, data)
+    @classmethod
+    def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        modes = tuple(header.get("modes", _UNLISTED_MODES))
+        if newer := [mode for mode in modes if mode not in KINDS]:
+            raise NewerPartError(f"It looks for '{newer[0]}' faults, which this one lacks. Upgrade lumen_id.")
+        design = cls(
+            valves=tuple(Valve(**valve) for valve in header["valves"]),
+            noise=Noise.unpack(arrays, "noise_"),
+            limits=Limits.unpack(with_prefix(arrays, "limit_")),
+            summary=header["summary"],
+            modes=modes,
+            **{
+                name: unpack(*embedded((header, arrays), name, version))
+                for name, (version, unpack) in _PARTS.items()
+                if name in header
+            },
+        )
+        ports = design.model.ports
+        suited = design.limits.suit(len(ports.outputs), len(design.hypotheses))
+        if not suited or [valve.command for valve in design.valves] != ports.commands.names:
+            raise ValueError("its limits do not match its model")
+        design.noise.check(design.tracked)
+        return design
 
     def save(self, path: PathLike) -> None:
         """Write a self-contained diagnoser file, atomically."""
-        header: dict[str, Any] = {"valves": [asdict(valve) for valve in self.valves], "summary": self.summary}
-        header["modes"] = list(self.modes)
-        arrays = self.noise.pack("noise_") | {
-            f"limit_{name}": array for name, array in vars(self.limits).items()
-        }
-        for name in ("model", "examples", "capability"):
-            if (part := getattr(self, name)) is not None:
-                header[name], own = part.pack()
-                arrays |= {f"{name}_{key}": array for key, array in own.items()}
-        save_arrays(path, "diagnoser", DIAGNOSER_FORMAT, header, arrays)
+        save_arrays(path, "diagnoser", DIAGNOSER_FORMAT, *self.pack())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        with reading(path, "diagnoser"):
+            return cls.unpack(*load_arrays(path, "diagnoser", DIAGNOSER_FORMAT))
 
     def __repr__(self) -> str:
         *problems, model = repr(self.model).splitlines()
@@ -120,41 +159,6 @@ def label_order(candidates: list[Candidate], learned: list[str]) -> list[str]:
     return [HEALTHY, *named, UNKNOWN]
 
 
-def as_diagnoser(diagnoser: Diagnoser | PathLike) -> Diagnoser:
+def as_design(diagnoser: MonitorDesign | PathLike) -> MonitorDesign:
     """``diagnoser`` itself, or the one in that file."""
-    return opened(diagnoser, Diagnoser, load_diagnoser, "diagnoser")
-
-
-def load_diagnoser(path: PathLike) -> Diagnoser:
-    """Open a diagnoser file."""
-    header, arrays = load_arrays(path, "diagnoser", DIAGNOSER_FORMAT)
-
-    def own(name: str) -> dict[str, np.ndarray]:
-        return {
-            key.removeprefix(f"{name}_"): array for key, array in arrays.items() if key.startswith(f"{name}_")
-        }
-
-    with reading(path, "diagnoser"):
-        modes = tuple(header.get("modes", _UNLISTED_MODES))
-        if newer := [mode for mode in modes if mode not in KINDS]:
-            raise LumenError(
-                f"{path} looks for '{newer[0]}' faults, which this release lacks. Upgrade lumen_id."
-            )
-        diagnoser = Diagnoser(
-            model=unpack_model(header["model"], own("model")),
-            valves=tuple(Valve(**valve) for valve in header["valves"]),
-            noise=Noise.unpack(arrays, "noise_"),
-            limits=Limits.unpack(own("limit")),
-            examples=Examples.unpack(header["examples"], own("examples")) if "examples" in header else None,
-            capability=Capability.unpack(header["capability"], own("capability"))
-            if "capability" in header
-            else None,
-            summary=header["summary"],
-            modes=modes,
-        )
-        ports = diagnoser.model.ports
-        suited = diagnoser.limits.suit(len(ports.outputs), len(diagnoser.hypotheses))
-        if not suited or [valve.command for valve in diagnoser.valves] != ports.commands.names:
-            raise ValueError("its limits do not match its model")
-        diagnoser.noise.check(diagnoser.tracked)
-        return diagnoser
+    return opened(diagnoser, MonitorDesign, MonitorDesign.load, "diagnoser")

@@ -1,0 +1,34 @@
+"""The diagnoser that users hold. It is a `MonitorDesign` that can also run a monitor, so it comes after that."""
+
+import xarray as xr
+
+from lumen_id._arguments import opened
+from lumen_id._files import PathLike
+from lumen_id.datasets import Data
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
+from lumen_id.diagnosis._monitor._monitor import Monitor
+from lumen_id.diagnosis._monitor._shadows import feature_names
+from lumen_id.estimators.internal import logged_signals, one_run
+
+
+class Diagnoser(MonitorDesign):
+    """A model of the healthy plant with calibrated alarm limits. `fit_diagnoser` makes one."""
+
+    def features(self, data: Data) -> xr.DataArray:
+        """The classifier's inputs over one run, by time and feature."""
+        run, monitor, table = one_run(data, "features"), Monitor(self), []
+        for commands, readings in zip(*logged_signals(self.model, run), strict=True):
+            monitor.step(commands, readings)
+            table.append(monitor.watch.features.copy())
+        names = feature_names(self.model.ports.outputs.names)
+        return xr.DataArray(table, {"time": run["time"], "feature": names}, ("time", "feature"))
+
+
+def load_diagnoser(path: PathLike) -> Diagnoser:
+    """Open a diagnoser file."""
+    return Diagnoser.load(path)
+
+
+def as_diagnoser(diagnoser: Diagnoser | PathLike) -> Diagnoser:
+    """``diagnoser`` itself, or the one in that file."""
+    return opened(diagnoser, Diagnoser, Diagnoser.load, "diagnoser")
