@@ -18,6 +18,6 @@ from ._run import sample_time as sample_time
 from ._runs import Runs as Runs
 from ._screening._activity import cut_idle as cut_idle
 from ._screening._outliers import drop_outliers as drop_outliers
-from ._storage._tables import write_table as write_table
 from ._storage._write import save_parts as save_parts
 from ._storage._write import save_runs as save_runs
+from ._tables import write_table as write_table

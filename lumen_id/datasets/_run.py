@@ -145,14 +145,17 @@ def _samples(given: ArrayLike, what: str) -> np.ndarray:
 
 
 def as_run(run: Any) -> xr.Dataset:
-    """The run itself, or the only run of a path or a collection."""
-    if isinstance(run, xr.Dataset):
-        return run
-    from lumen_id.datasets._read import read
-
-    if len(runs := read(run)) > 1:
-        raise LumenError(f"One run is needed here, and there are {len(runs)}. Choose one, as in runs[0].")
-    return runs[0]
+    """The run itself, or the only run of a collection."""
+    if isinstance(run, Sequence) and not isinstance(run, str):
+        if len(run) != 1:
+            raise LumenError(f"One run is needed here, and there are {len(run)}. Choose one, as in runs[0].")
+        run = run[0]
+    if not isinstance(run, xr.Dataset):
+        raise LumenError(
+            f"A run is needed here, not a {type(run).__name__}. Read it with lumen_id.read(...), "
+            "or check the order of the arguments."
+        )
+    return run
 
 
 def describe(run: xr.Dataset) -> str:

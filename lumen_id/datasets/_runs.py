@@ -1,6 +1,5 @@
 """A collection of runs of any lengths."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
@@ -27,12 +26,9 @@ class Runs(Sequence[xr.Dataset]):
     skipped: tuple[str, ...] = ()
 
     def __init__(self, runs: Iterable[xr.Dataset | StoredRun] = ()) -> None:
-        if isinstance(runs, str | os.PathLike):
-            runs = each_run(runs)
-        given = runs._entries if isinstance(runs, Runs) else runs
-        single = isinstance(given, xr.Dataset) or not isinstance(given, Iterable)
+        given = runs._entries if isinstance(runs, Runs) else each_run(runs)
         self._entries: list[xr.Dataset | StoredRun] = [
-            run if isinstance(run, StoredRun) else as_run(run) for run in ([given] if single else given)
+            run if isinstance(run, StoredRun) else as_run(run) for run in given
         ]
 
     @classmethod

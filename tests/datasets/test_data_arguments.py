@@ -20,8 +20,8 @@ def stored(tmp_path, monkeypatch):
     d.save_runs(RUN, "run.nc")
 
 
-@pytest.mark.parametrize("run", [RUN, "run.nc", d.Runs(RUN), [RUN]], ids=["run", "path", "runs", "list"])
-def test_a_run_may_come_as_a_path_or_in_a_collection(run):
+@pytest.mark.parametrize("run", [RUN, d.Runs(RUN), [RUN]], ids=["run", "runs", "list"])
+def test_a_run_may_come_in_a_collection(run):
     np.testing.assert_allclose(d.channel_matrix(run, "p_cc", "kPa")[:, 0], 100 * np.sin(TIME))
     assert d.has_channel(run, "P_CC")
     assert (d.channel_name(run, "P_CC"), d.channels_with_role(run, "sensor")) == ("p_cc", ["p_cc"])
@@ -71,7 +71,7 @@ d.save_runs("a.nc", RUN) | d.write_table("a.csv", RUN) | d.save_parts(RUN, None)
 d.write_table(xr.Dataset(), "a.csv") | d.Runs(3) | d.Runs(RUN)[0.5] | d.Runs(RUN)[None]
 d.excite({"a": (0, None)}) | d.excite({"a": 1}) | d.excite("a", seed=0.5) | d.excite("a", duration=1e200)
 d.excite("a", rate=None) | d.excite("a", band=1) | d.excite("a", max_rate="fast") | d.excite("a", signal=["chirp"])
-overview_plot("a.png", d.summarize(DATA))
+overview_plot("a.png", d.summarize(DATA)) | d.describe("run.nc") | d.Runs("run.nc") | d.save_runs("run.nc", "a.nc")
 """
 
 

@@ -14,8 +14,8 @@ from lumen_id.datasets._read import report_skipped, stream
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._settings import ChannelMap, load_settings
 from lumen_id.datasets._storage._open import stored_kind
-from lumen_id.datasets._storage._tables import write_table
 from lumen_id.datasets._storage._write import as_path, save_parts
+from lumen_id.datasets._tables import write_table
 
 
 @dataclass(frozen=True)

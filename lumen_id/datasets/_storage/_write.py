@@ -36,14 +36,11 @@ class PlainRun(NamedTuple):
 
 
 def each_run(runs: Any) -> Iterable[Any]:
-    """Runs as they come, whether they are given as one, as several or as a path."""
-    if isinstance(runs, xr.Dataset):
-        return [runs]
-    if isinstance(runs, Iterable) and not isinstance(runs, str) and not hasattr(runs, "shape"):
-        return runs if not isinstance(runs, Mapping) else [runs]
-    from lumen_id.datasets._read import read
-
-    return read(runs)
+    """Runs as they come, whether they are given as one or as several."""
+    several = (
+        isinstance(runs, Iterable) and not isinstance(runs, str | Mapping) and not hasattr(runs, "shape")
+    )
+    return runs if several else [runs]
 
 
 def as_path(path: Any) -> Path:
