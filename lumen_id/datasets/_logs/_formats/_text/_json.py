@@ -21,13 +21,14 @@ from lumen_id.datasets._recording import KEY_NAME, Column, Recording, Table, cou
 from lumen_id.datasets._settings import Settings
 
 _UNIT_KEYS = ("unit", "units")
+_LAST_LINES = 2**20  # characters that hold the last two lines
 
 
 def read_json_lines(text: Text, settings: Settings) -> Recording:
     content, notes = text.whole(), []
-    whole_lines, _, last = content.rpartition("\n")
-    if whole_lines and last.strip() and _record(last) is None and _record(whole_lines.rpartition("\n")[2]):
-        content = whole_lines
+    *before, last = content[-_LAST_LINES:].rsplit("\n", 2)
+    if before and last.strip() and _record(last) is None and _record(before[-1]):
+        content = content.removesuffix(last)
         notes.append("dropped 1 line that is cut off")
     try:
         table = pyarrow.json.read_json(pa.py_buffer(content.encode()))
