@@ -16,7 +16,7 @@ from lumen_id import Workers
 from lumen_id.control import Fault, FaultRange
 from lumen_id.diagnosis import Diagnoser, Monitor, fit_diagnoser
 from lumen_id.engine import HEALTH, case_scenario, simulate
-from lumen_id.estimators._tracking._signals import signals
+from lumen_id.estimators.internal import logged_signals
 from lumen_id.models import Channels, Network
 
 ENVELOPE = "public"
@@ -82,7 +82,7 @@ def calibrated(model: Network) -> Diagnoser:
 
 def outcome(diagnoser: Diagnoser, faults: FaultRange, seed: int) -> Outcome:
     (episode,) = simulate(case=3, seed=seed, envelope=ENVELOPE, duration=21, faults=[faults])
-    monitor, (commands, readings) = Monitor(diagnoser), signals(diagnoser.model, episode)
+    monitor, (commands, readings) = Monitor(diagnoser), logged_signals(diagnoser.model, episode)
     contexts = [monitor.step(u, y) for u, y in zip(commands, readings, strict=True)]
     labels = episode["fault"].to_numpy()
     onset, truth = int(np.argmax(labels != "healthy")), str(labels[-1])
@@ -188,7 +188,7 @@ def healthy_stretch(diagnoser: Diagnoser, seed: int) -> tuple[int, int, int]:
     (episode,) = simulate(case=3, seed=seed, envelope=ENVELOPE, duration=900, ageing=ageing)
     monitor = Monitor(diagnoser)
     alarms = np.flatnonzero(
-        [monitor.step(u, y).alarm for u, y in zip(*signals(diagnoser.model, episode), strict=True)]
+        [monitor.step(u, y).alarm for u, y in zip(*logged_signals(diagnoser.model, episode), strict=True)]
     )
     return int(np.sum(np.diff(alarms, prepend=-100) > 20)), len(alarms), episode.sizes["time"]
 
@@ -211,7 +211,7 @@ def endurance(diagnoser: Diagnoser, steps: int = 1_000_000) -> Table:
     pages, monitor, tenth = Path("/proc/self/statm"), Monitor(diagnoser), steps // 10
     # An episode lasts at most 10 hours, so one is played twice. The monitor goes on across the break.
     (episode,) = simulate(case=3, seed=9000, envelope=ENVELOPE, duration=steps / 40)
-    commands, readings = (np.concatenate([part, part]) for part in signals(diagnoser.model, episode))
+    commands, readings = (np.concatenate([part, part]) for part in logged_signals(diagnoser.model, episode))
     seconds, memory = np.ones(steps), []
     for k in range(steps):
         if k % tenth == 0 or k == steps - 1:
@@ -219,7 +219,7 @@ def endurance(diagnoser: Diagnoser, steps: int = 1_000_000) -> Table:
         start = time.perf_counter()
         monitor.step(commands[k], readings[k])
         seconds[k] = time.perf_counter() - start
-    covariance = monitor.filter.core.covariance
+    covariance = monitor.pipeline.filter.ekf.covariance
     deviations = np.sqrt(np.diag(covariance))
     smallest = np.linalg.eigvalsh(covariance / np.outer(deviations, deviations)).min()
     return Table(

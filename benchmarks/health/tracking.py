@@ -10,7 +10,7 @@ import lumen_id
 from benchmarks._table import Table, best_time
 from lumen_id.datasets import Runs
 from lumen_id.estimators import Filter, track
-from lumen_id.estimators._tracking._signals import signals
+from lumen_id.estimators.internal import logged_signals
 from lumen_id.models import Model
 from lumen_id.models._kernel import differentiate
 
@@ -75,26 +75,26 @@ class Peer(ExtendedKalmanFilter):
 
     def __init__(self, ours: Filter, commands: np.ndarray, readings: np.ndarray) -> None:
         ours.run(commands[:1], readings[:1])
-        core, model = ours.core, ours.model
-        size, m, p, n = len(core.mean), len(core.readings), core.n_factors, core.order
+        ekf, model = ours.ekf, ours.model
+        size, m, p, n = len(ekf.scale), ekf.n_sensors, ekf.n_factors, ekf.order
         super().__init__(size, m)
         self.kernel, self.p, self.n = model.kernel, p, n
-        self.x, self.P, self.R = core.mean.copy(), core.covariance.copy(), ours.noise.sensor
-        self.Q = np.diag(core.walk)
-        self.Q[p : core.rates, p : core.rates] += ours.noise.process
+        self.x, self.P, self.R = ekf.state.mean.copy(), ekf.covariance.copy(), ours.noise.sensor
+        self.Q = np.diag(ekf.noise.walk)
+        self.Q[p : ekf.rates, p : ekf.rates] += ours.noise.process
         self.constant, self.H = np.zeros((size, size)), np.zeros((m, size))
-        slow = np.arange(core.offsets, core.lines[0])
-        self.constant[slow, slow] = core.decay
-        self.constant[:p, :p] = self.constant[:p, core.rates : core.rates + p] = np.eye(p)
-        self.H[:, core.offsets : core.rates] = np.eye(m)
+        slow = np.arange(ekf.offsets, ekf.lines[0])
+        self.constant[slow, slow] = ekf.noise.decay
+        self.constant[:p, :p] = self.constant[:p, ekf.rates : ekf.rates + p] = np.eye(p)
+        self.H[:, ekf.offsets : ekf.rates] = np.eye(m)
         delays = model.ports.outputs.delays
         for j in np.flatnonzero(delays):
-            line = np.arange(core.lines[j], core.lines[j + 1])
+            line = np.arange(ekf.lines[j], ekf.lines[j + 1])
             self.constant[line[1:], line[:-1]] = self.H[j, line[-1]] = 1
         self.F, self.selection = self.constant.copy(), self.H.copy()
         self.prompt = np.flatnonzero(delays == 0)
-        self.targets, self.sources = np.r_[p : p + n, core.lines[:-1][delays > 0]], core.sources
-        self.columns = core.columns
+        self.targets, self.sources = np.r_[p : p + n, ekf.lines[:-1][delays > 0]], ekf.sources
+        self.columns = ekf.columns
 
     def step(self, delayed_commands: np.ndarray, readings: np.ndarray) -> None:
         p, width = self.p, self.p + self.n
@@ -115,7 +115,7 @@ class Peer(ExtendedKalmanFilter):
 
 
 def speed(model: Model, test: Runs) -> Table:
-    commands, readings = signals(model, test[0])
+    commands, readings = logged_signals(model, test[0])
     count, rows = len(readings), []
     delayed = np.column_stack(
         [
@@ -150,7 +150,7 @@ def speed(model: Model, test: Runs) -> Table:
     gap = np.abs(peers[0].x[: len(FACTORS)] - plain.health).max()
     return Table(
         "Filter speed",
-        f"The health model above, with {len(plain.core.mean)} filter states, over one run of {count} "
+        f"The health model above, with {len(plain.ekf.scale)} filter states, over one run of {count} "
         "samples, start included. filterpy's extended filter gets the same state and our compiled model. "
         "It has no test for jumps and constant noise levels, and its last health estimate is within "
         f"{100 * gap:.2f} points of ours.",

@@ -23,7 +23,7 @@ from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._capability._capability import CAPABILITY_FORMAT, Capability
 from lumen_id.diagnosis._classifier._examples import EXAMPLES_FORMAT, Examples
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
-from lumen_id.diagnosis._diagnoser._hypotheses import Candidate, list_candidates
+from lumen_id.diagnosis._diagnoser._hypotheses import NamedHypothesis, list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
 from lumen_id.diagnosis._diagnoser._valves import Valve, position_maps
 from lumen_id.diagnosis._labels import UNKNOWN
@@ -33,7 +33,9 @@ from lumen_id.models import Model
 from lumen_id.models.internal import MODEL_FORMAT, unpack_model
 
 DIAGNOSER_FORMAT = 2
-_UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")  # those of a file that lists none
+# Those of a file that lists none.
+_UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")
+_UNLISTED_TESTS = ("chi-square", "mean shift", "slow mean shift", "variance", "sensor variance", "distance")
 # The parts that have a format of their own: its version, and how to unpack it.
 _PARTS: dict[str, tuple[int, Callable[..., Any]]] = {
     "model": (MODEL_FORMAT, unpack_model),
@@ -67,7 +69,7 @@ class MonitorDesign:
         return tracked_model(self.model, self.valves)
 
     @cached_property
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[NamedHypothesis]:
         """The name, kind and hypothesis of each fault that needs no examples."""
         return list_candidates(self.tracked.ports, self.valves, self.modes)
 
@@ -100,6 +102,7 @@ class MonitorDesign:
             "valves": list(map(asdict, self.valves)),
             "summary": self.summary,
             "modes": list(self.modes),
+            "tests": list(self.limits.tests),
         }
         limits = {f"limit_{name}": array for name, array in self.limits.pack().items()}
         packed = header, self.noise.pack("noise_") | limits
@@ -116,7 +119,7 @@ class MonitorDesign:
         design = cls(
             valves=tuple(Valve(**valve) for valve in header["valves"]),
             noise=Noise.unpack(arrays, "noise_"),
-            limits=Limits.unpack(with_prefix(arrays, "limit_")),
+            limits=Limits.unpack(with_prefix(arrays, "limit_"), header.get("tests", _UNLISTED_TESTS)),
             summary=header["summary"],
             modes=modes,
             **{
@@ -153,7 +156,7 @@ def tracked_model(model: Model, valves: tuple[Valve, ...]) -> Model:
     return with_factors(model, "effectiveness", [valve.position for valve in valves if valve.position])
 
 
-def label_order(candidates: list[Candidate], learned: list[str]) -> list[str]:
+def label_order(candidates: list[NamedHypothesis], learned: list[str]) -> list[str]:
     names = [candidate.name for candidate in candidates] + learned
     named = dict.fromkeys(name for name in names if name not in (HEALTHY, UNKNOWN))
     return [HEALTHY, *named, UNKNOWN]

@@ -6,22 +6,28 @@ for. A fault of a component needs no code: it is a health input of the model.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lumen_id.estimators.internal import SLOW_LAG, Core
+from lumen_id.estimators.internal import SLOW_LAG, ReconfigurableFilter
 from lumen_id.models import Channel
+
+_LAG_ERROR = (
+    0.5  # the share of a slow valve's distance from its command by which its modelled lag may be wrong
+)
 
 
 class Prior(NamedTuple):
-    """A size is normal with this ``centre`` and ``spread``. ``sign`` is that of a plausible one, or 0."""
+    """A size is normal with this ``mean`` and ``std``. ``sign`` is that of a plausible one, or 0."""
 
-    spread: float
-    centre: float = 0.0
+    std: float
+    mean: float = 0.0
     sign: int = 0
 
 
+@dataclass(frozen=True)  # so that a copy equals its original
 class FaultKind(ABC):
     """One way to fail. A fault is named ``prefix`` and then its part, and reports ``mode``."""
 
@@ -71,16 +77,16 @@ class SensorFault(SignalFault):
 class ValveFault(SignalFault):
     """A valve that is not where it was commanded."""
 
-    def work_around(self, core: Core, valve: int, size: float) -> bool:
+    def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
         """Make the filter model the confirmed fault, and say whether it does. Otherwise its noise is loosened."""
         return False
 
-    def keep_up(self, core: Core, valve: int) -> None:
+    def keep_up(self, tracker: ReconfigurableFilter, valve: int) -> None:
         """Called at each sample after the fault is confirmed."""
 
-    def exposure(self, core: Core, valve: int) -> float:
+    def exposure(self, tracker: ReconfigurableFilter, valve: int) -> float:
         """How far the confirmed fault keeps the valve from its command just now, for a typical size."""
-        return float(core.gate.command_scale[valve])
+        return tracker.ekf.input_scale.item(valve)
 
 
 class Gain(SensorFault):
@@ -115,7 +121,7 @@ class Drift(SensorFault):
     mode, sized_by_error = "drift", True
 
     def prior(self, channel: Channel) -> Prior:
-        return Prior(BIAS.prior(channel).spread / 100)
+        return Prior(BIAS.prior(channel).std / 100)  # as large as a bias after 100 samples
 
     @staticmethod
     def effect(signal: float, age: float, memory: float) -> float:
@@ -134,7 +140,7 @@ class Stuck(ValveFault):
     mode, prefix, holds = "stuck", "stuck_", True
 
     def prior(self, channel: Channel) -> Prior:
-        return Prior(0.02, centre=1.0)
+        return Prior(0.02, mean=1.0)
 
     @staticmethod
     def effect(signal: float, age: float, memory: float) -> float:
@@ -150,12 +156,12 @@ class Stuck(ValveFault):
     def words(self, part: str, size: float, unit: str) -> str:
         return f"Valve {part} is stuck at {size:.3g}"
 
-    def work_around(self, core: Core, valve: int, size: float) -> bool:
-        core.held[valve] = size
+    def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
+        tracker.hold_actuator(valve, size)
         return True
 
-    def exposure(self, core: Core, valve: int) -> float:
-        return abs(core.held[valve] - core.past[valve, core.delays[valve]])
+    def exposure(self, tracker: ReconfigurableFilter, valve: int) -> float:
+        return abs(tracker.ekf.adjustments.held[valve] - tracker.asked(valve))
 
 
 class Slow(ValveFault):
@@ -164,7 +170,7 @@ class Slow(ValveFault):
     mode, prefix = "slow", "slow_"
 
     def prior(self, channel: Channel) -> Prior:
-        return Prior(0.4, centre=0.7, sign=1)
+        return Prior(0.4, mean=0.7, sign=1)
 
     @staticmethod
     def effect(signal: float, age: float, memory: float) -> float:
@@ -177,21 +183,15 @@ class Slow(ValveFault):
     def words(self, part: str, size: float, unit: str) -> str:
         return f"Valve {part} is slow"
 
-    def work_around(self, core: Core, valve: int, size: float) -> bool:
-        core.slowness[valve] = min(max(core.slowness[valve] + size, 0.0), 1.3)
+    def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
+        tracker.slow_actuator(valve, size)
         return True
 
-    def exposure(self, core: Core, valve: int) -> float:
-        return abs(core.lagged[valve] - core.past[valve, core.delays[valve]])
+    def exposure(self, tracker: ReconfigurableFilter, valve: int) -> float:
+        return abs(tracker.ekf.state.lagged[valve] - tracker.asked(valve))
 
-    def keep_up(self, core: Core, valve: int) -> None:
-        # The lag is only roughly right, so the state may stray along this command's effect.
-        rows, behind = (
-            slice(core.n_factors, core.offsets),
-            core.lagged[valve] - core.past[valve, core.delays[valve]],
-        )
-        stray = 0.5 * behind * core.jacobian[: core.order, core.order + valve]
-        core.covariance[rows, rows] += np.outer(stray, stray)
+    def keep_up(self, tracker: ReconfigurableFilter, valve: int) -> None:
+        tracker.inflate_state(valve, _LAG_ERROR * self.exposure(tracker, valve))
 
 
 BIAS = Bias()

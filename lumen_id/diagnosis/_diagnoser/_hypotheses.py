@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from lumen_id.diagnosis._diagnoser._fault_kinds import (
     HEALTH_JUMP,
     HEALTH_RAMP,
@@ -12,11 +14,11 @@ from lumen_id.diagnosis._diagnoser._fault_kinds import (
     ValveFault,
 )
 from lumen_id.diagnosis._diagnoser._valves import Valve
-from lumen_id.estimators.internal import RAMP, SENSOR, VALVE, Hypothesis, health_hypotheses
+from lumen_id.estimators.internal import Event, Hypothesis, health_hypotheses
 from lumen_id.models import Ports
 
 
-class Candidate(NamedTuple):
+class NamedHypothesis(NamedTuple):
     """A fault that a diagnoser looks for. Several may share a name."""
 
     name: str
@@ -24,26 +26,22 @@ class Candidate(NamedTuple):
     hypothesis: Hypothesis
 
 
-def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str]) -> list[Candidate]:
+def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str]) -> list[NamedHypothesis]:
     """Those of the health factors and of the `KINDS` with these modes, in the order of the bank."""
     found = [
-        Candidate(ports.health[h.index].name, HEALTH_RAMP if h.kind == RAMP else HEALTH_JUMP, h)
+        NamedHypothesis(ports.health[h.index].name, HEALTH_RAMP if h.event is Event.RAMP else HEALTH_JUMP, h)
         for h in health_hypotheses(ports, len(ports.health))
     ]
-    for place, family, channels, parts in (
-        (SENSOR, SensorFault, ports.outputs, ports.outputs.names),
-        (VALVE, ValveFault, ports.commands, [valve.name for valve in valves]),
+    for event, family, channels, parts in (
+        (Event.SENSOR, SensorFault, ports.outputs, ports.outputs.names),
+        (Event.VALVE, ValveFault, ports.commands, [valve.name for valve in valves]),
     ):
         kinds = [KINDS[mode] for mode in modes if isinstance(KINDS[mode], family)]
         for index, (channel, part) in enumerate(zip(channels, parts, strict=True)):
             for kind in kinds:
+                std, mean, sign = kind.prior(channel)
                 hypothesis = Hypothesis(
-                    place,
-                    index,
-                    *kind.prior(channel),
-                    effect=kind.effect,
-                    recall=kind.recall,
-                    holds=kind.holds,
+                    event, index, std, mean, sign, np.inf, kind.effect, kind.recall, kind.holds
                 )
-                found.append(Candidate(kind.prefix + part, kind, hypothesis))
+                found.append(NamedHypothesis(kind.prefix + part, kind, hypothesis))
     return found

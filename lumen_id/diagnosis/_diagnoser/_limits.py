@@ -1,12 +1,12 @@
 """What a diagnoser knows of healthy data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
-TESTS = ("instant", "shift", "slow shift", "scatter", "one sensor's scatter", "distance")
-DISTANCE = TESTS.index("distance")
+DISTANCE = "distance"  # the residual test that every diagnoser has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +14,7 @@ class Limits:
     """Alarm thresholds, and the statistics of the open-loop residuals on healthy data.
 
     Attributes:
-        tests, hypotheses: The threshold of each residual test, and of each hypothesis's GLR statistic.
+        tests, hypotheses: The threshold of each residual test by name, and of each hypothesis's evidence.
         streaks: For each sensor, how many samples it may repeat itself (first row) or be missing (second).
         residual_covariance: Of the open-loop residuals.
         distance: The distance test's level on healthy data.
@@ -25,7 +25,7 @@ class Limits:
         ages: Whether their health follows slow ageing.
     """
 
-    tests: np.ndarray
+    tests: dict[str, float]
     hypotheses: np.ndarray
     streaks: np.ndarray
     residual_covariance: np.ndarray
@@ -38,21 +38,28 @@ class Limits:
     ages: bool
 
     def pack(self) -> dict[str, np.ndarray]:
-        return {name: np.array(value, np.float64, ndmin=1) for name, value in vars(self).items()}
+        stored = vars(self) | {"tests": list(self.tests.values())}
+        stored["transform"] = stored.pop("origins"), stored.pop("bends")
+        return {name: np.array(value, np.float64, ndmin=1) for name, value in stored.items()}
 
     @classmethod
-    def unpack(cls, arrays: dict[str, np.ndarray]) -> Self:
+    def unpack(cls, arrays: dict[str, np.ndarray], tests: Sequence[str]) -> Self:
         """A file of format 1 lacks the last five, and gets those that it was calibrated with."""
         covariance = arrays["residual_covariance"]
-        stored: dict[str, Any] = dict.fromkeys(("origins", "bends"), np.zeros(len(covariance)))
-        stored |= {"distance_covariance": covariance, "restarts": np.ones(1), "ages": np.zeros(1)} | arrays
-        numbers: dict[str, Any] = {f.name: f.type for f in fields(cls) if f.type is not np.ndarray}
+        stored: dict[str, Any] = {
+            "transform": np.zeros((2, len(covariance))),
+            "distance_covariance": covariance,
+        }
+        stored |= {"restarts": np.ones(1), "ages": np.zeros(1)} | arrays
+        stored["origins"], stored["bends"] = stored.pop("transform")
+        stored["tests"] = dict(zip(tests, stored["tests"].tolist(), strict=True))
+        numbers: dict[str, Any] = {f.name: f.type for f in fields(cls) if f.type in (bool, int, float)}
         return cls(**stored | {name: kind(stored[name].item()) for name, kind in numbers.items()})
 
     def suit(self, sensors: int, hypotheses: int) -> bool:
         """Whether the arrays have the shapes for so many. The compiled code checks no index."""
         return (
-            self.tests.shape == (len(TESTS),)
+            DISTANCE in self.tests
             and self.hypotheses.shape == (hypotheses,)
             and self.streaks.shape == (2, sensors)
             and self.origins.shape == self.bends.shape == (sensors,)

@@ -20,12 +20,13 @@ class Case:
     valve: int = -1
     modelled: bool = True  # once it is confirmed, whether the filter allows for it
     disturbed: int = -1  # the sensor that an unknown fault moves most
-    before: float | None = None  # a health factor before its change
+    factor: int = -1  # once it is confirmed, the health factor that changed
+    before: float = np.nan  # and its value before
     error: float = 0.0  # a dropped sensor's smoothed error
     peak: float = 0.0  # the largest such error or change
-    calm: int = 0  # samples for which it has seemed gone
+    gone_for: int = 0  # samples for which it has seemed gone
     departure: float = 0.0  # the largest residual while it was suspected, in healthy standard deviations
-    exposure: float = 0.0  # the most that the commands have laid it open
+    exposure: float = 0.0  # the most that the commands have exposed it
     withdrawn: bool = False  # whether its sensor turned out to be read at a lower rate
     name: str = ""  # if it is none of the labels
     named: np.ndarray | None = None  # the probabilities once the labelled examples have had their say

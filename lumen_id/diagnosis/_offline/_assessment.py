@@ -11,7 +11,8 @@ from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import SLOWEST
 from lumen_id.diagnosis._labels import SEPARATOR, UNKNOWN
-from lumen_id.diagnosis._monitor._casebook import ABRUPT, CONFIRM
+from lumen_id.diagnosis._monitor._fault_manager import CONFIRM
+from lumen_id.diagnosis._monitor._isolation import ABRUPT
 
 Status = Literal["fault", "healthy", "not assessed"]
 

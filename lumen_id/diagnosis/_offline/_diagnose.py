@@ -13,7 +13,7 @@ from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, read
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser, as_diagnoser
-from lumen_id.diagnosis._offline._table import Table
+from lumen_id.diagnosis._offline._table import DiagnosisColumns
 from lumen_id.estimators.internal import PerThread, logged_signals, naming, one_run
 from lumen_id.models.internal import check_room
 
@@ -57,7 +57,7 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
     check_room(model.ports, run, 12, "Diagnosing")
     commands, readings = logged_signals(model, run)
     flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * len(time)
-    table, reasons = Table(monitor, len(time)), dict[str, float]()
+    table, reasons = DiagnosisColumns(monitor, len(time)), dict[str, float]()
     with naming(run):
         capable = True
         for k, (given, measured, raised) in enumerate(zip(commands, readings, flags, strict=True)):

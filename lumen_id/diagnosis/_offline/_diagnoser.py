@@ -7,7 +7,7 @@ from lumen_id._files import PathLike
 from lumen_id.datasets import Data
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._monitor._monitor import Monitor
-from lumen_id.diagnosis._monitor._shadows import feature_names
+from lumen_id.diagnosis._monitor._residuals import feature_names
 from lumen_id.estimators.internal import logged_signals, one_run
 
 
@@ -19,7 +19,7 @@ class Diagnoser(MonitorDesign):
         run, monitor, table = one_run(data, "features"), Monitor(self), []
         for commands, readings in zip(*logged_signals(self.model, run), strict=True):
             monitor.step(commands, readings)
-            table.append(monitor.watch.features.copy())
+            table.append(monitor.pipeline.residuals.features.copy())
         names = feature_names(self.model.ports.outputs.names)
         return xr.DataArray(table, {"time": run["time"], "feature": names}, ("time", "feature"))
 

@@ -10,18 +10,18 @@ from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
 
 
-class Table:
+class DiagnosisColumns:
     def __init__(self, monitor: Monitor, count: int) -> None:
         self._monitor, ports = monitor, monitor.model.ports
         self._numbers, self._residuals = np.empty((count, 5)), np.empty((count, len(ports.outputs)))
         self._probabilities = np.empty((count, len(monitor.labels)))
         self._health, self._deviations = np.empty((2, count, len(ports.health)))
-        self._words = np.full((count, 4), "", object)
-        self._words[:, 0] = HEALTHY
+        self._words = np.tile(np.array([HEALTHY, "", "", ""], object), (count, 1))
 
     def add(self, k: int, context: Context) -> None:
         self._numbers[k] = context.score, context.alarm, context.size, context.onset, context.capable
-        self._probabilities[k], self._residuals[k] = context.probabilities, self._monitor.watch.residuals
+        self._probabilities[k] = context.probabilities
+        self._residuals[k] = self._monitor.pipeline.residuals.open_loop
         self._health[k], self._deviations[k] = context.health, context.health_std
         if context.alarm:
             group, faults = SEPARATOR.join(context.group), SEPARATOR.join(context.faults)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import stretches_of
-from lumen_id.diagnosis._diagnoser._limits import DISTANCE, TESTS, Limits
+from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnose import monitors, workers_for
@@ -20,7 +20,7 @@ _LEVEL_RATE = 1e-3  # each statistic is first scaled by its level, the value tha
 _LEAST_LEVEL = 4.0  # about that value for white Gaussian innovations
 _LEAST_RATIO = 1e-3  # of a statistic to its level. It keeps the root real
 _PARTS = 4  # of the held-out data, each scaled by the levels of the others
-_FAMILIES = 3  # the innovations' tests, the hypotheses and the distance, which share the false-alarm rate
+_FAMILIES = 3  # the distance, the other tests and the hypotheses, which share the false-alarm rate
 _LIFT = 1.0  # takes the distance, whose healthy mean is 0, away from where its root is steep
 _REPEAT_SHARE = 1e-4  # of the false-alarm rate, for a sensor that repeats a reading by chance
 _COARSE = 0.3  # the chance of a repeat from which a sensor is quiet or coarse
@@ -53,14 +53,18 @@ def observe_healthy(diagnoser: Diagnoser, series: Sequence[Series], workers: Wor
 def _observe(fresh: Callable[[], Monitor], series: Series) -> tuple[np.ndarray, ...]:
     commands, readings = series
     monitor = fresh()
-    watch, bank = monitor.watch, monitor.filter.bank
-    statistics = np.empty((len(readings), len(TESTS) + len(bank.kinds)), np.float32)
-    believed, expected = np.empty((2, *readings.shape))
+    limits, tests = monitor.diagnoser.limits, len(monitor.diagnoser.limits.tests)
+    statistics = np.empty((len(readings), tests + len(limits.hypotheses)), np.float32)
+    compared, expected = np.empty((2, *readings.shape))
     for k in range(len(readings)):
         monitor.step(commands[k], readings[k])
-        statistics[k, : len(TESTS)], statistics[k, len(TESTS) :] = watch.values, bank.evidence
-        believed[k], expected[k] = np.where(watch.blind, False, watch.fresh), watch.expected
-    return statistics, np.where(believed, readings, np.nan), expected
+        pipeline = monitor.pipeline
+        statistics[k, :tests], statistics[k, tests:] = (
+            pipeline.tests.values,
+            pipeline.filter.bank.state.evidence,
+        )
+        compared[k], expected[k] = pipeline.residuals.readings, pipeline.residuals.predictor.expected
+    return statistics, compared, expected
 
 
 def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: float) -> Limits:
@@ -77,20 +81,21 @@ def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: fl
     ratios = np.concatenate(
         [part / _levels(trial.fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]
     )
-    thresholds = levels.copy()
-    for family in (slice(DISTANCE), slice(len(TESTS), None)):
+    thresholds, tests = levels.copy(), list(trial.diagnoser.limits.tests)
+    distance = tests.index(DISTANCE)
+    for family in (np.delete(range(len(tests)), distance), np.arange(len(tests), len(levels))):
         thresholds[family] *= threshold(np.maximum(ratios[:, family].max(axis=1), _LEAST_RATIO))
-    thresholds[DISTANCE] = max(
-        threshold(np.maximum(trial.held_out[:, DISTANCE] + _LIFT, 0.0)) - _LIFT,
+    thresholds[distance] = max(
+        threshold(np.maximum(trial.held_out[:, distance] + _LIFT, 0.0)) - _LIFT,
         _LEAST_LEVEL * min(_LEVEL_RATE / rate, 1.0),
     )
     repeats = [_repeat_limit(columns, rate) for columns in zip(*(y.T for _, y in series), strict=True)]
     return replace(
         trial.diagnoser.limits,
-        tests=thresholds[: len(TESTS)],
-        hypotheses=thresholds[len(TESTS) :],
+        tests=dict(zip(tests, thresholds.tolist(), strict=False)),
+        hypotheses=thresholds[len(tests) :],
         streaks=np.array([repeats, GAP_MARGIN * gaps + BRIEF_GAP]),
-        distance=float(levels[DISTANCE]),
+        distance=float(levels[distance]),
     )
 
 

@@ -11,8 +11,9 @@ from lumen_id._workers import Workers
 from lumen_id.diagnosis._diagnoser._design import tracked_model
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import list_candidates
-from lumen_id.diagnosis._diagnoser._limits import TESTS, Limits
+from lumen_id.diagnosis._diagnoser._limits import Limits
 from lumen_id.diagnosis._diagnoser._valves import Valve, find_valves
+from lumen_id.diagnosis._monitor._tests._table import TESTS
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.diagnosis._training._autoregression import fit_autoregression
 from lumen_id.diagnosis._training._calibration import Trial, observe_healthy
@@ -121,7 +122,7 @@ def _uncalibrated(
     ports = tracked_model(model, valves).ports
     scale = ports.outputs.array("scale")
     limits = Limits(
-        tests=np.full(len(TESTS), np.inf),
+        tests=dict.fromkeys(TESTS, np.inf),
         hypotheses=np.full(len(list_candidates(ports, valves, list(KINDS))), np.inf),
         streaks=np.full((2, len(scale)), np.inf),
         residual_covariance=np.diag(scale**2),

@@ -67,13 +67,13 @@ def _alarmed_samples(
     commands, readings, faulty = task
     monitor, alarmed = fresh(), np.zeros(len(faulty), bool)
     features, explanations = (
-        np.empty((len(faulty), len(like))) for like in (monitor.watch.features, monitor.labels)
+        np.empty((len(faulty), len(like))) for like in (monitor.pipeline.residuals.features, monitor.labels)
     )
     for k in range(len(faulty)):
         context = monitor.step(commands[k], readings[k])
         alarmed[k], features[k], explanations[k] = (
             context.alarm,
-            monitor.watch.features,
+            monitor.pipeline.residuals.features,
             context.probabilities,
         )
     rows = np.flatnonzero(alarmed & faulty)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lumen_id.diagnosis._diagnoser._limits import Limits
-from lumen_id.diagnosis._monitor._shadows import stabilised
+from lumen_id.diagnosis._monitor._tests._distance import stabilised
 
 _KNEES = (1.0, 0.5, 0.25, 0.12, 0.06)  # shares of a sensor's range, within which its errors do not grow
 PENALTY = 0.1  # on the logarithmic variance of the less plain of two choices

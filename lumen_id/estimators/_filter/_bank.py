@@ -1,27 +1,43 @@
-"""The hypotheses that a filter tests on its innovations, and adopting the ones that hold."""
+"""The hypotheses that a filter tests on its innovations, and the records of those tests. `_glr` has the equations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from lumen_id._compiled import VECTOR, Record, address, padded
-from lumen_id.estimators._filter._bank_kernels import JUMP, MUFFLED, PANEL, RAMP, SENSOR, SLOTS, VALVE
-from lumen_id.estimators._filter._core import Core
-from lumen_id.estimators._filter._kernels import extrapolate
-from lumen_id.estimators._filter._start import forget
+from lumen_id._compiled import VECTOR, Record, address, array, padded, variable
+from lumen_id.estimators._filter._records import Ekf
 from lumen_id.models import Ports
 
-DEFAULT_BAR = 15.0
 HORIZON = 400  # samples after which an onset without evidence is forgotten
+SLOTS = 7  # onsets followed per hypothesis
+PANEL = 16  # hypotheses that are updated together, so that their columns stay in the processor's cache
 _TIERS = (2, 3, 8, 30, 120)  # the ages at which an onset enters the next tier
+_THRESHOLD = 15.0  # the log Bayes factor that counts as an event, unless it is calibrated
+_JUMP_STD, _LARGEST_JUMP = 2.0, 8.0  # in a factor's scales
+_RAMP_STD, _LARGEST_RAMP = 0.02, 0.04  # the same per sample
+_ONE_SIDED = (
+    0.1  # a factor whose nominal value is this near an end of its range, as a leak's, moves only one way
+)
+
+
+class Event(IntEnum):
+    """Where a hypothesis acts. The first three change a health factor.
+
+    A model fitted on slowly changing health may let it reach outputs at once that really take time. In a lagged
+    jump that feedthrough is cancelled at first, and then fades in.
+    """
+
+    JUMP, LAGGED_JUMP, RAMP, SENSOR, VALVE = range(5)
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """An event of some ``kind`` on the factor, output or command ``index``.
+    """An ``event`` on the factor, output or command ``index``.
 
-    Its size has a normal prior with this ``centre`` and ``spread``. ``sign`` is that of a plausible size,
+    Its size has a normal prior with this ``mean`` and ``std``. ``sign`` is that of a plausible size,
     or 0 for either, and no size exceeds ``largest``.
 
     Attributes:
@@ -30,10 +46,10 @@ class Hypothesis:
         holds: Whether it holds a valve still. Once the valve is held, it stands for the release.
     """
 
-    kind: int
+    event: Event
     index: int
-    spread: float
-    centre: float = 0.0
+    std: float
+    mean: float = 0.0
     sign: int = 0
     largest: float = np.inf
     effect: Callable[[float, float, float], float] | None = None
@@ -45,143 +61,132 @@ def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
     """A jump in each health factor, and a sudden ramp in each of the first ``n_rates``."""
     found = []
     for index, channel in enumerate(ports.health):
-        # A factor that is nominal at one end of its training range, such as a leak, moves only one way.
         below, above = channel.nominal - channel.low, channel.high - channel.nominal
-        sign = int(below < 0.1 * above) - int(above < 0.1 * below)
-        for kind in (JUMP, MUFFLED):
-            found.append(Hypothesis(kind, index, 2 * channel.scale, sign=sign, largest=8 * channel.scale))
+        sign, scale = int(below < _ONE_SIDED * above) - int(above < _ONE_SIDED * below), channel.scale
+        for event in (Event.JUMP, Event.LAGGED_JUMP):
+            found.append(Hypothesis(event, index, _JUMP_STD * scale, 0.0, sign, _LARGEST_JUMP * scale))
         if index < n_rates:
-            found.append(
-                Hypothesis(RAMP, index, 0.02 * channel.scale, sign=sign, largest=0.04 * channel.scale)
-            )
+            found.append(Hypothesis(Event.RAMP, index, _RAMP_STD * scale, 0.0, sign, _LARGEST_RAMP * scale))
     return found
 
 
-class Bank(Record):
-    """Hypothesis ``h`` owns columns ``h * SLOTS`` onward, one per onset.
+class Onset(NamedTuple):
+    """A hypothesis at its likeliest onset. `BankState` describes the fields."""
 
-    The hypotheses on health come first, then those on sensors, then those on valves.
+    age: int
+    size: float
+    recalled: float
+    statistic: float
+    excess: float
+
+
+class BankState(Record):
+    score: float = variable(0.0)  # the largest evidence over its threshold
+    belief: float = variable(0.0)  # that there is any event, from 0 to 1
+    standing: int = variable(0)  # samples in a row with a score above 1
+    evidence: np.ndarray = array("hypotheses")  # the log Bayes factor against no event
+    probabilities: np.ndarray = array("hypotheses")  # given that there is an event
+    best: np.ndarray = array("hypotheses", dtype=np.int64)  # the column of the likeliest onset
+    sizes: np.ndarray = array("hypotheses")  # at that onset
+    first_recalled: np.ndarray = array("hypotheses")  # the memory of the next new column
+    age: np.ndarray = array("columns", dtype=np.int64)  # samples since the onset
+    correlation: np.ndarray = array("columns")  # the sum of signature times innovation
+    information: np.ndarray = array("columns")  # the sum of squared signatures
+    excess: np.ndarray = array("columns")  # the sum of squared innovations, less its healthy mean
+    statistic: np.ndarray = array("columns")  # the GLR statistic: the part of that sum that is explained
+    recalled: np.ndarray = array("columns")  # the fault's memory, such as the position of a valve
+    next_recalled: np.ndarray = array("columns")
+    valve_error: np.ndarray = array("columns")  # per unit of size, from where the filter has the valve
+    cancelled: np.ndarray = array("columns")  # the share of a lagged jump's feedthrough that is yet to come
+    signatures: np.ndarray = array("size", "width", dtype=np.float32)  # which halves the cost of a step
+
+
+class BankScratch(Record):
+    renewed: np.ndarray = array("hypotheses", dtype=np.int64)  # the column that begins at this sample
+    sizes: np.ndarray = array("columns")
+    stored_rows: np.ndarray = array("stored", "width", dtype=np.float32)
+    raw: np.ndarray = array("sensors", "panel", dtype=np.float32)  # the signatures in the innovations
+    white: np.ndarray = array("sensors", "panel", dtype=np.float32)
+    # The filter's matrices, in single precision.
+    forward: np.ndarray = array("stored", "modelled", dtype=np.float32)
+    direct: np.ndarray = array("prompt", "modelled", dtype=np.float32)
+    whitener: np.ndarray = array("sensors", "padded_sensors", dtype=np.float32)
+    gain: np.ndarray = array("sensors", "padded_size", dtype=np.float32)
+
+
+class Bank(Record):
+    """The settings of a bank of GLR tests, and its other records.
+
+    The hypotheses on health come first, then those on sensors, then those on valves. Hypothesis ``h`` owns
+    columns ``h * SLOTS`` onward, one per onset.
     """
 
-    _local = ("effects", "recalls", "estimate")
+    _local = ("effects", "recalls")
 
     patience: float  # samples for which the evidence must stand before the filter adopts it
     first_sensor: int
     first_valve: int
-    status: (
-        np.ndarray
-    )  # the largest evidence over its bar, the belief in any event, and samples above the bar
-    estimate: np.ndarray  # as in `Core`
-    checkpoint: np.ndarray
-    tier: np.ndarray
+    tier: np.ndarray  # by age
     # Per hypothesis.
-    kinds: np.ndarray
+    events: np.ndarray
     indices: np.ndarray
     signs: np.ndarray
     holds: np.ndarray
     effects: np.ndarray  # addresses, or 0
     recalls: np.ndarray
-    seeds: np.ndarray  # the memory of the next new column
-    bars: np.ndarray  # the evidence that counts as an event
-    best: np.ndarray
-    victims: np.ndarray
-    sizes: np.ndarray
-    evidence: np.ndarray
-    shares: np.ndarray
-    # Per column.
+    thresholds: np.ndarray  # of the evidence
+    # The prior of the size, per column.
     precisions: np.ndarray
-    centres: np.ndarray
+    means: np.ndarray
     largest: np.ndarray
-    age: np.ndarray
-    match: np.ndarray  # the sum of signature times innovation
-    information: np.ndarray  # the sum of squared signatures
-    excess: np.ndarray  # the sum of squared innovations, less its healthy mean
-    fit: np.ndarray  # the part of that sum that the column explains
-    estimates: np.ndarray  # of the size
-    recalled: np.ndarray  # the fault's memory, such as the position of a valve
-    upcoming: np.ndarray  # that at the next sample
-    drive: np.ndarray
-    muffling: np.ndarray
-    signatures: np.ndarray  # in single precision, which halves the cost of a step
-    moved: np.ndarray
-    raw: np.ndarray
-    white: np.ndarray
-    # The filter's matrices, in single precision.
-    forward: np.ndarray
-    direct: np.ndarray
-    whitener: np.ndarray
-    gain: np.ndarray
-    # Per command.
-    position_sensor: np.ndarray
-    to_command: np.ndarray  # intercept and slope, from a position reading to the command that holds it
+    # Per command: its position sensor or -1, and the line from that reading to the command that gives it.
+    position_sensors: np.ndarray
+    intercepts: np.ndarray
+    slopes: np.ndarray
+    state: BankState
+    checkpoint: np.ndarray  # as in `Ekf`
+    scratch: BankScratch
 
     def __init__(
-        self, core: Core, hypotheses: Sequence[Hypothesis], *, patience: float, horizon: int = HORIZON
+        self,
+        ekf: Ekf,
+        hypotheses: Sequence[Hypothesis],
+        patience: float,
+        horizon: int = HORIZON,
+        positions: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        self.core, self.hypotheses, self.patience = core, list(hypotheses), float(patience)
-        count, known = len(hypotheses), len(core.commands)
-        self.kinds, self.indices, self.signs, self.holds = (
+        self.hypotheses, self.patience, count = list(hypotheses), float(patience), len(hypotheses)
+        self.events, self.indices, self.signs, self.holds = (
             np.array([getattr(h, field) for h in hypotheses], np.int64)
-            for field in ("kind", "index", "sign", "holds")
+            for field in ("event", "index", "sign", "holds")
         )
-        spreads, self.centres, self.largest = (
+        deviations, self.means, self.largest = (
             np.array([getattr(h, field) for h in hypotheses], np.float64).repeat(SLOTS)
-            for field in ("spread", "centre", "largest")
+            for field in ("std", "mean", "largest")
         )
-        self.precisions, self.on_health = spreads**-2.0, self.kinds < SENSOR
-        self.first_sensor, self.first_valve = (int(np.sum(self.kinds < kind)) for kind in (SENSOR, VALVE))
+        self.precisions, self.on_health = deviations**-2.0, self.events < Event.SENSOR
+        self.first_sensor, self.first_valve = (
+            int(self.on_health.sum()),
+            int(np.sum(self.events < Event.VALVE)),
+        )
         self.tier = np.searchsorted(_TIERS, np.arange(horizon + 1), side="right").astype(np.int64)
-        self.bars = np.full(count, DEFAULT_BAR)
-        self.position_sensor, self.to_command = np.full(known, -1, np.int64), np.zeros((known, 2))
+        self.thresholds = np.full(count, _THRESHOLD)
+        sensors, lines = positions or (np.full(ekf.n_commands, -1), np.zeros((ekf.n_commands, 2)))
+        self.position_sensors, (self.intercepts, self.slopes) = sensors.astype(np.int64), lines.T.copy()
         width = padded(count * SLOTS, VECTOR // 2)
-        singles = {name: getattr(core, name).shape for name in ("forward", "direct", "whitener", "gain")}
-        singles |= {"signatures": (len(core.mean), width), "moved": (len(core.moved), width)}
-        self.allocate(
-            {
-                np.float64: {
-                    "status": 3,
-                    "seeds sizes evidence shares": count,
-                    "match information excess fit estimates recalled upcoming drive muffling": count * SLOTS,
-                },
-                np.float32: singles | {"raw white": (len(core.taps), min(width, PANEL * SLOTS))},
-                np.int64: {"best victims": count, "age": count * SLOTS},
-            }
-        )
-        self.checkpoint = np.zeros_like(self.words_before())
+        sizes = ekf.sizes | {"hypotheses": count, "columns": count * SLOTS, "width": width}
+        self.state, self.scratch = BankState(**sizes), BankScratch(**sizes, panel=min(width, PANEL * SLOTS))
+        self.checkpoint = self.state.memory.copy()
 
     def _bind(self) -> None:
-        self.estimate = self.words_before()
         self.effects = np.array([address(h.effect) for h in self.hypotheses], np.int64)
         self.recalls = np.array([address(h.recall) for h in self.hypotheses], np.int64)
 
     def on_sensor(self, sensor: int) -> np.ndarray:
         """Which hypotheses are about this sensor."""
-        return (self.kinds == SENSOR) & (self.indices == sensor)
+        return (self.events == Event.SENSOR.value) & (self.indices == sensor)
 
-    def clear(self) -> None:
-        """Forget all evidence, so that only onsets from now on count."""
-        forget(self.core.handle, self.handle)
-        self.core.gate.keep_estimate()
-
-    def adopt(self, shares: np.ndarray) -> None:
-        """Move the filter to where the hypotheses put it, and reopen its covariance by their doubt."""
-        core, covariance, chosen = self.core, self.core.covariance, np.flatnonzero(shares > 1e-6)
-        columns, weights, sizes = self.best[chosen], shares[chosen], self.sizes[chosen]
-        signatures = self.signatures[:, columns].astype(np.float64)
-        shift = signatures @ (weights * sizes)
-        # A size is known no better than the model holds over so large a change.
-        doubt = 1 / (self.information[columns] + self.precisions[columns]) + (0.05 * sizes) ** 2
-        scatter = signatures * sizes - shift[:, None]
-        covariance += (signatures * (weights * doubt)) @ signatures.T + (scatter * weights) @ scatter.T
-        core.mean += shift
-        core.shift[:], core.input_shift[:], core.flags[1] = 0.0, 0.0, 0
-        for h, weight, size in zip(chosen.tolist(), weights.tolist(), sizes.tolist(), strict=True):
-            kind, index = self.hypotheses[h].kind, self.hypotheses[h].index
-            if kind < SENSOR:  # a jump may be one of several, and a ramp may end
-                covariance[index, index] += weight * (0.05 * shift[index]) ** 2
-            if kind == VALVE:
-                core.applied[index] += weight * size * self.drive[self.best[h]]
-            if kind == RAMP:
-                covariance[core.rates + index, core.rates + index] += weight * (0.3 * size) ** 2
-        self.clear()
-        extrapolate(core.handle)
+    def onset(self, h: int) -> Onset:
+        state, c = self.state, self.state.best.item(h)
+        sums = state.statistic.item(c), state.excess.item(c)
+        return Onset(state.age.item(c), state.sizes.item(h), state.recalled.item(c), *sums)

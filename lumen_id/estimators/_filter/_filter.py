@@ -12,20 +12,21 @@ from lumen_id._compiled import entry_point
 from lumen_id._errors import DivergenceError, LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import matching
-from lumen_id.estimators._filter import _step
-from lumen_id.estimators._filter._bank import Bank, health_hypotheses
-from lumen_id.estimators._filter._bank_kernels import RAMP
-from lumen_id.estimators._filter._core import Core
+from lumen_id.estimators._filter import _glr, _step
+from lumen_id.estimators._filter._bank import Bank, Event, health_hypotheses
+from lumen_id.estimators._filter._ekf import extrapolate
+from lumen_id.estimators._filter._gate import Gate
 from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
-from lumen_id.estimators._filter._kernels import extrapolate
 from lumen_id.estimators._filter._noise import Noise, default_noise
-from lumen_id.estimators._filter._start import forget, start
+from lumen_id.estimators._filter._records import Ekf
+from lumen_id.estimators._filter._start import start
 from lumen_id.models import Channel, Model
 from lumen_id.models.internal import as_model
 
 FACTORS = ("auto", "health", "effectiveness", "generic", "none")
-_PATIENCE = 12
-_FURTHEST = 100.0  # scales: no factor starts further from nominal, or with more doubt
+_PATIENCE = 12  # samples for which the evidence for a jump must stand
+_KEPT_JUMPS = 100
+_FURTHEST = 100.0  # scales: no factor starts further from nominal, or with a larger standard deviation
 
 Initial = Mapping[str, float | tuple[float, float]]
 
@@ -91,7 +92,7 @@ def _initial(factor: Channel, value: Any, usual: float) -> tuple[float, float]:
 
 
 def _part(name: str, text: str) -> Any:
-    return property(lambda self: self.core.report[self.core.parts[name]].copy(), doc=text)
+    return property(lambda self: getattr(self.ekf.report, name).copy(), doc=text)
 
 
 class Filter:
@@ -137,21 +138,15 @@ class Filter:
                 f"The noise levels must come from default_noise or tune_noise, not be {noise!r:.60}."
             )
         self.noise.check(self.model)
-        self.core = Core(
-            self.model,
-            self.noise,
-            estimate_health=factors != "none",
-            feedback=feedback,
-            glitches=glitches,
-            # Without a test for jumps, a stuck plant is for the caller to tell from a frozen sensor.
-            questions_repeats=jumps,
-        )
-        ports = self.model.ports
+        self.ekf = ekf = Ekf(self.model, self.noise, estimate_health=factors != "none", feedback=feedback)
+        # Without a test for jumps, a stuck plant is for the caller to tell from a frozen sensor.
+        self.gate = Gate(ekf, glitches=glitches, questions_repeats=jumps)
         self.jumps: list[Jump] = []
-        self.waiting, self.waited, self._known = False, 0, np.empty(0)
+        self.waiting, self.waited, self._running = False, 0, False
+        self._known = np.empty(0)  # while it waits, the last value of each command
         self.start_from(initial)
-        watched = health_hypotheses(ports, self.core.n_rates) if jumps and self.core.n_factors else []
-        self.use_bank(Bank(self.core, watched, patience=_PATIENCE))
+        hypotheses = health_hypotheses(self.model.ports, ekf.n_rates) if jumps and ekf.n_factors else []
+        self._load(Bank(ekf, hypotheses, _PATIENCE))
 
     state = _part("state", "The model's delay-augmented state at the time of the last measurements.")
     offsets = _part("offsets", "What each sensor reads beyond the model's output.")
@@ -160,142 +155,144 @@ class Filter:
     whitened = _part("whitened", "The innovations, made independent and of unit variance. NaN if unused.")
     health = _part("health", "The model's health inputs.")
     health_std = _part("health_std", "Their standard deviations.")
-
-    @property
-    def health_covariance(self) -> np.ndarray:
-        core = self.core
-        return core.report[core.parts["health_covariance"]].reshape(core.n_health, core.n_health).copy()
+    health_covariance = _part("health_covariance", "Their covariance.")
 
     @property
     def health_rate(self) -> np.ndarray:
         """The trend of each factor, per second."""
-        core, rates = self.core, np.zeros(self.core.n_health)
-        rates[: core.n_rates] = (core.mean + core.shift)[core.rates : core.lines[0]]
+        ekf, rates = self.ekf, np.zeros(len(self.model.ports.health))
+        rates[: ekf.n_rates] = (ekf.state.mean + ekf.state.correction)[ekf.rates :][: ekf.n_rates]
         return rates / self.model.ports.dt
 
     def reset(self) -> None:
         """Start a new run."""
-        self.core.reset()
-        self.bank.memory.fill(0)
-        self.jumps, self.waiting, self.waited = [], False, 0
+        self.ekf.reset()
+        for record in (self.gate.state, self.bank.state, self.bank.scratch):
+            record.clear()
+        self.jumps, self.waiting, self.waited, self._running = [], False, 0, False
 
     def step(self, commands: ArrayLike, measurements: ArrayLike) -> None:
         """Take in one sample. A bad measurement is left out, and a bad command counts as unknown."""
-        core = self.core
+        sample = self.ekf.sample
         try:
-            fits = len(commands) == len(core.commands) and len(measurements) == len(core.readings)  # type: ignore[arg-type]
+            fits = len(commands) == len(sample.commands) and len(measurements) == len(sample.readings)  # type: ignore[arg-type]
             if fits:
-                core.commands[:], core.readings[:] = commands, measurements
+                sample.commands[:], sample.readings[:] = commands, measurements
         except (TypeError, ValueError):
             fits = False
         if not fits:
             given, measured = self._checked(np.atleast_1d(commands)[None], np.atleast_1d(measurements)[None])
-            core.commands[: given.shape[1]], core.readings[:] = given[0], measured[0]
-        if self.waiting or not core.flags[0]:
+            sample.commands[: given.size], sample.readings[:] = given, measured
+        if not self._running:
             self._begin()
-        if request := self._step()[1]:
+        _, request = self._step()
+        if request:
             self._attend(request)
 
     def run(self, commands: ArrayLike, measurements: ArrayLike) -> Trace:
         """Start a new run and `step` through it. With no factors, health may follow the commands."""
         given, measured = self._checked(commands, measurements)
-        core = self.core
         self.reset()
-        reports, jumps = np.empty((len(given), core.parts["health_covariance"].start)), []
-        sample = 0
-        while sample < len(given):
-            if self.waiting or not sample:
-                self.step(given[sample], measured[sample])
-                request = 0
-            else:
-                sample, request = self._run(given, measured, reports, sample)
-            if request:
+        report = self.ekf.report
+        reports, jumps, k = np.empty((len(given), len(report.values))), [], 0
+        while k < len(given):
+            if self._running:
+                k, request = self._run(given, measured, reports, k)
                 self._attend(request)
-            if request == _step.EVENT:
-                jumps.append(self.jumps[-1])
-            if sample < len(given):
-                reports[sample] = core.report[: reports.shape[1]]
-            sample += 1
-        parts = {name: reports[:, part] for name, part in core.parts.items() if name != "health_covariance"}
+                jumps += self.jumps[-1:] if request == _step.EVENT else []
+            else:
+                self.step(given[k], measured[k])
+            reports[k : k + 1] = report.values
+            k += 1
+        parts = report.split(reports)
         parts |= {name: parts[name].astype(np.int32) for name in ("verdicts", "command_gaps")}
         return Trace(**parts, jumps=tuple(jumps))
 
     def start_from(self, initial: Initial | None) -> None:
         """Replace ``initial`` for the runs that follow."""
-        core, factors = self.core, self.model.ports.health[: self.core.n_factors]
-        names, means = [factor.name for factor in factors], core.nominal[len(core.nominal) - len(factors) :]
-        means[:] = [factor.nominal for factor in factors]
-        core.health_start[:] = self.noise.health_start[: len(factors)]
+        factors = self.model.ports.health[: self.ekf.n_factors]
+        names = [factor.name for factor in factors]
+        means, variances = self.ekf.noise.health_mean, self.ekf.noise.health_start
+        means[:], variances[:] = (
+            [factor.nominal for factor in factors],
+            self.noise.health_start[: len(factors)],
+        )
         if not isinstance(initial, Mapping | None):
             raise LumenError(f"Give initial health by name, as in {{'eta': 0.9}}, not as {initial!r:.60}.")
         for name, value in (initial or {}).items():
             check_choice("health factor", name := next(iter(matching(str(name), names)), name), names)
             i = names.index(name)
-            means[i], core.health_start[i] = _initial(factors[i], value, float(np.sqrt(core.health_start[i])))
+            means[i], variances[i] = _initial(factors[i], value, float(np.sqrt(variances[i])))
 
-    def use_bank(self, bank: Bank) -> None:
+    def _load(self, bank: Bank) -> None:
         """Test the hypotheses of ``bank``. All compiled code is loaded now, so that no step has to wait for it."""
-        self.bank, handles = bank, (self.core.handle, self.core.gate.handle, bank.handle)
-        one_sample = self.core.commands[None], self.core.readings[None], np.empty((1, 0)), 0
-        self._start = partial(entry_point(start, *handles), *handles)
-        self._run = partial(entry_point(_step.run, *handles, *one_sample), *handles)
-        self._step = partial(self._run, *one_sample)
+        self.bank, records = bank, (self.ekf, self.gate, bank)
+        in_place = (*np.empty((3, 1, 0)), 0)  # a run of one sample, with nothing to copy in or out
+        self._run = partial(entry_point(_step.run, *records, *in_place), *records)
+        self._step = partial(self._run, *in_place)
+        self._set_prior = entry_point(start, self.ekf, self.gate)
+        self._forget = entry_point(_glr.forget, bank, self.ekf)
         if bank.hypotheses:
-            entry_point(forget, self.core.handle, bank.handle)
-            entry_point(extrapolate, self.core.handle)
+            entry_point(extrapolate, self.ekf)
 
     def _begin(self) -> None:
         """Start from this sample. Readings say nothing about a plant whose commands are not known."""
-        core = self.core
-        known = core.gate.possible(core.commands)
-        commands = np.where(known, core.commands, self._known if self.waiting else np.nan)
+        given = self.ekf.sample.commands
+        possible = self.gate.possible_commands.contains(given)
+        commands = np.where(possible, given, self._known if self.waiting else np.nan)
         if self.waiting:
             self._clear()
         self.waiting = bool(np.isnan(commands).any())
         if self.waiting:
-            self.waited, self._known, core.usable[:] = self.waited + 1, commands, False
+            self.waited, self._known, self.ekf.adjustments.usable[:] = self.waited + 1, commands, False
         self._start_under(commands)
 
     def _start_under(self, commands: np.ndarray) -> None:
         """Set the prior for these commands, which stand in for any of this sample's that are not known."""
-        given, self.core.commands[:] = self.core.commands.copy(), commands
-        self._start()
-        self.core.commands[:] = given
+        self.ekf.sample.inputs[:], self._running = commands, not self.waiting
+        self._set_prior(self.ekf, self.gate)
+        self._forget(self.bank, self.ekf)
 
     def _clear(self) -> None:
         """Forget all but the present sample, and for how long each command has been unknown."""
-        core = self.core
-        kept = core.commands.copy(), core.readings.copy(), core.command_gaps.copy()
-        core.reset()
-        core.commands[:], core.readings[:], core.command_gaps[:] = kept
+        sample = self.ekf.sample
+        kept = sample.commands.copy(), sample.readings.copy(), sample.command_gaps.copy()
+        self.ekf.reset()
+        self.gate.state.clear()
+        sample.commands[:], sample.readings[:], sample.command_gaps[:] = kept
 
     def _start_again(self) -> None:
         """The readings left the estimate as soon as it was made, and for good. So the first ones were bad."""
-        core, gate = self.core, self.core.gate
-        commands, believed = gate.commands.copy(), gate.believed.copy()
-        self.waited += int(core.flags[0]) - 1
+        sample, gate = self.ekf.sample, self.gate.state
+        commands, accepted = sample.inputs.copy(), gate.accepted.copy()
+        self.waited += self.ekf.state.samples - 1
         self._clear()
-        core.command_gaps[:] = np.maximum(core.command_gaps - 1, 0)  # this sample is taken in again
-        gate.believed[:], gate.restarted[0] = believed, True
+        sample.command_gaps[:] = np.maximum(sample.command_gaps - 1, 0)  # this sample is taken in again
+        gate.accepted[:], gate.restarted = accepted, True
         self._start_under(commands)
         self._step()
 
     def _attend(self, request: int) -> None:
-        core, bank, sample = self.core, self.bank, self.waited + int(self.core.flags[0]) - 1
+        now = self.waited + self.ekf.state.samples - 1
         if request == _step.FALSE_START:
             self._start_again()
-            return
-        if request == _step.DIVERGED:
+        elif request == _step.DIVERGED:
             raise DivergenceError(
-                f"The filter diverged {sample * self.model.ports.dt:g} s after its start. Check that the "
+                f"The filter diverged {now * self.model.ports.dt:g} s after its start. Check that the "
                 "commands are in the model's units and near its training range."
             )
-        onset = sample - int(bank.age[bank.best[bank.shares.argmax()]])
-        levels = np.where(bank.kinds == RAMP, bank.age[bank.best], 1) * bank.sizes
-        shares = np.bincount(bank.indices, bank.shares, core.n_factors)
-        sizes = np.bincount(bank.indices, bank.shares * levels, core.n_factors)
-        self.jumps = [*self.jumps[-99:], Jump(onset, sample, sizes, shares)]
-        bank.adopt(bank.shares)
+        elif request == _step.EVENT:
+            bank, tests, count = self.bank, self.bank.state, self.ekf.n_factors
+            ages, probabilities = tests.age[tests.best], tests.probabilities
+            changes = np.where(bank.events == Event.RAMP, ages, 1) * tests.sizes
+            sizes, shares = (np.bincount(bank.indices, probabilities * part, count) for part in (changes, 1))
+            jump = Jump(now - int(ages[probabilities.argmax()]), now, sizes, shares)
+            self.jumps = [*self.jumps, jump][-_KEPT_JUMPS:]
+            self._adopt(probabilities)
+
+    def _adopt(self, probabilities: np.ndarray) -> None:
+        _glr.adopt(self.bank, self.ekf, probabilities)
+        self.gate.state.kept = 0  # no rewind may undo this
 
     def _checked(self, commands: ArrayLike, measurements: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         ports = self.model.ports
@@ -310,17 +307,15 @@ class Filter:
         given, measured = (values[:, None] if values.ndim == 1 else values for values in (given, measured))
         if (
             given.ndim != 2
-            or given.shape[1] not in (len(ports.commands), len(self.core.commands))
+            or given.shape[1] not in (len(ports.commands), len(self.ekf.delays))
             or measured.shape != (len(given), len(ports.outputs))
         ):
             raise LumenError(f"{wanted}, but was given shapes {given.shape} and {measured.shape}.")
         return given, measured
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in self.__dict__.items() if name not in ("_start", "_run", "_step")
-        }
+        return vars(self) | dict.fromkeys(("_run", "_step", "_set_prior", "_forget"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self.use_bank(self.bank)
+        vars(self).update(state)
+        self._load(self.bank)

@@ -13,10 +13,16 @@ from lumen_id.models import Model
 from lumen_id.models.internal import as_model, prototypes
 
 # How far a health factor is expected to be from nominal, and to move per sample, in units of its scale.
-_START, _WALK, _RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5
-RATE_DECAY = 1 - 1 / 5000
+_START, _WALK, RATE_START, _RATE_WALK = 1.5, 1e-3, 1e-3, 2.5e-5
+RATE_DECAY = 1 - 1 / 5000  # per sample: a trend is not assumed to last for ever
 # On new runs a model's error lasts longer than in the fit, and it grows when commands move.
-_LASTING, _STIRRED = 10.0, 20.0
+_LASTING, _PER_MOVE = 10.0, 20.0
+_SHRINKAGE = 0.1  # of the fitted error covariance towards its diagonal
+_STATE_ERROR = (
+    0.05  # the state's noise per sample, as a share of the outputs' typical slow error, both in scales
+)
+# Generic factors stand in for causes that they only resemble, so they must move faster, with the operating point.
+_FASTER_EFFECTIVENESS, _FASTER_GAIN = 4, 10
 _NEAR = 0.3  # the share of the error's variance that arises close to the training data
 # The variance of a reading per squared move. A valve's travel is limited in ways that a model barely learns.
 _MOTION, VALVE_MOTION = 0.02, 0.3
@@ -34,12 +40,13 @@ class Noise:
         sensor_relative: Each sensor's further variance per squared reading.
         sensor_motion: The same per squared change of its reading, which covers errors of timing.
         process: The covariance of the noise on the model's state and the offsets, in that order.
-        stirred: For each command, a further such covariance per squared move, in units of its scale.
+        stirred: The input-dependent process noise: for each command, a further such covariance per squared
+            move, in units of its scale.
         offset_start: The covariance of the offsets before the first sample.
         health_start, health_walk: Each health factor's variance at first, and its growth.
         rate_start, rate_walk: The same for the change of each factor per sample.
-        familiar: Outputs that the model was fitted on, as `prototypes` gives them. Far from all of
-            these the process noise grows. There may be none.
+        familiar: The training region: outputs that the model was fitted on, as `prototypes` gives them.
+            Far from all of these the process noise grows. There may be none.
     """
 
     sensor: np.ndarray
@@ -97,35 +104,34 @@ def default_noise(model: Model | PathLike, *, ageing: float = 1.0, offset_drift:
     outputs, n = model.ports.outputs, model.order
     scale, fitted = outputs.array("scale"), model.noise_model
     white, error, decay, slow = fitted.white, fitted.slow, fitted.decay, fitted.slow_covariance
-    slow = 0.9 * slow + 0.1 * np.diag(np.maximum(np.diag(slow), error**2))
-    familiar = prototypes(model.region.outputs, scale)
-    share = _NEAR if familiar.size else 1.0
-    fresh = np.sqrt(1 - decay**2)
+    slow = (1 - _SHRINKAGE) * slow + _SHRINKAGE * np.diag(np.maximum(np.diag(slow), error**2))
+    region = prototypes(model.region.outputs, scale)
+    share = _NEAR if region.size else 1.0
+    fresh = np.sqrt(1 - decay**2)  # each offset is a first-order Gauss-Markov process
     process = np.zeros((n + len(outputs),) * 2)
-    process[:n, :n] = np.diag((0.05 * np.median(error / scale) * model.state_scale) ** 2)
+    process[:n, :n] = np.diag((_STATE_ERROR * np.median(error / scale) * model.state_scale) ** 2)
     process[n:, n:] = slow * np.outer(fresh, fresh)
     process *= share
-    stirred = np.tile(_STIRRED * process, (len(model.ports.commands), 1, 1))
+    per_move = np.tile(_PER_MOVE * process, (len(model.ports.commands), 1, 1))
     process[n:, n:] += np.diag((offset_drift * scale) ** 2)
     health = model.ports.health.array("scale")
     walking, trending = np.full((2, len(health)), float(ageing))
     if isinstance(model, GenericFactors) and model.gains:
-        # These stand in for causes that they only resemble, so they must move with the operating point.
         gains = np.arange(len(health)) >= len(model.ports.commands)
-        walking, trending = walking * np.where(gains, 10, 4), trending * np.where(gains, 0, 4)
+        walking *= np.where(gains, _FASTER_GAIN, _FASTER_EFFECTIVENESS)
+        trending *= np.where(gains, 0, _FASTER_EFFECTIVENESS)
+    positions = np.isin(outputs.names, list(position_sensors(model.ports).values()))
     return Noise(
         sensor=np.diag(white**2),
         sensor_relative=np.zeros(len(outputs)),
-        sensor_motion=np.where(
-            np.isin(outputs.names, list(position_sensors(model.ports).values())), VALVE_MOTION, _MOTION
-        ),
+        sensor_motion=np.where(positions, VALVE_MOTION, _MOTION),
         process=process,
-        stirred=stirred,
+        stirred=per_move,
         offset_decay=np.ones(len(outputs)) if offset_drift else decay ** (1 / _LASTING),
         offset_start=_LASTING * share * slow,
         health_start=(_START * health) ** 2,
         health_walk=(walking * _WALK * health) ** 2,
-        rate_start=(trending * _RATE_START * health) ** 2,
+        rate_start=(trending * RATE_START * health) ** 2,
         rate_walk=(trending * _RATE_WALK * health) ** 2,
-        familiar=familiar,
+        familiar=region,
     )

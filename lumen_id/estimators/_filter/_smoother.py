@@ -1,83 +1,79 @@
-"""Looking back over a run: the backward pass that the smoother and the tuning of noise share.
+"""The backward pass of the modified Bryson-Frazier smoother, which inverts no covariance.
 
-It is Bryson and Frazier's form, which inverts no covariance. With the adjoint ``r`` and its covariance
-``N`` after a sample, the smoothed state is ``mean + P r``, and its covariance ``P - P N P``.
+With the adjoint ``r`` and its covariance ``N`` at the next sample, the smoothed state is ``mean + P F' r``, and
+its covariance ``P - P F' N F P``. Smoothing the health and tuning the noise share the pass.
 """
 
-import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_id.estimators._filter._filter import Filter
-from lumen_id.estimators._filter._kernels import observation, transition
+from lumen_id.estimators._filter._ekf import observation, transition
+from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
+from lumen_id.estimators._filter._records import Ekf
 
 _CHUNK = 1000  # samples whose matrices are held at a time
 
 
-@dataclass(frozen=True)
-class Linearised:
-    """One sample's update, and the ``transition`` from it to the next."""
+class FilteredSample:
+    """A copy of one sample's measurement update, and of the ``transition`` from it to the next."""
 
-    whitener: np.ndarray
-    observation: np.ndarray  # whitened
-    gain: np.ndarray
-    whitened: np.ndarray
-    transition: np.ndarray
+    def __init__(self, ekf: Ekf) -> None:
+        state, size, m, p = ekf.state, len(ekf.scale), ekf.n_sensors, ekf.n_factors
+        matrix, seen = np.eye(len(state.covariance)), np.empty_like(state.cross_covariance)
+        observation(ekf, state.direct, matrix, seen)
+        transition(ekf, state.forward, matrix, np.empty_like(ekf.scratch.stored_rows))
+        self.whitener, self.whitened = state.whitener[:, :m].copy(), state.whitened.copy()
+        self.observation, self.transition = self.whitener @ seen[:m, :size], matrix[:size, :size]
+        self.gain = state.gain[:, :size].copy()
+        self.health, self.health_rows = state.mean[:p].copy(), ekf.covariance[:p].copy()
+        # What multiplied each term of the process noise, and of the sensors' noise.
+        self.process_weights = np.array([state.noise_level, *state.input_noise.tolist()])
+        self.sensor_weights = np.array([np.ones(m), state.outputs**2, state.squared_rates])
 
-    @classmethod
-    def of(cls, tracker: Filter) -> "Linearised":
-        core = tracker.core
-        size, m = len(core.mean), len(core.readings)
-        matrix = np.eye(len(core.padded_covariance))
-        observation(core.handle, core.direct, matrix, core.cross)
-        transition(core.handle, core.forward, matrix, core.moved)
-        whitener, gain = core.whitener[:, :m].copy(), core.gain[:, :size].copy()
-        return cls(
-            whitener, whitener @ core.cross[:m, :size], gain, core.whitened.copy(), matrix[:size, :size]
-        )
+    def back(self, adjoint: np.ndarray, whitened: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+        """This sample's adjoint and smoothed innovations, from the next one's adjoint. Both may have columns."""
+        adjoint = self.transition.T @ adjoint
+        smoothed = whitened - self.gain @ adjoint
+        return adjoint + self.observation.T @ smoothed, smoothed
 
 
-def smooth_health(
-    tracker: Filter, commands: np.ndarray, readings: np.ndarray, openings: Mapping[int, np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The factors and their standard deviations, given the whole run.
+def backwards(
+    tracker: ReconfigurableFilter, commands: np.ndarray, readings: np.ndarray, jumps: Mapping[int, np.ndarray]
+) -> Iterator[tuple[int, FilteredSample]]:
+    """Filter a run, and give its samples from the last to the first.
 
-    ``tracker`` must not look for jumps. ``openings`` adds variance to the factors at some samples.
+    ``tracker`` must not look for jumps. ``jumps`` adds variance to the factors at some samples.
     """
-    size, p = len(tracker.core.mean), tracker.core.n_factors
 
-    def advance(moving: Filter, first: int) -> Iterator[int]:
+    def forwards(first: int) -> Iterator[int]:
         for k in range(first, min(first + _CHUNK, len(commands))):
-            usual = moving.core.walk[:p].copy()
-            moving.core.walk[:p] += openings.get(k, 0.0)
-            moving.step(commands[k], readings[k])
-            moving.core.walk[:p] = usual
+            tracker.allow_jump(jumps.get(k, 0.0))
+            tracker.step(commands[k], readings[k])
             yield k
 
     tracker.reset()
-    starts = range(0, len(commands), _CHUNK)
-    checkpoints = [tracker]
+    starts, snapshots = range(0, len(commands), _CHUNK), [tracker.snapshot()]
     for first in starts[:-1]:
-        checkpoints.append(copy.deepcopy(checkpoints[-1], {id(tracker.model): tracker.model}))
-        for _ in advance(checkpoints[-1], first):
-            pass
-
-    health, variance = np.empty((2, len(commands), p))
-    adjoint, spread = np.zeros(size), np.zeros((size, size))
+        list(forwards(first))
+        snapshots.append(tracker.snapshot())
     for first in reversed(starts):
-        moving = checkpoints.pop()
-        core = moving.core
-        chunk = [
-            (k, Linearised.of(moving), core.mean[:p].copy(), core.covariance[:p].copy())
-            for k in advance(moving, first)
-        ]
-        for k, sample, mean, rows in reversed(chunk):
-            adjoint, spread = sample.transition.T @ adjoint, sample.transition.T @ spread @ sample.transition
-            health[k] = mean + rows @ adjoint
-            variance[k] = rows.diagonal() - np.sum(rows @ spread * rows, axis=1)
-            kept = np.eye(size) - sample.gain.T @ sample.observation
-            adjoint = kept.T @ adjoint + sample.observation.T @ sample.whitened
-            spread = kept.T @ spread @ kept + sample.observation.T @ sample.observation
+        tracker.restore(snapshots.pop())
+        yield from reversed([(k, FilteredSample(tracker.ekf)) for k in forwards(first)])
+
+
+def smooth_health(
+    tracker: ReconfigurableFilter, commands: np.ndarray, readings: np.ndarray, jumps: Mapping[int, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The factors and their standard deviations, given the whole run."""
+    health, variance = np.empty((2, len(commands), tracker.ekf.n_factors))
+    adjoint, covariance = np.zeros_like(tracker.ekf.scale), np.zeros_like(tracker.ekf.covariance)
+    for k, sample in backwards(tracker, commands, readings, jumps):
+        rows = sample.health_rows @ sample.transition.T
+        health[k] = sample.health + rows @ adjoint
+        variance[k] = sample.health_rows.diagonal() - np.sum(rows @ covariance * rows, axis=1)
+        adjoint, _ = sample.back(adjoint, sample.whitened)
+        # The same recursion, from each side, gives N = (I - K H)' F' N F (I - K H) + H' S⁻¹ H.
+        covariance, _ = sample.back(covariance, 0.0)
+        covariance, _ = sample.back(covariance.T, sample.observation)
     return health, np.sqrt(np.maximum(variance, 0.0))

@@ -1,177 +1,160 @@
-"""The filter's estimate before its first sample: around the rest state that fits the first readings.
+"""The filter's prior before its first sample: around the equilibrium that fits the first readings.
 
-``f``, ``g`` and ``b`` are the handles of a `Core`, its `Gate` and a `Bank`. ``slopes`` says how the model's
-state and outputs follow each factor at rest, and then each entry of the state. All is taken as linear in these.
+``slopes`` says how the model's state and outputs follow each factor at equilibrium, and then each entry of the
+state. All is taken as linear in these. ``spread`` is the state's standard deviation about it, in its scales.
 """
-
-from typing import Any
 
 import numpy as np
 
 from lumen_id._compiled import finite, jit, solve
-from lumen_id.estimators._filter._bank_kernels import SLOTS
-from lumen_id.estimators._filter._gate_kernels import WILD_READING, leaps_out, unknown_variance
-from lumen_id.estimators._filter._kernels import FLOOR, novelty, whiten
+from lumen_id.estimators._filter._ekf import copy, deviance, novelty, whiten
+from lumen_id.estimators._filter._gate import WILD_READING, Gate, leaps_out, unknown_variance
+from lumen_id.estimators._filter._records import FLOOR, Ekf
 from lumen_id.models.internal import evaluate, settle
 
-# How far from rest a run may start, in state scales. The first sample chooses.
-_SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)
+_SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)  # the likelihood of the first sample chooses among them
 # One sample cannot tell a plant in motion from one with other health. So a filter with factors allows for
 # any state that is usual.
 _IN_MOTION = 1.0
+_ITERATIONS = 2  # of Gauss-Newton on the factors, as in an iterated Kalman filter
+_REACH = 3.0  # standard deviations by which those may move a factor
+_LEAK = 1e-9  # keeps I - A regular for a plant that integrates
+_LINE_SPREAD = 0.3  # of the state's spread: how much the entries of a delay line differ
 
 
 @jit
-def start(f: Any, g: Any, b: Any) -> None:
-    """Set the prior from the first ``commands`` and ``readings``."""
-    n, p, m, z = f.order, f.n_factors, len(f.readings), f.z
-    for i in range(len(z)):
-        z[i] = f.nominal[i]
-    for i in range(len(f.past)):
-        z[n + i] = f.lagged[i] = g.commands[i] = f.commands[i] if finite(f.commands[i]) else z[n + i]
-        for lag in range(f.past.shape[1]):
-            f.past[i, lag] = z[n + i]
-    slopes, parts = np.zeros((n + m, p + n)), np.zeros((2 * m, m))
-    spread = doubt = 1.0
-    for remaining in range(2 if p else 0, -1, -1):
-        resting = _rest(f, slopes)
-        doubt = novelty(f)
-        _expect(f, g, slopes, doubt, parts)
-        spread, least = _SPREADS[0], np.inf
+def start(ekf: Ekf, gate: Gate) -> None:
+    """Set the prior from the sample's inputs and readings. An input that is NaN is taken as nominal."""
+    state, inputs, n, p, m = ekf.state, ekf.sample.inputs, ekf.order, ekf.n_factors, ekf.n_sensors
+    copy(state.z, ekf.nominal)
+    copy(state.z[n + len(inputs) :], ekf.noise.health_mean)
+    for i in range(len(inputs)):
+        state.z[n + i] = state.lagged[i] = inputs[i] = inputs[i] if finite(inputs[i]) else state.z[n + i]
+        state.past[i].fill(inputs[i])
+    slopes, at_rest, per_spread = np.zeros((n + m, p + n)), np.zeros((m, m)), np.zeros((m, m))
+    spread = inflation = 1.0
+    for remaining in range(_ITERATIONS if p else 0, -1, -1):
+        resting = _find_equilibrium(ekf, slopes)
+        inflation = novelty(ekf)
+        seen = _expect(ekf, gate, slopes, inflation, at_rest, per_spread)
+        spread, least = min(_SPREADS), np.inf
         for candidate in _SPREADS:
-            surprise = _surprise(f, parts, candidate)
-            if surprise < least and (candidate >= _IN_MOTION or not p):
-                spread, least = candidate, surprise
+            cost = _deviance(ekf, at_rest, per_spread, candidate)
+            if cost < least and (candidate >= _IN_MOTION or not p):
+                spread, least = candidate, cost
         if remaining:
-            _surprise(f, parts, spread)
-            _move_factors(f, slopes)
-        seen = 0
-        for j in range(m):
-            seen += f.used[j]
+            _deviance(ekf, at_rest, per_spread, spread)
+            _move_factors(ekf, slopes)
         spread = spread if resting and seen else max(spread, _IN_MOTION)
-    _set_prior(f, slopes, doubt, spread)
-    for i in range(len(f.previous)):  # the commands that are under way in a dead time
-        for lag in range(1, f.delays[i] + 1):
-            scale = min(spread, _IN_MOTION) * g.command_scale[i]
-            f.past_variance[i, lag] = unknown_variance(scale, f.delays[i] + 1 - lag)
-    forget(f, b)
+    _set_prior(ekf, slopes, inflation, spread)
+    for i in range(ekf.n_commands):  # the commands that are under way in a dead time
+        for lag in range(1, ekf.delays[i] + 1):
+            scale = min(spread, _IN_MOTION) * ekf.input_scale[i]
+            state.past_variance[i, lag] = unknown_variance(scale, ekf.delays[i] + 1 - lag)
 
 
 @jit
-def _rest(f: Any, slopes: np.ndarray) -> bool:
+def _find_equilibrium(ekf: Ekf, slopes: np.ndarray) -> bool:
     """Bring the state in ``z`` to rest, fill ``slopes`` there, and say whether there is a rest."""
-    n, p, z, jacobian = f.order, f.n_factors, f.z, f.jacobian
-    resting = settle(f.kernel, z[:n], f.scale[p : p + n], z[n:])
-    for i in range(0 if resting else n):
-        z[i] = f.nominal[i]
-    evaluate(f.kernel, z, f.out, jacobian, f.work, True)
-    matrix, move = np.zeros((n, n)), f.column[:n]
+    n, p, z, jacobian = ekf.order, ekf.n_factors, ekf.state.z, ekf.state.jacobian
+    resting = settle(ekf.kernel, z[:n], ekf.scale[p : p + n], z[n:])
+    if not resting:
+        copy(z[:n], ekf.nominal)
+    evaluate(ekf.kernel, z, ekf.state.out, jacobian, ekf.scratch.model, True)
+    matrix, move = np.zeros((n, n)), ekf.scratch.per_state[:n]
     for k in range(p + n):
         for i in range(n):
-            move[i] = i == k - p if k >= p or not resting else jacobian[i, f.columns[k]]
+            move[i] = i == k - p if k >= p or not resting else jacobian[i, ekf.columns[k]]
             for j in range(n if k < p else 0):
-                matrix[i, j] = (1 + 1e-9) * (i == j) - jacobian[i, j]
-        if k < p:
+                matrix[i, j] = (1 + _LEAK) * (i == j) - jacobian[i, j]
+        if k < p:  # the static gain (I - A)⁻¹ B
             solve(matrix, move)
         for i in range(n):
             slopes[i, k] = move[i]
         for r in range(n, len(slopes)):
-            slopes[r, k] = jacobian[r, f.columns[k]]
+            slopes[r, k] = jacobian[r, ekf.columns[k]]
             for i in range(n if k < p else 0):
                 slopes[r, k] += jacobian[r, i] * move[i]
     return resting
 
 
 @jit
-def _expect(f: Any, g: Any, slopes: np.ndarray, doubt: float, parts: np.ndarray) -> None:
-    """The readings at the factors' means. ``parts`` gets their covariance at rest, then per squared spread."""
-    n, p, m = f.order, f.n_factors, len(f.readings)
-    for j in range(m):
-        f.outputs[j] = f.expected[j] = f.out[n + j]
+def _expect(
+    ekf: Ekf, gate: Gate, slopes: np.ndarray, inflation: float, at_rest: np.ndarray, per_spread: np.ndarray
+) -> bool:
+    """The readings at the factors' means, and their covariance in two parts. Say whether any is usable."""
+    state, noise, n, p, seen = ekf.state, ekf.noise, ekf.order, ekf.n_factors, False
+    for j in range(ekf.n_sensors):
+        state.outputs[j] = state.expected[j] = state.out[n + j]
         for k in range(p):
-            f.expected[j] += slopes[n + j, k] * (f.nominal[f.columns[k]] - f.z[f.columns[k]])
-        miss = abs(f.readings[j] - f.expected[j])
-        f.used[j] = f.usable[j] and miss < WILD_READING * f.output_scale[j] and not leaps_out(f, g, j, miss)
-        for i in range(m):
-            at_rest, loose = doubt * f.offset_start[j, i] + f.sensor[j, i], 0.0
+            state.expected[j] += slopes[n + j, k] * (noise.health_mean[k] - state.z[ekf.columns[k]])
+        distance = abs(ekf.sample.readings[j] - state.expected[j])
+        plausible = distance < WILD_READING * ekf.output_scale[j] and not leaps_out(gate, ekf, j, distance)
+        state.used[j] = ekf.adjustments.usable[j] and plausible
+        seen |= state.used[j]
+        for i in range(ekf.n_sensors):
+            at_rest[j, i], per_spread[j, i] = inflation * noise.offset_start[j, i] + noise.sensor[j, i], 0.0
             for k in range(p):
-                at_rest += slopes[n + j, k] * slopes[n + i, k] * f.health_start[k]
+                at_rest[j, i] += slopes[n + j, k] * slopes[n + i, k] * noise.health_start[k]
             for k in range(p, p + n):
-                loose += slopes[n + j, k] * slopes[n + i, k] * f.scale[k] ** 2
-            parts[j, i], parts[m + j, i] = at_rest, loose
-        parts[j, j] += f.sensor_relative[j] * f.outputs[j] ** 2
+                per_spread[j, i] += slopes[n + j, k] * slopes[n + i, k] * ekf.scale[k] ** 2
+        at_rest[j, j] += noise.sensor_relative[j] * state.outputs[j] ** 2
+    return seen
 
 
 @jit
-def _surprise(f: Any, parts: np.ndarray, spread: float) -> float:
-    """Twice the negative log likelihood of the first readings, under this distance from rest."""
-    m, total = len(f.readings), 0.0
-    for j in range(m):
-        for i in range(m):
-            f.spread[j, i] = parts[j, i] + spread * spread * parts[m + j, i]
-    whiten(f, f.readings)
-    for j in range(m):
-        total += f.whitened[j] ** 2 - 2.0 * np.log(f.whitener[j, j]) if f.used[j] else 0.0
-    return total
+def _deviance(ekf: Ekf, at_rest: np.ndarray, per_spread: np.ndarray, spread: float) -> float:
+    """Whiten the first readings under this spread, and return their `deviance`."""
+    for j in range(ekf.n_sensors):
+        for i in range(ekf.n_sensors):
+            ekf.state.innovation_covariance[j, i] = at_rest[j, i] + spread * spread * per_spread[j, i]
+    whiten(ekf)
+    return deviance(ekf)
 
 
 @jit
-def _move_factors(f: Any, slopes: np.ndarray) -> None:
-    """Put the factors in ``z`` where the readings say, at most three standard deviations from their means."""
-    m, weights = len(f.readings), f.misses
+def _move_factors(ekf: Ekf, slopes: np.ndarray) -> None:
+    """Put the factors in ``z`` where a Kalman update on the whitened readings puts them."""
+    state, noise, m, weights = ekf.state, ekf.noise, ekf.n_sensors, ekf.scratch.per_sensor
     for j in range(m):
         weights[j] = 0.0
         for i in range(j, m):
-            weights[j] += f.whitener[i, j] * f.whitened[i]
-    for k in range(f.n_factors):
-        move, reach = 0.0, 3.0 * np.sqrt(f.health_start[k])
+            weights[j] += state.whitener[i, j] * state.whitened[i]
+    for k in range(ekf.n_factors):
+        move, reach = 0.0, _REACH * np.sqrt(noise.health_start[k])
         for j in range(m):
-            move += f.health_start[k] * slopes[f.order + j, k] * weights[j]
-        f.z[f.columns[k]] = f.nominal[f.columns[k]] + min(max(move, -reach), reach)
+            move += noise.health_start[k] * slopes[ekf.order + j, k] * weights[j]
+        state.z[ekf.columns[k]] = noise.health_mean[k] + min(max(move, -reach), reach)
 
 
 @jit
-def _set_prior(f: Any, slopes: np.ndarray, doubt: float, spread: float) -> None:
-    n, p, m, size, covariance = f.order, f.n_factors, len(f.readings), len(f.mean), f.padded_covariance
-    basis, variance = np.zeros((size, p + n)), f.column
+def _set_prior(ekf: Ekf, slopes: np.ndarray, inflation: float, spread: float) -> None:
+    """The mean is at the factors' prior. The correction leads from it to ``z``, where the model is linearised."""
+    state, noise, n, p, m = ekf.state, ekf.noise, ekf.order, ekf.n_factors, ekf.n_sensors
+    mean, covariance, correction, size = state.mean, state.covariance, state.correction, len(state.mean)
+    basis, variance = np.zeros((size, p + n)), ekf.scratch.per_state
     for k in range(p + n):
-        variance[k] = f.health_start[k] if k < p else (spread * f.scale[k]) ** 2
-        f.mean[k], basis[k, k] = f.z[f.columns[k]], 1.0
+        variance[k] = noise.health_start[k] if k < p else (spread * ekf.scale[k]) ** 2
+        mean[k], basis[k, k] = state.z[ekf.columns[k]], 1.0
         for i in range(n):
             basis[p + i, k] = slopes[i, k]
         for j in range(m):
-            for i in range(f.lines[j], f.lines[j + 1]):
-                f.mean[i], basis[i, k] = f.out[n + j], slopes[n + j, k]
+            for i in range(ekf.lines[j], ekf.lines[j + 1]):
+                mean[i], basis[i, k] = state.out[n + j], slopes[n + j, k]
     for i in range(size):
         for j in range(i + 1):
             total = 0.0
             for k in range(p + n):
                 total += basis[i, k] * variance[k] * basis[j, k]
             covariance[i, j] = covariance[j, i] = total
-        f.shift[i] = 0.0
+        correction[i], in_line = 0.0, i >= ekf.rates + ekf.n_rates
         for k in range(p):
-            f.shift[i] += basis[i, k] * (f.z[f.columns[k]] - f.nominal[f.columns[k]])
-        f.mean[i] -= f.shift[i]
-        covariance[i, i] += (FLOOR + (0.3 * spread) ** 2 * (i >= f.lines[0])) * f.scale[i] ** 2
+            correction[i] += basis[i, k] * (state.z[ekf.columns[k]] - noise.health_mean[k])
+        mean[i] -= correction[i]
+        covariance[i, i] += (FLOOR + (_LINE_SPREAD * spread) ** 2 * in_line) * ekf.scale[i] ** 2
     for j in range(m):
         for i in range(m):
-            covariance[f.offsets + j, f.offsets + i] += doubt * f.offset_start[j, i]
-    for i in range(f.rates, f.lines[0]):
-        covariance[i, i] += f.rate_start[i - f.rates]
-    f.flags[1] = 1
-
-
-@jit
-def forget(f: Any, b: Any) -> None:
-    """Clear the bank's evidence."""
-    b.status[0] = b.status[1] = b.status[2] = 0.0
-    for r in range(len(b.signatures)):
-        for c in range(b.signatures.shape[1]):
-            b.signatures[r, c] = 0.0
-    for h in range(len(b.kinds)):
-        i, b.evidence[h] = b.indices[h], 0.0
-        if h >= b.first_sensor:
-            b.seeds[h] = f.outputs[i] if h < b.first_valve else f.past[i, f.delays[i]]
-        for c in range(h * SLOTS, (h + 1) * SLOTS):
-            b.match[c] = b.information[c] = b.excess[c] = b.fit[c] = b.muffling[c] = 0.0
-            b.age[c], b.recalled[c], b.upcoming[c] = 0, b.seeds[h], b.seeds[h]
+            covariance[ekf.offsets + j, ekf.offsets + i] += inflation * noise.offset_start[j, i]
+    for k in range(ekf.n_rates):
+        covariance[ekf.rates + k, ekf.rates + k] += noise.rate_start[k]
+    state.corrected = True

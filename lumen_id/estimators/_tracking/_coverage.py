@@ -6,7 +6,7 @@ import numpy as np
 
 from lumen_id.datasets.internal import stretches_of
 from lumen_id.estimators._filter._filter import Trace
-from lumen_id.estimators._filter._gate_kernels import FROZEN, GLITCH, HELD, MISSING, USED, WILD
+from lumen_id.estimators._filter._gate import FROZEN, GLITCH, HELD, MISSING, USED, WILD
 from lumen_id.models import Ports
 
 _SHORTEST = 2 * (GLITCH + 1)  # samples: in fewer, a glitch cannot be told from the rest

@@ -9,12 +9,12 @@ import xarray as xr
 from lumen_id._progress import log
 from lumen_id.datasets.internal import describe_outliers, stretches_of, without_rows
 from lumen_id.estimators._filter._filter import Filter
-from lumen_id.estimators._filter._gate_kernels import GLITCH
+from lumen_id.estimators._filter._gate import GLITCH
 from lumen_id.estimators._filter._noise import Noise
 from lumen_id.estimators._tracking._signals import logged_signals, naming
 from lumen_id.models import Model
 
-_FAR = 20.0  # times the root mean square of the innovations that were believed
+_FAR = 20.0  # times the root mean square of the innovations that were accepted
 _BEYOND = 2.0  # and times the largest of them
 
 
@@ -27,20 +27,20 @@ def drop_glitches(
     which is that of `drop_outliers`.
     """
     tracker, names = Filter(model, factors="none", noise=noise, jumps=False), model.ports.outputs.names
-    innovations, believed = [], []
+    innovations, accepted = [], []
     for run in runs:
         with naming(run):
             trace = tracker.run(*logged_signals(model, run))
         innovations.append(trace.innovations)
-        believed.append(np.isfinite(trace.whitened))
+        accepted.append(np.isfinite(trace.whitened))
     bad: list[dict[str, list[np.ndarray]]] = [{} for _ in runs]
     for j, name in enumerate(names):
         # The first innovations are those of an estimate that has yet to settle.
         usual = np.concatenate(
-            [e[GLITCH:, j][used[GLITCH:, j]] for e, used in zip(innovations, believed, strict=True)]
+            [e[GLITCH:, j][used[GLITCH:, j]] for e, used in zip(innovations, accepted, strict=True)]
         )
         far = max(_FAR * np.sqrt(np.mean(usual**2)), _BEYOND * np.abs(usual).max()) if len(usual) else np.inf
-        found = [_glitches(e[:, j], used[:, j], far) for e, used in zip(innovations, believed, strict=True)]
+        found = [_glitches(e[:, j], used[:, j], far) for e, used in zip(innovations, accepted, strict=True)]
         if sum(map(bool, found)) < max(len(runs) / 2, 3):
             for own, rows in zip(bad, found, strict=True):
                 own.update({name: rows} if rows else {})
@@ -50,10 +50,10 @@ def drop_glitches(
     return cleaned
 
 
-def _glitches(innovations: np.ndarray, believed: np.ndarray, far: float) -> list[np.ndarray]:
+def _glitches(innovations: np.ndarray, accepted: np.ndarray, far: float) -> list[np.ndarray]:
     """The rows of each brief stretch of far readings, unless the filter went on to follow them."""
     sizes, found = np.abs(np.nan_to_num(innovations)), []
-    for first, end in stretches_of((sizes > far) & ~believed):
+    for first, end in stretches_of((sizes > far) & ~accepted):
         if end - first < GLITCH or (end - first == GLITCH and end == len(sizes)):
             found.append(np.arange(first, end))
     return found

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-_ALIKE = 0.9  # the correlation of errors above which two factors count as one
-_UNSEEN = 0.7  # a factor that keeps this share of its first doubt was not observed
+_ALIKE = 0.9  # the partial correlation of errors above which two factors count as one
+# Shares of its prior standard deviation: a factor that keeps more is not well known, or was not observed.
+_UNCERTAIN, _UNSEEN = 0.15, 0.7
 
 
 def inseparable(names: Sequence[str], covariance: np.ndarray, prior: np.ndarray) -> list[list[str]]:
@@ -15,17 +17,14 @@ def inseparable(names: Sequence[str], covariance: np.ndarray, prior: np.ndarray)
     neither is well known alone. ``prior`` holds each factor's standard deviation before any data.
     """
     deviations = np.sqrt(np.diag(covariance))
-    doubtful = deviations > 0.15 * prior
-    if doubtful.sum() < 2:
+    uncertain = deviations > _UNCERTAIN * prior
+    if uncertain.sum() < 2:
         return []
     scale = np.where(deviations > 0, deviations, 1.0)
     precision = np.linalg.pinv(covariance / np.outer(scale, scale), hermitian=True)
     alike = np.abs(precision) > _ALIKE * np.sqrt(np.abs(np.outer(np.diag(precision), np.diag(precision))))
-    linked = alike & np.outer(doubtful, doubtful) | np.eye(len(names), dtype=bool)
-    for _ in range(len(names).bit_length()):  # each round doubles the length of the chains
-        linked = linked @ linked
-    groups = {tuple(np.flatnonzero(row)) for row in linked if row.sum() > 1}
-    return [[names[index] for index in group] for group in sorted(groups)]
+    count, groups = connected_components(alike & np.outer(uncertain, uncertain), directed=False)
+    return [group for g in range(count) if len(group := np.compress(groups == g, names).tolist()) > 1]
 
 
 def unobserved(names: Sequence[str], deviations: np.ndarray, prior: np.ndarray) -> list[str]:

@@ -29,14 +29,9 @@ def naming(run: xr.Dataset) -> Iterator[None]:
         raise type(error)(f"In {describe(run)}: {error}") from error
 
 
-def signals(model: Model, run: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """A run's commands and readings. Nothing else in the run is looked at. A missing command is held."""
-    ports = model.ports
-    return input_matrix(ports, run, health=False)[:, : len(ports.commands)], output_matrix(ports, run)
-
-
 def logged_signals(model: Model, run: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """`signals` with the gaps in the commands left open. Filling one at the start would use later samples."""
-    commands, readings = signals(model, run)
-    commands[~np.isfinite(channel_matrix(run, model.ports.commands.names))] = np.nan
-    return commands, readings
+    """A run's commands and readings, with their gaps left open. Nothing else in the run is looked at."""
+    ports = model.ports
+    commands = input_matrix(ports, run, health=False)[:, : len(ports.commands)]
+    commands[~np.isfinite(channel_matrix(run, ports.commands.names))] = np.nan
+    return commands, output_matrix(ports, run)

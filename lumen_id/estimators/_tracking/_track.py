@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,8 +12,9 @@ from lumen_id._files import PathLike
 from lumen_id.datasets import Data, describe
 from lumen_id.datasets.internal import stretches_of
 from lumen_id.estimators._filter._filter import Filter, Initial, Jump, Trace
-from lumen_id.estimators._filter._gate_kernels import FROZEN, USED
+from lumen_id.estimators._filter._gate import FROZEN, USED
 from lumen_id.estimators._filter._noise import Noise
+from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
 from lumen_id.estimators._filter._smoother import smooth_health
 from lumen_id.estimators._tracking._coverage import Coverage
 from lumen_id.estimators._tracking._reuse import PerThread
@@ -20,6 +22,8 @@ from lumen_id.estimators._tracking._separability import inseparable, unobserved
 from lumen_id.estimators._tracking._signals import logged_signals, naming, one_run
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model, check_room
+
+_LIKELY = 0.05  # the probability from which a factor is listed as a cause of a jump
 
 
 def track(
@@ -62,12 +66,13 @@ class Tracker:
         noise: Noise | None = None,
     ) -> None:
         self._model, self._smooth = as_model(model), smooth
-        make = partial(Filter, self._model, factors=factors, noise=noise)
-        self._filter, self._plain = PerThread(make), PerThread(partial(make, jumps=False, glitches=False))
+        options: dict[str, Any] = {"model": self._model, "factors": factors, "noise": noise}
+        self._filter = PerThread(partial(Filter, **options))
+        self._plain = PerThread(partial(ReconfigurableFilter, **options, jumps=False, glitches=False))
 
     def __call__(self, data: Data, initial: Initial | None = None) -> xr.Dataset:
         run, tracker = one_run(data, "track"), self._filter()
-        if not tracker.core.n_factors:
+        if not tracker.ekf.n_factors:
             raise LumenError("There is nothing to track with these factors. Choose 'health' or 'generic'.")
         check_room(self._model.ports, run, 20 if self._smooth else 10, "Tracking")
         commands, readings = logged_signals(self._model, run)
@@ -75,7 +80,7 @@ class Tracker:
         with naming(run):
             trace = tracker.run(commands, readings)
         if tracker.waiting:
-            wild = ~tracker.core.gate.possible(commands).any(axis=0)
+            wild = ~tracker.gate.possible_commands.contains(commands).any(axis=0)
             channel = self._model.ports.commands[int(wild.argmax())]
             raise LumenError(
                 f"No value of '{channel.name}' in {describe(run)} is near the model's, which are about "
@@ -108,11 +113,11 @@ class Tracker:
 
 
 def _smoothed(
-    plain: Filter, trace: Trace, first: int, commands: np.ndarray, readings: np.ndarray
+    plain: ReconfigurableFilter, trace: Trace, first: int, commands: np.ndarray, readings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Look back over the readings that the causal filter believed, from the sample at which it started."""
-    believed = np.where(trace.verdicts == USED, readings, np.nan)
-    for column, values, frozen in zip(believed.T, readings.T, (trace.verdicts == FROZEN).T, strict=True):
+    """Look back over the readings that the causal filter accepted, from the sample at which it started."""
+    accepted = np.where(trace.verdicts == USED, readings, np.nan)
+    for column, values, frozen in zip(accepted.T, readings.T, (trace.verdicts == FROZEN).T, strict=True):
         # In hindsight, a sensor was frozen from its first repeat.
         rows = np.flatnonzero(np.isfinite(values))
         for start, end in stretches_of(np.diff(values[rows]) == 0) if frozen.any() else ():
@@ -121,8 +126,8 @@ def _smoothed(
     given = commands[first:].copy()
     last_known = first - trace.command_gaps[first]
     given[0] = commands[last_known, np.arange(commands.shape[1])]
-    openings = {max(j.onset - first, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
-    health, deviations = smooth_health(plain, given, believed[first:], openings)
+    jumps = {max(j.onset - first, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
+    health, deviations = smooth_health(plain, given, accepted[first:], jumps)
     return np.pad(health, ((first, 0), (0, 0)), "edge"), np.r_[trace.health_std[:first], deviations]
 
 
@@ -148,7 +153,7 @@ def _findings(tracker: Filter, trace: Trace, time: np.ndarray, coverage: Coverag
 
 
 def _described(jump: Jump, names: list[str], time: np.ndarray) -> dict[str, object]:
-    likely = [index for index in np.argsort(-jump.shares) if jump.shares[index] > 0.05]
+    likely = [index for index in np.argsort(-jump.shares) if jump.shares[index] > _LIKELY]
     return {
         "onset": float(time[jump.onset]),
         "confirmed": float(time[jump.found]),

@@ -5,21 +5,26 @@ show and what the present levels expect. Each level is multiplied by their ratio
 expectation comes from passing white noise backward beside the innovations.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from lumen_id._compiled import entry_point
 from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, cut_idle, drop_outliers, read
+from lumen_id.estimators._filter._ekf import deviance
 from lumen_id.estimators._filter._filter import Filter, with_factors
 from lumen_id.estimators._filter._generic import position_sensors
 from lumen_id.estimators._filter._noise import VALVE_MOTION, Noise, default_noise
-from lumen_id.estimators._filter._smoother import Linearised
+from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
+from lumen_id.estimators._filter._smoother import FilteredSample, backwards
 from lumen_id.estimators._tracking._reuse import PerThread
 from lumen_id.estimators._tracking._screening import drop_glitches
 from lumen_id.estimators._tracking._signals import logged_signals
@@ -28,9 +33,26 @@ from lumen_id.models.internal import as_model, prototypes
 
 Series = tuple[np.ndarray, np.ndarray]  # commands and readings, with NaN where missing
 
-_ROUNDS, _PROBES, _PIECE, _SAMPLES = 12, 4, 600, 9000
-_DECAY_ROUNDS = (2, 5, 8)
+_ROUNDS = 12
+_PROBES = 4  # white sequences from which the expectation is estimated (Hutchinson's estimator)
+_PIECE, _SAMPLES = 600, 9000  # the most samples in one pass, and in all
+_DECAY_ROUNDS, _DECAY_POWERS = (
+    (2, 5, 8),
+    (1, 0.2, 4),
+)  # when to try these multiples of the offsets' decay rate
 _PRIOR = 2.0  # pseudo-observations that hold a level which the data say little about
+_STEP = 4.0  # the largest factor by which a round changes a level
+
+
+class _Moments(NamedTuple):
+    """Sums of squared adjoints: by term of the process noise, by term of the sensors' noise, and at the start."""
+
+    process: np.ndarray
+    sensor: np.ndarray
+    start: np.ndarray
+
+    def plus(self, other: "_Moments") -> "_Moments":
+        return _Moments(*map(np.add, self, other))
 
 
 def tune_noise(
@@ -47,13 +69,8 @@ def tune_noise(
     series = [
         logged_signals(model, run) for run in drop_glitches(model, list(cut_idle(runs, *channels)), outliers)
     ]
-    return tune_on_series(
-        with_factors(model, factors),
-        series,
-        "none" if factors == "none" else "auto",
-        list(position_sensors(model.ports).values()),
-        workers,
-    )
+    tracked, positions = with_factors(model, factors), list(position_sensors(model.ports).values())
+    return tune_on_series(tracked, series, "none" if factors == "none" else "auto", positions, workers)
 
 
 def tune_on_series(
@@ -66,13 +83,14 @@ def tune_on_series(
     log.info(f"Tuning the filter's noise on {sum(len(u) for u, _ in pieces)} samples")
     noise, workers = _opening_guess(model, series), as_workers(workers)
     positions = np.isin(model.ports.outputs.names, position_names)
+    make = partial(ReconfigurableFilter, model, factors=factors, jumps=False, glitches=False)
     for number in range(_ROUNDS):
         if number in _DECAY_ROUNDS:
-            options = [replace(noise, offset_decay=noise.offset_decay**power) for power in (1, 0.2, 4)]
-            noise = max(options, key=lambda option: _likelihood(model, option, factors, pieces))
-        own = PerThread(partial(Filter, model, factors=factors, noise=noise, jumps=False, glitches=False))
-        sums = list(workers.map(partial(_moments, own), list(enumerate(pieces))))
-        noise = _improved(noise, *(np.sum(parts, axis=0) for parts in zip(*sums, strict=True)))
+            options = [replace(noise, offset_decay=noise.offset_decay**power) for power in _DECAY_POWERS]
+            noise = min(options, key=lambda option: _deviance(make(noise=option), pieces))
+        parts = workers.map(partial(_moments, PerThread(partial(make, noise=noise))), list(enumerate(pieces)))
+        shown, expected = (reduce(_Moments.plus, side) for side in zip(*parts, strict=True))
+        noise = _improved(noise, shown, expected)
     # A valve's rare long moves are predicted far worse than its usual ones.
     return replace(noise, sensor_motion=np.maximum(noise.sensor_motion, 0.5 * VALVE_MOTION * positions))
 
@@ -90,73 +108,58 @@ def _opening_guess(model: Model, series: Sequence[Series]) -> Noise:
         predicted = predicted[np.isfinite(predicted).all(axis=1)]
         noise = replace(noise, familiar=prototypes(predicted, outputs.array("scale")))
     size = outputs.array("nominal") ** 2 + outputs.array("scale") ** 2
-    return replace(
-        noise,
-        sensor=noise.sensor / 2,
-        sensor_relative=np.diag(noise.sensor) / 2 / size,
-    )
+    return replace(noise, sensor=noise.sensor / 2, sensor_relative=np.diag(noise.sensor) / 2 / size)
 
 
-def _likelihood(model: Model, noise: Noise, factors: str, pieces: Sequence[Series]) -> float:
-    tracker, total = Filter(model, factors=factors, noise=noise, jumps=False, glitches=False), 0.0
-    core = tracker.core
-    for commands, readings in pieces:
+def _deviance(tracker: Filter, pieces: Sequence[Series]) -> float:
+    of_sample, total = entry_point(deviance, tracker.ekf), 0.0
+    for piece in pieces:
         tracker.reset()
-        diagonals = np.empty(readings.shape)
-        for k in range(len(readings)):
-            tracker.step(commands[k], readings[k])
-            diagonals[k] = core.whitener.diagonal()
-            total -= core.whitened @ core.whitened / 2
-        total += np.log(diagonals[diagonals > 0]).sum()
+        for commands, readings in zip(*piece, strict=True):
+            tracker.step(commands, readings)
+            total += of_sample(tracker.ekf)
     return total
 
 
-def _moments(own: PerThread[Filter], task: tuple[int, Series]) -> tuple[np.ndarray, ...]:
-    """Shown and expected sums for the process, sensor and starting levels, stacked in that order."""
-    seed, (commands, readings) = task
-    tracker = own()
-    tracker.reset()
-    core, count, m = tracker.core, *readings.shape
-    samples, stir, weights = [], np.empty((count, core.stir.size)), np.ones((count, 3, m))
-    for k in range(count):
-        tracker.step(commands[k], readings[k])
-        samples.append(Linearised.of(tracker))
-        stir[k], weights[k, 1], weights[k, 2] = core.stir, core.outputs**2, core.unrest
-    innovations = np.random.default_rng(seed).standard_normal((count, m, 1 + _PROBES)) / np.sqrt(_PROBES)
-    innovations[:, :, 0] = [sample.whitened for sample in samples]
-    adjoints, adjoint = (
-        np.empty((count, len(core.mean), 1 + _PROBES)),
-        np.zeros((len(core.mean), 1 + _PROBES)),
-    )
-    for k in reversed(range(count)):
-        sample = samples[k]
-        adjoint = sample.transition.T @ adjoint
-        innovations[k] -= sample.gain @ adjoint
-        adjoints[k] = adjoint = adjoint + sample.observation.T @ innovations[k]
-    sensors = np.array([sample.whitener.T for sample in samples]) @ innovations
-    noisy = adjoints[1:, core.n_factors : core.rates]
-    halves = (slice(0, 1), slice(1, None))
-    process = [np.tensordot(stir[1:].T, noisy[..., h] @ noisy[..., h].transpose(0, 2, 1), 1) for h in halves]
-    sensor = [np.einsum("kwj,kj->wj", weights, np.sum(sensors[..., h] ** 2, axis=2)) for h in halves]
-    start = [np.sum(adjoints[0, core.offsets : core.rates, h] ** 2, axis=1) for h in halves]
-    return np.array(process), np.array(sensor), np.array(start)
+def _moments(own: PerThread[ReconfigurableFilter], task: tuple[int, Series]) -> list[_Moments]:
+    """What a piece shows, and what the present levels expect."""
+    (seed, (commands, readings)), ekf = task, own().ekf
+    # The first column is that of the innovations, and the others are probes.
+    whitened = np.random.default_rng(seed).standard_normal((*readings.shape, 1 + _PROBES)) / np.sqrt(_PROBES)
+    adjoints, samples = np.zeros((len(readings) + 1, len(ekf.scale), 1 + _PROBES)), deque[FilteredSample]()
+    for k, sample in backwards(own(), commands, readings, {}):
+        whitened[k, :, 0] = sample.whitened
+        adjoints[k], whitened[k] = sample.back(adjoints[k + 1], whitened[k])
+        samples.appendleft(sample)
+    process_weights = np.array([sample.process_weights for sample in samples])[1:].T
+    sensor_weights = np.array([sample.sensor_weights for sample in samples])
+    sensors = np.array([sample.whitener.T for sample in samples]) @ whitened
+    noisy, first = adjoints[1:-1, ekf.n_factors : ekf.rates], adjoints[0, ekf.offsets : ekf.rates]
+    return [
+        _Moments(
+            np.tensordot(process_weights, noisy[..., columns] @ noisy[..., columns].mT, 1),
+            np.einsum("kwj,kj->wj", sensor_weights, np.sum(sensors[..., columns] ** 2, axis=2)),
+            np.sum(first[:, columns] ** 2, axis=1),
+        )
+        for columns in (slice(1), slice(1, None))
+    ]
 
 
-def _improved(noise: Noise, process: np.ndarray, sensor: np.ndarray, start: np.ndarray) -> Noise:
-    def ratio(levels: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        return np.clip((levels * sums[0] + _PRIOR) / (levels * sums[1] + _PRIOR), 0.25, 4.0)
+def _improved(noise: Noise, shown: _Moments, expected: _Moments) -> Noise:
+    def ratio(levels: np.ndarray, shown: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        return np.clip((levels * shown + _PRIOR) / (levels * expected + _PRIOR), 1 / _STEP, _STEP)
 
-    matrices = [_rescaled(matrix, *process[:, i]) for i, matrix in enumerate([noise.process, *noise.stirred])]
-    white = np.array([np.diag(noise.sensor), noise.sensor_relative, noise.sensor_motion])
-    white *= ratio(white, sensor)
-    widening = np.maximum(ratio(np.diag(noise.offset_start), start), 1.0) ** 0.5
+    process, *per_move = map(_rescaled, [noise.process, *noise.stirred], shown.process, expected.process)
+    levels = np.array([np.diag(noise.sensor), noise.sensor_relative, noise.sensor_motion])
+    white, relative, motion = levels * ratio(levels, shown.sensor, expected.sensor)
+    widening = np.maximum(ratio(np.diag(noise.offset_start), shown.start, expected.start), 1.0) ** 0.5
     return replace(
         noise,
-        process=matrices[0],
-        stirred=np.reshape(matrices[1:], noise.stirred.shape),
-        sensor=np.diag(white[0]),
-        sensor_relative=white[1],
-        sensor_motion=white[2],
+        process=process,
+        stirred=np.reshape(per_move, noise.stirred.shape),
+        sensor=np.diag(white),
+        sensor_relative=relative,
+        sensor_motion=motion,
         offset_start=noise.offset_start * np.outer(widening, widening),
     )
 
@@ -170,5 +173,5 @@ def _rescaled(covariance: np.ndarray, shown: np.ndarray, expected: np.ndarray) -
     values, vectors = np.linalg.eigh(expected)
     inverse_root = vectors / np.sqrt(values) @ vectors.T
     values, vectors = np.linalg.eigh(inverse_root @ shown @ inverse_root)
-    turned = root @ vectors * np.sqrt(np.clip(values, 0.25, 4.0))
+    turned = root @ vectors * np.sqrt(np.clip(values, 1 / _STEP, _STEP))
     return turned @ turned.T

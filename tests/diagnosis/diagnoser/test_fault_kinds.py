@@ -13,7 +13,7 @@ class Lag(SensorFault):
     mode = "lag"
 
     def prior(self, channel):
-        return Prior(0.4, centre=0.7, sign=1)
+        return Prior(0.4, mean=0.7, sign=1)
 
     @staticmethod
     def effect(signal, age, memory):

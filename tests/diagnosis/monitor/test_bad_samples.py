@@ -36,7 +36,8 @@ def spoiled(runs, names, seed):
 
 
 def assert_alike(found, clean):
-    for name in ("tests", "hypotheses", "distance"):
+    assert found.limits.tests == pytest.approx(clean.limits.tests, rel=0.25)
+    for name in ("hypotheses", "distance"):
         np.testing.assert_allclose(getattr(found.limits, name), getattr(clean.limits, name), rtol=0.25)
     np.testing.assert_allclose(found.limits.streaks, clean.limits.streaks, rtol=0.01)
     residuals = [np.diag(diagnoser.limits.residual_covariance) for diagnoser in (found, clean)]

@@ -6,7 +6,7 @@ import pytest
 
 from lumen_id import Workers
 from lumen_id.diagnosis import Monitor, diagnose, diagnose_runs, verdict
-from lumen_id.estimators._tracking._signals import signals
+from lumen_id.estimators.internal import logged_signals
 
 
 def last(result, name):
@@ -15,7 +15,7 @@ def last(result, name):
 
 def contexts(diagnoser, run, flags=None):
     monitor = Monitor(diagnoser)
-    commands, readings = signals(diagnoser.model, run)
+    commands, readings = logged_signals(diagnoser.model, run)
     return [
         monitor.step(u, y, flag=flags is not None and flags[k])
         for k, (u, y) in enumerate(zip(commands, readings, strict=True))
@@ -138,7 +138,7 @@ def test_diagnose_is_causal_ignores_labels_and_equals_the_monitor(rig, rig_diagn
     assert diagnose(rig_diagnoser, run.isel(time=slice(220)).drop_vars("fault")).equals(
         whole.isel(time=slice(220))
     )
-    monitor, (commands, readings) = Monitor(rig_diagnoser), signals(rig_diagnoser.model, run)
+    monitor, (commands, readings) = Monitor(rig_diagnoser), logged_signals(rig_diagnoser.model, run)
     for attempt in range(2):
         monitor.reset()
         for k in range(500):
@@ -150,7 +150,10 @@ def test_diagnose_is_causal_ignores_labels_and_equals_the_monitor(rig, rig_diagn
 
 def test_in_a_control_loop_it_takes_the_previous_commands(rig, rig_diagnoser):
     run = rig(112, faults=[("stuck_a", 200, 0.0)])
-    monitor, (commands, readings) = Monitor(rig_diagnoser, feedback=True), signals(rig_diagnoser.model, run)
+    monitor, (commands, readings) = (
+        Monitor(rig_diagnoser, feedback=True),
+        logged_signals(rig_diagnoser.model, run),
+    )
     scores = [monitor.step(commands[max(k - 1, 0)], readings[k]).score for k in range(500)]
     np.testing.assert_allclose(scores, diagnose(rig_diagnoser, run)["score"], rtol=1e-6)
 
@@ -159,7 +162,7 @@ def test_missing_commands_are_flagged_and_never_taken_from_the_future(rig, rig_d
     run = rig(113)
     run["u_a"][100:103] = np.nan
     capable = diagnose(rig_diagnoser, run)["capable"].to_numpy()
-    monitor, readings = Monitor(rig_diagnoser), signals(rig_diagnoser.model, run)[1]
+    monitor, readings = Monitor(rig_diagnoser), logged_signals(rig_diagnoser.model, run)[1]
     online = [
         monitor.step(u, y).capable for u, y in zip(np.c_[run["u_a"], run["u_b"]], readings, strict=True)
     ]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lumen_id.estimators import Filter
-from lumen_id.estimators._filter._gate_kernels import GLITCH
+from lumen_id.estimators._filter._gate import GLITCH
 from lumen_id.models import Channels, Network
 
 BAD = (0.0, -9999.0, 1e30, -1e200, np.inf, np.nan)
@@ -110,7 +110,7 @@ def test_a_row_of_zeros_spares_the_commands_too_but_a_real_move_out_of_range_is_
     moved[140:, 0] = 0.95
     trace = tracker.run(moved, readings + model.simulate(moved) - model.simulate(commands))
     assert not trace.jumps and np.abs(trace.health - 1)[140:].max() < 0.01
-    assert not tracker.core.command_gaps.any()
+    assert not tracker.ekf.sample.command_gaps.any()
 
 
 def test_a_command_logged_at_a_lower_rate_still_shows_health(plant, series):

@@ -128,8 +128,8 @@ def test_the_covariance_stays_definite_and_bounded_through_a_long_hold(plant):
     readings[20_000:40_000] = np.nan
     tracker = Filter(model, jumps=False)
     trace = tracker.run(commands, readings)
-    deviations = np.sqrt(np.diag(tracker.core.covariance))
-    assert np.linalg.eigvalsh(tracker.core.covariance / np.outer(deviations, deviations)).min() > 0
+    deviations = np.sqrt(np.diag(tracker.ekf.covariance))
+    assert np.linalg.eigvalsh(tracker.ekf.covariance / np.outer(deviations, deviations)).min() > 0
     assert trace.health_std.max() < 0.2
     assert np.abs(trace.whitened[-200:]).max() < 5
 

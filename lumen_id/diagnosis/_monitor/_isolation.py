@@ -1,0 +1,109 @@
+"""Fault isolation: which fault explains an alarm, by the filter's GLR tests."""
+
+import numpy as np
+
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
+from lumen_id.diagnosis._diagnoser._fault_kinds import (
+    BIAS,
+    FROZEN,
+    HEALTH_RAMP,
+    FaultKind,
+    SensorFault,
+    ValveFault,
+)
+from lumen_id.diagnosis._monitor._case import Case
+from lumen_id.diagnosis._monitor._open_loop import AGEING_RATE, AGEING_STEP
+from lumen_id.diagnosis._monitor._signal_check import SignalCheck
+from lumen_id.diagnosis._monitor._tests._distance import Distance
+from lumen_id.estimators.internal import GLITCH, ReconfigurableFilter
+
+ABRUPT = 10  # samples: a fault that takes longer to raise an alarm is gradual
+_MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
+_REJECTED = 3.0  # standard deviations at which a reading that the filter leaves out explains an alarm
+# A hypothesis may leave this much of the squared innovations unexplained: standard deviations of their
+# chi-square, a share of its mean, a constant, and a share of the fault's own effect. A sensor's needs no model.
+_CHANCE, _SHARE_OF_NOISE, _ALLOWANCE, _SHARE_OF_EFFECT, _SHARE_OF_SENSOR_EFFECT = 5, 0.15, 30, 0.12, 0.015
+_SHARPNESS = 6  # the power of that misfit which gives the odds of an unknown fault
+_REFUTED = 3.0  # the misfit of a sensor fault that the open-loop residuals contradict
+
+
+class Isolator:
+    """Reads the filter and the signal check, and makes a `Case` of what they show."""
+
+    def __init__(self, design: MonitorDesign, tracker: ReconfigurableFilter, signals: SignalCheck) -> None:
+        self._design, self._filter, self._bank, self._signals = design, tracker, tracker.bank, signals
+        self.label_of = np.array([design.labels.index(candidate.name) for candidate in design.candidates])
+        noise, nominal = design.noise, design.model.ports.outputs.array("nominal")
+        white = np.diag(noise.sensor) + noise.sensor_relative * nominal**2
+        self._model_error = (np.diag(design.limits.residual_covariance) - white) * bool(design.valves)
+        self._one_hot, self._worst_misfit = np.eye(len(design.labels)), np.zeros(len(design.labels))
+        self._by_label = self.unknown = self._one_hot[-1]
+
+    def restart(self) -> None:
+        """A new suspicion begins."""
+        self._worst_misfit.fill(0.0)
+
+    def leader(self) -> int | None:
+        """The likeliest hypothesis of the likeliest label, if the bank has any belief in an event."""
+        if not self._bank.state.belief:
+            return None
+        probabilities = self._bank.state.probabilities
+        self._by_label = np.bincount(self.label_of, probabilities, len(self.unknown))
+        return int((probabilities * (self.label_of == self._by_label.argmax())).argmax())
+
+    def is_no_fault(self, h: int) -> bool:
+        """Whether hypothesis ``h`` is only ageing, or the release of a stuck valve."""
+        ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
+        if self._bank.on_health[h]:
+            least = AGEING_RATE if kind == HEALTH_RAMP else AGEING_STEP
+            return abs(self._bank.state.sizes[h]) < least * ekf.scale[hypothesis.index]
+        return kind.holds and np.isfinite(ekf.adjustments.held[hypothesis.index])
+
+    def is_model_error(self, h: int, suspected_for: int) -> bool:
+        """Whether hypothesis ``h`` is a gradual sensor error that is no larger than the model's."""
+        ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
+        if not isinstance(kind, SensorFault) or (onset := self._bank.onset(h)).age - suspected_for <= ABRUPT:
+            return False
+        j = hypothesis.index
+        error = onset.size * kind.effect(ekf.report.outputs[j], float(onset.age), onset.recalled)
+        return error**2 < _MODEL_ERRORS**2 * self._model_error[j] * ekf.state.noise_level
+
+    def explain(self, h: int, distance: Distance | None) -> Case:
+        """The case for hypothesis ``h``, after a test of its goodness of fit. ``distance`` may contradict it."""
+        onset, label, (_, kind, hypothesis) = (
+            self._bank.onset(h),
+            self.label_of[h],
+            self._design.candidates[h],
+        )
+        on_sensor, explained = isinstance(kind, SensorFault), max(onset.statistic, 0.0)
+        degrees = (onset.age + 1) * self._filter.ekf.n_sensors
+        allowed = _CHANCE * (2 * degrees) ** 0.5 + _SHARE_OF_NOISE * degrees + _ALLOWANCE
+        allowed += (_SHARE_OF_SENSOR_EFFECT if on_sensor else _SHARE_OF_EFFECT) * explained
+        misfit = (onset.excess - explained) / allowed
+        # The filter soon absorbs what a sensor fault cannot explain, so its worst misfit is remembered.
+        if on_sensor and onset.age >= ABRUPT / 2:
+            misfit = self._worst_misfit[label] = max(misfit, self._worst_misfit[label])
+        # A filter that follows a failing plant may find fault with the one sensor that stays right.
+        if on_sensor and distance and distance.points_away_from(hypothesis.index):
+            misfit = self._worst_misfit[label] = max(misfit, _REFUTED)
+        odds = max(misfit, 0.0) ** _SHARPNESS
+        case = Case((self._by_label + odds * self.unknown) / (1 + odds), self._filter.now - onset.age, h)
+        if odds < 1:
+            case.kind, case.size = kind, kind.size(onset.size, onset.age, onset.recalled)
+            case.sensor = hypothesis.index if on_sensor else -1
+            case.valve = hypothesis.index if isinstance(kind, ValveFault) else -1
+        return case
+
+    def without_hypothesis(self, onset: int) -> Case:
+        """The case for an alarm that no hypothesis explains: one rejected sensor, or else an unknown fault."""
+        rejected = np.flatnonzero(self._signals.outliers > _REJECTED**2).tolist()
+        if len(rejected) != 1:
+            return Case(self.unknown, onset)
+        (sensor,) = rejected
+        if (repeats := int(self._signals.repeats.length[sensor])) > GLITCH and self._signals.fresh[sensor]:
+            return self.on_sensor(sensor, FROZEN, self._filter.now - repeats)
+        return self.on_sensor(sensor, BIAS, onset, self._filter.ekf.report.innovations.item(sensor))
+
+    def on_sensor(self, sensor: int, kind: FaultKind, onset: int, size: float = np.nan) -> Case:
+        label = self._design.labels.index(kind.prefix + self._design.model.ports.outputs[sensor].name)
+        return Case(self._one_hot[label], onset, kind=kind, size=size, sensor=sensor)

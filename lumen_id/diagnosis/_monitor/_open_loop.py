@@ -1,0 +1,114 @@
+"""The open-loop predictor, whose residuals last.
+
+The filter follows a faulty plant, so its innovations fade. Residuals that last come from a free run of the model,
+from an estimate that is older than the fault. Two runs are restarted in turn, the older one is used, and neither
+is restarted while an alarm is up. Where the filter's estimates make a worse start than none, as on a rough burn,
+they are restarted only at the beginning of a run.
+"""
+
+import numpy as np
+
+from lumen_id._compiled import Record, array, inline, jit, variable
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
+from lumen_id.diagnosis._monitor._signal_check import SETTLING
+from lumen_id.estimators.internal import Ekf
+from lumen_id.models.internal import advance
+
+AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
+START_UP = 16  # samples in which the filter finds the state of a run that begins in motion
+_RESTART = 64  # samples between restarts. Before the first such, there is one at each power of two
+_FIRST_LOOK = 3.0  # standard deviations by which health may move while the filter first learns it
+_LEEWAY_DECAY = 0.95  # per sample, of what was not used of that
+_RUNS = 2
+
+
+class OpenLoop(Record):
+    restarts: bool
+    ages: bool
+    first_look: float
+    delays: np.ndarray
+    older: int = variable(0)
+    guided: int = variable(0)  # samples for which the runs take the filter's state
+    states: np.ndarray = array(_RUNS, "length")
+    offsets: np.ndarray = array(_RUNS, "sensors")
+    inputs: np.ndarray = array(_RUNS, "inputs")
+    leeway: np.ndarray = array(_RUNS, "health")  # how far each run's health may follow the filter's
+    least_std: np.ndarray = array("health")  # of the filter's health so far
+    expected: np.ndarray = array("sensors")  # the older run's readings
+    scratch_state: np.ndarray = array("length")
+    scratch_outputs: np.ndarray = array(1, "sensors")
+
+    def __init__(self, design: MonitorDesign) -> None:
+        ports, length = design.tracked.ports, design.tracked.delay_lines[-1]
+        super().__init__(
+            length=length, sensors=len(ports.outputs), inputs=len(ports.inputs), health=len(ports.health)
+        )
+        self.restarts, self.ages, self.delays = design.limits.restarts, design.limits.ages, ports.delays
+        # A worn unit is expected where the model knows wear. Generic factors would only hide a failed start.
+        self.first_look = _FIRST_LOOK if design.model.ports.health else 0.0
+
+    def estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The older run's health, state and offsets."""
+        inputs = self.inputs[self.older]
+        return inputs[len(inputs) - len(self.least_std) :], self.states[self.older], self.offsets[self.older]
+
+
+@inline
+def _follow_ageing(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool) -> None:
+    """Let the runs' health follow the filter's as far as ageing, or a first look at the unit, explains."""
+    for i in range(len(loop.least_std)):
+        column, deviation = ekf.n_commands + i, ekf.report.health_std[i]
+        health = ekf.report.health[i] if only_ageing else ekf.state.mean[i]  # without any suspected jump
+        learned = loop.first_look * max(loop.least_std[i] - deviation, 0.0)
+        loop.least_std[i] = min(loop.least_std[i], deviation) if ekf.state.samples > 1 else deviation
+        for run in range(_RUNS):
+            most, leeway = AGEING_STEP * ekf.input_scale[column], loop.leeway[run, i]
+            if leeway > most:
+                leeway = most + _LEEWAY_DECAY * (leeway - most)
+            elif not alarmed:
+                leeway = min(leeway + AGEING_RATE * ekf.input_scale[column], most)
+            if not alarmed or only_ageing:
+                leeway += learned
+                move = min(max(health - loop.inputs[run, column], -leeway), leeway)
+                loop.inputs[run, column] += move
+                leeway -= abs(move)
+            loop.leeway[run, i] = leeway
+
+
+@jit
+def predict_open_loop(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool, blind: bool) -> None:
+    """Move both runs to the filter's last sample, restart one if that is due, and fill in ``expected``."""
+    states, inputs, offsets, outputs = loop.states, loop.inputs, loop.offsets, loop.scratch_outputs
+    report, past, now, n_commands = ekf.report, ekf.state.past, ekf.state.samples - 1, ekf.n_commands
+    for run in range(_RUNS if now else 0):
+        for i in range(n_commands if ekf.feedback else 0):
+            inputs[run, i] = past[i, 0]
+        advance(ekf.kernel, loop.delays, states[run], inputs[run : run + 1], outputs)
+        for j in range(ekf.n_sensors):
+            offsets[run, j] *= ekf.noise.decay[j]
+    # A free run cannot know what an unknown command did to the state. The filter can.
+    loop.guided = max(loop.guided - 1, 0)
+    for i in range(n_commands):
+        if ekf.state.past_variance[i, ekf.delays[i]] > 0.0:
+            loop.guided = SETTLING
+    due = now % _RESTART == 0 or (now < _RESTART and now & (now - 1) == 0)
+    due = due and (loop.restarts or now <= START_UP) and not (alarmed or blind)
+    for run in range(_RUNS):
+        anew = now == 0 or (due and run == loop.older)
+        for i in range(len(report.state) if anew or (loop.guided and not alarmed) else 0):
+            states[run, i] = report.state[i]
+        if anew:
+            for j in range(ekf.n_sensors):
+                offsets[run, j] = report.offsets[j]
+            for i in range(len(report.health)):
+                inputs[run, n_commands + i] = report.health[i]
+        for i in range(n_commands):
+            inputs[run, i] = past[i, 0]
+    run = loop.older = (loop.older + due) % _RUNS
+    if loop.ages and not blind:
+        _follow_ageing(loop, ekf, alarmed, only_ageing)
+    for i in range(len(report.state)):
+        loop.scratch_state[i] = states[run, i]
+    advance(ekf.kernel, loop.delays, loop.scratch_state, inputs[run : run + 1], outputs)
+    for j in range(ekf.n_sensors):
+        loop.expected[j] = outputs[0, j] + offsets[run, j]

@@ -1,0 +1,1 @@
+"""The residual tests, which assume nothing about a fault. `_table` lists them."""
