@@ -106,14 +106,14 @@ def save_arrays(
         scratch.write_bytes(contents.getbuffer())
 
 
-def load_arrays(path: PathLike, kind: str, version: int) -> Packed:
-    """Read what `save_arrays` stored."""
+def load_arrays(path: PathLike, kind: str, version: int, contents: io.BytesIO | None = None) -> Packed:
+    """Read what `save_arrays` stored, or the ``contents`` of such a file that lies within that one."""
     import h5netcdf
     import numpy as np
 
     if not Path(path).is_file():
         raise LumenError(f"There is no {kind} file at {path}. Check the path.")
-    with reading(path, kind), h5netcdf.File(path, "r") as file:
+    with reading(path, kind), h5netcdf.File(contents or path, "r") as file:
         check_stamp(path, file.attrs, kind, version)
         arrays = {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
         return json.loads(arrays.pop("header").tobytes()), arrays

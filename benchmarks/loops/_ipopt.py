@@ -14,41 +14,45 @@ from lumen_id.models import Channels, Network, to_casadi
 class IpoptPlanner(Planner):
     """For a two-valve network without stuck valves. ``times`` collects the duration of each solver call."""
 
-    __annotations__ = Planner.__annotations__
-
     def __init__(self, model: Network, task: Task, settings: MpcSettings, hessian: str) -> None:
         super().__init__(model, task, settings)
         self.times: list[float] = []
+        grid, objective, limits, linear = (
+            self.problem.moves,
+            self.problem.objective,
+            self.problem.bounds,
+            self.problem.plan_qp,
+        )
         prompt = Channels(replace(channel, delay=0) for channel in model.ports.outputs)
         step = to_casadi(Network(replace(model.ports, outputs=prompt), model.weights))
-        self._order, count, slacks = step.size1_in(0), len(self.span), len(self.bounds)
-        shares, slack = casadi.SX.sym("plan", count, len(self.knots)), casadi.SX.sym("slack", slacks)
+        self._order, count, slacks = step.size1_in(0), len(grid.span), len(limits.values)
+        shares, slack = casadi.SX.sym("plan", count, len(grid.knots)), casadi.SX.sym("slack", slacks)
         given = [casadi.SX.sym("given", len(values)) for values in self._parameters()]
         state, offsets, references, weights, last = given
-        health, tracked = model.ports.health.array("nominal"), len(self.weights)
+        health, tracked = model.ports.health.array("nominal"), len(objective.weights)
         residuals, outputs = [], []
-        for t, (left, share) in enumerate(zip(self.left.tolist(), self.share, strict=True)):
-            commands = (shares[:, left] * (1 - share) + shares[:, left + 1] * share) * self.span
+        for t, (left, share) in enumerate(zip(grid.left.tolist(), grid.share, strict=True)):
+            commands = (shares[:, left] * (1 - share) + shares[:, left + 1] * share) * grid.span
             state, measured = step(state, casadi.vertcat(commands, health))
-            outputs.append((measured + offsets)[self.watched.tolist()])
+            outputs.append((measured + offsets)[objective.watched.tolist()])
             residuals.append(weights * (outputs[t][:tracked] - references[t * tracked : (t + 1) * tracked]))
-        gaps = np.repeat(np.diff(self.knots, prepend=-1), count)
+        gaps = np.repeat(np.diff(grid.knots, prepend=-1), count)
         moves = casadi.vec(shares - casadi.horzcat(last, shares[:, :-1]))
-        linear, size = self.plan_problem, self.plan.size
-        residuals += [moves * np.sqrt(self.move_weight / gaps), slack * np.sqrt(linear[0].diagonal()[size:])]
+        size = self.state.plan.size
+        residuals += [moves * np.sqrt(grid.weight / gaps), slack * np.sqrt(linear.hessian.diagonal()[size:])]
         residual = casadi.vertcat(*residuals)
         excess = [
-            self.bound_scales[b] * (outputs[t][int(self.bounded[b])] - self.bounds[b])
+            limits.scales[b] * (outputs[t][int(limits.places[b])] - limits.values[b])
             for b in range(slacks)
-            for t in self.checks
+            for t in limits.checks
         ]
         softened = (
-            casadi.vertcat(*excess) + casadi.sparsify(casadi.DM(linear[2][: len(excess), size:])) @ slack
+            casadi.vertcat(*excess) + casadi.sparsify(casadi.DM(linear.matrix[: len(excess), size:])) @ slack
         )
         problem = {
             "x": casadi.vertcat(casadi.vec(shares), slack),
             "p": casadi.vertcat(*given),
-            "f": casadi.sumsqr(residual) / 2 + casadi.dot(linear[1][size:], slack),
+            "f": casadi.sumsqr(residual) / 2 + casadi.dot(linear.gradient[size:], slack),
             "g": casadi.vertcat(softened, moves),
         }
         warm = {
@@ -71,22 +75,30 @@ class IpoptPlanner(Planner):
             )
         self._solver, rates = (
             casadi.nlpsol("mpc", "ipopt", problem, options),
-            gaps * np.resize(self.rate, size),
+            gaps * np.resize(grid.rate, size),
         )
         bounds = {
-            "lbx": np.r_[np.resize(self.low / self.span, size), np.zeros(slacks)],
-            "ubx": np.r_[np.resize(self.high / self.span, size), np.full(slacks, np.inf)],
+            "lbx": np.r_[np.resize(grid.low / grid.span, size), np.zeros(slacks)],
+            "ubx": np.r_[np.resize(grid.high / grid.span, size), np.full(slacks, np.inf)],
             "lbg": np.r_[np.full(len(excess), -np.inf), -rates],
             "ubg": np.r_[np.zeros(len(excess)), rates],
         }
         self._arguments = {name: casadi.DM(values) for name, values in bounds.items()}
 
     def _parameters(self) -> list[np.ndarray]:
-        weights, last = np.sqrt(self.present_weights), self.last / self.span
-        return [self.state[: self._order], self.offsets, self.references.ravel(), weights, last]
+        weights, last = np.sqrt(self.problem.scratch.weights), self.state.commands / self.problem.moves.span
+        return [
+            self.state.estimate[: self._order],
+            self.state.offsets,
+            self.problem.scratch.references.ravel(),
+            weights,
+            last,
+        ]
 
-    def _improve(self) -> np.ndarray:
-        guess = np.r_[(self.plan / self.span).ravel(), np.zeros(len(self.bounds))]
+    def _solve_plan(self) -> np.ndarray:
+        guess = np.r_[
+            (self.state.plan / self.problem.moves.span).ravel(), np.zeros(len(self.problem.bounds.values))
+        ]
         point, parameters = casadi.DM(guess), casadi.DM(np.concatenate(self._parameters()))
         start = time.thread_time()
         solution = self._solver(x0=point, p=parameters, **self._arguments)

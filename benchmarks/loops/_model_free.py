@@ -55,9 +55,7 @@ def train(
     engine = _Mixture([case_scenario(case) for case in CASES])
     policies = [untrained(setting) for setting, _ in learners]
     batches = [
-        TrainingBatch(
-            engine, _SIDE_BY_SIDE, policy.interface, reward=Reward(shutdown=50), smoothness=0.2, seed=seed
-        )
+        TrainingBatch(engine, _SIDE_BY_SIDE, policy, reward=Reward(shutdown=50), smoothness=0.2, seed=seed)
         for policy, (_, seed) in zip(policies, learners, strict=True)
     ]
     actors = _sac.train(batches, [setting.discount for setting, _ in learners], steps, device, report)

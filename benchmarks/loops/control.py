@@ -211,7 +211,8 @@ def fixed_opening_mpc(briefing: Briefing) -> Mpc:
     """Its target stays as near the envelope's typical openings as set points and limits allow."""
     task = replace(briefing.task, minimise=None)
     controller = Mpc(briefing.model, task, settings=briefing.settings, noise=briefing.noise)
-    controller.planner.familiar[2:] = make_env(valves=5).scenario.ports.commands.array("nominal")[:, None]
+    typical = make_env(valves=5).scenario.ports.commands.array("nominal")
+    controller.planner.problem.objective.training_commands[:] = typical[:, None]
     return controller
 
 
@@ -255,15 +256,17 @@ def _against_ipopt() -> Table:
         if hessian:
             controller.planner = IpoptPlanner(briefing.model, briefing.task, briefing.settings, hessian)
         planner = controller.planner
-        times = planner.times if hessian else _timed(planner, "solve")
+        times = planner.times if hessian else _timed(planner, "step")
         for seed in range(10):
             log = run_episode(env, controller, seed=seed)
             errors = np.column_stack([log[f"{name}_true"] - log[f"{name}_ref"] for name in env.task.tracked])
             moves = (
                 np.diff(np.column_stack([log[name] for name in env.task.command_names]), axis=0)
-                / planner.span
+                / planner.problem.moves.span
             )
-            cost += np.sum(errors**2 * planner.weights) + planner.move_weight * np.sum(moves**2)
+            cost += np.sum(
+                errors**2 * planner.problem.objective.weights
+            ) + planner.problem.moves.weight * np.sum(moves**2)
         rows.append([name, 1e6 * float(np.median(times)), float(cost)])
     rows = [
         [name, step, step / rows[0][1], f"{100 * (cost / rows[0][2] - 1):+.2f}"] for name, step, cost in rows
@@ -282,9 +285,9 @@ def _timed(owner: object, method: str) -> list[float]:
     """The list that will hold the duration of each call of a method."""
     times, original = [], getattr(owner, method)
 
-    def wrapper() -> object:
+    def wrapper(*arguments: object) -> object:
         start = time.thread_time()
-        result = original()
+        result = original(*arguments)
         times.append(time.thread_time() - start)
         return result
 

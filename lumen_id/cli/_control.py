@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from lumen_id._controllers import CONTROLLERS, ORACLE
 from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
 
 
@@ -22,7 +23,7 @@ def register(commands: Commands) -> None:
         type=names,
         default="pi,mpc,adaptive-mpc",
         metavar="NAME",
-        help="any of pi, mpc, adaptive-mpc, scenario-mpc, oracle-mpc, a saved policy and module:Class "
+        help=f"any of {', '.join(CONTROLLERS)}, {ORACLE}, a saved policy and module:Class "
         "(default: %(default)s)",
     )
     parser.add_argument("--episodes", type=int, default=20, metavar="K", help="per case (default: 20)")

@@ -1,9 +1,9 @@
-from ._interface._controller import Briefing as Briefing
+from ._briefing import Briefing as Briefing
 from ._interface._controller import Controller as Controller
 from ._mpc._mpc import AdaptiveMpc as AdaptiveMpc
 from ._mpc._mpc import Mpc as Mpc
 from ._mpc._mpc import ScenarioMpc as ScenarioMpc
-from ._mpc._planner import MpcSettings as MpcSettings
+from ._mpc._settings import MpcSettings as MpcSettings
 from ._pi._pi import PI as PI
 from ._pi._pi import PIGains as PIGains
 from ._pi._tuning import tune_pi as tune_pi

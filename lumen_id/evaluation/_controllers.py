@@ -7,26 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from lumen_id._controllers import CONTROLLERS, ORACLE
 from lumen_id._errors import LumenError
-from lumen_id.control import PI, AdaptiveMpc, Briefing, Controller, Mpc, ScenarioMpc, Task, TrackingEnv
+from lumen_id.control import Briefing, Controller, TrackingEnv
 from lumen_id.evaluation._oracle import OracleMpc
 
 Factory: TypeAlias = Callable[..., Any]
 Choice: TypeAlias = str | Path | Factory
 Choices: TypeAlias = Choice | Mapping[str, Choice] | Sequence[Choice | Mapping[str, Choice]]
-
-ORACLE = "oracle-mpc"
-BUILT_IN: dict[str, Callable[[Briefing], Controller]] = {
-    "pi": lambda told: PI(told.model, told.task, gains=told.gains),
-    "mpc": lambda told: Mpc(told.model, _predicted(told), settings=told.settings, noise=told.noise),
-    "adaptive-mpc": lambda told: AdaptiveMpc(told.diagnoser, _predicted(told), settings=told.settings),
-    "scenario-mpc": lambda told: ScenarioMpc(told.diagnoser, _predicted(told), settings=told.settings),
-}
-
-
-def _predicted(briefing: Briefing) -> Task:
-    """An MPC keeps only the limits that its model predicts. An evaluation still scores them all."""
-    return briefing.task.watching(briefing.model.ports.outputs.names)
 
 
 def name_controllers(choices: Choices) -> dict[str, Choice]:
@@ -68,8 +56,8 @@ def make_controller(choice: Choice, briefing: Briefing, env: Any) -> Controller:
 
 
 def _factory(choice: Choice) -> Factory:
-    if isinstance(choice, str) and choice in BUILT_IN:
-        return BUILT_IN[choice]
+    if isinstance(choice, str) and choice in CONTROLLERS:
+        return pkgutil.resolve_name(CONTROLLERS[choice])
     if isinstance(choice, str | Path) and Path(choice).is_file():
         from lumen_id.control.internal import policy_controller
 
@@ -84,7 +72,7 @@ def _factory(choice: Choice) -> Factory:
             ) from error
     if not callable(found):
         raise LumenError(
-            f"Unknown controller {choice!r}. Choose from {', '.join(BUILT_IN)}, {ORACLE}, the path of a "
+            f"Unknown controller {choice!r}. Choose from {', '.join(CONTROLLERS)}, {ORACLE}, the path of a "
             "saved policy, module:Class, or a function that makes a controller from a briefing."
         )
     return found

@@ -44,9 +44,9 @@ class EngineKnowledge(Learned):
     @property
     def settings(self) -> MpcSettings:
         if (valves := self._engine["valves"]) == 2:
-            horizon, calm = (0.8, 0.14) if self._engine["envelope"] == "public" else (1.1, 0.3)
+            horizon, weight = (0.8, 0.14) if self._engine["envelope"] == "public" else (1.1, 0.3)
             return MpcSettings(
-                horizon=horizon, move_weight=calm, rate=2.5, weights={"r_of": 0.4}, linearisations=2
+                horizon=horizon, move_weight=weight, rate=2.5, weights={"r_of": 0.4}, linearisations=2
             )
         rates = dict(list(_RATES.items())[:valves])
         return MpcSettings(horizon=1.0, move_weight=0.5, rate=rates, weights={"r_of": 0.3}, margin=0.04)
@@ -120,7 +120,7 @@ class _Dithered(Controller):
     Without them, the valves would move together, and no fit could tell their effects apart.
     """
 
-    _QUIET, _SIZE, _CHANCE, _PACE = 12, 0.04, 0.08, 0.4
+    _QUIET, _SIZE, _CHANCE, _PACE = 12, 0.04, 0.08, 0.4  # samples, a share, and two rates per sample
 
     def __init__(self, controller: Controller) -> None:
         self._controller, self.sensors = controller, controller.sensors

@@ -10,24 +10,25 @@ import pandas as pd
 import xarray as xr
 
 from lumen_id._arguments import as_seed, listed, whole_number
+from lumen_id._controllers import ORACLE
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import AdaptiveMpc, Mpc, run_episode
 from lumen_id.control.internal import MAX_EPISODES
 from lumen_id.engine import make_env
-from lumen_id.evaluation._controllers import ORACLE, Choice, Choices, make_controller, name_controllers
+from lumen_id.evaluation._controllers import Choice, Choices, make_controller, name_controllers
 from lumen_id.evaluation._engine_knowledge import EngineKnowledge
 from lumen_id.evaluation._foreign import ForeignKnowledge, ForeignPlant
 from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
 from lumen_id.evaluation._metrics import episode_metrics, first_loss, flag_delay
 from lumen_id.evaluation._result import Case, Evaluation
 
-_LARGEST_BATCH = 10
+_LARGEST_JOB, _JOBS_PER_WORKER = 10, 16  # the first in seeds
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _Job:
     """Some seeds of one case, for one worker."""
 
     case: Case
@@ -89,21 +90,21 @@ def evaluate(
         if unseen := [limit.name for limit in first.task.enforced if limit.name not in known]:
             log.warning(f"The model has no {', '.join(unseen)}, so no MPC on it can keep those limits.")
 
-    size = int(np.clip(episodes * len(makers) // (16 * workers.count), 1, _LARGEST_BATCH))
+    size = int(np.clip(episodes * len(makers) // (_JOBS_PER_WORKER * workers.count), 1, _LARGEST_JOB))
     seeds = range(seed, seed + episodes)
-    batches = [
-        _Batch(case, make, seeds[start : start + size], start == 0)
+    jobs = [
+        _Job(case, make, seeds[start : start + size], start == 0)
         for case, make in makers.items()
         for start in range(0, episodes, size)
     ]
     rows, examples = [], {}
-    results = workers.map(partial(_run_batch, named, knowledge), batches)
-    for batch, (own, runs) in zip(batches, results, strict=True):
+    results = workers.map(partial(_run_job, named, knowledge), jobs)
+    for job, (own, runs) in zip(jobs, results, strict=True):
         rows += own
-        if batch.keep_first:
-            examples[batch.case] = runs
-        if batch.seeds[-1] == seeds[-1]:
-            log.info(f"Finished {'case ' * (env is None)}{batch.case}")
+        if job.keep_first:
+            examples[job.case] = runs
+        if job.seeds[-1] == seeds[-1]:
+            log.info(f"Finished {'case ' * (env is None)}{job.case}")
     plant_name = (
         env or f"the built-in engine, {f'{envelope} envelope' if valves == 2 else f'{valves} valves'}"
     )
@@ -119,29 +120,29 @@ def _engine_cases(
     return {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}
 
 
-def _run_batch(
-    controllers: dict[str, Choice], knowledge: Learned, batch: _Batch
+def _run_job(
+    controllers: dict[str, Choice], knowledge: Learned, job: _Job
 ) -> tuple[list[dict[str, Any]], dict[str, xr.Dataset]]:
-    env = batch.make_env()
+    env = job.make_env()
     briefing, rows, kept = knowledge.briefing(env), [], dict[str, xr.Dataset]()
     oracle = next((label for label, choice in controllers.items() if choice == ORACLE), None)
-    for seed in batch.seeds:
+    for seed in job.seeds:
         runs = {}
         for label, choice in controllers.items():
             try:
                 runs[label] = run_episode(env, make_controller(choice, briefing, env), seed=seed)
             except LumenError as error:
-                raise LumenError(f"Controller '{label}', case {batch.case}, seed {seed}: {error}") from error
+                raise LumenError(f"Controller '{label}', case {job.case}, seed {seed}: {error}") from error
         loss = None if oracle is None else first_loss(runs[oracle], env.task)
         for label, run in runs.items():
             faults = [fault["name"] for fault in run.attrs.get("faults", ())]
             stuck = any(name.startswith("stuck_") for name in faults)
             rows.append(
-                {"case": batch.case, "controller": label, "seed": seed, "fault": "+".join(faults)}
+                {"case": job.case, "controller": label, "seed": seed, "fault": "+".join(faults)}
                 | {"kind": "stuck" if stuck else "ordinary" if loss is None else "unreachable"}
                 | episode_metrics(run, env.task)
                 | {"flag_delay_s": np.nan if loss is None else flag_delay(run, loss)}
             )
-        if batch.keep_first and not kept:
+        if job.keep_first and not kept:
             kept = runs
     return rows, kept

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
+from lumen_id import diagnosis
 from lumen_id._files import PathLike, load_arrays, save_arrays
 from lumen_id._workers import Workers
 from lumen_id.control import (
@@ -25,9 +26,6 @@ from lumen_id.evaluation._cache import cached, fingerprint
 from lumen_id.models import Model, load_model
 from lumen_id.models.internal import as_model
 
-if TYPE_CHECKING:
-    from lumen_id.diagnosis import Diagnoser
-
 ModelOption: TypeAlias = Model | PathLike | None
 
 # Whatever is learned comes from seeds at and above this one, and whatever is reported from those below.
@@ -39,7 +37,7 @@ def training_episodes(env: TrackingEnv, controller: Controller, episodes: int) -
 
 
 class Learned(ABC):
-    """The `Knowledge` of one plant. Controllers see it, so it holds the plant's name and never the plant."""
+    """A briefing's knowledge of one plant. Controllers see it, so it holds the plant's name and never the plant."""
 
     def __init__(self, model: ModelOption, workers: Workers | None) -> None:
         self._given = None if model is None else as_model(model)
@@ -73,7 +71,7 @@ class Learned(ABC):
         return self._given or cached("model", self.recipe, self._fit, Model.save, load_model)
 
     @cached_property
-    def diagnoser(self) -> "Diagnoser":
+    def diagnoser(self) -> "diagnosis.Diagnoser":
         from lumen_id.diagnosis import Diagnoser, fit_diagnoser, load_diagnoser
 
         def make() -> Diagnoser:

@@ -10,7 +10,6 @@ import xarray as xr
 from lumen_id._arguments import instance
 from lumen_id._errors import check_choice
 from lumen_id.control import Task
-from lumen_id.control.internal import error_units
 from lumen_id.datasets import sample_time
 
 BAND = 0.02
@@ -29,7 +28,7 @@ def episode_metrics(run: xr.Dataset, task: Task) -> dict[str, Any]:
     for name in (*task.command_names, *task.reference_names):
         check_choice("channel of this episode", name, run.data_vars)
     setpoints, errors = _table(run, task.reference_names), relative_errors(run, task)
-    units, sizes = error_units(task, setpoints), np.abs(errors)
+    units, sizes = task.error_units(setpoints), np.abs(errors)
     shutdown = bool(run.attrs.get("shutdown"))
     lost = max(round(task.duration / dt) + 1 - len(errors), 0) * shutdown
     holds, steps = list(_holds(setpoints)), _steps(setpoints)
@@ -79,7 +78,7 @@ def relative_errors(run: xr.Dataset, task: Task) -> np.ndarray:
     """Samples by tracked outputs."""
     setpoints = _table(run, task.reference_names)
     values = np.column_stack([true_values(run, name) for name in task.tracked])
-    return (values - setpoints) / error_units(task, setpoints)
+    return (values - setpoints) / task.error_units(setpoints)
 
 
 def first_loss(oracle: xr.Dataset, task: Task) -> int | None:

@@ -3,14 +3,13 @@
 It marks what is attainable.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._arguments import instance
 from lumen_id.control import MpcSettings, Task, TrackingEnv
 from lumen_id.control.internal import Planner, PlanningController
+from lumen_id.diagnosis import Context
 from lumen_id.engine import PARAMETERS, Engine
 from lumen_id.models import Kernel, Model
 
@@ -19,27 +18,24 @@ class OracleMpc(PlanningController):
     """MPC with the true model and state, and the coming disturbances and faults."""
 
     def __init__(self, env: TrackingEnv, task: Task, *, settings: MpcSettings | None = None) -> None:
-        self.task, self.sensors = instance("The task", task, Task), ()
-        self._env, self._settings = (
-            instance("The oracle's plant", getattr(env, "unwrapped", env), TrackingEnv),
-            settings or MpcSettings(),
-        )
+        self.task, self.sensors, self._settings = instance("The task", task, Task), (), settings
+        self._env = instance("The oracle's plant", getattr(env, "unwrapped", env), TrackingEnv)
 
     def reset(self, commands: ArrayLike) -> None:
         episode = self._env.episode
         model = episode.model
-        planner = Planner(model, self.task, self._settings, preview=True, slopes=_without_valve_limits(model))
+        planner = Planner(model, self.task, self._settings, preview=True, smooth=_without_valve_limits(model))
         super().__init__(planner, self.task, measured=False)
-        self._conditions = np.pad(episode.conditions, ((0, len(self.planner.predicted)), (0, 0)), "edge")
-        self._stuck = episode.stuck.copy()
+        self._conditions = np.pad(episode.conditions, ((0, planner.steps), (0, 0)), "edge")
+        self._stuck, self._stuck_at = episode.stuck.copy(), np.full(len(episode.stuck), np.nan)
         super().reset(commands)
 
-    def inform(self, measurements: ArrayLike, context: Any) -> None:
+    def estimate(self, commands: np.ndarray, context: Context | None) -> bool:
         planner, now = self.planner, self._env.sample
-        planner.state[:] = self._env.state
-        planner.health[0] = self._conditions[now : now + len(planner.predicted)]
-        planner.free_for[:] = self._stuck - now
-        np.copyto(planner.stuck_at, planner.last, where=self._stuck == now)
+        np.copyto(self._stuck_at, commands, where=(self._stuck <= now) & np.isnan(self._stuck_at))
+        planner.set_estimate(self._env.state)
+        planner.set_faults(self._conditions[now : now + planner.steps], self._stuck_at, self._stuck - now)
+        return False
 
 
 def _without_valve_limits(model: Model) -> Kernel | None:

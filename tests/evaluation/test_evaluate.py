@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 
 from lumen_id import LumenError, Workers, fit
+from lumen_id._controllers import CONTROLLERS
 from lumen_id.cli import main
 from lumen_id.control import PI, Controller, Episode, Profile, TrackingEnv, run_episode
 from lumen_id.engine import Engine, make_env, simulate
 from lumen_id.evaluation import _cache, engine_briefing, evaluate
-from lumen_id.evaluation._controllers import BUILT_IN
+from lumen_id.evaluation._controllers import make_controller
 from lumen_id.evaluation._engine_knowledge import EngineKnowledge
 
 SMALL = {"envelope": "public", "episodes": 2, "workers": Workers(1)}
@@ -99,20 +100,41 @@ def test_no_controller_but_the_oracle_can_reach_the_plant(model):
             or (isinstance(item, np.ndarray) and any(np.may_share_memory(item, secret) for secret in secrets))
         ]
 
-    for make in BUILT_IN.values():
-        assert leaks(make(briefing)) == []
+    for name in CONTROLLERS:
+        assert leaks(make_controller(name, briefing, None)) == []
     assert "Episode" in leaks(OracleMpc(env, briefing.task))
 
 
 def test_commands_do_not_depend_on_future_set_points(model):
     briefing = engine_briefing(envelope="public", model=model, workers=Workers(1))
-    for make in BUILT_IN.values():
+    for name in CONTROLLERS:
         commands = []
         for later in (38, 48):
             references = Profile([0, 1, 1], [[43, 3.4], [43, 3.4], [later, 3.4]])
             env = make_env(2, envelope="public", duration=2, references=references)
-            commands.append(run_episode(env, make(briefing))["u_tfv"].values)
+            commands.append(run_episode(env, make_controller(name, briefing, None))["u_tfv"].values)
         assert np.flatnonzero(commands[0] != commands[1])[0] == 20
+
+
+def test_a_new_controller_takes_one_file_and_one_row(tmp_path, monkeypatch, capsys):
+    (tmp_path / "midway.py").write_text(
+        "class Midway:\n"
+        "    def __init__(self, briefing):\n"
+        "        self.commands = (briefing.task.low + briefing.task.high) / 2\n"
+        "    def step(self, measurements, setpoint, context):\n"
+        "        return self.commands\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(CONTROLLERS, "halfway", "midway:Midway")
+    run = evaluate(2, "halfway", **SMALL).examples[2]["halfway"]
+    np.testing.assert_allclose(run["u_tfv"], 0.4)
+    assert main(["evaluate", "--controller", "halfway", "--episodes", "1", "--workers", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)[0]["controller"] == "halfway"
+    with pytest.raises(SystemExit):
+        main(["evaluate", "--help"])
+    assert "halfway" in capsys.readouterr().out
+    with pytest.raises(LumenError, match="halfway"):
+        evaluate(2, "no such", **SMALL)
 
 
 def test_the_command_takes_a_users_class_and_writes_json_and_a_report(tmp_path, monkeypatch, capsys):

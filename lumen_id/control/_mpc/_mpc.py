@@ -2,48 +2,49 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id import diagnosis
 from lumen_id._arguments import as_seed, whole_number
 from lumen_id._compiled import jit
 from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
-from lumen_id.control._interface._controller import Controller
-from lumen_id.control._interface._monitoring import is_blind, trusted_readings
+from lumen_id.control._interface._controller import Controller, is_blind
 from lumen_id.control._interface._screen import Screen
-from lumen_id.control._mpc._planner import MpcSettings, Planner
+from lumen_id.control._mpc._planner import Planner
+from lumen_id.control._mpc._settings import MpcSettings
 from lumen_id.control._task._task import Task
+from lumen_id.diagnosis import Context
 from lumen_id.estimators import Filter, Noise, default_noise
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
 
-if TYPE_CHECKING:
-    from lumen_id.diagnosis import Context, Diagnoser
-
 MAX_SAMPLES = 256
-_OFFSET_DRIFT, _FIT_SHARE, _SLOWNESS = 0.002, 0.2, 1.5
+_LOST, _REGAINED = 1.0, 0.5  # tolerances of remaining error at which the flag goes up, and down again
+_OFFSET_DRIFT = 0.002  # of the filter's offsets, as `default_noise` takes it
+_FIT_SHARE = 0.2  # of the process noise that follows from the fit, the share that is kept
+_SLOWNESS = 1.5  # an offset's time constant, over its loop's dead time
 _BIAS_RATE, _BIAS_NOISE = 1 / 200, 0.15  # per sample, and the most noise it adds, over the model's error
 
 
 class PlanningController(Controller):
-    """An MPC but for its source of knowledge, which `inform` supplies.
+    """An MPC but for its estimator, which `estimate` supplies.
 
     Attributes:
         degraded: Raised while a set point is out of reach, a valve is stuck, solves fail, or it is blind.
     """
 
     def __init__(self, planner: Planner, task: Task, *, measured: bool = True) -> None:
-        self.planner, self.task, self._short = planner, task, False
+        self.planner, self.task, self._lost = planner, task, False
         self.screen = Screen(task, planner.model.ports.outputs, planner.model, measured=measured)
         self.sensors = self.screen.names
 
     @property
     def target(self) -> np.ndarray:
         """The commands of the steady state that it steers to."""
-        return self.planner.rest[self.planner.model.order :].copy()
+        return self.planner.state.target_commands.copy()
 
     @property
     def failures(self) -> int:
@@ -53,23 +54,23 @@ class PlanningController(Controller):
     def reset(self, commands: ArrayLike) -> None:
         self.planner.reset(self.screen.commands(commands))
         self.screen.reset()
-        self.degraded = self._short = False
+        self.degraded = self._lost = False
 
     @abstractmethod
-    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
-        """Write the present state, and whatever else is known, into the planner."""
+    def estimate(self, commands: np.ndarray, context: Context | None) -> bool:
+        """Tell the planner what is known after the last ``commands``. Returns whether that is blind."""
 
     def step(
-        self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
+        self, measurements: ArrayLike, setpoint: ArrayLike, context: Context | None = None
     ) -> np.ndarray:
         planner, screen = self.planner, self.screen
         screen.step(measurements, setpoint)
-        planner.setpoint[:] = screen.setpoint
-        self.inform(screen.readings, context)
-        if not (screen.degraded and np.isnan(screen.setpoint).any()):  # with none so far, it holds
-            self._short = not planner.solve() or planner.loss.item(0) > (0.5 if self._short else 1.0)
-        self.degraded = self._short or screen.degraded or (self.diagnoser is not None and is_blind(context))
-        return planner.last.copy()
+        doubtful, blind = screen.degraded, self.estimate(planner.state.commands, context)
+        if not (doubtful and np.isnan(screen.setpoint).any()):  # with none so far, it holds
+            solved = planner.step(screen.setpoint)
+            self._lost = not solved or planner.state.loss > (_REGAINED if self._lost else _LOST)
+        self.degraded = self._lost or doubtful or blind
+        return planner.state.commands.copy()
 
 
 class Mpc(PlanningController):
@@ -90,7 +91,7 @@ class Mpc(PlanningController):
         noise: Noise | None = None,
     ) -> None:
         model = as_model(model)
-        super().__init__(Planner(model, task, settings or MpcSettings()), task)
+        super().__init__(Planner(model, task, settings), task)
         noise = noise or _steady_noise(model)
         self.filter = Filter(model, factors="none", noise=noise, jumps=False, feedback=True)
 
@@ -98,16 +99,16 @@ class Mpc(PlanningController):
         super().reset(commands)
         self.filter.reset()
 
-    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
-        planner = self.planner
+    def estimate(self, commands: np.ndarray, context: Context | None) -> bool:
         if self.screen.misled:
             self.filter.reset()
         try:
-            self.filter.step(planner.last, measurements)
-            planner.state[:], planner.offsets[:] = self.filter.state, self.filter.offsets
+            self.filter.step(commands, self.screen.readings)
+            self.planner.set_estimate(self.filter.state, self.filter.offsets)
         except DivergenceError:
             self.filter.reset()
-            planner.state[:] = np.nan
+            self.planner.set_estimate(np.nan)
+        return False
 
 
 def _steady_noise(model: Model) -> Noise:
@@ -132,51 +133,41 @@ def _steady_noise(model: Model) -> Noise:
 class AdaptiveMpc(PlanningController):
     """MPC on the monitor's context. It follows health, ignores faulty sensors and plans around stuck valves.
 
-    Its `step` needs the context of ``Monitor(diagnoser, feedback=True)``. `run_episode` supplies it.
+    Given no context, its `step` makes its own from the measurements and its own commands.
     """
 
     _samples = 1
 
     def __init__(
-        self, diagnoser: "Diagnoser | PathLike", task: Task, *, settings: MpcSettings | None = None
+        self, diagnoser: "diagnosis.Diagnoser | PathLike", task: Task, *, settings: MpcSettings | None = None
     ) -> None:
-        from lumen_id.diagnosis.internal import as_diagnoser
+        from lumen_id.diagnosis.internal import LoopMonitor, as_diagnoser
 
-        diagnoser = as_diagnoser(diagnoser)
-        planner = Planner(diagnoser.tracked, task, settings or MpcSettings(), samples=self._samples)
-        super().__init__(planner, task)
-        self.diagnoser, self._bias = diagnoser, np.zeros(len(planner.offsets))
+        self.diagnoser = diagnoser = as_diagnoser(diagnoser)
+        super().__init__(Planner(diagnoser.tracked, task, settings, scenarios=self._samples), task)
         noise, error = (diagnoser.model.ports.outputs.array(field) for field in ("noise", "error"))
         quiet = np.divide(error, noise, out=np.ones(len(noise)), where=noise * error > 0)
-        self._bias_rates = np.minimum(2 * (_BIAS_NOISE * quiet) ** 2, _BIAS_RATE)
+        self._bias, self._rates = np.zeros(len(noise)), np.minimum(2 * (_BIAS_NOISE * quiet) ** 2, _BIAS_RATE)
+        self._monitor, self._offsets = LoopMonitor(diagnoser), np.zeros(len(noise))
 
     def reset(self, commands: ArrayLike) -> None:
         super().reset(commands)
+        self._monitor.reset()
         self._bias[:] = 0.0
 
-    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
-        planner = self.planner
-        if context is None or context.state.shape != planner.state.shape:
-            raise LumenError(
-                "This controller needs the context of its own diagnoser. "
-                "Pass Monitor(diagnoser, feedback=True).step(last_commands, measurements)."
-            )
-        planner.state[:], planner.health[:], planner.stuck_at[:] = (
-            context.state,
-            context.health,
-            context.stuck_at,
-        )
-        if self.screen.misled:
+    def estimate(self, commands: np.ndarray, context: Context | None) -> bool:
+        screen = self.screen
+        context = self._monitor.step(commands, screen.readings, restart=screen.misled, given=context)
+        if screen.misled:
             self._bias[:] = 0.0
-        _add_bias(
-            self._bias,
-            self._bias_rates,
-            self.screen.drift,
-            trusted_readings(context, self.screen),
-            context.outputs,
-            context.offsets,
-            planner.offsets,
-        )
+        measured, limits = screen.trusted_readings(context), screen.ranges.drift
+        _add_bias(self._bias, self._rates, limits, measured, context.outputs, context.offsets, self._offsets)
+        self.planner.set_estimate(context.state, self._offsets)
+        self.planner.set_faults(self._health(context), context.stuck_at)
+        return is_blind(context)
+
+    def _health(self, context: Context) -> np.ndarray:
+        return context.health
 
 
 @jit
@@ -202,12 +193,12 @@ def _add_bias(
 class ScenarioMpc(AdaptiveMpc):
     """`AdaptiveMpc` over ``samples`` of the health estimate: the mean cost, and the limits of the worst.
 
-    The samples come in opposite pairs, and are the same standard draws at every step.
+    The samples come in antithetic pairs, and are the same standard draws at every step.
     """
 
     def __init__(
         self,
-        diagnoser: "Diagnoser | PathLike",
+        diagnoser: "diagnosis.Diagnoser | PathLike",
         task: Task,
         *,
         settings: MpcSettings | None = None,
@@ -221,13 +212,11 @@ class ScenarioMpc(AdaptiveMpc):
         scales = self.planner.model.ports.health.array("scale")
         draws = np.random.default_rng(as_seed(seed)).standard_normal((self._samples // 2, len(scales)))
         draws /= np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
-        self._draws, self._floor = np.vstack([draws, -draws]), np.diag(1e-10 * scales**2)
+        self._draws, self._jitter = np.vstack([draws, -draws]), np.diag(1e-10 * scales**2)
 
-    def inform(self, measurements: ArrayLike, context: "Context | None") -> None:
-        super().inform(measurements, context)
-        assert context is not None
+    def _health(self, context: Context) -> np.ndarray:
         try:
-            root = np.linalg.cholesky(context.health_covariance + self._floor)
+            root = np.linalg.cholesky(context.health_covariance + self._jitter)
         except np.linalg.LinAlgError:
             root = np.diag(context.health_std)
-        self.planner.health[:, 0] += self._draws @ root.T
+        return (context.health + self._draws @ root.T)[:, None]

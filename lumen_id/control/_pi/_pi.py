@@ -1,32 +1,33 @@
 """A decoupled, gain-scheduled PI controller with trim feed-forward and anti-windup."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._arguments import LARGEST, instance
-from lumen_id._compiled import Record, finite, inline, jit
+from lumen_id._compiled import Record, array, entry_point, finite, inline, jit
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._interface._controller import Controller
 from lumen_id.control._interface._screen import Screen
 from lumen_id.control._task._response import (
     check_task,
-    middle_setpoint,
+    middle_point,
     rest_point,
     rise_samples,
     step_responses,
 )
 from lumen_id.control._task._task import Task
+from lumen_id.diagnosis import Context
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model, differentiate
 
-if TYPE_CHECKING:
-    from lumen_id.diagnosis import Context
-
 _POINTS = 25  # about how many set points the schedule holds
+_WEAKEST = 0.01  # of the largest singular value. The decoupler leaves weaker directions alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +61,9 @@ class PIGains:
 
 def rule_of_thumb(model: Model, task: Task) -> PIGains:
     """Skogestad's rule, for a closed loop about as fast as the plant."""
-    check_task(model, task)
     ports = model.ports
-    rise = ports.dt * rise_samples(model, task, rest_point(model, task, middle_setpoint(task)))
-    lags = ports.outputs.delays[[ports.outputs.names.index(name) for name in task.tracked]]
+    rise = ports.dt * rise_samples(model, task, middle_point(model, task))
+    lags = ports.outputs.delays[task.tracked_among(ports.outputs.names)]
     dead = ports.dt * (1 + ports.commands.delays.max() + lags)
     integral = 1 / (np.maximum(rise, dead) + dead)
     return PIGains(
@@ -82,9 +82,9 @@ class Schedule:
     """A model's trim and step responses at set points spread over the task's range."""
 
     def __init__(self, model: Model, task: Task) -> None:
-        check_task(model, task)
+        check_task(model.ports, task)
         self.task, self.dt, n = task, model.ports.dt, model.order
-        self.rows = [model.ports.outputs.names.index(name) for name in task.tracked]
+        self.rows = task.tracked_among(model.ports.outputs.names)
         dimensions, ranges = len(self.rows), np.subtract(task.references.high, task.references.low)
         side = round(_POINTS ** (1 / dimensions))
         if dimensions <= 3:
@@ -92,11 +92,11 @@ class Schedule:
         else:
             shares = np.random.default_rng(0).random((_POINTS, dimensions))
         points = np.array([rest_point(model, task, task.references.low + ranges * share) for share in shares])
-        self.setpoints = differentiate(model.kernel, points)[0][:, n:][:, self.rows]
-        self.commands = points[:, n : n + len(task.commands)]
+        self.setpoints = differentiate(model.kernel, points)[0][:, n:].take(self.rows, axis=1)
+        self.commands = points[:, n : n + len(task.commands)].copy()
         self.responses = np.array([step_responses(model, point)[:, self.rows] for point in points])
         self.scales = np.where(ranges > 0, ranges, model.ports.outputs.array("scale")[self.rows])
-        self.sharpness = 2.0 * max(side - 1, 1) / self.scales
+        self.inverse_bandwidth = 2.0 * max(side - 1, 1) / self.scales
 
     def inverses(self, time: float) -> np.ndarray:
         """At each point, the least move of the commands that changes one output alone after ``time``."""
@@ -104,68 +104,83 @@ class Schedule:
         before, after = self.responses[:, int(position)], self.responses[:, int(position) + 1]
         span = self.task.high - self.task.low
         scaled = (before + position % 1 * (after - before)) * span / self.scales[:, None]
-        return span[:, None] * np.linalg.pinv(scaled, rcond=0.01) / self.scales
+        return np.ascontiguousarray(span[:, None] * np.linalg.pinv(scaled, rcond=_WEAKEST) / self.scales)
 
 
-class Loops(Record):
-    """The PI loops of ``size`` plants that share a schedule and gains."""
+class LoopSettings(Record):
+    """A schedule and gains, per sample. A ``share`` is that of the new value in a first-order low-pass."""
 
-    setpoints: np.ndarray
+    setpoints: np.ndarray  # these four have a row per point of the schedule
     trims: np.ndarray
-    slopes: np.ndarray
+    slopes: np.ndarray  # of the trim, by set point
     decouplers: np.ndarray
-    sharpness: np.ndarray
-    gains: np.ndarray  # per sample: proportional, integral, and the two filters' shares
-    feedforward: float
-    lead: np.ndarray  # the factor, and the share by which it fades per sample
-    bounds: np.ndarray
-    weights: np.ndarray
-    # One row per plant.
-    measurements: np.ndarray
-    setpoint: np.ndarray
-    filtered: np.ndarray  # the measurements, then the set point
-    trailing: np.ndarray  # the trim, low-passed
+    inverse_bandwidth: np.ndarray  # of the kernel that blends the points
+    proportional: np.ndarray
     integral: np.ndarray
-    commands: np.ndarray
-    restart: np.ndarray
+    measurement_share: np.ndarray
+    reference_share: float
+    feedforward: float
+    lead: np.ndarray
+    lead_share: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
-    def __init__(self, schedule: Schedule, gains: PIGains, size: int) -> None:
-        task, dt, tracked = schedule.task, schedule.dt, len(schedule.rows)
-        loops = (gains.proportional, gains.integral, gains.smoothing, (gains.reference_lag,) * tracked)
-        leads, values = (gains.lead, gains.lead_time), np.hstack(list(vars(gains).values()))
-        if [*map(len, loops + leads)] != [tracked] * 4 + [len(task.low)] * 2 or not all(
-            0 <= v < LARGEST for v in values
-        ):
+    def __init__(self, schedule: Schedule, gains: PIGains) -> None:
+        task, dt = schedule.task, schedule.dt
+        groups = gains.proportional, gains.integral, gains.smoothing, gains.lead, gains.lead_time
+        fitting = [*map(len, groups)] == [len(task.tracked)] * 3 + [len(task.commands)] * 2
+        if not (fitting and all(0 <= value < LARGEST for value in np.hstack(list(vars(gains).values())))):
             raise LumenError(
                 f"The PI needs finite gains of 0 or more, for the loops of {', '.join(task.tracked)} and the "
                 f"commands {', '.join(task.command_names)}. Tune them for this task."
             )
-        self.setpoints, self.trims = (
-            np.array(schedule.setpoints, order="C"),
-            np.array(schedule.commands, order="C"),
-        )
-        self.slopes, self.decouplers = (
-            np.array(schedule.inverses(t), order="C") for t in (np.inf, gains.decoupling_time)
-        )
-        self.sharpness, self.weights = schedule.sharpness, np.zeros(len(self.trims))
-        self.gains, self.feedforward = np.array(loops, np.float64), float(gains.feedforward)
-        self.gains[1] *= dt
-        self.gains[2:] = dt / (dt + self.gains[2:])
-        self.lead = np.array([gains.lead, dt / (dt + np.array(gains.lead_time))])
-        self.bounds = np.array([task.low, task.high])
-        shapes = {
-            "measurements setpoint": (size, tracked),
-            "filtered": (size, 3, tracked),
-            "trailing integral commands": (size, len(task.low)),
-        }
-        self.allocate({np.float64: shapes, np.bool_: {"restart": size}})
+        self.setpoints, self.trims = schedule.setpoints, schedule.commands
+        self.low, self.high = task.low, task.high
+        self.slopes, self.decouplers = schedule.inverses(np.inf), schedule.inverses(gains.decoupling_time)
+        self.inverse_bandwidth, self.feedforward = schedule.inverse_bandwidth, float(gains.feedforward)
+        self.proportional, integral, smoothing, self.lead, lead_time = (np.array(g, float) for g in groups)
+        self.integral, self.reference_share = integral * dt, float(dt / (dt + gains.reference_lag))
+        self.measurement_share, self.lead_share = dt / (dt + smoothing), dt / (dt + lead_time)
+
+
+class Loops(Record):
+    """The state of the PI loops of ``size`` plants, which share their settings."""
+
+    _local = ("_step",)
+
+    settings: LoopSettings
+    rows: np.ndarray  # where the tracked outputs' readings are among a plant's signals
+    measured: np.ndarray = array("plants", "tracked", initial=np.nan)  # low-passed
+    setpoint: np.ndarray = array("plants", "tracked", initial=np.nan)
+    lagged_setpoint: np.ndarray = array("plants", "tracked", initial=np.nan)
+    lagged_trim: np.ndarray = array("plants", "commands")
+    integral: np.ndarray = array("plants", "commands")
+    commands: np.ndarray = array("plants", "commands")
+    started: np.ndarray = array("plants", dtype=np.bool_)
+    weights: np.ndarray = array("points")  # scratch space
+
+    def __init__(self, schedule: Schedule, gains: PIGains, size: int, rows: ArrayLike) -> None:
+        self.settings, self.rows = LoopSettings(schedule, gains), np.array(rows, np.int64)
+        points, commands = schedule.commands.shape
+        super().__init__(plants=size, tracked=len(self.rows), commands=commands, points=points)
 
     def reset(self, commands: np.ndarray) -> None:
-        self.commands[:], self.filtered[:], self.restart[:] = commands, np.nan, True
+        self.clear()
+        self.commands[:] = commands
 
-    def step(self) -> None:
-        """Turn ``measurements`` and ``setpoint`` into ``commands``."""
-        _step(self.handle)
+    def follow(self, applied: np.ndarray) -> None:
+        """Continue without a bump from other commands than the last."""
+        self.integral += applied - self.commands
+        self.commands[:] = applied
+
+    def step(self, signals: np.ndarray) -> np.ndarray:
+        """The next ``commands``. A row of ``signals`` has a plant's readings, and ends with its set points."""
+        self._step(self, signals)
+        return self.commands
+
+    @cached_property
+    def _step(self) -> Callable[..., None]:
+        return entry_point(_step, self, self.commands)
 
 
 @inline
@@ -174,59 +189,51 @@ def _smoothed(old: float, new: float, share: float) -> float:
 
 
 @jit
-def _step(p: Any) -> None:
-    setpoints, weights, gains, filtered = p.setpoints, p.weights, p.gains, p.filtered
-    points, tracked = setpoints.shape
-    for b in range(len(p.commands)):
-        # The rows of `filtered` are the measurement, the trailing set point and the set point itself.
-        for j in range(tracked):
-            measured, trailed, wanted = p.measurements[b, j], filtered[b, 1, j], p.setpoint[b, j]
+def _step(loops: Loops, signals: np.ndarray) -> None:
+    settings, weights, tracked = loops.settings, loops.weights, len(loops.rows)
+    for plant in range(len(signals)):
+        measured, setpoint = loops.measured[plant], loops.setpoint[plant]
+        lagged = loops.lagged_setpoint[plant]
+        for j, row in enumerate(loops.rows):
+            reading, wanted, before = signals[plant, row], signals[plant, j - tracked], lagged[j]
             if finite(wanted):
-                filtered[b, 1, j], filtered[b, 2, j] = _smoothed(trailed, wanted, gains[3, j]), wanted
-            if finite(measured):
-                filtered[b, 0, j] = _smoothed(filtered[b, 0, j], measured, gains[2, j])
-            elif finite(trailed):  # the error is held, so that only the feed-forward answers the set point
-                filtered[b, 0, j] += filtered[b, 1, j] - trailed
+                setpoint[j], lagged[j] = wanted, _smoothed(before, wanted, settings.reference_share)
+            if finite(reading):
+                measured[j] = _smoothed(measured[j], reading, settings.measurement_share[j])
+            elif finite(before):  # the error is held, so that only the feed-forward answers the set point
+                measured[j] += lagged[j] - before
         total = 0.0
-        for k in range(points):
+        for k in range(len(weights)):
             distance = 0.0
             for j in range(tracked):
-                distance += ((filtered[b, 2, j] - setpoints[k, j]) * p.sharpness[j]) ** 2
-            weights[k] = 1.0 / (1.0 + distance / 8.0) ** 8
+                distance += ((setpoint[j] - settings.setpoints[k, j]) * settings.inverse_bandwidth[j]) ** 2
+            weights[k] = 1.0 / (1.0 + distance / 8.0) ** 8  # a rational quadratic kernel, nearly Gaussian
             total += weights[k]
         if not total > 0.0:
             continue
-        for i in range(p.commands.shape[1]):
+        for i in range(len(settings.low)):
             direct = growth = ahead = 0.0
-            for k in range(points):
-                trim, share = p.trims[k, i], weights[k] / total
-                for j in range(tracked):
-                    trim += p.slopes[k, i, j] * (filtered[b, 2, j] - setpoints[k, j])
-                    error = filtered[b, 1, j] - filtered[b, 0, j]
+            for k in range(len(weights)):
+                trim, share = settings.trims[k, i], weights[k] / total
+                for j, row in enumerate(loops.rows):
+                    trim += settings.slopes[k, i, j] * (setpoint[j] - settings.setpoints[k, j])
+                    error = lagged[j] - measured[j]
                     if finite(error):
-                        push = share * p.decouplers[k, i, j] * error
-                        direct += gains[0, j] * push
-                        growth += gains[1, j] * push * finite(p.measurements[b, j])
-                ahead += share * p.feedforward * trim
-            trailing = ahead if p.restart[b] else p.trailing[b, i]
-            direct += trailing + p.lead[0, i] * (ahead - trailing)
-            p.trailing[b, i] = trailing + p.lead[1, i] * (ahead - trailing)
-            if p.restart[b]:
-                p.integral[b, i] = p.commands[b, i] - direct
-            wanted = direct + p.integral[b, i] + growth
-            p.commands[b, i] = min(max(wanted, p.bounds[0, i]), p.bounds[1, i])
-            # Anti-windup: the integral never grows further into a bound.
-            if (wanted - p.commands[b, i]) * growth <= 0.0:
-                p.integral[b, i] += growth
-        p.restart[b] = False
-
-
-@jit
-def _step_screened(p: Any, screen: Any) -> None:
-    """Step one plant on what a `Screen` has passed."""
-    for j, row in enumerate(screen.tracked):
-        p.measurements[0, j], p.setpoint[0, j] = screen.passed[row], screen.passed[screen.sensors + j]
-    _step(p)
+                        push = share * settings.decouplers[k, i, j] * error
+                        direct += settings.proportional[j] * push
+                        growth += settings.integral[j] * push * finite(signals[plant, row])
+                ahead += share * settings.feedforward * trim
+            behind = loops.lagged_trim[plant, i] if loops.started[plant] else ahead
+            direct += behind + settings.lead[i] * (ahead - behind)
+            loops.lagged_trim[plant, i] = behind + settings.lead_share[i] * (ahead - behind)
+            if not loops.started[plant]:  # bumpless transfer
+                loops.integral[plant, i] = loops.commands[plant, i] - direct
+            wanted = direct + loops.integral[plant, i] + growth
+            loops.commands[plant, i] = min(max(wanted, settings.low[i]), settings.high[i])
+            # Anti-windup by conditional integration: the integral never grows further into a bound.
+            if (wanted - loops.commands[plant, i]) * growth <= 0.0:
+                loops.integral[plant, i] += growth
+        loops.started[plant] = True
 
 
 class PI(Controller):
@@ -243,7 +250,7 @@ class PI(Controller):
         self.model, self.task, self.gains = model, task, gains or rule_of_thumb(model, task)
         schedule = Schedule(model, task)
         self.sensors, self.screen = model.ports.outputs.names, Screen(task, model.ports.outputs, model)
-        self._loops = Loops(schedule, self.gains, 1)
+        self._loops = Loops(schedule, self.gains, 1, schedule.rows)
         self.reset(schedule.commands.mean(axis=0))
 
     def reset(self, commands: ArrayLike) -> None:
@@ -254,21 +261,18 @@ class PI(Controller):
 
     def follow(self, commands: ArrayLike) -> None:
         """Say that ``commands`` were applied in place of the last result. The next continues from them."""
-        applied = self.screen.commands(commands, self._loops.commands[0])
-        self._loops.integral += applied - self._loops.commands
-        self._loops.commands[:] = applied
+        self._loops.follow(self.screen.commands(commands, self._loops.commands[0]))
 
     def step(
-        self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
+        self, measurements: ArrayLike, setpoint: ArrayLike, context: Context | None = None
     ) -> np.ndarray:
         loops, screen = self._loops, self.screen
         screen.step(measurements, setpoint)
-        if screen.retracted and self._before is not None:
+        if self._before is not None and screen.retracted:
             loops.memory[:] = self._before
         if not screen.provisional:
             self._before = None
         elif self._before is None:
             self._before = loops.memory.copy()
-        _step_screened(loops.handle, screen.handle)
         self.degraded = screen.degraded
-        return loops.commands[0].copy()
+        return loops.step(screen.passed[None])[0].copy()

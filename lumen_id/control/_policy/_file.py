@@ -1,70 +1,39 @@
-"""Policy files: a JSON header and numeric arrays. docs/rl.md gives the layout.
+"""Opening policy files, whose layout docs/rl.md gives."""
 
-The model or diagnoser, and the capability, are embedded as whole files, so each keeps its own format version.
-"""
-
+import io
 from collections.abc import Callable
-from dataclasses import asdict
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, load_arrays, reading, save_arrays
+from lumen_id._files import PathLike, embedded, load_arrays, reading
+from lumen_id.control._briefing import Briefing
+from lumen_id.control._interface._controller import Controller
 from lumen_id.control._pi._pi import PIGains
 from lumen_id.control._policy._observation import PolicyDesign
-from lumen_id.control._policy._policy import Actor, Policy
+from lumen_id.control._policy._policy import PART_FORMATS, POLICY_FORMAT, Actor, Policy
 from lumen_id.control._task._references import RandomReferences
 from lumen_id.control._task._task import Command, Limit, Task
-from lumen_id.diagnosis import load_capability, load_diagnoser
-from lumen_id.models import Channel, Channels, load_model
-
-POLICY_FORMAT = 1
-
-
-def save_policy(policy: Policy, path: PathLike) -> None:
-    task, actor = policy.task, policy.actor
-    header: dict[str, Any] = {
-        "design": asdict(policy.design),
-        "dt": policy.dt,
-        "sensors": [asdict(channel) for channel in policy.sensors],
-        "commands": [asdict(command) for command in task.commands],
-        "tracked": task.tracked,
-        "setpoints": np.array([task.references.low, task.references.high], np.float64).tolist(),
-        "limits": [asdict(limit) for limit in task.limits],
-        "actor": {"layers": len(actor.layers), "activation": actor.activation, "squash": actor.squash},
-        "gains": policy.gains and asdict(policy.gains),
-        "summary": policy.summary,
-    }
-    arrays = {f"layer_{index}": layer for index, layer in enumerate(actor.layers)}
-    parts = {"diagnoser": policy.diagnoser} if policy.diagnoser else {"model": policy.model}
-    for name, part in (parts | {"capability": policy.capability}).items():
-        if part is not None:
-            with TemporaryDirectory() as folder:
-                part.save(file := Path(folder, name))
-                arrays[name] = np.fromfile(file, np.uint8)
-    save_arrays(path, "policy", POLICY_FORMAT, header, arrays)
+from lumen_id.diagnosis import Capability, Diagnoser
+from lumen_id.models import Channel, Channels
+from lumen_id.models.internal import unpack_model
 
 
 def load_policy(path: PathLike) -> Policy:
     """Open a policy file. It needs neither torch nor stable-baselines3."""
     header, arrays = load_arrays(path, "policy", POLICY_FORMAT)
 
-    def part(name: str, load: Callable[[Path], Any]) -> Any:
-        if name not in arrays:
-            return None
-        with TemporaryDirectory() as folder:
-            arrays[name].tofile(file := Path(folder, name))
-            try:
-                return load(file)
-            except LumenError as error:
-                raise LumenError(str(error).replace(str(file), f"The {name} in {path}")) from error
+    def part(name: str, unpack: Callable[..., Any]) -> Any:
+        if name in arrays:  # format 1 holds the bytes of the part's own file
+            return unpack(*load_arrays(path, name, PART_FORMATS[name], io.BytesIO(arrays[name].tobytes())))
+        return unpack(*embedded((header, arrays), name, PART_FORMATS[name])) if name in header else None
 
     with reading(path, "policy"):
-        diagnoser, stored, gains = part("diagnoser", load_diagnoser), header["actor"], header["gains"]
+        diagnoser, stored, gains = part("diagnoser", Diagnoser.unpack), header["actor"], header["gains"]
         layers = tuple(arrays[f"layer_{index}"] for index in range(stored["layers"]))
         policy = Policy(
             actor=Actor(layers, stored["activation"], stored["squash"]),
@@ -77,10 +46,10 @@ def load_policy(path: PathLike) -> Policy:
             ),
             sensors=Channels(Channel(**channel) for channel in header["sensors"]),
             dt=header["dt"],
-            model=diagnoser.model if diagnoser else part("model", load_model),
+            model=diagnoser.model if diagnoser else part("model", unpack_model),
             diagnoser=diagnoser,
             gains=gains and PIGains.from_json(gains),
-            capability=part("capability", load_capability),
+            capability=part("capability", Capability.unpack),
             summary=header["summary"],
         )
         _check(policy)
@@ -101,3 +70,28 @@ def _check(policy: Policy) -> None:
         or not all(np.isfinite(layer).all() for layer in layers)
     ):
         raise ValueError("its network does not fit its observations and commands")
+
+
+def policy_controller(path: PathLike, briefing: Briefing) -> Controller:
+    """The supervised controller of a policy file, checked against the plant that it is to run on."""
+    file = Path(path).resolve()
+    policy = _load_once(file, file.stat().st_mtime_ns)
+    units = dict(zip(briefing.sensors.names, briefing.sensors.units, strict=True))
+    checks = (
+        ("the commands", policy.task.commands, briefing.task.commands),
+        ("set points for", policy.task.tracked, briefing.task.tracked),
+        ("a sample time of", f"{policy.dt:.6g} s", f"{briefing.dt:.6g} s"),
+        *((f"the sensor {c.name} in", c.unit, units.get(c.name) or c.unit) for c in policy.sensors if c.unit),
+    )
+    for what, own, found in checks:
+        if own != found:
+            raise LumenError(
+                f"The policy {path} was trained with {what} {own}, but this plant has {found}. "
+                "Train it for this task and envelope."
+            )
+    return policy.controller()
+
+
+@lru_cache(8)
+def _load_once(path: Path, changed: int) -> Policy:
+    return load_policy(path)

@@ -1,18 +1,21 @@
 """What a policy sees, and how its actions become commands. Training and service share this code."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from lumen_id._arguments import number, store, whole_number
-from lumen_id._compiled import finite, inline, jit
+from lumen_id._compiled import Record, array, finite, inline, jit, variable
 from lumen_id._errors import LumenError, check_choice
+from lumen_id.control._pi._pi import PI
+from lumen_id.control._task._references import ramp_slope
 from lumen_id.control._task._task import Task
+from lumen_id.diagnosis import Context
 from lumen_id.models import Channels, Kernel, Model
-from lumen_id.models.internal import call_step
+from lumen_id.models.internal import advance
 
 ACTIONS = ("rate", "absolute", "correction")
+_RATE, _ABSOLUTE = ACTIONS.index("rate"), ACTIONS.index("absolute")
 MAX_STACK = 64
 
 # Stored policies depend on these constants. Changing one needs a new policy format.
@@ -21,6 +24,8 @@ _FINE = 0.03  # errors below this share of an output's scale are seen linearly, 
 _QUICK, _SLOW = 0.25, 0.04  # the weights of a new sample in the smoothed reading and the smoothed error
 _CURVE = 3.0  # a rate action a moves by sinh(3 a) / sinh(3), which resolves small moves finely
 _REACH = 6.0  # standardised values are clipped here
+_RAMP_AHEAD = 10.0  # samples over which a set point's slope is shown as an error
+_PER_SETPOINT = 5  # entries of an observation: the set point, three errors and the slope
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,97 +51,114 @@ class PolicyDesign:
         store(self, stack=whole_number("stack", self.stack, 1, MAX_STACK))
 
 
-class Interface:
-    """One episode's memory between a plant and a policy's network.
+class PolicyMemory(Record):
+    """What a policy remembers within an episode."""
+
+    commands: np.ndarray = array("commands")  # the last ones given
+    action: np.ndarray = array("commands")
+    pi_commands: np.ndarray = array("commands")
+    held: np.ndarray = array("sensors")  # the last finite value of each output
+    setpoint: np.ndarray = array("tracked")
+    change: np.ndarray = array("tracked")  # of the set point
+    smoothed_reading: np.ndarray = array("tracked")
+    smoothed_error: np.ndarray = array("tracked")
+    frames: np.ndarray = array("stack", "frame")  # the observations of the last samples, newest first
+    started: bool = variable(False)
+
+
+class Lookahead(Record):
+    """A model's prediction from a context, if the commands are held."""
+
+    _local = ("kernel",)
+
+    kernel: Kernel
+    delays: np.ndarray  # the model's, but none on the outputs
+    delay_lines: np.ndarray
+    ahead: np.ndarray  # the predicted samples that are shown
+    limited: np.ndarray  # the outputs with limits and no set point
+    health_nominal: np.ndarray
+    health_scale: np.ndarray
+    state: np.ndarray = array("augmented")  # these three are scratch space
+    inputs: np.ndarray = array("steps", "inputs")
+    outputs: np.ndarray = array("steps", "outputs")
+
+    def __init__(self, model: Model, task: Task) -> None:
+        self._model, ports, names = model, model.ports, model.ports.outputs.names
+        limited = dict.fromkeys(limit.name for limit in task.watching(names).enforced)
+        self.limited = np.array([names.index(name) for name in limited if name not in task.tracked], np.int64)
+        self.delays = np.pad(ports.commands.delays, (0, len(ports.health) + len(names)))
+        self.delay_lines, self.ahead = model.delay_lines.copy(), self.delays.max() + np.array(_AHEAD)
+        self.health_nominal, self.health_scale = ports.health.array("nominal"), ports.health.array("scale")
+        self.width = (len(_AHEAD) + 1) * len(task.tracked) + len(self.limited)
+        self.width += 2 * len(ports.health) + len(ports.commands) + 1
+        augmented, steps = model.delay_lines[-1], self.ahead[-1] + 1
+        super().__init__(augmented=augmented, steps=steps, inputs=len(ports.inputs), outputs=len(names))
+
+    def _bind(self) -> None:
+        self.kernel = self._model.kernel
+
+
+class Interface(Record):
+    """Stands between a plant and a policy's network for one episode.
 
     Args:
         model: The model that contexts refer to, if the design uses them.
         pi: The controller that a correction adds to.
 
     Attributes:
-        commands: The last ones given.
         width: The length of an observation.
     """
 
-    def __init__(
-        self, design: PolicyDesign, task: Task, sensors: Channels, model: Model | None, pi: Any = None
-    ) -> None:
-        for name in task.tracked:
-            check_choice("tracked sensor", name, sensors.names)
-        self._pi, self._model = pi, model if design.context else None
-        self._kind, self._bound = ACTIONS.index(design.action), float(design.bound)
-        self._tracked = np.array([sensors.names.index(name) for name in task.tracked], np.int64)
-        self._sensors = np.array([sensors.array("nominal"), sensors.array("scale")])
-        self._bounds = np.array([task.low, task.high])
-        # The rows are the last commands, the last action, and the PI's commands.
-        self._actuator = np.zeros((3, len(task.commands)))
-        self.commands = self._actuator[0]
-        # The rows are the last set point, its last change, the smoothed reading and the smoothed error.
-        self._memory, self._held = np.zeros((4, len(task.tracked))), np.zeros(len(sensors))
-        frame = len(sensors) + 5 * len(task.tracked) + (2 + (pi is not None)) * len(task.commands)
-        self._frames = np.zeros((design.stack, frame))
-        self.width = self._frames.size
-        if self._model is not None:
-            self._prepare_context(self._model, task)
-        self.reset((task.low + task.high) / 2)
+    kind: int  # of action, as a place in `ACTIONS`
+    bound: float
+    low: np.ndarray
+    high: np.ndarray
+    nominal: np.ndarray  # of each sensor
+    scale: np.ndarray
+    tracked: np.ndarray
+    past: PolicyMemory
 
-    def _prepare_context(self, model: Model, task: Task) -> None:
-        ports, names = model.ports, model.ports.outputs.names
-        limited = [names.index(limit.name) for limit in task.enforced if limit.name in names]
-        self._limited = np.array([j for j in dict.fromkeys(limited) if j not in self._tracked], np.int64)
-        self._context_sizes = (int(model.delay_lines[-1]), len(ports.health), len(names))
-        self._delays = ports.commands.delays
-        self._ahead = self._delays.max() + np.array(_AHEAD, np.int64)
-        self._health = np.array([ports.health.array("nominal"), ports.health.array("scale")])
-        self._kernel = tuple(model.kernel)  # numba types a plain tuple many times faster than a named one
-        self._work = np.zeros(2 * model.order + len(ports.inputs) + len(names) + model.kernel.work_size)
-        self.width += (len(_AHEAD) + 1) * len(task.tracked) + len(self._limited)
-        self.width += 2 * len(ports.health) + len(ports.commands) + 1
+    def __init__(
+        self, design: PolicyDesign, task: Task, sensors: Channels, model: Model | None, pi: PI | None
+    ) -> None:
+        self.tracked = np.array(task.tracked_among(sensors.names, "tracked sensor"), np.int64)
+        self.kind, self.bound = ACTIONS.index(design.action), float(design.bound)
+        self.low, self.high = task.low, task.high
+        self.nominal, self.scale, self._pi = sensors.array("nominal"), sensors.array("scale"), pi
+        self._lookahead = Lookahead(model, task) if design.context and model else None
+        count, tracked, stack = len(task.commands), len(task.tracked), design.stack
+        frame = len(sensors) + _PER_SETPOINT * tracked + (3 if pi else 2) * count
+        self.past = PolicyMemory(
+            commands=count, sensors=len(sensors), tracked=tracked, stack=stack, frame=frame
+        )
+        self.width = self.past.frames.size + (self._lookahead.width if self._lookahead else 0)
+        self.reset((task.low + task.high) / 2)
 
     def reset(self, commands: np.ndarray) -> None:
         """Start an episode, or take over, from the ``commands`` now applied."""
-        self._actuator[0], self._actuator[1], self._actuator[2] = commands, 0.0, commands
-        self._held[:], self._first = self._sensors[0], True
+        past, commands = self.past, commands.copy()
+        past.clear()
+        past.commands[:], past.pi_commands[:], past.held[:] = commands, commands, self.nominal
         if self._pi is not None:
-            self._pi.reset(self.commands.copy())
+            self._pi.reset(commands)
 
-    def check(self, context: Any) -> None:
-        if (len(context.state), len(context.health), len(context.outputs)) != self._context_sizes:
-            raise LumenError("This context is not from the policy's own diagnoser. Pass that one's, or None.")
-
-    def observe(self, readings: np.ndarray, setpoint: np.ndarray, context: Any, out: np.ndarray) -> None:
+    def observe(
+        self, readings: np.ndarray, setpoint: np.ndarray, context: Context | None, out: np.ndarray
+    ) -> None:
         """Take in a sample, and write the observation to ``out``. A context comes with its own ``readings``."""
-        outputs = readings
-        if self._model is not None:
-            outputs = context.outputs
-            _describe_context(
-                self._kernel,
-                (context.state, context.offsets, context.health, context.health_std, context.stuck_at),
-                (self._delays, self._ahead, self._tracked, self._limited),
-                self._sensors,
-                self._health,
-                context.usable_sensors,
-                context.alarm,
-                setpoint,
-                self.commands,
-                self._work,
-                out[self._frames.size :],
-            )
+        outputs, lookahead = readings, self._lookahead
+        if lookahead and context:
+            outputs, state, offsets, health = context.outputs, context.state, context.offsets, context.health
+            faults = context.health_std, context.usable_sensors, context.stuck_at, context.alarm
+            _describe_context(self, lookahead, out, setpoint, state, offsets, health, *faults)
         if self._pi is not None:
-            self._actuator[2] = self._pi.step(readings, setpoint, None)
-        _describe_sample(
-            (outputs, readings, setpoint, self._held),
-            (self._sensors, self._bounds, self._actuator, self._memory, self._frames),
-            self._tracked,
-            self._first,
-            out,
-        )
-        self._first = False
+            self.past.pi_commands[:] = self._pi.step(readings, setpoint, None)
+        _describe_sample(self, out, outputs, readings, setpoint)
 
     def act(self, action: np.ndarray) -> np.ndarray:
         """The commands for an action from -1 to 1. The next call overwrites them."""
-        _act(self._kind, self._bound, self._bounds, action, self._actuator)
-        return self.commands
+        _act(self, action)
+        return self.past.commands
 
 
 @inline
@@ -157,113 +179,108 @@ def _compressed(error: float, scale: float) -> float:
 
 @jit
 def _describe_sample(
-    vectors: tuple, tables: tuple, tracked: np.ndarray, first: bool, out: np.ndarray
+    interface: Interface, out: np.ndarray, outputs: np.ndarray, readings: np.ndarray, setpoint: np.ndarray
 ) -> None:
     """Push this sample onto the stack, and copy the stack out. A missing reading keeps its last value."""
-    outputs, readings, setpoint, held = vectors
-    sensors, bounds, actuator, memory, frames = tables
+    past, frames, held = interface.past, interface.past.frames, interface.past.held
     for row in range(len(frames) - 1, 0, -1):
         for c in range(frames.shape[1]):
             frames[row, c] = frames[row - 1, c]
+    frame, c, count = frames[0], len(held), len(past.commands)
     for j in range(len(held)):
         if finite(outputs[j]):
             held[j] = outputs[j]
-        frames[0, j] = _standard(held[j], sensors[0, j], sensors[1, j])
-    c = len(held)
-    for t in range(len(tracked)):
-        j, target = tracked[t], setpoint[t]
-        reading, scale = readings[j] if finite(readings[j]) else held[j], sensors[1, j]
-        if first:
-            memory[0, t], memory[1, t], memory[2, t], memory[3, t] = target, 0.0, reading, 0.0
-        # Two changes of one sign make a ramp. One alone is a step, which will not go on.
-        change, before = target - memory[0, t], memory[1, t]
-        slope = 0.0 if change * before <= 0.0 else change if abs(change) < abs(before) else before
-        memory[0, t], memory[1, t] = target, change
-        memory[2, t] += _QUICK * (reading - memory[2, t])
-        memory[3, t] += _SLOW * (_clipped(target - reading, scale) - memory[3, t])
-        frames[0, c] = _standard(target, sensors[0, j], scale)
-        frames[0, c + 1] = _compressed(target - held[j], scale)
-        frames[0, c + 2] = _compressed(target - memory[2, t], scale)
-        frames[0, c + 3] = _compressed(memory[3, t], scale)
-        frames[0, c + 4] = _compressed(10.0 * slope, scale)
-        c += 5
-    count = bounds.shape[1]
-    for i in range(count):
-        middle, half = 0.5 * (bounds[0, i] + bounds[1, i]), 0.5 * (bounds[1, i] - bounds[0, i])
-        frames[0, c + i], frames[0, c + count + i] = 2.0 * (actuator[0, i] - middle) / half, actuator[1, i]
-        if c + 2 * count < frames.shape[1]:
-            frames[0, c + 2 * count + i] = _compressed(actuator[2, i] - actuator[0, i], half)
+        frame[j] = _standard(held[j], interface.nominal[j], interface.scale[j])
+    for t, j in enumerate(interface.tracked):
+        target, scale = setpoint[t], interface.scale[j]
+        reading = readings[j] if finite(readings[j]) else held[j]
+        if not past.started:
+            past.setpoint[t], past.smoothed_reading[t] = target, reading
+        change = target - past.setpoint[t]
+        slope = ramp_slope(change, past.change[t])
+        past.setpoint[t], past.change[t] = target, change
+        past.smoothed_reading[t] += _QUICK * (reading - past.smoothed_reading[t])
+        past.smoothed_error[t] += _SLOW * (_clipped(target - reading, scale) - past.smoothed_error[t])
+        frame[c] = _standard(target, interface.nominal[j], scale)
+        frame[c + 1] = _compressed(target - held[j], scale)
+        frame[c + 2] = _compressed(target - past.smoothed_reading[t], scale)
+        frame[c + 3] = _compressed(past.smoothed_error[t], scale)
+        frame[c + 4] = _compressed(_RAMP_AHEAD * slope, scale)
+        c += _PER_SETPOINT
+    for i, command in enumerate(past.commands):
+        low, high = interface.low[i], interface.high[i]
+        middle, half = 0.5 * (low + high), 0.5 * (high - low)
+        frame[c + i], frame[c + count + i] = 2.0 * (command - middle) / half, past.action[i]
+        if c + 2 * count < len(frame):
+            frame[c + 2 * count + i] = _compressed(past.pi_commands[i] - command, half)
     for row in range(len(frames)):
-        for c in range(frames.shape[1]):
-            if first:
-                frames[row, c] = frames[0, c]
-            out[row * frames.shape[1] + c] = frames[row, c]
+        for c in range(len(frame)):
+            out[row * len(frame) + c] = frames[row, c] = frames[row, c] if past.started else frame[c]
+    past.started = True
+
+
+@jit
+def _predict(
+    lookahead: Lookahead, state: np.ndarray, health: np.ndarray, stuck_at: np.ndarray, commands: np.ndarray
+) -> None:
+    """Fill the lookahead's ``outputs``. A stuck valve ignores what waits in its delay line too."""
+    lines, count = lookahead.delay_lines, len(commands)
+    for i in range(len(state)):
+        lookahead.state[i] = state[i]
+    for i in range(count + len(health)):
+        stuck = i < count and finite(stuck_at[i])
+        held = stuck_at[i] if stuck else commands[i] if i < count else health[i - count]
+        lookahead.inputs[:, i] = held
+        if stuck:
+            lookahead.state[lines[i] : lines[i + 1]] = held
+    advance(lookahead.kernel, lookahead.delays, lookahead.state, lookahead.inputs, lookahead.outputs)
 
 
 @jit
 def _describe_context(
-    fields: tuple,
-    estimates: tuple,
-    indices: tuple,
-    sensors: np.ndarray,
-    factors: np.ndarray,
-    usable: np.ndarray,
-    alarm: bool,
-    setpoint: np.ndarray,
-    commands: np.ndarray,
-    space: np.ndarray,
+    interface: Interface,
+    lookahead: Lookahead,
     out: np.ndarray,
+    setpoint: np.ndarray,
+    state: np.ndarray,
+    offsets: np.ndarray,
+    health: np.ndarray,
+    health_std: np.ndarray,
+    usable: np.ndarray,
+    stuck_at: np.ndarray,
+    alarm: bool,
 ) -> None:
-    """The errors and limited outputs to come if the commands are held, then health and the fault flags."""
-    kernel = Kernel(*fields)
-    state, offsets, health, health_std, stuck_at = estimates
-    delays, ahead, tracked, limited = indices
-    n, count = kernel.n_states, len(commands)
-    edge = n + kernel.n_inputs
-    z, values, work = space[:edge], space[edge:], space[edge + n + kernel.n_outputs :]
-    for i in range(n):
-        z[i] = state[i]
-    for i in range(len(health)):
-        z[n + count + i] = health[i]
-    c = reached = 0
-    for step in range(ahead[-1] + 1):
-        line = n
-        for i in range(count):
-            line += delays[i]
-            pending = state[line - 1 - step] if step < delays[i] else commands[i]
-            z[n + i] = stuck_at[i] if finite(stuck_at[i]) else pending
-        call_step(kernel.address, kernel.parameters, kernel.layout, z, values, work, work, 0)
-        for i in range(n):
-            z[i] = values[i]
-        if step == ahead[reached]:
-            reached += 1
-            for t in range(len(tracked)):
-                j = tracked[t]
-                out[c] = _compressed(setpoint[t] - values[n + j] - offsets[j], sensors[1, j])
-                c += 1
-    for j in limited:
-        out[c] = _standard(values[n + j] + offsets[j], sensors[0, j], sensors[1, j])
+    """After the stack: the errors and limited outputs to come, then health and the fault flags."""
+    _predict(lookahead, state, health, stuck_at, interface.past.commands)
+    predicted, c = lookahead.outputs, interface.past.frames.size
+    for step in lookahead.ahead:
+        for t, j in enumerate(interface.tracked):
+            out[c] = _compressed(setpoint[t] - predicted[step, j] - offsets[j], interface.scale[j])
+            c += 1
+    for j in lookahead.limited:
+        out[c] = _standard(predicted[-1, j] + offsets[j], interface.nominal[j], interface.scale[j])
         c += 1
-    for i in range(len(health)):
-        out[c] = 0.5 * _standard(health[i], factors[0, i], factors[1, i])
-        out[c + 1] = _standard(health_std[i], 0.0, factors[1, i])
+    for i, scale in enumerate(lookahead.health_scale):
+        out[c] = 0.5 * _standard(health[i], lookahead.health_nominal[i], scale)
+        out[c + 1] = _standard(health_std[i], 0.0, scale)
         c += 2
-    for j in tracked:
+    for j in interface.tracked:
         out[c] = 0.0 if usable[j] else 1.0
         c += 1
-    for i in range(count):
+    for i in range(len(stuck_at)):
         out[c + i] = 2.0 if finite(stuck_at[i]) else 0.0
-    out[c + count] = 1.0 if alarm else 0.0
+    out[-1] = 1.0 if alarm else 0.0
 
 
 @jit
-def _act(kind: int, bound: float, bounds: np.ndarray, action: np.ndarray, actuator: np.ndarray) -> None:
+def _act(interface: Interface, action: np.ndarray) -> None:
+    past, bound = interface.past, interface.bound
     for i in range(len(action)):
-        low, high, value = bounds[0, i], bounds[1, i], min(max(action[i], -1.0), 1.0)
-        if kind == 0:
-            command = actuator[0, i] + bound * (high - low) * np.sinh(_CURVE * value) / np.sinh(_CURVE)
-        elif kind == 1:
+        low, high, value = interface.low[i], interface.high[i], min(max(action[i], -1.0), 1.0)
+        if interface.kind == _RATE:
+            command = past.commands[i] + bound * (high - low) * np.sinh(_CURVE * value) / np.sinh(_CURVE)
+        elif interface.kind == _ABSOLUTE:
             command = low + 0.5 * (high - low) * (value + 1.0)
         else:
-            command = actuator[2, i] + bound * (high - low) * value
-        actuator[0, i], actuator[1, i] = min(max(command, low), high), value
+            command = past.pi_commands[i] + bound * (high - low) * value
+        past.commands[i], past.action[i] = min(max(command, low), high), value

@@ -1,31 +1,29 @@
 """A trained policy, and the controller that runs it with neither torch nor stable-baselines3."""
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike
-from lumen_id.control._interface._controller import Briefing, Controller
-from lumen_id.control._interface._monitoring import is_blind, screened_context, trusted_readings
+from lumen_id._files import PathLike, embed, save_arrays
+from lumen_id.control._interface._controller import Controller, is_blind
 from lumen_id.control._interface._screen import Screen
 from lumen_id.control._pi._pi import PI, PIGains
 from lumen_id.control._policy._observation import Interface, PolicyDesign
 from lumen_id.control._policy._supervisor import Supervisor
 from lumen_id.control._task._task import Task
-from lumen_id.datasets.internal import HEALTHY
-from lumen_id.diagnosis import Context
-from lumen_id.estimators import Filter
+from lumen_id.diagnosis import Capability, Context, Diagnoser
+from lumen_id.diagnosis.internal import CAPABILITY_FORMAT, DIAGNOSER_FORMAT, LoopMonitor
 from lumen_id.estimators.internal import with_factors
 from lumen_id.models import Channels, Model
+from lumen_id.models.internal import MODEL_FORMAT
 
-if TYPE_CHECKING:
-    from lumen_id.diagnosis import Capability, Diagnoser
+POLICY_FORMAT = 2
+PART_FORMATS = {"model": MODEL_FORMAT, "diagnoser": DIAGNOSER_FORMAT, "capability": CAPABILITY_FORMAT}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +67,9 @@ class Policy:
     sensors: Channels
     dt: float
     model: Model | None = None
-    diagnoser: "Diagnoser | None" = None
+    diagnoser: Diagnoser | None = None
     gains: PIGains | None = None
-    capability: "Capability | None" = None
+    capability: Capability | None = None
     summary: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -83,11 +81,15 @@ class Policy:
             return self.model
         return with_factors(self.model, "effectiveness")
 
+    @property
+    def context_source(self) -> Diagnoser | Model | None:
+        """What its monitor runs on, if its design has a context."""
+        return (self.diagnoser or self.tracked_model) if self.design.context else None
+
     def controller(self, *, supervised: bool = True) -> Controller:
         """The policy as a controller. If ``supervised``, the PI takes over beyond the policy's capability."""
         if supervised and self.capability is not None:
-            monitor = make_monitor(self) if self.design.context else None
-            return Supervisor(PolicyController(self), self.pi(), self.capability, monitor=monitor)
+            return Supervisor(PolicyController(self), self.pi(), self.capability, monitor=self.context_source)
         return PolicyController(self)
 
     def pi(self) -> PI:
@@ -103,35 +105,28 @@ class Policy:
 
     def save(self, path: PathLike) -> None:
         """Write a self-contained policy file, atomically."""
-        from lumen_id.control._policy._file import save_policy
-
-        save_policy(self, path)
+        task, actor = self.task, self.actor
+        header: dict[str, Any] = {
+            "design": asdict(self.design),
+            "dt": self.dt,
+            "sensors": [asdict(channel) for channel in self.sensors],
+            "commands": [asdict(command) for command in task.commands],
+            "tracked": task.tracked,
+            "setpoints": np.array([task.references.low, task.references.high], np.float64).tolist(),
+            "limits": [asdict(limit) for limit in task.limits],
+            "actor": {"layers": len(actor.layers), "activation": actor.activation, "squash": actor.squash},
+            "gains": self.gains and asdict(self.gains),
+            "summary": self.summary,
+        }
+        arrays = {f"layer_{index}": layer for index, layer in enumerate(actor.layers)}
+        for name in ("diagnoser" if self.diagnoser else "model", "capability"):
+            if (part := getattr(self, name)) is not None:
+                embed((header, arrays), name, PART_FORMATS[name], part.pack())
+        save_arrays(path, "policy", POLICY_FORMAT, header, arrays)
 
     def __repr__(self) -> str:
         signals = f"{', '.join(self.task.command_names)} -> {', '.join(self.task.tracked)}"
         return f"<{self.summary.get('algorithm', 'trained')} policy: {signals}; {self.design.action} actions>"
-
-
-class FilterMonitor:
-    """Contexts from a filter alone: state and health, but no diagnosis."""
-
-    def __init__(self, model: Model) -> None:
-        self.model, self._filter = model, Filter(model, factors="health", feedback=True)
-        count = len(model.ports.commands)
-        valves = np.ones(count, bool), np.full(count, np.nan)
-        self._verdict: Any = (False, HEALTHY, np.ones(1), "", np.nan, np.nan, (), (), *valves)
-
-    def reset(self) -> None:
-        self._filter.reset()
-
-    def step(self, commands: ArrayLike, measurements: ArrayLike, *, flag: bool = False) -> Context:
-        tracker = self._filter
-        tracker.step(commands, measurements)
-        plant = tracker.state, tracker.offsets, (outputs := tracker.outputs)
-        health = tracker.health, tracker.health_std, tracker.health_covariance
-        readings = np.where(np.isnan(tracker.whitened), outputs, measurements)
-        usable = np.full(len(outputs), not tracker.waiting)
-        return Context(*plant, *health, readings, True, 0.0, usable, *self._verdict)
 
 
 class PolicyController(Controller):
@@ -146,7 +141,7 @@ class PolicyController(Controller):
         self.sensors, self.screen = policy.sensors.names, Screen(policy.task, policy.sensors, policy.model)
         self.diagnoser = policy.diagnoser if policy.design.context else None
         self._observation = np.zeros(self._interface.width, np.float32)
-        self._monitor: Any = None
+        self._monitor = LoopMonitor(source) if (source := policy.context_source) else None
 
     def reset(self, commands: ArrayLike) -> None:
         self._interface.reset(self.screen.commands(commands))
@@ -158,65 +153,21 @@ class PolicyController(Controller):
     def step(
         self, measurements: ArrayLike, setpoint: ArrayLike, context: Context | None = None
     ) -> np.ndarray:
-        policy, interface, screen = self.policy, self._interface, self.screen
+        interface, screen, commands = self._interface, self.screen, self._interface.past.commands
         screen.step(measurements, setpoint)
         self.degraded, readings = screen.degraded, screen.readings
         if screen.retracted:
-            interface.reset(interface.commands.copy())
-        if policy.design.context:
-            if context is None:
-                self._monitor = self._monitor or make_monitor(policy)
-                context = screened_context(self._monitor, interface.commands, screen)
-            interface.check(context)
-            readings, self.degraded = trusted_readings(context, screen), screen.degraded or is_blind(context)
+            interface.reset(commands)
+        if self._monitor is not None:
+            context = self._monitor.step(commands, readings, restart=screen.misled, given=context)
+            readings, self.degraded = screen.trusted_readings(context), self.degraded or is_blind(context)
         elif screen.degraded and screen.lost():
             return self._hold()
         interface.observe(readings, screen.setpoint, context, self._observation)
-        action = policy.actor(self._observation).astype(np.float64)
+        action = self.policy.actor(self._observation).astype(np.float64)
         return interface.act(action).copy() if math.isfinite(action.sum()) else self._hold()
 
     def _hold(self) -> np.ndarray:
-        commands, self.degraded = self._interface.commands.copy(), True
+        commands, self.degraded = self._interface.past.commands.copy(), True
         self._interface.reset(commands)
         return commands
-
-
-def make_monitor(policy: Policy) -> Any:
-    """A source of the contexts that this policy takes."""
-    from lumen_id.diagnosis import Monitor
-
-    assert policy.tracked_model is not None
-    return (
-        Monitor(policy.diagnoser, feedback=True) if policy.diagnoser else FilterMonitor(policy.tracked_model)
-    )
-
-
-def policy_controller(path: PathLike, briefing: Briefing) -> Controller:
-    """The supervised controller of a policy file, checked against the plant that it is to run on."""
-    file = Path(path).resolve()
-    policy = _load_once(file, file.stat().st_mtime_ns)
-    units = dict(zip(briefing.sensors.names, briefing.sensors.units, strict=True))
-    checks = (
-        ("the commands", policy.task.commands, briefing.task.commands),
-        ("set points for", policy.task.tracked, briefing.task.tracked),
-        ("a sample time of", f"{policy.dt:.6g} s", f"{briefing.dt:.6g} s"),
-        *(
-            (f"the sensor {c.name} in", c.unit, units[c.name])
-            for c in policy.sensors
-            if c.unit and units.get(c.name)
-        ),
-    )
-    for what, own, found in checks:
-        if own != found:
-            raise LumenError(
-                f"The policy {path} was trained with {what} {own}, but this plant has {found}. "
-                "Train it for this task and envelope."
-            )
-    return policy.controller()
-
-
-@lru_cache(8)
-def _load_once(path: Path, changed: int) -> Policy:
-    from lumen_id.control._policy._file import load_policy
-
-    return load_policy(path)

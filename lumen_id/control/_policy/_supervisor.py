@@ -1,6 +1,6 @@
 """Handing control to a fallback when the plant leaves what a policy was trained on."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,13 +9,12 @@ from lumen_id._arguments import opened, whole_number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._interface._controller import Controller
-from lumen_id.control._interface._monitoring import next_context, screened_context, trusted_readings
 from lumen_id.control._interface._screen import BRIEF_GAP, screen_like
-
-if TYPE_CHECKING:
-    from lumen_id.diagnosis import Capability, Context
+from lumen_id.diagnosis import Capability, Context, load_capability
+from lumen_id.diagnosis.internal import LoopMonitor
 
 _HEALTH_MARGIN = 0.5  # in standard deviations of a factor's training data
+_SURELY = 2.0  # standard deviations of its estimate by which a factor must be beyond that
 
 
 class Supervisor(Controller):
@@ -43,21 +42,19 @@ class Supervisor(Controller):
     sensors: list[str]
     handed_over: bool
     reason: str
-    _count: int
-    _failing: int
+    _count: int  # samples that speak for a change of controller
+    _failing: int  # samples in a row in which the fallback has lacked a sensor
 
     def __init__(
         self,
         controller: Controller,
         fallback: Controller,
-        capability: "Capability | PathLike",
+        capability: Capability | PathLike,
         *,
         patience: int = 10,
         resume: int | None = 100,
         monitor: Any = None,
     ) -> None:
-        from lumen_id.diagnosis import Capability, Monitor, load_capability
-
         capability = opened(capability, Capability, load_capability, "capability")
         patience = whole_number("patience", patience, 1)
         resume = None if resume is None else whole_number("resume", resume, 1)
@@ -74,14 +71,14 @@ class Supervisor(Controller):
                 )
         self.controller, self.fallback, self.patience, self.resume = controller, fallback, patience, resume
         self.sensors, self.diagnoser = capability.outputs, getattr(controller, "diagnoser", None)
-        self._monitor, self._watches_setpoint = capability.monitor(feedback=True), bool(capability.references)
+        self._capability = capability.monitor(feedback=True)
+        self._watches_setpoint = bool(capability.references)
         self._commands = np.full(len(capability.inputs), np.nan)
-        self._watcher, self.screen = monitor, screen_like(fallback, controller)
+        self.screen, source = screen_like(fallback, controller), monitor or self.diagnoser
         self._needed = self.screen.tracked if self.screen else np.arange(len(capability.outputs))
-        if monitor is None and self.diagnoser is not None:
-            self._watcher = Monitor(self.diagnoser, feedback=True)
-        if self._watcher is not None:
-            self._health = health = self._watcher.model.ports.health
+        self._monitor = LoopMonitor(source) if source else None
+        if self._monitor is not None:
+            self._health = health = self._monitor.model.ports.health
             low, high, nominal, scale = (health.array(name) for name in ("low", "high", "nominal", "scale"))
             # A factor that is nominal at one end of its range, such as a leak, passes that end only by error.
             self._floor = np.where(low < nominal, low - _HEALTH_MARGIN * scale, -np.inf)
@@ -94,25 +91,21 @@ class Supervisor(Controller):
         self._give_charge(self._commands.copy())
 
     def step(
-        self, measurements: ArrayLike, setpoint: ArrayLike, context: "Context | None" = None
+        self, measurements: ArrayLike, setpoint: ArrayLike, context: Context | None = None
     ) -> np.ndarray:
-        screen, watcher = self.screen, self._watcher
+        screen, monitor = self.screen, self._monitor
         if screen is not None:
             screen.step(measurements, setpoint)
             measurements, setpoint = screen.readings.copy(), screen.setpoint.copy()
             if screen.retracted:
-                self._monitor.reset()
+                self._capability.reset()
         trusted, worn = measurements, ""
-        if watcher is not None:
-            if context is None:
-                context = (
-                    screened_context(watcher, self._commands, screen)
-                    if screen
-                    else next_context(watcher, self._commands, measurements)
-                )
-            trusted = trusted_readings(context, screen) if screen else context.measurements
+        if monitor is not None:
+            restart = bool(screen and screen.misled)
+            context = monitor.step(self._commands, measurements, restart=restart, given=context)
+            trusted = screen.trusted_readings(context) if screen else context.measurements
             worn = self._health_beyond(context)
-        score = self._monitor.update(self._commands, trusted, setpoint if self._watches_setpoint else ())
+        score = self._capability.update(self._commands, trusted, setpoint if self._watches_setpoint else ())
         inside = score <= 1 and not worn
         if not inside or self._count or self.handed_over:
             self._choose(inside, worn, self._usable(measurements, context))
@@ -122,9 +115,9 @@ class Supervisor(Controller):
         self.degraded = getattr(active, "degraded", False) or bool(screen and screen.degraded)
         return self._commands.copy()
 
-    def _usable(self, readings: ArrayLike, context: "Context | None") -> np.ndarray:
+    def _usable(self, readings: ArrayLike, context: Context | None) -> np.ndarray:
         usable = np.isfinite(readings)
-        return usable if context is None or self._watcher is None else usable & context.usable_sensors
+        return usable if context is None or self._monitor is None else usable & context.usable_sensors
 
     def _choose(self, inside: bool, worn: str, usable: np.ndarray) -> None:
         failed = not usable[self._needed].all()
@@ -134,11 +127,9 @@ class Supervisor(Controller):
                 return
         else:
             self._count = max(self._count - 1, 0) if inside else min(self._count + 1, self.patience)
-            # A sensor that has yet to show its noise is not proved frozen, but standing still is enough here.
-            still = self.screen is not None and self.screen.repeats[self._needed].max() >= BRIEF_GAP
-            if self._count < self.patience or failed or still:
+            if self._count < self.patience or failed or (self.screen and self.screen.standing_still()):
                 return
-            reason = self._monitor.reason or worn
+            reason = self._capability.reason or worn
             if self._blames_a_sensor(reason, usable):
                 self._count = 0
                 return
@@ -150,20 +141,19 @@ class Supervisor(Controller):
         """Whether the finding is noise that the fallback would act on, or is about a sensor's stand-in."""
         test, _, signal = reason.partition(": ")
         blamed = np.equal(self.sensors, signal)
-        replaced = self._watcher is not None and (blamed & ~usable).any()
+        replaced = self._monitor is not None and (blamed & ~usable).any()
         return bool(replaced or (test == "noise" and blamed[self._needed].any()))
 
-    def _health_beyond(self, context: "Context") -> str:
+    def _health_beyond(self, context: Context) -> str:
         """Names a factor that is surely outside the model's training range, if there is one."""
-        beyond = (
-            np.maximum(self._floor - context.health, context.health - self._ceiling) > 2 * context.health_std
-        )
+        excess = np.maximum(self._floor - context.health, context.health - self._ceiling)
+        beyond = excess > _SURELY * context.health_std
         return f"health: {self._health[beyond.argmax()].name}" if beyond.any() else ""
 
     def _forget(self) -> None:
         self.handed_over = self.degraded = False
         self.reason, self._count, self._failing = "", 0, 0
-        for part in (self._monitor, self._watcher, self.screen):
+        for part in (self._capability, self._monitor, self.screen):
             if part is not None:
                 part.reset()
 

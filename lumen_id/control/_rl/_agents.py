@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import numpy as np
 import stable_baselines3 as sb3
 import torch
+from gymnasium.spaces import Box
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
@@ -25,11 +25,7 @@ class _Episodes(VecEnv):
     def __init__(self, batch: TrainingBatch, reward_scale: float) -> None:
         self._batch, self._scale = batch, reward_scale
         observations, actions = batch.shape
-        spaces = (
-            gymnasium.spaces.Box(-np.inf, np.inf, (observations,)),
-            gymnasium.spaces.Box(-1, 1, (actions,)),
-        )
-        super().__init__(batch.size, *spaces)
+        super().__init__(batch.size, Box(-np.inf, np.inf, (observations,)), Box(-1, 1, (actions,)))
 
     def reset(self) -> np.ndarray:
         return self._batch.reset()
@@ -90,11 +86,11 @@ def learn(
     batch: TrainingBatch,
     algorithm: str,
     steps: int,
+    report: Callable[[float, float], None],
     *,
     discount: float,
     seed: int,
     device: str,
-    report: Callable[[float, float], None],
 ) -> Actor:
     """Train on ``batch``. ``report`` is given the share done and the mean reward after each of its steps."""
     env = _Episodes(batch, 10 * (1 - discount))

@@ -1,17 +1,17 @@
 """Many episodes as a policy sees them, stepped together and restarted as they end."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lumen_id.control._interface._monitoring import next_context
-from lumen_id.control._policy._observation import Interface
+from lumen_id.control._policy._policy import Policy
 from lumen_id.control._rl._episodes import SETPOINTS
-from lumen_id.control._simulation._environment import _Batch
+from lumen_id.control._simulation._environment import EpisodeBatch
 from lumen_id.control._simulation._episode import NEVER, Scenario, stream
-from lumen_id.control._task._response import error_units
 from lumen_id.control._task._task import Reward
+from lumen_id.diagnosis.internal import LoopMonitor
+
+_FLAGGED = 0.5  # the share of episodes whose monitor is told that there is a fault
 
 
 class Transitions(NamedTuple):
@@ -24,8 +24,18 @@ class Transitions(NamedTuple):
     truncated: np.ndarray
 
 
+class Snapshot(NamedTuple):
+    """The present sample of every episode. ``errors`` are true and relative."""
+
+    samples: np.ndarray
+    commands: np.ndarray
+    readings: np.ndarray
+    setpoints: np.ndarray
+    errors: np.ndarray
+
+
 class TrainingBatch:
-    """``size`` episodes of a scenario, each with its own `Interface` and source of contexts.
+    """``size`` episodes of a scenario, each with its own interface and monitor, as ``policy`` has them.
 
     Args:
         smoothness: The cost of moving a command by its whole range.
@@ -38,17 +48,17 @@ class TrainingBatch:
         self,
         scenario: Scenario,
         size: int,
-        make_interface: Callable[[], Interface],
-        make_monitor: Callable[[], Any] | None = None,
+        policy: Policy,
         *,
         reward: Reward = Reward(),  # noqa: B008
         smoothness: float = 0.0,
         seed: int = 0,
     ) -> None:
         self.scenario, self.size, self.steps = scenario, size, 0
-        self._batch, self._rng = _Batch(scenario, size, None, reward, False), stream(seed, "training")
-        self._interfaces = [make_interface() for _ in range(size)]
-        self._monitors = [make_monitor() for _ in range(size)] if make_monitor else []
+        self._batch, self._rng = EpisodeBatch(scenario, size, None, reward, False), stream(seed, "training")
+        self._interfaces = [policy.interface() for _ in range(size)]
+        source = policy.context_source
+        self._monitors = [LoopMonitor(source) for _ in range(size)] if source else []
         self._travel = smoothness / self._batch.span
         self._setpoints = np.zeros((size, self._batch.steps + 1, len(scenario.task.tracked)))
         self._ends, self._flag_from = np.zeros(size, np.int64), np.zeros(size, np.int64)
@@ -61,16 +71,13 @@ class TrainingBatch:
         """The lengths of an observation and of an action."""
         return self._observations.shape[1], self._commands.shape[1]
 
-    @property
-    def signals(self) -> np.ndarray:
-        """Per episode: last commands, trusted readings, set points, true relative errors, and the sample."""
-        batch = self._batch
-        setpoints = self._setpoints[np.arange(self.size), batch.samples]
-        truth = batch.rows[:, batch.truth][:, [batch.truth_names.index(name) for name in batch.tracked]]
-        errors = np.abs(truth - batch.rows[:, batch.setpoint]) / error_units(self.scenario.task, setpoints)
-        return np.column_stack(
-            [batch.rows[:, batch.commands], self._trusted, setpoints, errors, batch.samples]
-        )
+    def snapshot(self) -> Snapshot:
+        batch, outcomes = self._batch, self._batch.outcomes
+        setpoints, signals = self._setpoints[np.arange(self.size), outcomes.samples], outcomes.signals.copy()
+        errors = np.abs(outcomes.truth[:, outcomes.tracked] - signals[:, batch.setpoint])
+        errors /= self.scenario.task.error_units(setpoints)
+        commands, readings = signals[:, batch.commands], self._trusted.copy()
+        return Snapshot(outcomes.samples.copy(), commands, readings, setpoints, errors)
 
     def reset(self, *, stagger: bool = True) -> np.ndarray:
         """Start all episodes. ``stagger`` cuts them short at random, so that they do not end together."""
@@ -85,9 +92,9 @@ class TrainingBatch:
             self._commands[place] = self._interfaces[place].act(action)
         batch.step(np.ones(self.size, bool), self._commands)
         self.steps += self.size
-        rewards = batch.rows[:, -1] - np.abs(self._commands - before) @ self._travel
-        terminated = batch.rows[:, -2] > 0
-        truncated = (batch.samples >= self._ends) & ~terminated
+        rewards = batch.outcomes.rewards - np.abs(self._commands - before) @ self._travel
+        terminated = batch.simulator.plant.tripped.copy()
+        truncated = (batch.outcomes.samples >= self._ends) & ~terminated
         self._observe(np.flatnonzero(~terminated).tolist())
         reached = self._observations.copy()
         if ended := np.flatnonzero(terminated | truncated).tolist():
@@ -101,7 +108,7 @@ class TrainingBatch:
             episode = batch.simulator.episodes[place]
             self._setpoints[place] = episode.metadata.get(SETPOINTS, episode.references)
             self._commands[place], self._ends[place] = episode.commands, batch.steps
-            self._flag_from[place] = batch.flag_from[place] if self._rng.random() < 0.5 else NEVER
+            self._flag_from[place] = batch.flag_from[place] if self._rng.random() < _FLAGGED else NEVER
             self._interfaces[place].reset(episode.commands)
             if self._monitors:
                 self._monitors[place].reset()
@@ -110,13 +117,13 @@ class TrainingBatch:
 
     def _observe(self, places: list[int]) -> None:
         batch, context = self._batch, None
-        readings = batch.rows[:, : batch.setpoint.start].copy()
-        setpoints = self._setpoints[np.arange(self.size), batch.samples]
-        flags = (batch.samples >= self._flag_from).tolist()
+        readings = batch.outcomes.signals[:, batch.readings].copy()
+        setpoints = self._setpoints[np.arange(self.size), batch.outcomes.samples]
+        flags = (batch.outcomes.samples >= self._flag_from).tolist()
         for place in places:
             interface, measured = self._interfaces[place], readings[place]
             if self._monitors:
-                context = next_context(self._monitors[place], interface.commands, measured, flags[place])
+                context = self._monitors[place].step(self._commands[place], measured, flag=flags[place])
             self._trusted[place] = measured if context is None else context.measurements
             interface.observe(self._trusted[place], setpoints[place], context, self._observations[place])
         np.nan_to_num(self._observations, copy=False)

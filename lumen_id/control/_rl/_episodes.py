@@ -9,13 +9,14 @@ import numpy as np
 from lumen_id._arguments import number, store, whole_number
 from lumen_id.control._simulation._episode import Episode, ModelScenario, fault_names, stream
 from lumen_id.control._simulation._faults import Fault, FaultRange
-from lumen_id.control._task._references import References
+from lumen_id.control._task._references import Narrowed
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels, Model, Ports
 
 SETPOINTS = "setpoints"  # the key in an episode's metadata of the set points that the policy is shown
 _CHANGED = 3.0  # how many health factors are off nominal in an average episode
 _LEAST_NOISE = 0.2  # without any noise, a monitor takes a steady sensor for a frozen one
+_FURTHEST = 4.0  # scales by which a health factor may leave its nominal value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,27 +52,13 @@ def curriculum(progress: float) -> tuple[float, float, float]:
     return envelope, randomisation, noise
 
 
-@dataclass(frozen=True)
-class _Narrowed:
-    """Set points that are drawn nearer to the middle of their range."""
-
-    references: References
-    low: Sequence[float]
-    high: Sequence[float]
-    share: float
-
-    def draw(self, rng: np.random.Generator, time: np.ndarray) -> np.ndarray:
-        middle = np.add(self.low, self.high) / 2
-        return middle + self.share * (self.references.draw(rng, time) - middle)
-
-
 @dataclass(eq=False)
 class SurrogateScenario:
     """Randomised episodes of a model.
 
     Attributes:
         diagnosed: Whether sensors and valves may fail, and half of the faults are flagged.
-        progress: The place in the curriculum, from 0 to 1. Training moves it.
+        progress: The place in the curriculum, from 0 to 1.
     """
 
     model: Model
@@ -92,12 +79,15 @@ class SurrogateScenario:
     def flag(self) -> bool:
         return False
 
+    def advance_to(self, progress: float) -> None:
+        self.progress = progress
+
     @cached_property
     def _reach(self) -> np.ndarray:
         """How far each health factor may fall (first row) and rise."""
         health = self.ports.health
         bounds = np.array([health.array("low"), health.array("high")]) - health.array("nominal")
-        return np.clip(bounds, -4 * health.array("scale"), 4 * health.array("scale"))
+        return np.clip(bounds, -_FURTHEST * health.array("scale"), _FURTHEST * health.array("scale"))
 
     @cached_property
     def _late_models(self) -> list[Model]:
@@ -110,8 +100,7 @@ class SurrogateScenario:
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
         envelope, strength, noise = curriculum(self.progress)
         rng, settings, health = stream(seed, "randomisation"), self.randomisation, self.ports.health
-        references = self.task.references
-        task = replace(self.task, references=_Narrowed(references, references.low, references.high, envelope))
+        task = replace(self.task, references=Narrowed(self.task.references, [envelope]))
         changed = rng.random((2, len(health))) * len(health) < _CHANGED * np.array([[1.0], [0.5]])
         fall, rise = strength * settings.health * self._reach
         starts, drifts = changed * rng.uniform(fall, rise, changed.shape)
@@ -164,9 +153,7 @@ class SurrogateScenario:
         errors *= factor * np.sqrt(0.5) * sensors.array("error")
         episode.offset += errors
         episode.metadata[SETPOINTS] = episode.references
-        episode.references = (
-            episode.references - errors[:, [sensors.names.index(n) for n in self.task.tracked]]
-        )
+        episode.references = episode.references - errors[:, self.task.tracked_among(sensors.names)]
 
     def _late_taps(self, extra: float) -> np.ndarray:
         """Sensors that have a delay get ``extra`` samples more."""

@@ -12,13 +12,15 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike, reading
 from lumen_id._progress import log
 from lumen_id.control._task._references import RandomReferences
-from lumen_id.control._task._response import check_task, middle_setpoint, rest_point, rise_samples
+from lumen_id.control._task._response import check_task, middle_point, rise_samples
 from lumen_id.control._task._task import Command, Limit, Task
 from lumen_id.diagnosis import Diagnoser, load_diagnoser
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
 
 Ranges = Mapping[str, tuple[float, float]]
+
+_LEAST_PACE = 15  # samples. The pace of a task is otherwise the model's dead time and rise time
 
 
 def model_task(
@@ -50,15 +52,15 @@ def model_task(
         references=RandomReferences(low, high),
         limits=tuple(Limit(name, *ends) for name, ends in limited.items()),
     )
-    rise = rise_samples(model, task, rest_point(model, task, middle_setpoint(task)))
-    pace = ports.dt * max(rise + ports.commands.delays.max(), 15)
+    rise = rise_samples(model, task, middle_point(model, task))
+    pace = ports.dt * max(rise + ports.commands.delays.max(), _LEAST_PACE)
     references = RandomReferences(low, high, hold=(3 * pace, 8 * pace), ramp=(pace, 6 * pace))
     return replace(task, references=references, duration=40 * pace)
 
 
 def modelled_part(task: Task, model: Model) -> Task:
     """The task without the limits on outputs that the model lacks."""
-    check_task(model, task)
+    check_task(model.ports, task)
     names = model.ports.outputs.names
     if unseen := [limit.name for limit in task.enforced if limit.name not in names]:
         log.warning(f"The model has no {', '.join(unseen)}, so the policy cannot learn to keep those limits.")

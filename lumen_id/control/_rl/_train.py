@@ -1,8 +1,6 @@
 """`train_policy`: from a model and a task to a policy."""
 
 from dataclasses import asdict, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,8 +12,8 @@ from lumen_id._progress import log
 from lumen_id.control._pi._pi import PIGains
 from lumen_id.control._pi._tuning import tune_pi
 from lumen_id.control._policy._observation import PolicyDesign
-from lumen_id.control._policy._policy import Actor, Policy, make_monitor
-from lumen_id.control._rl._batch import TrainingBatch
+from lumen_id.control._policy._policy import Actor, Policy
+from lumen_id.control._rl._batch import Snapshot, TrainingBatch
 from lumen_id.control._rl._episodes import Randomisation, SurrogateScenario
 from lumen_id.control._rl._setup import as_surrogate, modelled_part
 from lumen_id.control._simulation._episode import stream
@@ -28,7 +26,9 @@ from lumen_id.models import Model
 ALGORITHMS = {"ppo": (500_000, 32), "sac": (300_000, 16), "td3": (300_000, 16)}
 MIN_STEPS, MAX_STEPS = 1000, 10**9
 _COVERED = 60_000  # the most steps of the trained policy that define its capability
+_STEPS_PER_PLACE = 4000  # a short training runs fewer episodes side by side
 _REPORTS = 10
+_UNTRAINED = Actor((), "tanh", False)
 
 
 def train_policy(
@@ -61,7 +61,8 @@ def train_policy(
         device: Where the networks train, such as ``cuda``.
     """
     check_choice("algorithm", algorithm, ALGORITHMS)
-    steps = whole_number("steps", ALGORITHMS[algorithm][0] if steps is None else steps, MIN_STEPS, MAX_STEPS)
+    usual_steps, most_places = ALGORITHMS[algorithm]
+    steps = whole_number("steps", usual_steps if steps is None else steps, MIN_STEPS, MAX_STEPS)
     seed, smoothness = whole_number("seed", seed, 0, 2**32 - 1), number("The smoothness", smoothness, 0)
     if not 0 < number("The discount", discount) < 1:
         raise LumenError(f"The discount must lie between 0 and 1, not {discount}.")
@@ -72,84 +73,76 @@ def train_policy(
     from lumen_id.control._rl._agents import check_device, learn
 
     check_device(device)
+    outputs, dt = model.ports.outputs, model.ports.dt
     policy = Policy(
-        actor=Actor((), "tanh", False),
-        design=design,
-        task=task,
-        sensors=model.ports.outputs,
-        dt=model.ports.dt,
-        model=model,
-        diagnoser=diagnoser,
+        actor=_UNTRAINED, design=design, task=task, sensors=outputs, dt=dt, model=model, diagnoser=diagnoser
     )
-    surrogate = policy.tracked_model or model
-    scenario = SurrogateScenario(surrogate, task, randomisation, diagnosed=bool(diagnoser and design.context))
-    rewards: list[float] = []
-    curve: list[float] = []
-
-    def report(progress: float, mean_reward: float) -> None:
-        scenario.progress = progress if curriculum else 1.0
-        rewards.append(mean_reward)
-        if progress * _REPORTS >= len(curve) + 1 and len(curve) < _REPORTS:
-            curve.append(float(np.mean(rewards)))
-            log.info(f"{progress:4.0%} of {steps:,} steps: mean reward {curve[-1]:.3f}")
-            rewards.clear()
-
+    diagnosed = bool(diagnoser and design.context)
+    scenario = SurrogateScenario(policy.tracked_model or model, task, randomisation, diagnosed)
     with threadpool_limits(1):  # the networks are too small to gain from threads
-        if gains is None:
-            gains = tune_pi(model, replace(scenario, randomisation=replace(randomisation, faults=0.0)))
+        # Tune the PI, on episodes without faults.
+        gains = gains or tune_pi(model, replace(scenario, randomisation=replace(randomisation, faults=0.0)))
         policy = replace(policy, gains=gains)
-        size = int(np.clip(steps // 4000, 4, ALGORITHMS[algorithm][1]))
-        # The policy sees neither a fault's name nor the diagnoser's own capability, and both take time.
+
+        # Train the network. It sees neither a fault's name nor the diagnoser's capability, and both take time.
         lean = replace(policy, diagnoser=diagnoser and replace(diagnoser, examples=None, capability=None))
-        monitor = partial(make_monitor, lean) if design.context else None
-        scenario.progress = 0.0 if curriculum else 1.0
-        batch = TrainingBatch(
-            scenario, size, policy.interface, monitor, reward=reward, smoothness=smoothness, seed=seed
-        )
-        actor = learn(batch, algorithm, steps, discount=discount, seed=seed, device=device, report=report)
+        size = int(np.clip(steps // _STEPS_PER_PLACE, 4, most_places))
+        stages = _Curriculum(scenario, steps, curriculum)
+        batch = TrainingBatch(scenario, size, lean, reward=reward, smoothness=smoothness, seed=seed)
+        actor = learn(batch, algorithm, steps, stages.report, discount=discount, seed=seed, device=device)
         if not all(np.isfinite(layer).all() for layer in actor.layers):
             raise LumenError("Training diverged. Check that the model is stable over the commands' ranges.")
-        summary: dict[str, Any] = {
-            "algorithm": algorithm,
-            "steps": batch.steps,
-            "seed": seed,
-            "randomisation": asdict(randomisation),
-            "curriculum": curriculum,
-            "mean_rewards": curve,
-        }
-        policy, scenario.progress = replace(policy, actor=actor), 1.0
-        episodes = _rehearse(policy, batch, min(_COVERED, steps // 4))
-        errors = 100 * np.vstack(episodes)[:, -len(task.tracked) :].mean(axis=0)
+        summary = {"algorithm": algorithm, "steps": batch.steps, "seed": seed, "curriculum": curriculum}
+        summary |= {"randomisation": asdict(randomisation), "mean_rewards": stages.mean_rewards}
+
+        # Run it at full difficulty, for its errors and its capability.
+        scenario.advance_to(1.0)
+        episodes = _rehearse(actor, batch, max(min(_COVERED, steps // 4) // size, round(task.duration / dt)))
+        errors = 100 * np.vstack([episode.errors[:-1] for episode in episodes]).mean(axis=0)
         summary["errors"] = dict(zip(task.tracked, errors.tolist(), strict=True))
-        return replace(policy, capability=_capability(policy, episodes, seed), summary=summary)
+        return replace(policy, actor=actor, capability=_capability(policy, episodes, seed), summary=summary)
 
 
-def _rehearse(policy: Policy, batch: TrainingBatch, steps: int) -> list[np.ndarray]:
-    """The trained policy's episodes as tables: commands, readings, set points and relative errors."""
-    observations, rows, count = batch.reset(stagger=False), [], len(policy.task.commands)
-    for _ in range(max(steps // batch.size, round(policy.task.duration / policy.dt))):
-        rows.append(batch.signals)
-        observations = batch.step(policy.actor(observations)).observations
-    episodes = [
-        episode
-        for series in np.swapaxes(rows, 0, 1)
-        for episode in np.split(series, np.flatnonzero(series[:, -1] == 0)[1:])
+class _Curriculum:
+    """Takes a scenario through the curriculum as training goes on, and logs the mean reward."""
+
+    def __init__(self, scenario: SurrogateScenario, steps: int, curriculum: bool) -> None:
+        self._scenario, self._steps, self._curriculum = scenario, steps, curriculum
+        self.mean_rewards, self._recent = list[float](), list[float]()
+        scenario.advance_to(0.0 if curriculum else 1.0)
+
+    def report(self, progress: float, reward: float) -> None:
+        self._scenario.advance_to(progress if self._curriculum else 1.0)
+        self._recent.append(reward)
+        if progress * _REPORTS >= len(self.mean_rewards) + 1:
+            self.mean_rewards.append(float(np.mean(self._recent)))
+            log.info(f"{progress:4.0%} of {self._steps:,} steps: mean reward {self.mean_rewards[-1]:.3f}")
+            self._recent.clear()
+
+
+def _rehearse(actor: Actor, batch: TrainingBatch, samples: int) -> list[Snapshot]:
+    """The trained policy's episodes. The fields of each have a row per sample."""
+    observations, snapshots = batch.reset(stagger=False), []
+    for _ in range(samples):
+        snapshots.append(batch.snapshot())
+        observations = batch.step(actor(observations)).observations
+    whole = Snapshot(*map(np.array, zip(*snapshots, strict=True)))
+    return [
+        Snapshot(*(field[rows, place] for field in whole))
+        for place in range(batch.size)
+        for rows in np.split(np.arange(samples), np.flatnonzero(whole.samples[:, place] == 0)[1:])
+        if len(rows) > 2
     ]
-    # A log pairs each reading with the command that follows it.
-    return [np.hstack([table[1:, :count], table[:-1, count:-1]]) for table in episodes if len(table) > 2]
 
 
-def _capability(policy: Policy, episodes: list[np.ndarray], seed: int) -> Capability:
+def _capability(policy: Policy, episodes: list[Snapshot], seed: int) -> Capability:
     """A model states one noise level per sensor, and a real one varies. So up to twice that is allowed."""
-    rng, count, noise = stream(seed, "capability"), len(policy.task.commands), policy.sensors.array("noise")
-    for table in episodes:
-        readings = table[:, count : count + len(noise)]
-        readings += rng.uniform(0, np.sqrt(3)) * noise * rng.standard_normal(readings.shape)
+    rng, noise, runs = stream(seed, "capability"), policy.sensors.array("noise"), []
     inputs, outputs, references = policy.task.command_names, policy.sensors.names, policy.task.reference_names
-    runs = [
-        make_run(
-            policy.dt * np.arange(len(table)), dict(zip(inputs + outputs + references, table.T, strict=False))
-        )
-        for table in episodes
-    ]
+    for episode in episodes:  # a log pairs each reading with the command that follows it
+        readings = episode.readings[:-1]
+        readings += rng.uniform(0, np.sqrt(3)) * noise * rng.standard_normal(readings.shape)
+        table = np.hstack([episode.commands[1:], readings, episode.setpoints[:-1]])
+        channels = dict(zip(inputs + outputs + references, table.T, strict=True))
+        runs.append(make_run(policy.dt * np.arange(len(table)), channels))
     return fit_capability(runs, inputs=inputs, outputs=outputs, references=references, seed=seed)

@@ -13,18 +13,17 @@ from lumen_id._arguments import as_seed, name_list, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._simulation._episode import NEVER, Episode, Scenario, check_scenario
 from lumen_id.control._simulation._simulator import Simulator
-from lumen_id.control._simulation._stepping import step_batch
-from lumen_id.control._task._response import error_units
+from lumen_id.control._simulation._stepping import Outcomes, step_batch
 from lumen_id.control._task._task import Reward, Task
 from lumen_id.models import Channels
 
 Info: TypeAlias = dict[str, Any]
 RewardOption: TypeAlias = Reward | Callable[[Info], Any]
 
-_LARGE = 1e35
+_LARGE = 1e35  # the bound of the observation space, which single precision can hold
 
 
-class _Batch:
+class EpisodeBatch:
     """Episodes that step together, and what an agent sees of them."""
 
     def __init__(
@@ -39,20 +38,17 @@ class _Batch:
         task, ports, sensors = scenario.task, scenario.ports, scenario.sensors
         self.dt, self.steps = ports.dt, len(self.simulator.time) - 1
         self.low, self.span = task.low, task.high - task.low
-        self.samples, self.flag_from = np.zeros(size, np.int64), np.full(size, NEVER)
-        self.labels: dict[int, tuple[list[int], list[str]]] = {}
-        self.tracked, self.limit_names = task.tracked, [limit.name for limit in self.simulator.limits]
-        self.truth_names = ports.outputs.names + ports.health.names
-        widths = [len(sensors), len(task.tracked), len(task.commands), len(self.truth_names)]
-        edges = np.cumsum([*widths, len(self.limit_names)]).tolist()
-        self.setpoint, self.commands, self.truth, self.broken = map(slice, edges, edges[1:])
-        self.rows = np.zeros((size, edges[-1] + 2))
         self.custom = None if isinstance(reward, Reward) else reward
-        self.weights = _weights(reward if isinstance(reward, Reward) else Reward(), task, ports.outputs)
+        self.outcomes = Outcomes(scenario, reward if isinstance(reward, Reward) else Reward(), size)
+        self.flag_from, self.labels = np.full(size, NEVER), dict[int, tuple[list[int], list[str]]]()
+        self.tracked, self.truth_names = task.tracked, ports.outputs.names + ports.health.names
+        self.limit_names = [ports.outputs[j].name for j in self.outcomes.limited]
+        edges = np.cumsum([0, len(sensors), len(task.tracked), len(task.commands)]).tolist()
+        self.readings, self.setpoint, self.commands = map(slice, edges, edges[1:])  # of the outcomes' signals
         self._choose_observation(scenario, observation)
 
     def _choose_observation(self, scenario: Scenario, names: Sequence[str] | None) -> None:
-        """Each entry is one column of ``rows``, less another for an error. The flag stands apart."""
+        """Each entry is one of the outcomes' signals, less another for an error. The flag stands apart."""
         task, sensors = scenario.task, scenario.sensors
         known: dict[str, tuple[int, int | None, float, float]]
         known = {c.name: (j, None, c.nominal, c.scale) for j, c in enumerate(sensors)}
@@ -88,18 +84,18 @@ class _Batch:
             check_choice("reset option", name, ["faults"])
         episode = self.simulator.scenario.draw(seed, (options or {}).get("faults"))
         self.simulator.load(place, episode)
-        self.samples[place], self.labels[place] = 0, episode.labels()
+        self.outcomes.samples[place], self.labels[place] = 0, episode.labels()
         self.flag_from[place] = [*self.labels[place][0], NEVER][1]
 
     def step(self, moving: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Step the ``moving`` episodes, and return every observation."""
         if self.normalise:
             actions = self.low + 0.5 * self.span * (actions + 1.0)
-        if not step_batch(self.simulator.fields, self.samples, moving, actions, self.weights, self.rows):
+        if not step_batch(self.simulator.plant, self.outcomes, moving, actions):
             raise LumenError("An action is NaN or infinite, and was not applied. Check the controller.")
-        observations = self.rows[:, : self.commands.stop] @ self.matrix
+        observations = self.outcomes.signals @ self.matrix
         for column in self.flags:
-            observations[:, column] = self.samples >= self.flag_from
+            observations[:, column] = self.outcomes.samples >= self.flag_from
         return (observations - self.shift).astype(np.float32) if self.normalise else observations
 
     def actions(self, action: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -113,30 +109,16 @@ class _Batch:
 
     def label(self, place: int) -> str:
         starts, labels = self.labels[place]
-        return labels[bisect_right(starts, self.samples[place]) - 1]
+        return labels[bisect_right(starts, self.outcomes.samples[place]) - 1]
 
-    def info(self, columns: Any, broken: Any, time: Any, commands: np.ndarray, fault: Any, down: Any) -> Info:
-        """``columns`` are those of ``rows``: numbers for one episode, or arrays for all."""
+    def info(self, setpoint: Any, truth: Any, broken: Any, **rest: Any) -> Info:
+        """The first three have an entry per name: a number for one episode, or an array for all."""
         return {
-            "time": time,
-            "commands": commands,
-            "setpoint": dict(zip(self.tracked, columns[self.setpoint], strict=True)),
-            "truth": dict(zip(self.truth_names, columns[self.truth], strict=True)),
+            "setpoint": dict(zip(self.tracked, setpoint, strict=True)),
+            "truth": dict(zip(self.truth_names, truth, strict=True)),
             "violations": dict(zip(self.limit_names, broken, strict=True)),
-            "fault": fault,
-            "shutdown": down,
+            **rest,
         }
-
-
-def _weights(reward: Reward, task: Task, outputs: Channels) -> np.ndarray:
-    """The reward as `step_batch` takes it."""
-    if reward.economy and task.minimise is None:
-        raise LumenError("The reward has an economy term, but the task names no output to minimise.")
-    units = error_units(task, np.zeros(len(task.tracked)))
-    minimised = outputs.names.index(task.minimise) if task.minimise else 0
-    return np.array(
-        [reward.sharpness, reward.travel, reward.economy, reward.shutdown, minimised, *units], float
-    )
 
 
 class _Tracking:
@@ -145,12 +127,12 @@ class _Tracking:
     def _build(self, scenario: Scenario, size: int, options: tuple[Any, ...]) -> None:
         self.scenario = check_scenario(scenario)
         self._options: tuple[Any, ...] = (size, *options)
-        self._batch = _Batch(scenario, *self._options)
+        self._batch = EpisodeBatch(scenario, *self._options)
 
     def _follow_scenario(self) -> None:
         """Take up a scenario that was replaced since the last reset."""
         if self.scenario is not self._batch.simulator.scenario:
-            batch = _Batch(self.scenario, *self._options)
+            batch = EpisodeBatch(self.scenario, *self._options)
             if batch.names != self._batch.names or batch.spaces() != self._batch.spaces():
                 raise LumenError(
                     "The new scenario has other observations or actions. Make a new environment."
@@ -200,36 +182,35 @@ class TrackingEnv(_Tracking, gymnasium.Env[np.ndarray, np.ndarray]):
         self._moving, self._running = np.ones(1, bool), False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
-        seed = _checked(seed)
+        seed = None if seed is None else as_seed(seed)
         super().reset(seed=seed)
         self._follow_scenario()
         self._batch.start(0, _next_seed(self.np_random) if seed is None else seed, options)
         observations = self._batch.step(~self._moving, self._batch.low[None])
         self._running = True
-        return observations[0], self._info()[0]
+        return observations[0], self._info()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Info]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
         batch = self._batch
         observations = batch.step(self._moving, batch.actions(action, batch.low.shape)[None])
-        info, reward = self._info()
-        truncated = self.sample == batch.steps
+        info, truncated = self._info(), self.sample == batch.steps
         self._running = not (truncated or info["shutdown"])
-        reward = reward if batch.custom is None else float(batch.custom(info))
+        reward = batch.outcomes.rewards.item() if batch.custom is None else float(batch.custom(info))
         return observations[0], reward, info["shutdown"], truncated, info
 
-    def _info(self) -> tuple[Info, float]:
-        batch = self._batch
-        row = batch.rows[0].tolist()
-        broken, commands = map(bool, row[batch.broken]), batch.rows[0, batch.commands].copy()
-        info = batch.info(row, broken, self.sample * batch.dt, commands, batch.label(0), bool(row[-2]))
-        return info, row[-1]
+    def _info(self) -> Info:
+        batch, outcomes = self._batch, self._batch.outcomes
+        signals, (truth,), (broken,) = outcomes.signals[0], outcomes.truth.tolist(), outcomes.broken.tolist()
+        named, commands = (signals[batch.setpoint].tolist(), truth, broken), signals[batch.commands].copy()
+        time, shutdown = self.sample * batch.dt, batch.simulator.plant.tripped.item()
+        return batch.info(*named, time=time, commands=commands, fault=batch.label(0), shutdown=shutdown)
 
     @property
     def sample(self) -> int:
         """How many steps this episode has had."""
-        return self._batch.samples.item()
+        return self._batch.outcomes.samples.item()
 
     @property
     def episode(self) -> Episode:
@@ -276,14 +257,15 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         self._generators: list[np.random.Generator] = []
         self._ended = np.zeros(num_envs, bool)
         self._faults = np.empty(num_envs, object)
-        self._changes = np.zeros(num_envs, np.int64)
+        self._changes = np.zeros(num_envs, np.int64)  # the sample at which each label next changes
 
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: Info | None = None
     ) -> tuple[np.ndarray, Info]:
         self._follow_scenario()
+        seeds: list[int | None]
         if isinstance(seed, Sequence | np.ndarray):
-            seeds = [_checked(own) for own in seed]
+            seeds = [None if own is None else as_seed(own) for own in seed]
         else:
             seeds = [None if seed is None else as_seed(seed) + i for i in range(self.num_envs)]
         if len(seeds) != self.num_envs:
@@ -308,9 +290,11 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         observations = batch.step(moving, commands)
         info = self._info()
         rewards = (
-            batch.rows[:, -1].copy() if batch.custom is None else np.where(moving, batch.custom(info), 0.0)
+            batch.outcomes.rewards.copy()
+            if batch.custom is None
+            else np.where(moving, batch.custom(info), 0.0)
         )
-        terminated, truncated = info["shutdown"] & moving, batch.samples == batch.steps
+        terminated, truncated = info["shutdown"] & moving, batch.outcomes.samples == batch.steps
         self._ended = terminated | truncated
         return observations, rewards, terminated, truncated, info
 
@@ -319,21 +303,14 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
         self._changes[place] = 0
 
     def _info(self) -> Info:
-        batch = self._batch
-        for place in np.flatnonzero(batch.samples >= self._changes).tolist():
+        batch, outcomes, samples = self._batch, self._batch.outcomes, self._batch.outcomes.samples
+        for place in np.flatnonzero(samples >= self._changes).tolist():
             self._faults[place] = batch.label(place)
-            self._changes[place] = next(
-                (s for s in batch.labels[place][0] if s > batch.samples[place]), NEVER
-            )
-        columns = batch.rows.copy().T
-        broken, commands = columns[batch.broken] > 0, columns[batch.commands].T
-        return batch.info(
-            columns, broken, batch.samples * batch.dt, commands, self._faults.copy(), columns[-2] > 0
-        )
-
-
-def _checked(seed: int | None) -> int | None:
-    return None if seed is None else as_seed(seed)
+            self._changes[place] = next((s for s in batch.labels[place][0] if s > samples[place]), NEVER)
+        signals, shutdown = outcomes.signals.copy(), batch.simulator.plant.tripped.copy()
+        named = signals[:, batch.setpoint].T, outcomes.truth.copy().T, outcomes.broken.copy().T
+        commands, fault = signals[:, batch.commands], self._faults.copy()
+        return batch.info(*named, time=samples * batch.dt, commands=commands, fault=fault, shutdown=shutdown)
 
 
 def _next_seed(rng: np.random.Generator) -> int:

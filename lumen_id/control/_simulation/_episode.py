@@ -9,14 +9,14 @@ import numpy as np
 from lumen_id._arguments import instance, listed, number, ranges, store, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._simulation._faults import SENSOR_MODES, Fault, FaultRange, draw_faults
-from lumen_id.control._task._task import Task
+from lumen_id.control._task._task import MAX_STEPS, Task
 from lumen_id.control._task._trim import trim
 from lumen_id.datasets.internal import HEALTHY
 from lumen_id.models import Channels, Model, Ports
 from lumen_id.models.internal import as_model
 
-MAX_STEPS, MAX_EPISODES = 1_000_000, 100_000
-NEVER = 2 * MAX_STEPS
+MAX_EPISODES = 100_000
+NEVER = 2 * MAX_STEPS  # a sample that no episode reaches
 
 
 @dataclass(kw_only=True, eq=False)
@@ -131,16 +131,6 @@ def stream(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([int.from_bytes(purpose.encode()), whole_number("seed", seed, 0)])
 
 
-def sample_times(task: Task, dt: float) -> np.ndarray:
-    """The times of an episode's samples, both ends included."""
-    steps = round(task.duration / dt)
-    if not 1 <= steps <= MAX_STEPS:
-        raise LumenError(
-            f"An episode of {task.duration:g} s has {steps:.7g} steps. Choose {dt:g} to {MAX_STEPS * dt:g} s."
-        )
-    return dt * np.arange(steps + 1)
-
-
 @dataclass(frozen=True)
 class ModelScenario:
     """Episodes of any model, each from rest at its first set point.
@@ -188,7 +178,7 @@ class ModelScenario:
 
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
         ports, task = self.ports, self.task
-        time = sample_times(task, ports.dt)
+        time = task.sample_times(ports.dt)
         references = task.references.draw(stream(seed, "references"), time)
         starts, changes = stream(seed, "health").random((2, len(ports.health)))
         health, ageing = ports.health.array("nominal"), []

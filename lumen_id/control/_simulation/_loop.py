@@ -1,6 +1,6 @@
 """The closed loop. It alone holds both the environment and the controller."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import xarray as xr
 from lumen_id._arguments import as_seed, name_list
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._interface._controller import Controller, take_vector
-from lumen_id.control._interface._monitoring import next_context, screened_context
 from lumen_id.control._interface._screen import screen_like
 from lumen_id.control._simulation._environment import TrackingEnv
+from lumen_id.diagnosis import Context
 from lumen_id.models import Model
+
+_ROLES = {"degraded": "truth", "alarm": "truth", "capable": "truth", "diagnosis": "label"}
 
 
 def run_episode(
@@ -33,30 +35,23 @@ def run_episode(
     sensors = getattr(controller, "sensors", None)
     measured = _places(plant.sensors.names if sensors is None else name_list(sensors), names)
     wanted = _places(task.reference_names, names)
-    watcher = _Watcher(controller, names, plant.dt)
+    monitor = _monitor(controller, names, plant.dt) if getattr(controller, "diagnoser", None) else None
     observation, info = env.reset(seed=as_seed(seed), options=options)
     commands = np.array(info["commands"], np.float64)
     if hasattr(controller, "reset"):
         controller.reset(commands.copy())
-    degraded, ended = [], False
+    rows, ended = [], False
     while not ended:
-        context = watcher.step(commands, observation, observation[wanted])
+        context = monitor(commands, observation, observation[wanted]) if monitor else None
         answer = controller.step(observation[measured], observation[wanted], context)
-        degraded.append(bool(getattr(controller, "degraded", False)))
+        verdict = (context.alarm, context.capable, context.fault) if context else ()
+        rows.append((bool(getattr(controller, "degraded", False)), *verdict))
         take_vector(commands, answer, "controller's result", task.command_names)
         observation, _, terminated, truncated, info = env.step(commands)
         commands, ended = info["commands"], terminated or truncated
-    columns = {"degraded": degraded, **watcher.columns()}
-    attributes = {"units": "", "role": "truth"}
+    columns = zip(_ROLES.items(), zip(*rows, rows[-1], strict=True), strict=False)
     return plant.to_run().assign(
-        {
-            name: (
-                "time",
-                [*values, values[-1]],
-                attributes | ({"role": "label"} if name == "diagnosis" else {}),
-            )
-            for name, values in columns.items()
-        }
+        {name: ("time", list(values), {"units": "", "role": role}) for (name, role), values in columns}
     )
 
 
@@ -74,33 +69,21 @@ def _places(wanted: Sequence[str], names: list[str]) -> np.ndarray:
     return np.array([names.index(name) for name in wanted], np.intp)
 
 
-class _Watcher:
-    """The monitor of a controller that asks for one, and its verdicts."""
+def _monitor(controller: Any, names: list[str], dt: float) -> Callable[..., Context]:
+    """The loop's own monitor, which also gets the plant's flag. It sees what the controller's screen passes."""
+    from lumen_id.diagnosis.internal import LoopMonitor
 
-    def __init__(self, controller: Controller, names: list[str], dt: float) -> None:
-        self._verdicts: list[tuple[bool, bool, str]] = []
-        self._monitor = None
-        if diagnoser := getattr(controller, "diagnoser", None):
-            from lumen_id.diagnosis import Monitor
+    monitor, screen = LoopMonitor(controller.diagnoser), screen_like(controller)
+    check_rate(monitor.model, dt)
+    sensors = monitor.model.ports.outputs.names
+    places, screened = _places(sensors, names), screen if screen and screen.names == sensors else None
+    flag = names.index("fault_flag") if "fault_flag" in names else None
 
-            check_rate(diagnoser.model, dt)
-            self._monitor = Monitor(diagnoser, feedback=True)
-            self._places = _places(diagnoser.model.ports.outputs.names, names)
-            screen = screen_like(controller)
-            self._screen = screen if screen and screen.names == diagnoser.model.ports.outputs.names else None
-            self._flag = names.index("fault_flag") if "fault_flag" in names else None
+    def step(commands: np.ndarray, observation: np.ndarray, setpoint: np.ndarray) -> Context:
+        raised = flag is not None and 0 < observation[flag] <= 1
+        if screened is None:
+            return monitor.step(commands, observation[places], flag=raised)
+        screened.step(observation[places], setpoint)
+        return monitor.step(commands, screened.readings, flag=raised, restart=screened.misled)
 
-    def step(self, commands: np.ndarray, observation: np.ndarray, setpoint: np.ndarray) -> Any:
-        if self._monitor is None:
-            return None
-        flag = self._flag is not None and 0 < observation[self._flag] <= 1
-        if self._screen is None:
-            context = next_context(self._monitor, commands, observation[self._places], flag)
-        else:
-            self._screen.step(observation[self._places], setpoint)
-            context = screened_context(self._monitor, commands, self._screen, flag)
-        self._verdicts.append((context.alarm, context.capable, context.fault))
-        return context
-
-    def columns(self) -> dict[str, Sequence[Any]]:
-        return dict(zip(("alarm", "capable", "diagnosis"), zip(*self._verdicts, strict=True), strict=False))
+    return step

@@ -13,7 +13,8 @@ from lumen_id._arguments import as_seed, number, whole_number
 from lumen_id._errors import LumenError
 from lumen_id.control._simulation._entries import Entries, Names, Naming, entries, unused
 from lumen_id.control._simulation._environment import TrackingEnv
-from lumen_id.control._simulation._episode import MAX_EPISODES, MAX_STEPS, stream
+from lumen_id.control._simulation._episode import MAX_EPISODES, stream
+from lumen_id.control._task._task import MAX_STEPS
 from lumen_id.datasets import Runs, make_run
 
 # The parts of a row. Where names clash, the earlier part keeps its own, and the later gets its suffix.
@@ -65,10 +66,8 @@ class Recorder(gymnasium.Wrapper):
             raise LumenError("The environment does not state its sample time. Pass dt, in seconds.")
         self._dt, self._repeats, self._counting = number("The sample time", stated, 1e-12), 1, not dt
         self._own = env.unwrapped if isinstance(env.unwrapped, TrackingEnv) else None
-        self._observed, self._commanded = (
-            Naming("observation", "y", observations),
-            Naming("action", "u", actions),
-        )
+        self._observed = Naming("observation", "y", observations)
+        self._commanded = Naming("action", "u", actions)
         self._units, self._cut_short = units, False
         self._finished: list[xr.Dataset] = []
         self._rows: list[dict[str, Entries]] = []

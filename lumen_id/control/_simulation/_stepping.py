@@ -1,230 +1,234 @@
-"""The compiled steps of an episode: the plant, its sensors and the reward, and two ways to drive it."""
+"""The compiled step of a batch of episodes: the plant, its sensors and the reward."""
 
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Self
 
 import numpy as np
 
-from lumen_id._compiled import Function, cached, finite, jit
+from lumen_id._arguments import LARGEST
+from lumen_id._compiled import Record, array, finite, jit
+from lumen_id._errors import LumenError
+from lumen_id.control._simulation._episode import Episode, Scenario
+from lumen_id.control._task._task import Reward
 from lumen_id.models.internal import call_step
 
-
-def _borrowing(function: Function) -> Function:
-    """Like `jit`, for code that allocates nothing. It saves counting references to a `Plant`'s arrays."""
-    return cached(function, nogil=True, _nrt=False)
+_DIVERGED = 1e3  # scales from nominal, at which any output ends an episode
 
 
-class Plant(NamedTuple):
-    """A batch of episodes as arrays. Tables over time go by sample, then episode; other arrays by episode.
+class PlantLimits(Record):
+    """A task's bounds on the commands, and its red lines for each output."""
 
-    Row k of ``applied`` is the command that follows reading k. A row of ``limits`` is low, high and penalty.
-    ``spans`` holds where each sensor's non-zero ``taps`` start and end.
-    """
+    low: np.ndarray
+    high: np.ndarray
+    trip_low: np.ndarray
+    trip_high: np.ndarray
 
-    address: int
-    layout: np.ndarray
-    readout: np.ndarray
+    def __init__(self, scenario: Scenario) -> None:
+        task, outputs = scenario.task, scenario.ports.outputs
+        nominal, reach = outputs.array("nominal"), _DIVERGED * outputs.array("scale")
+        self.low, self.high = task.low, task.high
+        self.trip_low, self.trip_high = nominal - reach, nominal + reach
+        for limit in task.shutdown:
+            if limit.name in outputs.names:
+                j = outputs.names.index(limit.name)
+                self.trip_low[j] = max(self.trip_low[j], limit.low)
+                self.trip_high[j] = min(self.trip_high[j], limit.high)
+
+
+class Scripts(Record):
+    """What is fixed before the first action, by episode. `Episode` explains most fields."""
+
     parameters: np.ndarray
-    delays: np.ndarray
-    taps: np.ndarray
-    spans: np.ndarray
+    delays: np.ndarray  # of the commands
     stuck: np.ndarray
-    initial: np.ndarray
-    references: np.ndarray
+    initial: np.ndarray  # the commands before the first sample
+    taps: np.ndarray
+    first_tap: np.ndarray  # each sensor's taps are zero before this one,
+    end_tap: np.ndarray  # and from this one on
+    references: np.ndarray  # these four go by sample first
     conditions: np.ndarray
     gain: np.ndarray
     offset: np.ndarray
+
+    def __init__(self, episode: Episode, size: int) -> None:
+        self.parameters = np.zeros((size, len(episode.model.kernel.parameters)))
+        self.initial = np.zeros((size, len(episode.commands)))
+        self.taps = np.zeros((size, *episode.taps.shape))
+        self.delays, self.stuck = np.zeros((2, *self.initial.shape), np.int64)
+        self.first_tap, self.end_tap = np.zeros((2, size, len(episode.taps)), np.int64)
+        tables = episode.references, episode.conditions, episode.gain, episode.offset
+        self.references, self.conditions, self.gain, self.offset = (
+            np.zeros((len(table), size, table.shape[1])) for table in tables
+        )
+
+    def load(self, place: int, episode: Episode) -> None:
+        used, lags = episode.taps != 0, episode.taps.shape[1]
+        self.taps[place, :, :lags], self.parameters[place] = episode.taps, episode.model.kernel.parameters
+        self.first_tap[place], self.end_tap[place] = used.argmax(axis=1), lags - used[:, ::-1].argmax(axis=1)
+        self.delays[place] = episode.model.ports.delays[: len(episode.commands)]
+        self.stuck[place], self.initial[place] = episode.stuck, episode.commands
+        self.references[:, place], self.conditions[:, place] = episode.references, episode.conditions
+        self.gain[:, place], self.offset[:, place] = episode.gain, episode.offset
+
+
+class Plant(Record):
+    """``size`` episodes like the one given, and their logs. These go by sample, and then by episode."""
+
+    _local = ("address",)
+
+    address: int  # of the model's step function
+    layout: np.ndarray
+    readout: np.ndarray
+    limits: PlantLimits
+    scripts: Scripts
     states: np.ndarray
-    applied: np.ndarray
+    applied: np.ndarray  # row k is the command that follows reading k
     truth: np.ndarray
     readings: np.ndarray
-    bounds: np.ndarray
-    watched: np.ndarray
-    limits: np.ndarray
-    red_lines: np.ndarray
-    z: np.ndarray
-    out: np.ndarray
-    work: np.ndarray
+    tripped: np.ndarray = array("size", dtype=np.bool_)  # whether the last sample crossed a red line
+    z: np.ndarray = array("arguments")  # these three are scratch space for `call_step`
+    out: np.ndarray = array("results")
+    work: np.ndarray = array("work")
+
+    def __init__(self, scenario: Scenario, episode: Episode, size: int) -> None:
+        self._model, kernel, n = episode.model, episode.model.kernel, episode.model.order
+        self.layout = kernel.layout
+        self.readout = kernel.layout if episode.readout is None else episode.readout
+        self.limits, self.scripts = PlantLimits(scenario), Scripts(episode, size)
+        widths = n, len(episode.commands), kernel.n_outputs, len(scenario.sensors)
+        self.states, self.applied, self.truth, self.readings = (
+            np.zeros((len(episode.gain), size, width)) for width in widths
+        )
+        sizes = {"arguments": n + kernel.n_inputs, "results": n + kernel.n_outputs, "work": kernel.work_size}
+        super().__init__(size=size, **sizes)
+
+    def _bind(self) -> None:
+        self.address = self._model.kernel.address
+
+    def loaded(self, place: int, episode: Episode) -> Self:
+        """With an episode at its first sample. It is a copy if its sensors need room for more taps."""
+        plant, more = self, episode.taps.shape[1] - self.scripts.taps.shape[2]
+        if more > 0:
+            plant = copy(self)
+            plant.scripts = copy(self.scripts)
+            plant.scripts.taps = np.pad(self.scripts.taps, ((0, 0), (0, 0), (0, more)))
+        plant.scripts.load(place, episode)
+        plant.states[0, place] = episode.state
+        _observe(plant, place, 0)
+        return plant
 
 
-@_borrowing
-def _evaluate(plant: Plant, b: int, k: Any, known: Any, layout: np.ndarray) -> None:
+class Outcomes(Record):
+    """How each episode's present sample is scored, and the result."""
+
+    sharpness: float  # these four are those of `Reward`
+    travel: float
+    economy: float
+    shutdown: float
+    minimised: int
+    tracked: np.ndarray
+    units: np.ndarray  # of a relative error, or 0 for the set point itself
+    limited: np.ndarray  # for each limit, its output
+    low: np.ndarray
+    high: np.ndarray
+    penalties: np.ndarray
+    samples: np.ndarray = array("size", dtype=np.int64)
+    signals: np.ndarray = array("size", "signals")  # the readings, the set points and the last commands
+    truth: np.ndarray = array("size", "truths")  # the outputs and the health inputs
+    broken: np.ndarray = array("size", "limits", dtype=np.bool_)
+    rewards: np.ndarray = array("size")
+
+    def __init__(self, scenario: Scenario, reward: Reward, size: int) -> None:
+        task, outputs = scenario.task, scenario.ports.outputs.names
+        if reward.economy and task.minimise is None:
+            raise LumenError("The reward has an economy term, but the task names no output to minimise.")
+        vars(self).update({name: float(weight) for name, weight in vars(reward).items()})
+        self.minimised, limits = outputs.index(task.minimise or outputs[0]), task.watching(outputs).limits
+        self.tracked = np.array(task.tracked_among(outputs))
+        self.units = task.error_units(np.zeros(len(task.tracked)))
+        self.limited = np.array([outputs.index(limit.name) for limit in limits], np.int64)
+        table = [(limit.low, limit.high, limit.penalty * limit.enforced) for limit in limits]
+        self.low, self.high, self.penalties = np.array(table, np.float64).reshape(-1, 3).T.copy()
+        signals = len(scenario.sensors) + len(task.tracked) + len(task.commands)
+        truths = len(outputs) + len(scenario.ports.health)
+        super().__init__(size=size, signals=signals, truths=truths, limits=len(limits))
+
+
+@jit
+def _evaluate(plant: Plant, place: int, k: int, known: int, layout: np.ndarray) -> None:
     """Call the model at sample ``k``. Commands after sample ``known`` are taken to stay as they were."""
-    z, n, count = plant.z, plant.states.shape[2], plant.applied.shape[2]
+    scripts, z, n, count = plant.scripts, plant.z, plant.states.shape[2], plant.applied.shape[2]
     for i in range(n):
-        z[i] = plant.states[k, b, i]
+        z[i] = plant.states[k, place, i]
     for i in range(count):
-        row = min(k - plant.delays[b, i], known, plant.stuck[b, i] - 1)
-        z[n + i] = plant.applied[row, b, i] if row >= 0 else plant.initial[b, i]
-    for i in range(plant.conditions.shape[2]):
-        z[n + count + i] = plant.conditions[k, b, i]
-    call_step(plant.address, plant.parameters[b], layout, z, plant.out, plant.work, plant.work, 0)
+        row = min(k - scripts.delays[place, i], known, scripts.stuck[place, i] - 1)
+        z[n + i] = plant.applied[row, place, i] if row >= 0 else scripts.initial[place, i]
+    for i in range(scripts.conditions.shape[2]):
+        z[n + count + i] = scripts.conditions[k, place, i]
+    call_step(plant.address, scripts.parameters[place], layout, z, plant.out, plant.work, plant.work, 0)
 
 
-@_borrowing
-def observe(plant: Plant, b: int, k: Any) -> bool:
-    """Log the true outputs and the readings at sample ``k``, and say whether a red line is crossed."""
-    _evaluate(plant, b, k, k - 1, plant.readout)
-    truth, n, tripped = plant.truth, plant.states.shape[2], False
+@jit
+def _observe(plant: Plant, place: int, k: int) -> None:
+    """Log the true outputs and the readings at sample ``k``, and whether a red line is crossed."""
+    _evaluate(plant, place, k, k - 1, plant.readout)
+    scripts, truth, readings, n = plant.scripts, plant.truth, plant.readings, plant.states.shape[2]
+    plant.tripped[place] = False
     for j in range(truth.shape[2]):
         value = plant.out[n + j]
-        tripped |= not plant.red_lines[j, 0] <= value <= plant.red_lines[j, 1]
-        truth[k, b, j] = value if abs(value) < 1e30 else truth[max(k - 1, 0), b, j]
-    for j in range(plant.readings.shape[2]):
+        plant.tripped[place] |= not plant.limits.trip_low[j] <= value <= plant.limits.trip_high[j]
+        truth[k, place, j] = value if abs(value) < LARGEST else truth[max(k - 1, 0), place, j]
+    for j in range(readings.shape[2]):
         value = 0.0
-        for lag in range(plant.spans[b, 0, j], plant.spans[b, 1, j]):
-            value += plant.taps[b, j, lag] * truth[max(k - lag, 0), b, j]
-        if np.isnan(plant.gain[k, b, j]):
-            plant.readings[k, b, j] = plant.readings[k - 1, b, j] if k else value
+        for lag in range(scripts.first_tap[place, j], scripts.end_tap[place, j]):
+            value += scripts.taps[place, j, lag] * truth[max(k - lag, 0), place, j]
+        if np.isnan(scripts.gain[k, place, j]):
+            readings[k, place, j] = readings[k - 1, place, j] if k else value
         else:
-            plant.readings[k, b, j] = plant.gain[k, b, j] * value + plant.offset[k, b, j]
-    return tripped
+            readings[k, place, j] = scripts.gain[k, place, j] * value + scripts.offset[k, place, j]
 
 
-@_borrowing
-def _step(plant: Plant, b: int, k: int) -> bool:
-    """Clip and apply the commands in row ``k``, and observe the next sample."""
-    for i in range(plant.applied.shape[2]):
-        plant.applied[k, b, i] = min(max(plant.applied[k, b, i], plant.bounds[0, i]), plant.bounds[1, i])
-    _evaluate(plant, b, k, k, plant.layout)
+@jit
+def step_plant(plant: Plant, place: int, k: int, commands: np.ndarray) -> bool:
+    """Clip and apply ``commands`` at sample ``k``, observe the next, and say whether it crosses a red line."""
+    for i, command in enumerate(commands):
+        plant.applied[k, place, i] = min(max(command, plant.limits.low[i]), plant.limits.high[i])
+    _evaluate(plant, place, k, k, plant.layout)
     for i in range(plant.states.shape[2]):
-        plant.states[k + 1, b, i] = plant.out[i]
-    return observe(plant, b, k + 1)
+        plant.states[k + 1, place, i] = plant.out[i]
+    _observe(plant, place, k + 1)
+    return plant.tripped[place]
 
 
-@_borrowing
-def step_batch(
-    fields: tuple,
-    samples: np.ndarray,
-    moving: np.ndarray,
-    actions: np.ndarray,
-    weights: np.ndarray,
-    rows: np.ndarray,
-) -> bool:
-    """Step the ``moving`` episodes, and describe the present sample of each in ``rows``.
-
-    A row holds the readings, set points, last commands, true outputs, conditions, a flag per limit, the
-    shutdown flag and the reward. ``weights`` are the four of `Reward`, the index of the output to minimise,
-    and per set point the size of a unit error, or 0 to use the set point. Returns False, and does nothing,
-    if an action is not finite.
-    """
-    plant = Plant(*fields)
-    count, tracked = actions.shape[1], plant.references.shape[2]
-    for b in range(len(samples)):
-        for i in range(count):
-            if moving[b] and not finite(actions[b, i]):
+@jit
+def step_batch(plant: Plant, outcomes: Outcomes, moving: np.ndarray, actions: np.ndarray) -> bool:
+    """Step the ``moving`` episodes and score all. If an action is not finite, do nothing and return False."""
+    for place in range(len(moving)):
+        for action in actions[place]:
+            if moving[place] and not finite(action):
                 return False
-    for b in range(len(samples)):
-        if moving[b]:
-            for i in range(count):
-                plant.applied[samples[b], b, i] = actions[b, i]
-            tripped = _step(plant, b, samples[b])
-            samples[b] += 1
-        else:
-            tripped = observe(plant, b, samples[b])
-        k, reward, place = samples[b], -weights[3] * tripped, 0
-        for j in range(plant.readings.shape[2]):
-            rows[b, j] = plant.readings[k, b, j]
-        place += plant.readings.shape[2]
-        for j in range(tracked):
-            rows[b, place + j] = target = plant.references[k, b, j]
-            error = abs(plant.truth[k, b, plant.watched[j]] - target)
-            reward += np.exp(-weights[0] * error / (weights[5 + j] if weights[5 + j] else abs(target))) - 1.0
-        place += tracked
-        for i in range(count):
-            rows[b, place + i] = last = plant.applied[k - 1, b, i] if k else plant.initial[b, i]
-            reward -= weights[1] * abs(last - (plant.applied[k - 2, b, i] if k > 1 else plant.initial[b, i]))
-        place += count
-        for j in range(plant.truth.shape[2]):
-            rows[b, place + j] = plant.truth[k, b, j]
-        place += plant.truth.shape[2]
-        for j in range(plant.conditions.shape[2]):
-            rows[b, place + j] = plant.conditions[k, b, j]
-        place += plant.conditions.shape[2]
-        for j in range(len(plant.limits)):
-            value = plant.truth[k, b, plant.watched[tracked + j]]
-            rows[b, place + j] = broken = 0.0 if plant.limits[j, 0] <= value <= plant.limits[j, 1] else 1.0
-            reward -= broken * plant.limits[j, 2]
-        reward -= weights[2] * plant.truth[k, b, int(weights[4])]
-        rows[b, -2], rows[b, -1] = tripped, reward if moving[b] else 0.0
+    scripts, sensors, outputs = plant.scripts, plant.readings.shape[2], plant.truth.shape[2]
+    for place in range(len(moving)):
+        if moving[place]:
+            step_plant(plant, place, outcomes.samples[place], actions[place])
+            outcomes.samples[place] += 1
+        k, signals, truth = outcomes.samples[place], outcomes.signals[place], outcomes.truth[place]
+        reward = -outcomes.shutdown * plant.tripped[place]
+        for j in range(len(truth)):
+            truth[j] = plant.truth[k, place, j] if j < outputs else scripts.conditions[k, place, j - outputs]
+        for j in range(sensors):
+            signals[j] = plant.readings[k, place, j]
+        for j, row in enumerate(outcomes.tracked):
+            signals[sensors + j] = setpoint = scripts.references[k, place, j]
+            unit = outcomes.units[j] if outcomes.units[j] else abs(setpoint)
+            reward += np.exp(-outcomes.sharpness * abs(truth[row] - setpoint) / unit) - 1.0
+        for i, initial in enumerate(scripts.initial[place]):
+            last = plant.applied[k - 1, place, i] if k else initial
+            signals[sensors + len(outcomes.tracked) + i] = last
+            reward -= outcomes.travel * abs(last - (plant.applied[k - 2, place, i] if k > 1 else initial))
+        for j, row in enumerate(outcomes.limited):
+            outcomes.broken[place, j] = not outcomes.low[j] <= truth[row] <= outcomes.high[j]
+            reward -= outcomes.broken[place, j] * outcomes.penalties[j]
+        reward -= outcomes.economy * truth[outcomes.minimised]
+        outcomes.rewards[place] = reward if moving[place] else 0.0
     return True
-
-
-@jit
-def follow(fields: tuple, b: int, plan: np.ndarray, gains: np.ndarray, shaping: np.ndarray) -> int:
-    """Run an episode on ``plan`` plus PI feedback from the readings, and return the last sample reached.
-
-    ``gains[0]`` and ``gains[1]`` map the errors to the commands and to their change per sample, both as
-    shares of the plan. A row of ``shaping`` is a rate per sample and a weight per command: that much of the
-    plan's high-pass at this rate is added. The feedback follows the set points' low-pass at the first rate.
-    """
-    plant = Plant(*fields)
-    count, tracked = plan.shape[1], plant.references.shape[2]
-    integral, errors, lagging = np.zeros(count), np.zeros(tracked), np.zeros(tracked)
-    passed = np.zeros((len(shaping), count))
-    observe(plant, b, np.int64(0))
-    for k in range(len(plan) - 1):
-        before = max(k - 1, 0)
-        for j in range(tracked):
-            change = plant.references[k, b, j] - plant.references[before, b, j]
-            lagging[j] = (1.0 - shaping[0, 0]) * lagging[j] + change
-            error = plant.references[k, b, j] - lagging[j] - plant.readings[k, b, plant.watched[j]]
-            errors[j] += 0.3 * (error - errors[j])
-        for i in range(count):
-            command = plan[k, i]
-            for row in range(len(shaping)):
-                passed[row, i] = (1.0 - shaping[row, 0]) * passed[row, i] + plan[k, i] - plan[before, i]
-                command += shaping[row, 1 + i] * passed[row, i]
-            for j in range(tracked):
-                command += plan[k, i] * gains[0, i, j] * errors[j]
-                integral[i] += plan[k, i] * gains[1, i, j] * errors[j]
-            room = 0.5 * plan[k, i]
-            integral[i] = min(max(integral[i], -room), plant.bounds[1, i] - plan[k, i] + 0.1 * room)
-            plant.applied[k, b, i] = command + integral[i]
-        if _step(plant, b, k):
-            return k + 1
-    return len(plan) - 1
-
-
-@jit
-def govern(
-    fields: tuple, b: int, plan: np.ndarray, guards: np.ndarray, remedies: np.ndarray, first: int, last: int
-) -> int:
-    """Run an episode on ``plan``, bent to keep within ``guards``, and return the last sample reached.
-
-    When output j passes a guard between samples ``first`` and ``last``, the run goes back a little, softens
-    the plan's moves since then, and adds ``remedies[j]`` (shares of the commands that raise that output) or
-    its opposite. That addition fades over some seconds. No reading is used, so noise has no effect.
-    """
-    plant = Plant(*fields)
-    back, patience, fade = 8, 16, 0.97
-    count, steps = plan.shape[1], len(plan) - 1
-    added, bend = np.zeros(plan.shape), np.zeros(plan.shape)
-    observe(plant, b, np.int64(0))
-    k = furthest = tries = 0
-    while k < steps:
-        for i in range(count):
-            bend[k, i] = added[k, i] + (fade * bend[k - 1, i] if 0 < k < last else 0.0)
-            wanted = min(max(plan[k, i], plant.bounds[0, i]), plant.bounds[1, i])
-            plant.applied[k, b, i] = wanted + bend[k, i]
-        tripped = _step(plant, b, k)
-        k += 1
-        if k >= furthest + 3:
-            furthest, tries = k, 0
-        worst, culprit, sign = 0.0, -1, 0.0
-        for j in range(len(guards) if first < k <= last else 0):
-            value, before = plant.truth[k, b, j], plant.truth[max(k - 4, 0), b, j]
-            for side in range(2):
-                outward = 2.0 * side - 1.0
-                excess = outward * (value - guards[j, side]) / abs(guards[j, side])
-                if excess > worst and outward * (value - before) > 0.0:
-                    worst, culprit, sign = excess, j, -outward
-        if culprit >= 0 and tries < patience:
-            tries += 1
-            end, k = k, max(k - back, first)
-            for i in range(count):
-                added[k, i] += sign * remedies[culprit, i] * plant.applied[k, b, i]
-                for later in range(k + 1, end + 1):
-                    plan[later, i] += 0.2 * (plan[k, i] - plan[later, i])
-        elif tripped:
-            return k
-    return steps

@@ -7,7 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from lumen_id._arguments import listed, number, store
+from lumen_id._compiled import inline
 from lumen_id._errors import LumenError
+
+_ALONG = np.linspace(0, 1, 33)[:, None]  # the shares of a ramp at which it must be inside the region
 
 
 class References(Protocol):
@@ -126,4 +129,23 @@ class RandomReferences:
                 return target
 
 
-_ALONG = np.linspace(0, 1, 33)[:, None]
+@dataclass(frozen=True)
+class Narrowed:
+    """Set points drawn towards the middle of their range. Of their distance, ``shares`` remain at ``times``."""
+
+    references: References
+    shares: Sequence[float]
+    times: Sequence[float] = (0.0,)
+
+    low = property(lambda self: self.references.low)
+    high = property(lambda self: self.references.high)
+
+    def draw(self, rng: np.random.Generator, time: np.ndarray) -> np.ndarray:
+        middle, share = np.add(self.low, self.high) / 2, np.interp(time, self.times, self.shares)
+        return middle + share[:, None] * (self.references.draw(rng, time) - middle)
+
+
+@inline
+def ramp_slope(change: float, before: float) -> float:
+    """A set point's slope from its last two changes, by the minmod limiter. One alone is a step, and has none."""
+    return 0.0 if change * before <= 0.0 else change if abs(change) < abs(before) else before

@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from lumen_id._arguments import LARGEST, instance, listed, name_list, number, store
-from lumen_id._errors import LumenError
+from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._task._references import References
+
+MAX_STEPS = 1_000_000  # of an episode
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,26 @@ class Task:
     @property
     def enforced(self) -> tuple[Limit, ...]:
         return tuple(limit for limit in self.limits if limit.enforced)
+
+    def tracked_among(self, outputs: list[str], what: str = "model output") -> list[int]:
+        """Where each tracked output is among ``outputs``."""
+        for name in self.tracked:
+            check_choice(what, name, outputs)
+        return [outputs.index(name) for name in self.tracked]
+
+    def error_units(self, setpoints: np.ndarray) -> np.ndarray:
+        """What an error of 100 % is: the set point, or half its range where that range includes zero."""
+        low, high = np.array([self.references.low, self.references.high], np.float64)
+        return np.where(low * high > 0, np.abs(setpoints), np.where(high > low, (high - low) / 2, 1.0))
+
+    def sample_times(self, dt: float) -> np.ndarray:
+        """The times of an episode's samples, both ends included."""
+        steps = round(self.duration / dt)
+        if not 1 <= steps <= MAX_STEPS:
+            raise LumenError(
+                f"An episode of {self.duration:g} s has {steps:.7g} steps. Choose {dt:g} to {MAX_STEPS * dt:g} s."
+            )
+        return dt * np.arange(steps + 1)
 
     def watching(self, outputs: Collection[str]) -> Self:
         """This task with only those limits, and that output to minimise, which are among ``outputs``."""

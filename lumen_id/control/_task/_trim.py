@@ -7,6 +7,9 @@ from lumen_id.control._task._task import Task
 from lumen_id.models import Kernel, Model
 from lumen_id.models.internal import buffers, evaluate
 
+_ITERATIONS, _CONVERGED, _AT_REST = 60, 1e-8, 1e-6  # the last two in scales: of a step, and of the drift
+_LONGEST_STEP, _QUICK = 2.0, 0.4  # in scales, and as a share of the step before
+
 
 def trim(
     model: Model,
@@ -23,7 +26,7 @@ def trim(
     """
     n, names = model.order, model.ports.outputs.names
     point = np.concatenate([model.rest_state(inputs)[:n] if state is None else state, inputs])
-    rows = np.array([*range(n), *(n + names.index(name) for name in task.tracked)])
+    rows = np.array([*range(n), *(n + row for row in task.tracked_among(names))])
     bounds = np.array([(command.low, command.high) for command in task.commands[:free]], np.float64)
     if not _newton(model.kernel, point, model.state_scale, bounds, rows, np.array(setpoint, np.float64)):
         point[:n] = model.rest_state(point[n:])[:n]
@@ -39,7 +42,7 @@ def _newton(
     rows: np.ndarray,
     setpoint: np.ndarray,
 ) -> bool:
-    """Move ``point`` by the shortest Newton steps, and say whether it ends at rest.
+    """Move ``point`` by Newton steps of least norm, and say whether it ends at rest.
 
     A Jacobian is kept for as long as the steps shrink quickly.
     """
@@ -50,7 +53,7 @@ def _newton(
     for j in range(size):
         scale[j] = state_scale[j] if j < n else (bounds[j - n, 1] - bounds[j - n, 0]) / 4
     renew, previous = True, np.inf
-    for _attempt in range(60):
+    for _attempt in range(_ITERATIONS):
         evaluate(kernel, point, out, jacobian, work, renew)
         drift = 0.0
         for i in range(count):
@@ -79,11 +82,11 @@ def _newton(
             if j >= n and move[j] != 0.0:
                 share = min(share, (bounds[j - n, int(move[j] > 0.0)] - point[j]) / move[j])
         length = np.sqrt(length)
-        if length < 1e-8:
-            return drift < 1e-6
+        if length < _CONVERGED:
+            return drift < _AT_REST
         if not (share > 1e-9 and length < np.inf):
             return False
         for j in range(size):
-            point[j] += min(share, 2.0 / length) * move[j]
-        renew, previous = length > 0.4 * previous or length > 2.0, length
+            point[j] += min(share, _LONGEST_STEP / length) * move[j]
+        renew, previous = length > _QUICK * previous or length > _LONGEST_STEP, length
     return False

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
+from lumen_id.diagnosis._monitor._in_loop import LoopMonitor
 from lumen_id.diagnosis._monitor._monitor import Monitor
 
 Signals = Callable[[Any, Any, dict[str, Any]], tuple[ArrayLike, ArrayLike, bool]]
@@ -35,6 +36,7 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
         )
         gymnasium.Wrapper.__init__(self, env)
         self.monitor = Monitor(diagnoser, feedback=True)
+        self._loop = LoopMonitor(self.monitor)
         space, ports = env.observation_space, self.monitor.model.ports
         if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
             raise LumenError(
@@ -43,9 +45,7 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
         self._signals = signals or self._named_signals
         if signals is None:  # our environments give single precision only when they normalise
             names = list(getattr(env.unwrapped, "observation_names", ()))
-            if env.unwrapped.observation_space.dtype != np.float64 or not set(ports.outputs.names) <= set(
-                names
-            ):
+            if env.unwrapped.observation_space.dtype != np.float64 or {*ports.outputs.names} - {*names}:
                 raise LumenError(
                     f"The monitor needs {', '.join(ports.outputs.names)} in the plant's units. Put them in "
                     "the observation without normalising, or pass `signals` to say where they are."
@@ -64,7 +64,7 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self.monitor.reset()
+        self._loop.reset()
         return self._extended(None, observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -79,5 +79,6 @@ class ContextObservation(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArg
 
     def _extended(self, action: Any, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         commands, measurements, flag = self._signals(action, observation, info)
-        context = self.monitor.step(commands, measurements, flag=flag)
-        return np.concatenate([observation, context.vector()], dtype=self._dtype), info | {"context": context}
+        context = self._loop.step(commands, measurements, flag=flag)
+        vector = np.nan_to_num(context.vector())  # with no estimate, the flags say that nothing is usable
+        return np.concatenate([observation, vector], dtype=self._dtype), info | {"context": context}

@@ -12,7 +12,7 @@ from lumen_id._arguments import as_seed, listed, number, store, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Episode, Fault, FaultRange
-from lumen_id.control.internal import References, Simulator, sample_times, stream
+from lumen_id.control.internal import Narrowed, Simulator, stream
 from lumen_id.datasets import Runs
 from lumen_id.engine._campaigns import _hot_fire, _pilot
 from lumen_id.engine._cases._cases import CASES, case_scenario, fault_ranges
@@ -25,23 +25,9 @@ Run = TypeVar("Run")
 KINDS = ("excitation", "health", "faults")
 MAX_SAMPLES_IN_MEMORY, MAX_RUNS = 10_000_000, 10**9
 _SAMPLES_PER_TASK = 24_000
-_DRAWS = 5
+_DRAWS = 5  # of an open-loop run, until one keeps the limits
+_FAULT_SHARE = 0.8  # of the fault campaign's runs
 _HEAD_START = 80  # samples of a start-up in which the governor already acts
-
-
-@dataclass(frozen=True)
-class _FromTheMiddle:
-    """Set points that start nearer the middle of their range, where even a worn engine keeps its limits."""
-
-    references: References
-    low: Sequence[float]
-    high: Sequence[float]
-
-    def draw(self, rng: np.random.Generator, time: np.ndarray) -> np.ndarray:
-        middle = np.add(self.low, self.high) / 2
-        return (
-            middle + (self.references.draw(rng, time) - middle) * np.interp(time, (1, 6), (0.4, 1))[:, None]
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +86,7 @@ class Campaign:
         if self.case is not None:
             check_choice("case", self.case, CASES)
             store(self, case=int(self.case))
-        sample_times(self.scenario.task, DT)
+        self.scenario.task.sample_times(DT)
 
     @cached_property
     def scenario(self) -> EngineScenario:
@@ -115,19 +101,18 @@ class Campaign:
             ageing=self.ageing,
             noise=self.noise,
         )
-        task, references = scenario.task, scenario.task.references
+        task, wandering = scenario.task, HEALTH if self.health is None else listed(self.health)
         scatter = "published" if self.scatter and scenario.scatter == "none" else scenario.scatter
         if self.case is None and (self.campaign == "health" or self.scatter or self.parameters):
-            task = replace(task, references=_FromTheMiddle(references, references.low, references.high))
+            # Set points start near the middle of their range, where even a worn engine keeps its limits.
+            task = replace(task, references=Narrowed(task.references, shares=(0.4, 1), times=(1, 6)))
         return replace(
             scenario,
             task=task,
             scatter=scatter,
             parameters=dict(self.parameters or {}),
-            wander=(HEALTH if self.health is None else listed(self.health))
-            if self.campaign == "health"
-            else (),
-            fault_share=0.8 if faulty else 1.0,
+            wander=wandering if self.campaign == "health" else (),
+            fault_share=_FAULT_SHARE if faulty else 1.0,
         )
 
     @property
@@ -143,57 +128,46 @@ class Campaign:
     def make(self, indices: range) -> list[xr.Dataset]:
         """The runs with these numbers."""
         make = self._open_loop_run if self.case is None else self._case_run
-        return [make(index) for index in indices]
+        simulator = Simulator(self._test_stand() if self.style == "hot-fire" else self.scenario, 1)
+        return [make(simulator, index) for index in indices]
 
     def stream(self, indices: range, workers: Workers | int | None = None) -> Iterator[xr.Dataset]:
         """The same runs, made in parallel and held a few at a time."""
         return share_out(self, self.make, indices, workers)
 
-    def _case_run(self, index: int) -> xr.Dataset:
-        simulator = Simulator(self.scenario, 1)
+    def _case_run(self, simulator: Simulator, index: int) -> xr.Dataset:
         simulator.load(0, self.scenario.draw(self.seed + index))
-        return self._log(simulator, index, _pilot.run_under_feedback(simulator, 0))
+        return self._log(simulator, index, _pilot.run_under_feedback(simulator))
 
-    def _open_loop_run(self, index: int) -> xr.Dataset:
+    def _open_loop_run(self, simulator: Simulator, index: int) -> xr.Dataset:
         """A run that still breaks a limit is drawn again, unless that would favour mild faults."""
-        seeds = stream(self.seed, f"{self.campaign} {index}").integers(
-            2**53, size=1 if self.scenario.faults else _DRAWS
-        )
-        for seed in seeds.tolist():
-            simulator, plan, first, last = (
-                self._hot_fire(seed) if self.style == "hot-fire" else self._clean(seed)
-            )
-            reached = _pilot.run_within_limits(simulator, 0, plan, max(first - _HEAD_START, 0), last)
+        hot_fire, draws = self.style == "hot-fire", 1 if self.scenario.faults else _DRAWS
+        for seed in stream(self.seed, f"{self.campaign} {index}").integers(2**53, size=draws).tolist():
+            episode = self._whole_firing(seed) if hot_fire else self.scenario.draw(seed)
+            plan = self._plan(episode)
+            # The limits apply from the first of these samples to the last.
+            first, last = _hot_fire.sequence(episode, plan) if hot_fire else (0, len(plan) - 1)
+            simulator.load(0, episode)
+            reached = _pilot.run_within_limits(simulator, plan, max(first - _HEAD_START, 0), last)
             if reached >= last and simulator.within_limits(0, slice(first, last + 1)):
                 break
         run = self._log(simulator, index, reached)
-        return (
-            _hot_fire.degrade(run, stream(seed, "recording"), first, last)
-            if self.style == "hot-fire"
-            else run
-        )
+        return _hot_fire.degrade(run, stream(seed, "recording"), first, last) if hot_fire else run
 
-    def _clean(self, seed: int) -> tuple[Simulator, np.ndarray, int, int]:
-        """A loaded simulator, its plan, and the first and last sample at which the limits apply."""
-        simulator, episode = Simulator(self.scenario, 1), self.scenario.draw(seed)
-        simulator.load(0, episode)
-        return simulator, self._plan(episode), 0, self.samples_per_run - 1
+    def _test_stand(self) -> EngineScenario:
+        """What a whole firing runs on. TFV and TOV close fully, and there are no red lines."""
+        task, duration = self.scenario.task, (self.samples_per_run - 1) * DT
+        commands = (*(replace(command, low=0.0) for command in task.commands[:2]), *task.commands[2:])
+        return replace(self.scenario, task=replace(task, commands=commands, duration=duration, shutdown=()))
 
-    def _hot_fire(self, seed: int) -> tuple[Simulator, np.ndarray, int, int]:
-        """Like `_clean`. Faults count their time from the main stage's start, and there are no red lines."""
-        scenario = self.scenario
+    def _whole_firing(self, seed: int) -> Episode:
+        """An episode with time for start-up and shutdown. Faults count theirs from the main stage's start."""
         faults, ageing = (
             [replace(fault, onset=fault.onset + _hot_fire.START_UP) for fault in group]
-            for group in (scenario.draw(seed).faults, scenario.ageing)
+            for group in (self.scenario.draw(seed).faults, self.scenario.ageing)
         )
-        task = replace(scenario.task, duration=(self.samples_per_run - 1) * DT, shutdown=())
-        whole = replace(scenario, task=task, faults=faults, ageing=ageing)
-        simulator, episode = Simulator(whole, 1), whole.draw(seed)
-        plan = self._plan(episode)
-        first, last = _hot_fire.sequence(episode, plan)
-        simulator.load(0, episode)
-        simulator.plant.bounds[0, :2] = 0.0  # TFV and TOV close fully
-        return simulator, plan, first, last
+        task = replace(self.scenario.task, duration=(self.samples_per_run - 1) * DT)
+        return replace(self.scenario, task=task, faults=faults, ageing=ageing).draw(seed)
 
     def _plan(self, episode: Episode) -> np.ndarray:
         rng = stream(episode.metadata["seed"], "excitation")

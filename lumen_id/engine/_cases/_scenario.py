@@ -9,7 +9,7 @@ import numpy as np
 from lumen_id._arguments import listed, number, store
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
-from lumen_id.control.internal import NEVER, check_faults, draw_faults, sample_times, stream
+from lumen_id.control.internal import NEVER, check_faults, draw_faults, stream
 from lumen_id.engine._cases._start import start_at_rest
 from lumen_id.engine._plant._conditions import CONDITIONS, FAULT_KINDS, HEALTH
 from lumen_id.engine._plant._engine import Engine
@@ -142,7 +142,7 @@ class EngineScenario:
             self._check_faults(faults := listed(faults))
         task, parameters = self.task, self.engine_parameters(seed)
         engine = self.nominal if self.scatter == "none" else self.nominal.with_parameters(parameters)
-        time = sample_times(task, DT)
+        time = task.sample_times(DT)
         references = task.references.draw(stream(seed, "references"), time)
         conditions = self._conditions(seed, time)
         grid, changed = setpoint_grid(self.envelope, self.valves), bool(parameters)

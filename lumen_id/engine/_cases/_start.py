@@ -11,7 +11,8 @@ from lumen_id.engine._plant._engine import Engine
 from lumen_id.engine._plant._operating_map import Grid
 from lumen_id.models.internal import rollout
 
-_CLEARANCE = 0.01
+_CLEARANCE = 0.01  # the share of each limit by which a start stays inside it
+_SETPOINT_STEP, _OPENING_STEP, _MOST_STEPS = 0.02, 0.08, 30  # of the search, as shares
 
 
 class _Rest(NamedTuple):
@@ -55,16 +56,20 @@ def start_at_rest(
             if np.count_nonzero(move) == together
         ]
         if valves == 2:
-            return [rest(point.setpoint * (1 + 0.02 * move), point.state, point.commands) for move in moves]
+            return [
+                rest(point.setpoint * (1 + _SETPOINT_STEP * move), point.state, point.commands)
+                for move in moves
+            ]
         openings = (
-            np.clip(point.commands * np.r_[1, 1, 1 + 0.08 * move], task.low, task.high) for move in moves
+            np.clip(point.commands * np.r_[1, 1, 1 + _OPENING_STEP * move], task.low, task.high)
+            for move in moves
         )
         return [rest(setpoint, point.state, opening) for opening in openings]
 
     nominal = grid.lookup(grid.states, setpoint)
     best = rest(setpoint, nominal, nominal[-valves:])  # the state ends with the last commands
     for together in (1, 2) if search else ():
-        for _ in range(30):
+        for _ in range(_MOST_STEPS):
             if not (present := shortfall(best)):
                 return best.state, best.commands
             if shortfall(better := min(neighbours(best, together), key=shortfall)) >= present:

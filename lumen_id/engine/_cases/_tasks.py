@@ -9,34 +9,19 @@ from lumen_id.control.internal import References
 from lumen_id.engine._plant._envelopes import MIXTURE_RATIOS, SHUTDOWN, find_envelope, task_limits
 from lumen_id.engine._plant._operating_map import TRACKED, engine_commands, setpoint_region
 
-# Rows of time, pressure and mixture ratio for 40 s and 35 to 50 bar. Other tasks stretch them.
+# Times, pressures and mixture ratios for 40 s and 35 to 50 bar. Other tasks stretch them.
 _PROFILES = {
     # The fixed profile of the stand-in in leandergrech/rl-rocket-engine-control.
     "known": (
-        *(
-            (0, 40, 3.4),
-            (5, 40, 3.4),
-            (5, 45, 3.4),
-            (10, 45, 3.4),
-            (10, 45, 3.7),
-            (15, 45, 3.7),
-            (18, 50, 3.7),
-        ),
-        *((22, 50, 3.7), (24, 50, 3.1), (27, 50, 3.1), (27, 38, 3.1), (33, 38, 3.1), (33, 38, 3.5)),
-        *((36, 38, 3.5), (38, 35, 3.5)),
+        (0, 5, 5, 10, 10, 15, 18, 22, 24, 27, 27, 33, 33, 36, 38),
+        (40, 40, 45, 45, 45, 45, 50, 50, 50, 50, 38, 38, 38, 38, 35),
+        (3.4, 3.4, 3.4, 3.4, 3.7, 3.7, 3.7, 3.7, 3.1, 3.1, 3.1, 3.1, 3.5, 3.5, 3.5),
     ),
     # Braking at full thrust, a deep throttle-down, two corrections, and a last push before touchdown.
     "landing": (
-        *(
-            (0, 43, 3.4),
-            (2, 43, 3.4),
-            (4, 50, 3.4),
-            (12, 50, 3.4),
-            (18, 37, 3.4),
-            (22, 37, 3.4),
-            (23, 41, 3.4),
-        ),
-        *((26, 41, 3.4), (27, 36, 3.4), (31, 36, 3.4), (33, 44, 3.4), (35, 44, 3.4), (38, 35, 3.4)),
+        (0, 2, 4, 12, 18, 22, 23, 26, 27, 31, 33, 35, 38),
+        (43, 43, 50, 50, 37, 37, 41, 41, 36, 36, 44, 44, 35),
+        (3.4,) * 13,
     ),
 }
 
@@ -62,7 +47,7 @@ def engine_task(
         )
     elif isinstance(references, str):
         check_choice("references", references, ("random", *_PROFILES))
-        times, pressures, ratios = np.transpose(_PROFILES[references])
+        times, pressures, ratios = np.array(_PROFILES[references])
         values = np.column_stack([np.interp(pressures, (35, 50), (low, high)), ratios])
         references = Profile((times * abs(duration) / 40).tolist(), values.tolist())
     return Task(

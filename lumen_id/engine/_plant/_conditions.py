@@ -7,8 +7,8 @@ from lumen_id.models import Channel
 
 
 @dataclass(frozen=True)
-class FaultKind:
-    """One way in which the engine degrades. `_physics` reads each of its names as ``w[C.name]``.
+class EngineFault:
+    """One way in which the engine degrades. `_physics` reads each of its names as ``work[C.name]``.
 
     Attributes:
         names: Its health factors. Of a pair, the fuel side's comes first.
@@ -29,16 +29,18 @@ class FaultKind:
 
 FAULT_KINDS = (
     # Turbine torque.
-    FaultKind(("eta_ft", "eta_ot"), 1.0, (0.78, 1.1), (-0.20, -0.05), shaft_loss=-1.0),
-    FaultKind(("wall_heat",), 1.0, (0.9, 1.12), (0.05, 0.12)),
+    EngineFault(("eta_ft", "eta_ot"), 1.0, (0.78, 1.1), (-0.20, -0.05), shaft_loss=-1.0),
+    EngineFault(("wall_heat",), 1.0, (0.9, 1.12), (0.05, 0.12)),
     # Added share of the pump's torque.
-    FaultKind(("bearing_ftp", "bearing_otp"), 0.0, (0.0, 0.28), (0.10, 0.25), shaft_loss=0.8, in_cases=True),
+    EngineFault(
+        ("bearing_ftp", "bearing_otp"), 0.0, (0.0, 0.28), (0.10, 0.25), shaft_loss=0.8, in_cases=True
+    ),
     # Lost share of the turbine nozzle's area.
-    FaultKind(
+    EngineFault(
         ("blockage_ftp", "blockage_otp"), 0.0, (0.0, 0.28), (0.10, 0.25), shaft_loss=0.7, in_cases=True
     ),
     # Share of the pump's flow that is lost at its outlet.
-    FaultKind(("leak_lng", "leak_lox"), 0.0, (0.0, 0.14), (0.05, 0.12), shaft_loss=1.0, in_cases=True),
+    EngineFault(("leak_lng", "leak_lox"), 0.0, (0.0, 0.14), (0.05, 0.12), shaft_loss=1.0, in_cases=True),
 )
 
 HEALTH = tuple(name for kind in FAULT_KINDS for name in kind.names)

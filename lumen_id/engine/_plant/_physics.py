@@ -1,6 +1,7 @@
 """The engine's equations, compiled. docs/engine.md describes them.
 
-Units are bar, kg/s, K, kJ/kg, kW, mm² and thousands of rpm. The functions share one scratch array, ``w``.
+Units are bar, kg/s, K, kJ/kg, kW, mm² and thousands of rpm. The functions take pointers: to the parameters,
+and to one scratch array that they share.
 """
 
 from collections import namedtuple
@@ -40,7 +41,7 @@ def _places(names: Iterable[str], start: int) -> Any:
 N = len(STATES)
 P = _places(PARAMETERS, 0)
 X = _places((name for name, _, _ in STATES), 0)
-NET, EASE, START, TOTAL = N, 2 * N, 3 * N, 4 * N
+NET, GAIN, START, TOTAL = N, 2 * N, 3 * N, 4 * N  # a state's inflow, rate per inflow, and Runge-Kutta sums
 C = _places(CONDITIONS, 5 * N)
 Y = _places(SIGNALS, 5 * N + len(C))
 CONDITION, OPENING, SLOW, SPEED = C[0], Y.x_tfv, C.slow_tfv, Y[-1] + 1
@@ -48,7 +49,7 @@ CONDITION, OPENING, SLOW, SPEED = C[0], Y.x_tfv, C.slow_tfv, Y[-1] + 1
 DEFAULTS, N_CONDITIONS, N_VALVES = len(P), len(C), len(VALVES)
 MOVED = SPEED + N_VALVES
 WORK_SIZE = MOVED + N + 3 * N_VALVES + len(Y)
-# The layout holds these four counts, then the place in ``w`` of each health input and each output.
+# The layout holds these four counts, then the place in ``work`` of each health input and each output.
 SUBSTEPS, COMMANDED, HEALTH_COUNT, OUTPUT_COUNT, PLACES = range(5)
 
 _TABLE = np.load(_methane.TABLE_FILE).astype(np.float64).ravel()
@@ -109,116 +110,118 @@ def _turbine_area(area: float, curve: float, opening: float, nozzle: float) -> f
 
 
 @jit
-def _balances(p: Any, w: Any, report: Any) -> None:
+def _balances(param: Any, work: Any, report: Any) -> None:
     """From the state, openings and conditions, write each state's net inflow and, if asked, the signals."""
-    n_o, n_f = max(w[X.n_otp], 0.0), max(w[X.n_ftp], 0.0)
-    p_cc, p_rc, m_fcv = max(w[X.p_cc], 0.5), max(w[X.p_rc], 0.5), max(w[X.m_fcv], 0.0)
-    h_rc, h_turbine, h_mixer, t_wall = w[X.h_rc], w[X.h_turbine], w[X.h_mixer], w[X.t_wall]
+    n_o, n_f = max(work[X.n_otp], 0.0), max(work[X.n_ftp], 0.0)
+    p_cc, p_rc, m_fcv = max(work[X.p_cc], 0.5), max(work[X.p_rc], 0.5), max(work[X.m_fcv], 0.0)
+    h_rc, h_turbine, h_mixer, t_wall = work[X.h_rc], work[X.h_turbine], work[X.h_mixer], work[X.t_wall]
     t_rc, pv_rc = _methane_at(h_rc, p_rc)
     t_turbine, pv_turbine = _methane_at(h_turbine, p_rc)
     t_lng, pv_lng = _methane_at(h_mixer, p_cc)
     v_rc, v_lng = pv_rc / (100.0 * p_rc), pv_lng / (100.0 * p_cc)
-    subcooling = p[P.lng_feed_temperature] - 111.67
+    subcooling = param[P.lng_feed_temperature] - 111.67
     v_cold = 1.0 / (422.4 - 1.46 * subcooling)
-    main = w[C.main_valves]
+    main = work[C.main_valves]
 
     # Oxidiser: pump, OCV, MOV and injector in series.
-    pumped_o = 1.0 / max(1.0 - w[C.leak_lox], 0.05)
-    head_o, slope_o = p[P.otp_head] * n_o * n_o, p[P.otp_slope] * n_o + 0.5
-    feed_o = p[P.lox_feed_pressure] * w[C.feed_lox]
-    loss_o = (_loss(p[P.ocv_area], w[Y.x_ocv]) + _loss(p[P.lox_injector_area], main)) / LOX_DENSITY
+    pumped_o = 1.0 / max(1.0 - work[C.leak_lox], 0.05)
+    head_o, slope_o = param[P.otp_head] * n_o * n_o, param[P.otp_slope] * n_o + 0.5
+    feed_o = param[P.lox_feed_pressure] * work[C.feed_lox]
+    loss_o = (_loss(param[P.ocv_area], work[Y.x_ocv]) + _loss(param[P.lox_injector_area], main)) / LOX_DENSITY
     m_oxidiser = _flow(feed_o + head_o - p_cc, slope_o * pumped_o, loss_o)
     m_lox = m_oxidiser * pumped_o
 
     # Fuel: the pump feeds the channels and FCV. XCV and FCV meet in the mixer, ahead of the injector.
-    pumped_f = 1.0 / max(1.0 - w[C.leak_lng], 0.05)
-    head_f, slope_f = p[P.ftp_head] * n_f * n_f, (p[P.ftp_slope] * n_f + 0.5) * pumped_f
-    supply = p[P.lng_feed_pressure] * w[C.feed_lng] + head_f - slope_f * m_fcv
-    v_channel = v_cold + p[P.channel_gas_share] * (v_rc - v_cold)
-    m_rc = _flow(supply - p_rc, slope_f + 1.0, _loss(p[P.channel_area], 1.0) * v_channel)
+    pumped_f = 1.0 / max(1.0 - work[C.leak_lng], 0.05)
+    head_f, slope_f = param[P.ftp_head] * n_f * n_f, (param[P.ftp_slope] * n_f + 0.5) * pumped_f
+    supply = param[P.lng_feed_pressure] * work[C.feed_lng] + head_f - slope_f * m_fcv
+    v_channel = v_cold + param[P.channel_gas_share] * (v_rc - v_cold)
+    m_rc = _flow(supply - p_rc, slope_f + 1.0, _loss(param[P.channel_area], 1.0) * v_channel)
     p_pump = supply - slope_f * m_rc
     m_lng = (m_rc + m_fcv) * pumped_f
-    injector = _loss(p[P.fuel_injector_area], 1.0) * v_lng
+    injector = _loss(param[P.fuel_injector_area], 1.0) * v_lng
     m_xcv = _flow(
         p_rc - p_cc - injector * m_fcv * m_fcv,
         2.0 * injector * m_fcv + 1.0,
-        _loss(p[P.xcv_area], w[Y.x_xcv] * main) * v_rc + injector,
+        _loss(param[P.xcv_area], work[Y.x_xcv] * main) * v_rc + injector,
     )
     m_fuel = m_xcv + m_fcv
     fcv_drop = p_pump - p_cc - injector * m_fuel * m_fuel
-    fcv_target = _flow(fcv_drop, 2.0, _loss(p[P.fcv_area], w[Y.x_fcv] * main) * v_cold)
+    fcv_target = _flow(fcv_drop, 2.0, _loss(param[P.fcv_area], work[Y.x_fcv] * main) * v_cold)
 
     # Bleed: through the nozzle extension, then overboard through the turbines and BPV.
     root = np.sqrt(pv_turbine)
     flux, spouting = _CHOKED * p_rc / root, _SPOUTING * root
-    nozzle_f = p[P.ftp_nozzle_area] * max(1.0 - w[C.blockage_ftp], 0.0)
-    nozzle_o = p[P.otp_nozzle_area] * max(1.0 - w[C.blockage_otp], 0.0)
-    m_turbine_f = flux * _turbine_area(p[P.tfv_area], p[P.tfv_curve], w[Y.x_tfv], nozzle_f)
-    m_turbine_o = flux * _turbine_area(p[P.tov_area], p[P.tov_curve], w[Y.x_tov], nozzle_o)
-    m_bleed = m_turbine_f + m_turbine_o + flux * p[P.bpv_area] * w[Y.x_bpv]
+    nozzle_f = param[P.ftp_nozzle_area] * max(1.0 - work[C.blockage_ftp], 0.0)
+    nozzle_o = param[P.otp_nozzle_area] * max(1.0 - work[C.blockage_otp], 0.0)
+    m_turbine_f = flux * _turbine_area(param[P.tfv_area], param[P.tfv_curve], work[Y.x_tfv], nozzle_f)
+    m_turbine_o = flux * _turbine_area(param[P.tov_area], param[P.tov_curve], work[Y.x_tov], nozzle_o)
+    m_bleed = m_turbine_f + m_turbine_o + flux * param[P.bpv_area] * work[Y.x_bpv]
 
     # Shafts. Torques are in kW per krpm. The turbines are impulse stages.
-    blade_o, blade_f = _KRPM * p[P.otp_radius], _KRPM * p[P.ftp_radius]
-    gas_o, gas_f = m_turbine_o + 0.03 * w[C.starter], m_turbine_f + 0.3 * w[C.starter]
-    gas_o *= 1.0 - p[P.admission_loss] * w[C.blockage_otp]
-    gas_f *= 1.0 - p[P.admission_loss] * w[C.blockage_ftp]
-    drive_o = 1e-3 * w[C.eta_ot] * p[P.otp_drive] * gas_o * blade_o * (spouting - blade_o * n_o)
-    drive_f = 1e-3 * w[C.eta_ft] * p[P.ftp_drive] * gas_f * blade_f * (spouting - blade_f * n_f)
-    load_o = (100.0 / LOX_DENSITY * p[P.otp_head] * m_lox + 1e-3 * p[P.otp_drag] * n_o) * n_o
-    load_f = (100.0 * v_cold * p[P.ftp_head] * m_lng + 1e-3 * p[P.ftp_drag] * n_f) * n_f
-    load_o, load_f = load_o / p[P.otp_efficiency], load_f / p[P.ftp_efficiency]
-    w[NET + X.n_otp] = drive_o - load_o * (1.0 + w[C.bearing_otp])
-    w[NET + X.n_ftp] = drive_f - load_f * (1.0 + w[C.bearing_ftp])
+    blade_o, blade_f = _KRPM * param[P.otp_radius], _KRPM * param[P.ftp_radius]
+    gas_o, gas_f = m_turbine_o + 0.03 * work[C.starter], m_turbine_f + 0.3 * work[C.starter]
+    gas_o *= 1.0 - param[P.admission_loss] * work[C.blockage_otp]
+    gas_f *= 1.0 - param[P.admission_loss] * work[C.blockage_ftp]
+    drive_o = 1e-3 * work[C.eta_ot] * param[P.otp_drive] * gas_o * blade_o * (spouting - blade_o * n_o)
+    drive_f = 1e-3 * work[C.eta_ft] * param[P.ftp_drive] * gas_f * blade_f * (spouting - blade_f * n_f)
+    load_o = (100.0 / LOX_DENSITY * param[P.otp_head] * m_lox + 1e-3 * param[P.otp_drag] * n_o) * n_o
+    load_f = (100.0 * v_cold * param[P.ftp_head] * m_lng + 1e-3 * param[P.ftp_drag] * n_f) * n_f
+    load_o, load_f = load_o / param[P.otp_efficiency], load_f / param[P.ftp_efficiency]
+    work[NET + X.n_otp] = drive_o - load_o * (1.0 + work[C.bearing_otp])
+    work[NET + X.n_ftp] = drive_f - load_f * (1.0 + work[C.bearing_ftp])
 
     # Chamber.
-    m_total, best = m_oxidiser + m_fuel, p[P.best_ratio] * m_fuel
+    m_total, best = m_oxidiser + m_fuel, param[P.best_ratio] * m_fuel
     off_best = (m_oxidiser - best) ** 2 / (m_oxidiser**2 + best**2 + 1e-9)
-    p_target = max(p[P.chamber_gain] * (1.0 - p[P.ratio_loss] * off_best) * m_total, 1.0)
-    w[NET + X.p_cc] = p_target - w[X.p_cc]
-    w[NET + X.p_rc] = m_rc - m_xcv - m_bleed
-    w[NET + X.m_fcv] = fcv_target - w[X.m_fcv]
+    p_target = max(param[P.chamber_gain] * (1.0 - param[P.ratio_loss] * off_best) * m_total, 1.0)
+    work[NET + X.p_cc] = p_target - work[X.p_cc]
+    work[NET + X.p_rc] = m_rc - m_xcv - m_bleed
+    work[NET + X.m_fcv] = fcv_target - work[X.m_fcv]
 
     # Heat. Below 5 bar the flame fades out.
-    flame = _power_08(p_cc / 40.0) * min(max(0.25 * (p_cc - 1.0), 0.0), 1.0) * w[C.wall_heat]
-    q_wall = p[P.wall_heat_flow] * flame * (_FLAME - t_wall) / (_FLAME - 700.0)
-    q_wall *= 1.0 + p[P.heat_by_injection] * (t_lng / 280.0 - 1.0)
-    q_wall *= 1.0 + p[P.heat_by_ratio] * (m_oxidiser / (m_total + 1e-9) - 3.4 / 4.4)
-    q_nozzle = p[P.nozzle_heat_flow] * flame * (_FLAME - t_turbine) / (_FLAME - 600.0)
+    flame = _power_08(p_cc / 40.0) * min(max(0.25 * (p_cc - 1.0), 0.0), 1.0) * work[C.wall_heat]
+    q_wall = param[P.wall_heat_flow] * flame * (_FLAME - t_wall) / (_FLAME - 700.0)
+    q_wall *= 1.0 + param[P.heat_by_injection] * (t_lng / 280.0 - 1.0)
+    q_wall *= 1.0 + param[P.heat_by_ratio] * (m_oxidiser / (m_total + 1e-9) - 3.4 / 4.4)
+    q_nozzle = param[P.nozzle_heat_flow] * flame * (_FLAME - t_turbine) / (_FLAME - 600.0)
     film = _power_08(m_rc / 1.6)
-    q_coolant = p[P.wall_conductance] * film * (t_wall - t_rc)
-    q_jacket = p[P.jacket_conductance] * film * (w[X.t_jacket] - t_rc)
+    q_coolant = param[P.wall_conductance] * film * (t_wall - t_rc)
+    q_jacket = param[P.jacket_conductance] * film * (work[X.t_jacket] - t_rc)
     h_cold = 3.48 * subcooling + 0.9 + load_f * n_f / max(m_lng, 0.2)
-    w[NET + X.t_wall] = q_wall - q_coolant
-    w[NET + X.t_jacket] = -q_jacket
-    w[NET + X.h_rc] = m_rc * (h_cold - h_rc) + q_coolant + q_jacket
-    w[NET + X.h_turbine] = m_bleed * (h_rc - h_turbine) + q_nozzle
-    w[NET + X.h_mixer] = m_xcv * (h_rc - h_mixer) + m_fcv * (h_cold - h_mixer)
+    work[NET + X.t_wall] = q_wall - q_coolant
+    work[NET + X.t_jacket] = -q_jacket
+    work[NET + X.h_rc] = m_rc * (h_cold - h_rc) + q_coolant + q_jacket
+    work[NET + X.h_turbine] = m_bleed * (h_rc - h_turbine) + q_nozzle
+    work[NET + X.h_mixer] = m_xcv * (h_rc - h_mixer) + m_fcv * (h_cold - h_mixer)
 
     if not report:
         return
     r_of = m_oxidiser / max(m_fuel, 0.01)
-    w[Y.p_cc], w[Y.r_of], w[Y.p_rc] = p_cc, r_of, p_rc
-    w[Y.m_lox], w[Y.m_lng], w[Y.m_rc] = m_lox, m_lng, m_rc
-    w[Y.t_rc], w[Y.t_lng], w[Y.t_turbine], w[Y.t_wall] = t_rc, t_lng, t_turbine, t_wall
-    w[Y.n_otp], w[Y.n_ftp] = 1e3 * n_o, 1e3 * n_f
-    w[Y.m_vent], w[Y.coolant_margin] = m_bleed, m_rc / (COOLANT_PER_BAR * p_cc)
-    w[Y.momentum_ratio] = min(LOX_DENSITY * v_lng * (p[P.injector_area_ratio] / max(r_of, 0.1)) ** 2, 1e3)
-    w[Y.m_oxidiser], w[Y.m_fuel], w[Y.m_fcv] = m_oxidiser, m_fuel, m_fcv
-    w[Y.m_turbines] = m_turbine_f + m_turbine_o
-    w[Y.p_lox_pump], w[Y.p_lng_pump] = feed_o + head_o - slope_o * m_lox, p_pump
-    w[Y.q_wall], w[Y.q_nozzle] = q_wall, q_nozzle
-    w[Y.power_otp], w[Y.power_ftp] = drive_o * n_o, drive_f * n_f
+    work[Y.p_cc], work[Y.r_of], work[Y.p_rc] = p_cc, r_of, p_rc
+    work[Y.m_lox], work[Y.m_lng], work[Y.m_rc] = m_lox, m_lng, m_rc
+    work[Y.t_rc], work[Y.t_lng], work[Y.t_turbine], work[Y.t_wall] = t_rc, t_lng, t_turbine, t_wall
+    work[Y.n_otp], work[Y.n_ftp] = 1e3 * n_o, 1e3 * n_f
+    work[Y.m_vent], work[Y.coolant_margin] = m_bleed, m_rc / (COOLANT_PER_BAR * p_cc)
+    flux_ratio = param[P.injector_area_ratio] / max(r_of, 0.1)
+    work[Y.momentum_ratio] = min(LOX_DENSITY * v_lng * flux_ratio**2, 1e3)
+    work[Y.m_oxidiser], work[Y.m_fuel], work[Y.m_fcv] = m_oxidiser, m_fuel, m_fcv
+    work[Y.m_turbines] = m_turbine_f + m_turbine_o
+    work[Y.p_lox_pump], work[Y.p_lng_pump] = feed_o + head_o - slope_o * m_lox, p_pump
+    work[Y.q_wall], work[Y.q_nozzle] = q_wall, q_nozzle
+    work[Y.power_otp], work[Y.power_ftp] = drive_o * n_o, drive_f * n_f
 
 
 @inline
-def _storage(p: Any, w: Any) -> None:
+def _storage(param: Any, work: Any) -> None:
     """Write how fast each state moves per unit of net inflow."""
-    w[EASE + X.n_otp] = 1e6 / (_KRPM**2 * p[P.otp_inertia])
-    w[EASE + X.n_ftp] = 1e6 / (_KRPM**2 * p[P.ftp_inertia])
-    w[EASE + X.p_cc], w[EASE + X.p_rc] = 1.0 / p[P.chamber_lag], 1e3 / p[P.manifold_capacity]
-    w[EASE + X.m_fcv], w[EASE + X.h_rc] = 1.0 / _FCV_LAG, 1.0 / p[P.coolant_mass]
-    w[EASE + X.h_turbine], w[EASE + X.h_mixer] = 1.0 / p[P.nozzle_mass], 1.0 / p[P.mixer_mass]
-    w[EASE + X.t_wall], w[EASE + X.t_jacket] = 1.0 / p[P.wall_capacity], 1.0 / p[P.jacket_capacity]
+    work[GAIN + X.n_otp] = 1e6 / (_KRPM**2 * param[P.otp_inertia])
+    work[GAIN + X.n_ftp] = 1e6 / (_KRPM**2 * param[P.ftp_inertia])
+    work[GAIN + X.p_cc], work[GAIN + X.p_rc] = 1.0 / param[P.chamber_lag], 1e3 / param[P.manifold_capacity]
+    work[GAIN + X.m_fcv], work[GAIN + X.h_rc] = 1.0 / _FCV_LAG, 1.0 / param[P.coolant_mass]
+    work[GAIN + X.h_turbine], work[GAIN + X.h_mixer] = 1.0 / param[P.nozzle_mass], 1.0 / param[P.mixer_mass]
+    work[GAIN + X.t_wall] = 1.0 / param[P.wall_capacity]
+    work[GAIN + X.t_jacket] = 1.0 / param[P.jacket_capacity]
 
 
 @jit
@@ -242,74 +245,76 @@ def _travel(
 
 
 @jit
-def _move_valves(p: Any, z: Any, w: Any, count: int, before: float, time: float) -> None:
+def _move_valves(param: Any, z: Any, work: Any, count: int, before: float, time: float) -> None:
     """Move the commanded valves for ``time``. The last command still holds for the first ``before`` of it."""
     for v in range(count):
-        ease = max(1.0 - w[SLOW + v], 1e-6)
+        ease = max(1.0 - work[SLOW + v], 1e-6)
         for part in range(2):
             span = time - before if part else before
             target = min(max(z[N + (2 + part) * count + v], 0.0), 1.0)
-            if span > 0.0 and (target != w[OPENING + v] or w[SPEED + v] != 0.0):
-                top, push = ease * p[P.valve_speed], ease * p[P.valve_acceleration]
-                position, w[SPEED + v] = _travel(w[OPENING + v], w[SPEED + v], target, span, top, push)
-                w[OPENING + v] = min(max(position, 0.0), 1.0)
+            if span > 0.0 and (target != work[OPENING + v] or work[SPEED + v] != 0.0):
+                top, push = ease * param[P.valve_speed], ease * param[P.valve_acceleration]
+                position, work[SPEED + v] = _travel(
+                    work[OPENING + v], work[SPEED + v], target, span, top, push
+                )
+                work[OPENING + v] = min(max(position, 0.0), 1.0)
 
 
 @jit
-def _sample(p: Any, layout: Any, z: Any, out: Any, first: Any, w: Any) -> None:
+def _sample(param: Any, layout: Any, z: Any, out: Any, first: Any, work: Any) -> None:
     """Write the next state, by classical Runge-Kutta, and the present outputs to ``out[first:]``."""
     substeps, count, n_health = layout[SUBSTEPS], layout[COMMANDED], layout[HEALTH_COUNT]
     n = N + 3 * count
     for i in range(N):
-        w[i] = z[i]
+        work[i] = z[i]
     for i in range(N_CONDITIONS):
-        w[CONDITION + i] = p[DEFAULTS + i]
+        work[CONDITION + i] = param[DEFAULTS + i]
     for i in range(n_health):
-        w[layout[PLACES + i]] = z[n + count + i]
+        work[layout[PLACES + i]] = z[n + count + i]
     for v in range(N_VALVES):
-        w[OPENING + v] = z[N + v] if v < count else p[DEFAULTS + N_CONDITIONS + v]
-        w[SPEED + v] = z[N + count + v] if v < count else 0.0
-    _balances(p, w, np.bool_(True))
-    _storage(p, w)
+        work[OPENING + v] = z[N + v] if v < count else param[DEFAULTS + N_CONDITIONS + v]
+        work[SPEED + v] = z[N + count + v] if v < count else 0.0
+    _balances(param, work, np.bool_(True))
+    _storage(param, work)
     for j in range(layout[OUTPUT_COUNT]):
-        out[first + n + j] = w[layout[PLACES + n_health + j]]
+        out[first + n + j] = work[layout[PLACES + n_health + j]]
     h = DT / max(substeps, 1)
-    waiting = max(p[P.dead_time] - DT * np.floor(p[P.dead_time] / DT + 1e-9), 0.0)
+    waiting = max(param[P.dead_time] - DT * np.floor(param[P.dead_time] / DT + 1e-9), 0.0)
     for index in range(4 * substeps):
         stage = index % 4
         if stage % 2:
             before = min(waiting, 0.5 * h)
             waiting -= before
-            _move_valves(p, z, w, count, before, 0.5 * h)
+            _move_valves(param, z, work, count, before, 0.5 * h)
         if index:
-            _balances(p, w, np.bool_(False))
+            _balances(param, work, np.bool_(False))
         if stage == 0:
             for i in range(N):
-                w[START + i] = w[TOTAL + i] = w[i]
+                work[START + i] = work[TOTAL + i] = work[i]
         weight, reach = h / 3 if 0 < stage < 3 else h / 6, h if stage == 2 else 0.5 * h
         for i in range(N):
-            rate = w[NET + i] * w[EASE + i]
-            w[TOTAL + i] += weight * rate
-            w[i] = w[TOTAL + i] if stage == 3 else w[START + i] + reach * rate
+            rate = work[NET + i] * work[GAIN + i]
+            work[TOTAL + i] += weight * rate
+            work[i] = work[TOTAL + i] if stage == 3 else work[START + i] + reach * rate
     for i in range(N):
-        out[first + i] = w[i]
+        out[first + i] = work[i]
     for v in range(count):
-        out[first + N + v], out[first + N + count + v] = w[OPENING + v], w[SPEED + v]
+        out[first + N + v], out[first + N + count + v] = work[OPENING + v], work[SPEED + v]
         out[first + N + 2 * count + v] = z[n + v]
 
 
 @StepFunction
-def step(p: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int) -> None:
+def step(param: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int) -> None:
     """The model interface's step, with Jacobians by forward differences."""
     n = N + 3 * layout[COMMANDED]
     columns, rows = n + layout[COMMANDED] + layout[HEALTH_COUNT], n + layout[OUTPUT_COUNT]
-    _sample(p, layout, z, out, np.int64(0), work)
+    _sample(param, layout, z, out, np.int64(0), work)
     for column in range(columns if differentiate else 0):
         value = z[column]
         # Openings and lost shares stop at 1, so their differences go towards the middle.
         change = 1e-7 * (1.0 + abs(value)) * (-1.0 if value > 0.5 else 1.0)
         z[column] = value + change
-        _sample(p, layout, z, work, np.int64(MOVED), work)
+        _sample(param, layout, z, work, np.int64(MOVED), work)
         z[column] = value
         for row in range(rows):
             jacobian[row * columns + column] = (work[MOVED + row] - out[row]) / change

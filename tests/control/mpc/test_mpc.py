@@ -80,8 +80,8 @@ def test_the_step_is_the_optimum_of_the_simulated_cost():
     planner = Planner(model, task_for(model), MpcSettings(horizon=1.2))
     state = model.step(model.step(model.rest_state(), [0.6, 0.4])[0], [0.55, 0.45])[0]
     planner.reset(np.array([0.55, 0.45]))
-    planner.state[:], planner.setpoint[:] = state, (10.5, 10.2)
-    steps, knots = len(planner.predicted), planner.knots
+    planner.set_estimate(state)
+    steps, knots = planner.steps, planner.problem.moves.knots
 
     def cost(flat):
         plan = flat.reshape(-1, 2)
@@ -89,11 +89,13 @@ def test_the_step_is_the_optimum_of_the_simulated_cost():
         outputs = model.simulate(commands, state)
         errors = np.column_stack([outputs[:-3, 0], outputs[3:, 1]]) - (10.5, 10.2)
         moves = np.diff(plan, axis=0, prepend=[[0.55, 0.45]]) ** 2 / np.diff(knots, prepend=-1)[:, None]
-        return np.sum(planner.weights * errors**2) + planner.move_weight * moves.sum()
+        return (
+            np.sum(planner.problem.objective.weights * errors**2) + planner.problem.moves.weight * moves.sum()
+        )
 
-    best = minimize(cost, np.full(planner.plan.size, 0.5), tol=1e-10).x
-    assert planner.solve()
-    np.testing.assert_allclose(planner.last, best[:2], atol=1e-4)
+    best = minimize(cost, np.full(planner.state.plan.size, 0.5), tol=1e-10).x
+    assert planner.step((10.5, 10.2))
+    np.testing.assert_allclose(planner.state.commands, best[:2], atol=1e-4)
 
 
 def test_commands_keep_their_bounds_and_rates():
@@ -254,8 +256,20 @@ def test_uncertain_health_keeps_the_scenario_mpc_further_from_a_limit(diagnoser)
         controller.reset([0.5, 0.5])
         pushes.append(controller.step([10.0] * 4, [11, 10], context) @ GAINS[0])
         with pytest.raises(LumenError, match="context"):
-            controller.step([10.0] * 4, [11, 10])
+            controller.step([10.0] * 4, [11, 10], context._replace(state=np.zeros(99)))
     assert pushes[1] < pushes[0] - 0.05
+
+
+def test_given_no_context_the_adaptive_mpc_makes_the_one_that_the_loop_would(diagnoser):
+    task = task_for(diagnoser.model)
+    controller = AdaptiveMpc(diagnoser, task)
+    env = TrackingEnv(ModelScenario(diagnoser.model, task, faults=[Fault("sensor_b", 0.05, onset=8)]))
+    run = run_episode(env, controller)
+    assert run["diagnosis"][-1] == "sensor_b"
+    controller.reset(env.episode.commands)
+    rows = np.column_stack([run[name] for name in env.observation_names])
+    commands = [controller.step(row[:4], row[4:])[0] for row in rows[:-1]]
+    np.testing.assert_array_equal(commands, run["u_0"][:-1])
 
 
 def test_the_oracle_acts_before_a_disturbance_but_not_before_a_set_point():

@@ -28,7 +28,8 @@ from lumen_id.control import (
     train_policy,
 )
 from lumen_id.control._pi._pi import rule_of_thumb
-from lumen_id.control._policy._policy import Actor, make_monitor, policy_controller
+from lumen_id.control._policy._file import policy_controller
+from lumen_id.control._policy._policy import POLICY_FORMAT, Actor
 from lumen_id.control._rl._batch import TrainingBatch
 from lumen_id.control._rl._episodes import SETPOINTS, SurrogateScenario
 from lumen_id.datasets import channel_matrix
@@ -176,14 +177,12 @@ def test_training_and_service_see_the_same(design, model, task, policy):
     layer = 0.1 * np.random.default_rng(0).standard_normal((changed.interface().width + 1, 1))
     changed = replace(changed, actor=Actor((layer.astype(np.float32),), "tanh", False))
     scenario = ModelScenario(model, task)
-    batch = TrainingBatch(
-        scenario, 1, changed.interface, (lambda: make_monitor(changed)) if design.context else None
-    )
+    batch = TrainingBatch(scenario, 1, changed)
     observations, commands = batch.reset(stagger=False), []
     seed = batch._batch.simulator.episodes[0].metadata["seed"]
     for _ in range(100):
         observations = batch.step(changed.actor(observations)).observations
-        commands.append(batch.signals[0, 0])
+        commands.append(batch.snapshot().commands[0, 0])
     run = run_episode(TrackingEnv(scenario), changed.controller(supervised=False), seed=seed)
     np.testing.assert_allclose(run["u_pump"][:100], commands, atol=1e-5)
 
@@ -288,13 +287,17 @@ def test_a_policy_is_refused_on_another_task(model, task, policy, tmp_path):
 
 def test_damaged_and_foreign_files_are_refused(model, policy, tmp_path):
     policy.save(path := tmp_path / "policy.nc")
-    header, arrays = load_arrays(path, "policy", 1)
-    save_arrays(path, "policy", 1, header | {"design": header["design"] | {"stack": 2}}, arrays)
+    header, arrays = load_arrays(path, "policy", POLICY_FORMAT)
+    save_arrays(path, "policy", POLICY_FORMAT, header | {"design": header["design"] | {"stack": 2}}, arrays)
     with pytest.raises(LumenError, match="damaged"):
         load_policy(path)
-    save_arrays(path, "policy", 2, header, arrays)
+    save_arrays(path, "policy", POLICY_FORMAT + 1, header, arrays)
     with pytest.raises(LumenError, match="Upgrade"):
         load_policy(path)
+    for part in ("model", "capability"):
+        save_arrays(path, "policy", POLICY_FORMAT, header | {"formats": {part: 99}}, arrays)
+        with pytest.raises(LumenError, match=f"Its {part} has format 99"):
+            load_policy(path)
     model.save(path)
     with pytest.raises(LumenError, match="a policy file is needed"):
         load_policy(path)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lumen_id import LumenError
+from lumen_id._errors import DivergenceError
 from lumen_id.control import Command, Fault, ModelScenario, RandomReferences, Task, TrackingEnv
 from lumen_id.diagnosis import ContextObservation
 
@@ -29,6 +30,20 @@ def test_the_context_joins_the_observation(rig_diagnoser):
         np.testing.assert_array_equal(
             observation[inner.observation_space.shape[0] :], info["context"].vector()
         )
+
+
+def test_a_monitor_that_diverges_gives_an_alarm_and_then_recovers(rig_diagnoser, monkeypatch):
+    def diverging(*arguments, **options):
+        raise DivergenceError("The filter diverged.")
+
+    env = ContextObservation(rig_env(rig_diagnoser.model), rig_diagnoser)
+    commands = env.reset(seed=0)[1]["commands"]
+    with monkeypatch.context() as patch:
+        patch.setattr(type(env.monitor), "step", diverging)
+        observation, *_, info = env.step(commands)
+    assert observation in env.observation_space
+    assert info["context"].alarm and not info["context"].usable_sensors.any()
+    assert not env.step(commands)[-1]["context"].alarm
 
 
 def test_normalised_observations_are_refused(rig_diagnoser):

@@ -13,14 +13,13 @@ from lumen_id.engine import (
     HEALTH,
     Campaign,
     Engine,
-    _campaign,
-    _campaign_files,
     case_logs,
     case_scenario,
     engine_task,
     simulate,
     write_campaign,
 )
+from lumen_id.engine._campaigns import _campaign, _files
 
 ONE = Workers(1)
 
@@ -126,7 +125,7 @@ def test_runs_depend_on_seed_and_number_alone(monkeypatch):
 
 
 def test_an_interrupted_campaign_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(_campaign_files, "SAMPLES_PER_PART", 250)
+    monkeypatch.setattr(_files, "SAMPLES_PER_PART", 250)
     campaign, folder, made = Campaign(campaign="faults", runs=7, duration=5), tmp_path / "runs", []
     make = Campaign.make
 
@@ -149,7 +148,7 @@ def test_an_interrupted_campaign_resumes(tmp_path, monkeypatch):
 
 
 def test_processes_write_the_same_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(_campaign_files, "SAMPLES_PER_PART", 250)
+    monkeypatch.setattr(_files, "SAMPLES_PER_PART", 250)
     write_campaign(tmp_path / "runs", Campaign(case=7, runs=5, duration=5), workers=Workers(2))
     assert_same(read(tmp_path / "runs"), simulate(case=7, runs=5, duration=5, workers=ONE))
 

@@ -5,17 +5,9 @@ import numpy as np
 import pytest
 
 from lumen_id import LumenError, Workers, load_model
-from lumen_id.engine import (
-    HEALTH,
-    PARAMETERS,
-    Engine,
-    _methane,
-    _physics,
-    compare_with_published,
-    operating_map,
-    simulate,
-)
+from lumen_id.engine import HEALTH, PARAMETERS, Engine, compare_with_published, operating_map, simulate
 from lumen_id.engine._calibration._published import at_rest, bench_engine
+from lumen_id.engine._plant import _methane, _physics
 from lumen_id.engine._plant._envelopes import OPENINGS_AT_40_BAR
 from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES
 
