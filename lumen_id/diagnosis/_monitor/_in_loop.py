@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._errors import DivergenceError, LumenError
-from lumen_id._files import PathLike
 from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._labels import UNKNOWN
@@ -23,15 +22,18 @@ class LoopMonitor:
         source: A diagnoser, a model for a filter alone, or any monitor with ``model``, ``reset`` and ``step``.
     """
 
-    def __init__(self, source: MonitorDesign | PathLike | Model | Monitor) -> None:
-        self.monitor: Any = FilterMonitor(source) if isinstance(source, Model) else source
-        if not hasattr(self.monitor, "step"):
-            self.monitor = Monitor(self.monitor, feedback=True)
-        self.model = model = self.monitor.model
+    def __init__(self, source: MonitorDesign | Model | Monitor) -> None:
+        self._source: Any = source
+        self._monitor: Any = None  # made when it is first needed, since a loop may give every context
+        if isinstance(source, MonitorDesign | Model):
+            self.model = model = source.tracked if isinstance(source, MonitorDesign) else source
+        else:
+            self._monitor, self.model = source, (model := source.model)
         self._sizes = int(model.delay_lines[-1]), len(model.ports.health), len(model.ports.outputs)
 
     def reset(self) -> None:
-        self.monitor.reset()
+        if self._monitor is not None:
+            self._monitor.reset()
 
     def step(
         self,
@@ -49,14 +51,17 @@ class LoopMonitor:
                     "This context is not from the controller's diagnoser. Pass that one's, or None."
                 )
             return given
-        if restart:
+        if self._monitor is None:
+            plain = isinstance(self._source, Model)
+            self._monitor = FilterMonitor(self.model) if plain else Monitor(self._source, feedback=True)
+        elif restart:
             self.reset()
         for _attempt in range(2):
             try:
-                return self.monitor.step(commands, readings, flag=flag)
+                return self._monitor.step(commands, readings, flag=flag)
             except DivergenceError:
                 self.reset()
-        return _unknown(self.model, len(getattr(self.monitor, "labels", [UNKNOWN])))
+        return _unknown(self.model, len(getattr(self._monitor, "labels", [UNKNOWN])))
 
 
 class FilterMonitor:
