@@ -117,8 +117,12 @@ def resample(
 
     first = np.ceil((min(found.time[0] for found in paces) - main.anchor) / step - _EXACT)
     end = max(found.time[-1] for found in paces)
-    if main.regular:  # the last sample belongs to the grid point at or after it
-        end = max(end, main.anchor + main.step * np.ceil((main.time[-1] - main.anchor) / main.step - _EXACT))
+    for found in paces if main.regular else ():
+        if found.regular and abs(found.step / main.step - 1) < _EXACT:
+            # Its last sample belongs to the grid point at or after it.
+            end = max(
+                end, main.anchor + main.step * np.ceil((found.time[-1] - main.anchor) / main.step - _EXACT)
+            )
     last = max(first, np.floor((end - main.anchor) / step + _EXACT))
     check_size(
         (last - first + 1) * (len(recording.names) + 1), "Choose a lower --rate, or check the time column."

@@ -73,6 +73,11 @@ def test_a_name_that_comes_seldom(header):
     assert set(read(rare)[0]) == {"p", "n"}
 
 
+def test_names_that_are_scanned_in_turn_keep_their_last_samples():
+    (run,) = read(LONG.assign(time=LONG.time + 0.02 * (LONG.tag == "n")))
+    np.testing.assert_array_equal([run[name].dropna("time") for name in ("p", "n")], [WIDE.p, WIDE.n])
+
+
 def test_several_values_for_each_name():
     (run,) = read(pd.concat([WIDE.assign(sensor="a"), WIDE.assign(sensor="b")]).sort_values("time"))
     assert set(run) == {"a.p", "a.n", "b.p", "b.n"}
