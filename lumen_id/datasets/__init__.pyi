@@ -1,11 +1,7 @@
 from ._excitation import excite as excite
-from ._logs._import import Imported as Imported
-from ._logs._import import import_logs as import_logs
+from ._import import Imported as Imported
+from ._import import import_logs as import_logs
 from ._logs._sources import Data as Data
-from ._logs._summary import ChannelSummary as ChannelSummary
-from ._logs._summary import RunSummary as RunSummary
-from ._logs._summary import Summary as Summary
-from ._logs._summary import summarize as summarize
 from ._read import read as read
 from ._run import channel_matrix as channel_matrix
 from ._run import channel_name as channel_name
@@ -20,4 +16,8 @@ from ._screening._activity import cut_idle as cut_idle
 from ._screening._outliers import drop_outliers as drop_outliers
 from ._storage._write import save_parts as save_parts
 from ._storage._write import save_runs as save_runs
+from ._summary import ChannelSummary as ChannelSummary
+from ._summary import RunSummary as RunSummary
+from ._summary import Summary as Summary
+from ._summary import summarize as summarize
 from ._tables import write_table as write_table

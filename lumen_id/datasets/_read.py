@@ -12,10 +12,10 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets._limits import STORED_IN_MEMORY, check_size
-from lumen_id.datasets._logs._maps._apply import derive, is_kept
+from lumen_id.datasets._logs._maps import derive, is_kept
 from lumen_id.datasets._logs._sources import Data, Source, as_stored, group_title, groups, naming, recordings
 from lumen_id.datasets._recording import Column, Recording, counted
-from lumen_id.datasets._resample import is_uniform, resample
+from lumen_id.datasets._resampling._resample import is_uniform, resample
 from lumen_id.datasets._run import REMOVED_BY, default_role, is_text, make_run, printable
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._screening._burn import cut_to_burns

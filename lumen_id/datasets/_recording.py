@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from lumen_id.datasets._run import default_role, is_text
+from lumen_id.datasets._run import attribute_value, default_role, is_text
 
+_SWITCH = {"false": 0.0, "true": 1.0}
 UNNAMED_STAMP = "stamp"  # for a time that was put before each line, as a serial monitor does
 LABEL_NAME = re.compile(r"fault|label|class|mode|state|status|phase|event|comment|note|^run$", re.IGNORECASE)
 # The headers of a column that says which channel a row belongs to, without their spaces and capitals.
@@ -145,3 +147,12 @@ def unused(name: str, taken: Collection[str]) -> str:
         number += 1
         candidate = f"{name}_{number}"
     return candidate
+
+
+def numbers_or_text(values: np.ndarray, *, label: bool = False) -> np.ndarray:
+    """Cells of any type as numbers if most are, and otherwise as text. Each distinct one is looked at once."""
+    codes, distinct = pd.factorize(values.astype(object, copy=False))
+    words = np.array([*(str(attribute_value(cell)) for cell in distinct), ""], object)
+    switches = [_SWITCH.get(word.casefold(), word) for word in words]
+    numbers = pd.to_numeric(pd.Series(switches, dtype=object), errors="coerce").to_numpy(np.float64)[codes]
+    return words[codes] if label or 2 * np.isfinite(numbers).sum() < (words != "")[codes].sum() else numbers

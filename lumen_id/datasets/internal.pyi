@@ -1,8 +1,8 @@
-from ._anti_alias import common_filtering as common_filtering
-from ._anti_alias import filtering as filtering
-from ._anti_alias import refiltered as refiltered
 from ._limits import check_memory as check_memory
 from ._recording import counted as counted
+from ._resampling._anti_alias import common_filtering as common_filtering
+from ._resampling._anti_alias import filtering as filtering
+from ._resampling._anti_alias import refiltered as refiltered
 from ._run import HEALTHY as HEALTHY
 from ._run import encode_labels as encode_labels
 from ._run import is_text as is_text

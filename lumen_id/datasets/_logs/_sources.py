@@ -22,7 +22,7 @@ from lumen_id.datasets._logs._clocks._timeline import split_runs
 from lumen_id.datasets._logs._formats import READERS, read_log
 from lumen_id.datasets._logs._formats._frames import from_frame
 from lumen_id.datasets._logs._formats._netcdf import from_dataset
-from lumen_id.datasets._logs._maps._apply import apply_map
+from lumen_id.datasets._logs._maps import apply_map
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._run import describe, printable
 from lumen_id.datasets._runs import Runs

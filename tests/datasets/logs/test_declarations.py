@@ -110,9 +110,11 @@ def test_hdf5_unwritten_samples_and_links(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["time"], file["again"] = TIME, h5py.SoftLink("/p")
         file.create_dataset("p", (20,), "f8", fillvalue=-1.0)[:15] = COUNTS[:15]
+        file["p"].attrs["Scale"] = 0.1
     (run,) = read(tmp_path / "a.h5")
     assert (list(run), run.p.count()) == (["p"], 15)
     assert "left out 'again', which is a link" in run.attrs["processing"]
+    assert any("kept 'p' as stored" in note and "Scale" in note for note in run.attrs["processing"])
 
 
 def book(path, header, cells, formats=(), merges=()):

@@ -216,6 +216,14 @@ def test_the_long_steps_of_a_solver_are_no_gaps(tmp_path):
         assert run.p.count() == run.sizes["time"] == 301
 
 
+def test_a_stiff_solvers_tiny_steps_do_not_set_the_rate(tmp_path):
+    time = np.r_[np.arange(40) * 1e-7, 1:11]
+    scipy.io.savemat(tmp_path / "a.mat", {"tout": time, "p": 1 + time})
+    (run,) = read(tmp_path / "a.mat")
+    assert run.sizes["time"] <= 10_000
+    assert (run.time[-1], run.p[-1]) == pytest.approx((10, 11))
+
+
 def test_a_modelica_alias_of_time_and_names_that_a_long_table_has(tmp_path):
     matrices = {
         "name": ["Time", "id", "value", "ramp.y"],

@@ -27,9 +27,9 @@ from lumen_id.datasets._logs._clocks._columns import (
 )
 from lumen_id.datasets._logs._clocks._names import says_time
 from lumen_id.datasets._recording import Axis, Column, Table
+from lumen_id.datasets._resampling._stamps import to_seconds, typical_step
 from lumen_id.datasets._run import matching, pick
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import to_seconds, typical_step
 from lumen_id.datasets._units import SECONDS, normalise, split_header
 
 _SAME_RATE = 0.01  # relative; stamps are rounded and crystals drift

@@ -8,8 +8,8 @@ import numpy as np
 from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._names import is_symbol, is_time_name, plain, says_time
 from lumen_id.datasets._recording import Column, Table
+from lumen_id.datasets._resampling._stamps import YEAR, stated_scale, to_seconds, typical_step, unix_scale
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import YEAR, stated_scale, to_seconds, typical_step, unix_scale
 from lumen_id.datasets._units import SECONDS
 
 _STAMP = re.compile(r"\d:\d\d|^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}$")

@@ -8,7 +8,7 @@ import numpy as np
 from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._timeline import common_origin
 from lumen_id.datasets._recording import Recording, Table, unused
-from lumen_id.datasets._resample import pace
+from lumen_id.datasets._resampling._resample import pace
 from lumen_id.datasets._run import pick
 
 _MAX_POINTS = 2**21

@@ -8,12 +8,12 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._choice import set_clocks
-from lumen_id.datasets._logs._long import by_channel
+from lumen_id.datasets._logs._clocks._long import by_channel
 from lumen_id.datasets._recording import Column, Recording, Table, counted, tidy, unused
-from lumen_id.datasets._resample import is_uniform
+from lumen_id.datasets._resampling._resample import is_uniform
+from lumen_id.datasets._resampling._stamps import typical_step
 from lumen_id.datasets._run import decode_labels, encode_labels
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import typical_step
 
 _STRAY = 3  # at most this many rows in a row are taken for corrupt stamps
 

@@ -7,20 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import MAX_CHANNELS, check_size
 from lumen_id.datasets._logs._clocks._names import is_time_name, says_time
 from lumen_id.datasets._logs._formats._axes import attribute_axis, unit_beside
-from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
+from lumen_id.datasets._recording import Axis, Column, Recording, Table, numbers_or_text, tidy
 from lumen_id.datasets._run import ROLES, attribute_value
 from lumen_id.datasets._units import normalise, split_header
 
 _GENERIC = ("data", "value", "values", "y", "signal", "samples")
 _RUN_NAME = re.compile(r"(run|test|exp|trial|shot|fir)[a-z]*[ _-]?\d+", re.IGNORECASE)
 _UNIT_KEYS = ("units", "unit", "unit_string", "ni_unitdescription")
-_SWITCH = {"false": 0.0, "true": 1.0}
 
 
 @dataclass
@@ -51,15 +49,6 @@ class Group:
 def _text_attribute(attributes: Mapping[str, Any], keys: tuple[str, ...]) -> str:
     folded = {str(key).casefold(): attribute_value(value) for key, value in attributes.items()}
     return next((folded[key] for key in keys if isinstance(folded.get(key), str) and folded[key]), "")
-
-
-def numbers_or_text(values: np.ndarray, *, label: bool = False) -> np.ndarray:
-    """Cells of any type as numbers if most are, and otherwise as text. Each distinct one is looked at once."""
-    codes, distinct = pd.factorize(values.astype(object, copy=False))
-    words = np.array([*(str(attribute_value(cell)) for cell in distinct), ""], object)
-    switches = [_SWITCH.get(word.casefold(), word) for word in words]
-    numbers = pd.to_numeric(pd.Series(switches, dtype=object), errors="coerce").to_numpy(np.float64)[codes]
-    return words[codes] if label or 2 * np.isfinite(numbers).sum() < (words != "")[codes].sum() else numbers
 
 
 def as_column(header: str, values: np.ndarray, attributes: Mapping[str, Any]) -> Column:

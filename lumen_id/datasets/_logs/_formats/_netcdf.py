@@ -15,7 +15,7 @@ from lumen_id.datasets._logs._formats._groups import Array, Group, as_column, fr
 from lumen_id.datasets._recording import Axis, Recording, counted
 from lumen_id.datasets._run import attribute_value
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._storage._hdf5 import unpack
+from lumen_id.datasets._storage._hdf5 import PACKING, unpack
 from lumen_id.datasets._units import SECONDS
 
 # What netCDF leaves in samples that were never written. Bytes have none, since every value of theirs is in use.
@@ -33,6 +33,9 @@ _OUR_ATTRIBUTES = ("start", "processing", "time_source", "burn")  # another prog
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
+_SCALING = re.compile(r"^(scal(e|ing)|gain|slope|offset|intercept)(_?factor)?$", re.IGNORECASE)
+
+
 def physical_values(
     name: str, stored: np.ndarray, attributes: Mapping[str, Any], unwritten: Any, notes: list[str]
 ) -> np.ndarray:
@@ -40,6 +43,11 @@ def physical_values(
     if stored.dtype.kind not in "fiu":
         return stored
     values = unpack(stored, {key: attribute_value(value) for key, value in attributes.items()})
+    if unapplied := [key for key in attributes if key not in PACKING and _SCALING.search(key)]:
+        notes.append(
+            f"kept '{name}' as stored: no convention says what its attributes {', '.join(unapplied)} mean. "
+            "If they calibrate it, give its scale and offset in a channel map"
+        )
     invalid = np.zeros(stored.shape, bool)
     if unwritten is not None:
         invalid |= stored == stored.dtype.type(unwritten)

@@ -10,8 +10,8 @@ from lumen_id.datasets._limits import check_size
 from lumen_id.datasets._logs._formats._axes import waveform_axis
 from lumen_id.datasets._logs._formats._groups import Array, Group, from_groups
 from lumen_id.datasets._recording import Axis, Recording
+from lumen_id.datasets._resampling._stamps import unix_time
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import unix_time
 
 
 def read_tdms(path: Path, settings: Settings) -> Recording:

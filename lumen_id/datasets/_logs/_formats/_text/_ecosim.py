@@ -11,9 +11,8 @@ import pyarrow.csv
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels, check_size
-from lumen_id.datasets._logs._formats._groups import numbers_or_text
 from lumen_id.datasets._logs._formats._text._decoding import Text
-from lumen_id.datasets._recording import Axis, Column, Recording, Table, counted, tidy
+from lumen_id.datasets._recording import Axis, Column, Recording, Table, counted, numbers_or_text, tidy
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import normalise
 

@@ -16,8 +16,8 @@ from lumen_id.datasets._logs._formats._axes import real_start, waveform_axis
 from lumen_id.datasets._logs._formats._text._decoding import Text
 from lumen_id.datasets._logs._formats._text._delimited import is_cut_off
 from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
+from lumen_id.datasets._resampling._stamps import YEAR_1904
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import YEAR_1904
 from lumen_id.datasets._units import normalise, split_header
 
 _END = "***End_of_Header***"

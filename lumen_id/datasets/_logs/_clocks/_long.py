@@ -9,8 +9,7 @@ import pandas as pd
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import plain
-from lumen_id.datasets._logs._formats._groups import numbers_or_text
-from lumen_id.datasets._recording import KEY_NAME, LABEL_NAME, Column, Table, counted
+from lumen_id.datasets._recording import KEY_NAME, LABEL_NAME, Column, Table, counted, numbers_or_text
 from lumen_id.datasets._units import normalise, split_headers
 
 # Keys that also name whole tests. A block of rows for each is then a run for each.

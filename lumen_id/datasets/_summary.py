@@ -1,5 +1,7 @@
 """A first look at logs as they were recorded."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,12 +9,11 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
-from lumen_id.datasets._logs._maps._apply import derive, is_kept
-from lumen_id.datasets._logs._maps._draft import draft_lines
+from lumen_id.datasets._logs._maps import derive, is_kept
 from lumen_id.datasets._logs._sources import Data, Source, recordings
 from lumen_id.datasets._read import clock_start, each_source, report_skipped
-from lumen_id.datasets._recording import Column, Recording, counted
-from lumen_id.datasets._resample import gap_limit
+from lumen_id.datasets._recording import Column, Recording, counted, unused
+from lumen_id.datasets._resampling._resample import gap_limit
 from lumen_id.datasets._run import encode_labels
 from lumen_id.datasets._screening._burn import burn_channels, find_burns
 from lumen_id.datasets._screening._checks import problems
@@ -114,7 +115,41 @@ class Summary:
         if self.settings.channels:
             raise LumenError("A draft starts from the log's own names. Leave out the channel map.")
         with atomic(path) as scratch:
-            scratch.write_text("\n".join(draft_lines(self)), "utf-8")
+            scratch.write_text("\n".join(_draft_of_map(self)), "utf-8")
+
+
+def _draft_of_map(summary: Summary) -> Iterator[str]:
+    import tomli_w
+
+    yield "# A draft of a channel map. Rename the tables, check units and roles, then pass it with --map."
+    chosen = {
+        key: value for key, value in vars(summary.settings).items() if value != getattr(Settings(), key)
+    }
+    yield tomli_w.dumps(chosen)
+    taken = {"time"}
+    for source in summary.runs[0].channels:
+        seen = [run.channels[source] for run in summary.runs if source in run.channels]
+        if len(seen) < len(summary.runs):
+            yield f"# {source!r} is not in every log, so it is left as it is.\n"
+            continue
+        name = unused(
+            re.sub(r"\W+", "_", source).strip("_") or "channel",
+            taken | (summary.runs[0].channels.keys() - {source}),
+        )
+        taken.add(name)
+        channel = seen[0]
+        rule = {"source": source, "role": channel.role}
+        rule |= {} if channel.labels or not channel.unit else {"to": channel.unit}
+        lines = [tomli_w.dumps({"channels": {name: rule}}).rstrip()]
+        if not channel.labels:
+            lines += ['# unit = ""'] * (not channel.unit)
+            low, high = np.fmin.reduce([c.min for c in seen]), np.fmax.reduce([c.max for c in seen])
+            lines.append(f"# valid = [{low:.6g}, {high:.6g}]  # the recorded range")
+        lines += [
+            f"# {problem}" for problem in dict.fromkeys(p for other in seen[:20] for p in other.problems)
+        ]
+        yield "\n".join([*lines, ""])
+    yield '# [channels.r_of]\n# formula = "m_lox / m_lng"\n'
 
 
 def summarize(

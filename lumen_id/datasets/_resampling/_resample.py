@@ -5,13 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from lumen_id.datasets._anti_alias import CUTOFF, DELAY, NOTE, ORDER
 from lumen_id.datasets._limits import check_size
 from lumen_id.datasets._recording import Column, Recording, Table, counted
+from lumen_id.datasets._resampling._anti_alias import CUTOFF, DELAY, NOTE, ORDER
+from lumen_id.datasets._resampling._stamps import typical_step
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._stamps import typical_step
 
 _EXACT = 2e-3  # of a step: stamps this close to a grid are on it
+_SOLVER_POINTS = 100  # the most grid points for each of a variable-step solver's own, unless a rate is given
 
 
 def is_uniform(time: np.ndarray) -> bool:
@@ -64,6 +65,12 @@ def pace(time: np.ndarray) -> Pace:
     return Pace(spread, _rounded(usual.mean(), 0.01), time[0], False)
 
 
+def _solver_pace(time: np.ndarray) -> Pace:
+    """A stiff solver takes most of its steps in an instant, and those say nothing about the rest of the run."""
+    found, finest = pace(time), (time[-1] - time[0]) / (_SOLVER_POINTS * len(time))
+    return found if found.step >= finest else Pace(found.time, _rounded(finest, 0.25), time[0], False)
+
+
 def _step_candidates(stamps: np.ndarray, steps: np.ndarray) -> list[float]:
     """Steps that a regular clock with these stamps may have, round ones first."""
     rough = np.median(steps)
@@ -108,7 +115,7 @@ def resample(
 
     A uniform table at the right rate is returned as it is.
     """
-    paces = [pace(table.time) for table in recording.tables]
+    paces = [_solver_pace(t.time) if t.axis and t.axis.solver else pace(t.time) for t in recording.tables]
     main = max(paces, key=lambda found: len(found.time))
     step = 1 / settings.rate if settings.rate and abs(settings.rate * main.step - 1) > 1e-5 else main.step
     same = all(np.array_equal(table.time, main.time) for table in recording.tables)

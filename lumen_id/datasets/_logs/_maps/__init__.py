@@ -1,1 +1,0 @@
-"""Channel maps: applying one, and drafting one."""

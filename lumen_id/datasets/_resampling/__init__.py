@@ -1,0 +1,1 @@
+"""From time stamps of any kind to one uniform grid."""
