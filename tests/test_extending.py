@@ -1,20 +1,23 @@
-"""A model family, an engine fault and a log format each take their own code and one row of a table."""
+"""A model family, a candidate, an engine fault and a log format each take their own code and one row of a table."""
 
 import json
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
-from lumen_id import LumenError, Workers, load_model, read
+from lumen_id import LumenError, Workers, fit, load_model, read
 from lumen_id._families import FAMILIES, Family
 from lumen_id.cli import main
+from lumen_id.datasets import make_run
 from lumen_id.datasets._logs._formats import READERS
 from lumen_id.datasets._recording import Column, Recording, Table
 from lumen_id.engine import HEALTH, Engine, fault_ranges, simulate
 from lumen_id.engine._plant._conditions import FAULT_KINDS
-from lumen_id.fitting._optimiser._optimiser import Estimate, Structure
+from lumen_id.fitting._networks._methods import METHODS
+from lumen_id.fitting._optimiser._estimate import Structure
 from lumen_id.fitting._search._candidates import Candidate
-from lumen_id.fitting._search._findings import finished_model
+from lumen_id.fitting._search._search import Method
 from lumen_id.models import Kernel, Model, StepFunction, to_torch
 
 
@@ -87,12 +90,13 @@ class LagStructure(Structure):
         return Lags(ports, parameters.reshape(self.shape))
 
 
-def fit_lags(search, sample, training):
-    n = len(sample.ports.outputs)
-    structure = LagStructure(np.c_[np.full(n, 0.5), np.zeros((n, len(sample.ports.inputs) + 1))], 10.0)
-    start = Estimate(structure, structure.centre, np.empty((0, n)), np.zeros((len(sample.records), n)))
-    [best] = search.trials.train([Candidate(start, sample)], search.trials.effort.iterations)
-    return finished_model(search.trials.finish(best, training), best)
+def propose_lags(search):
+    n, inputs = len(search.sample.ports.outputs), len(search.sample.ports.inputs)
+    structure = LagStructure(np.c_[np.full(n, 0.5), np.zeros((n, inputs + 1))], 10.0)
+    return [Candidate.start(structure, structure.centre, search.sample)]
+
+
+LAGS = [Method(propose_lags)]
 
 
 def lags_prior(model, freedom, feedback):
@@ -100,7 +104,7 @@ def lags_prior(model, freedom, feedback):
 
 
 def test_a_new_family_reaches_every_command(heater, tmp_path, monkeypatch, capsys):
-    row = Family(f"{__name__}:Lags", fit=f"{__name__}:fit_lags", prior=f"{__name__}:lags_prior")
+    row = Family(f"{__name__}:Lags", fit=f"{__name__}:LAGS", prior=f"{__name__}:lags_prior")
     monkeypatch.setitem(FAMILIES, "lags", row)
     monkeypatch.chdir(tmp_path)
     heater.runs().save("runs.nc")
@@ -126,6 +130,20 @@ def test_a_new_family_reaches_every_command(heater, tmp_path, monkeypatch, capsy
     monkeypatch.delitem(FAMILIES, "lags")
     with pytest.raises(LumenError, match="does not know the model family 'lags'"):
         load_model("lags.nc")
+
+
+def test_a_new_candidate_wins_where_it_scores_best_and_only_there(monkeypatch):
+    def winner(denominator):
+        random = np.random.default_rng(0)
+        u = np.repeat(random.uniform(-1, 1, 200), 5)
+        y = lfilter([0, 0.3], denominator, u) + 0.01 * random.normal(size=len(u))
+        run = make_run(np.arange(len(u)), {"u": u, "y": y})
+        return fit(run, inputs="u", outputs="y", family="linear", order=4, effort="quick", workers=1).family
+
+    assert winner([1, -0.7]) == "linear"
+    monkeypatch.setattr("lumen_id.fitting._networks._methods.METHODS", [*METHODS, Method(propose_lags)])
+    assert winner([1, -0.7]) == "lags"
+    assert winner([1, -1.5, 0.8]) == "linear"
 
 
 @pytest.mark.parametrize("kind", FAULT_KINDS, ids=lambda kind: kind.names[0])

@@ -11,6 +11,7 @@ from ._filter._generic import GenericFactors as GenericFactors
 from ._filter._generic import position_sensors as position_sensors
 from ._filter._reconfigurable import ReconfigurableFilter as ReconfigurableFilter
 from ._filter._records import Ekf as Ekf
+from ._initial_state import estimate_state as estimate_state
 from ._life._remaining import Limits as Limits
 from ._life._remaining import as_limits as as_limits
 from ._life._remaining import one_history as one_history

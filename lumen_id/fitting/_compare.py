@@ -14,9 +14,11 @@ from lumen_id._families import learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, Runs, channel_matrix, read
+from lumen_id.datasets.internal import deal, usual_gap
 from lumen_id.fitting._data._preparation import check_names, screened
+from lumen_id.fitting._data._training import FOLDS
 from lumen_id.fitting._fit import fit
-from lumen_id.fitting._validation._validate import Validation, validate
+from lumen_id.fitting._validation._validate import Validation, as_lists, validate
 from lumen_id.models import Model
 
 
@@ -42,9 +44,7 @@ class Comparison:
 
     def table(self) -> tuple[list[str], list[list[object]]]:
         """A header, and a row for each family: its score, each output's RMS error, order and fit time."""
-        columns = (
-            self.ranking[name].values.tolist() for name in ("family", "score", "rmse", "order", "seconds")
-        )
+        columns = as_lists(self.ranking, "family", "score", "rmse", "order", "seconds")
         return ["family", "score", *self.best.ports.outputs.names, "order", "fit time"], [
             [family, f"{score:.2%}", *rmse, order, f"{seconds:.1f} s"]
             for family, score, rmse, order, seconds in zip(*columns, strict=True)
@@ -61,20 +61,18 @@ class Comparison:
 
 def hold_out(runs: Runs, inputs: Sequence[str]) -> tuple[Runs, Runs]:
     """Every fourth run by name or, from fewer than four, the last quarter of each one's activity, after a gap."""
-    if len(runs) >= 4:
-        ordered = [runs[int(index)] for index in np.argsort(runs.names, kind="stable")]
-        return Runs(run for index, run in enumerate(ordered) if index % 4 != 3), Runs(ordered[3::4])
-    cuts = []
-    for run in runs:
+    if len(runs) >= FOLDS:
+        held, order = deal(runs.names, FOLDS) == FOLDS - 1, np.argsort(runs.names, kind="stable")
+        return Runs(runs[i] for i in order if not held[i]), Runs(runs[i] for i in order if held[i])
+    training, test = [], []
+    for run, length in zip(runs, runs.lengths, strict=True):
         moves = np.flatnonzero((np.abs(np.diff(channel_matrix(run, inputs), axis=0)) > 0).any(axis=1))
-        first, last = 0, run.sizes["time"]
-        if len(moves) > 1 and moves[-1] < 7 / 8 * last:  # half of the last quarter or more would be idle
-            first, last = moves[[0, -1]]
-        cuts.append((run, int(first + 3 * last) // 4, min(int(last - first) // 50, 100)))
-    return (
-        Runs(run.isel(time=slice(cut - gap)) for run, cut, gap in cuts),
-        Runs(run.isel(time=slice(cut, None)) for run, cut, _ in cuts),
-    )
+        idle_end = len(moves) > 1 and moves[-1] < (1 - 0.5 / FOLDS) * length  # half of that quarter or more
+        first, last = moves[[0, -1]].tolist() if idle_end else (0, length)
+        cut = (first + (FOLDS - 1) * last) // FOLDS
+        training.append(run.isel(time=slice(cut - usual_gap(last - first))))
+        test.append(run.isel(time=slice(cut, None)))
+    return Runs(training), Runs(test)
 
 
 def compare(
@@ -104,15 +102,13 @@ def compare(
     inputs, outputs, health = check_names(inputs, outputs, health)
     runs = screened(read(data), [*inputs, *health], outputs)[0]
     training, test = hold_out(runs, inputs) if held_out is None else (runs, read(held_out))
+    channels: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "health": health}
     results, seconds, failures = {}, {}, {}
     for family in dict.fromkeys(families):
         log.info("Fitting the %s family.", family)
         started = time.perf_counter()
         try:
-            model = fit(
-                training, inputs=inputs, outputs=outputs, health=health,
-                family=family, seed=seed, effort=effort, workers=workers,
-            )  # fmt: skip
+            model = fit(training, family=family, seed=seed, effort=effort, workers=workers, **channels)
             seconds[family] = time.perf_counter() - started
             result = validate(model, test)
         except LumenError as error:
@@ -134,6 +130,4 @@ def compare(
         seconds=("family", [seconds[family] for family in results]),
     )
     ranking = ranking.assign_coords(family=list(results)).sortby("score")
-    return Comparison(
-        ranking, {family: results[family] for family in ranking["family"].values.tolist()}, failures
-    )
+    return Comparison(ranking, {name: results[name] for name in ranking["family"].values.tolist()}, failures)

@@ -1,26 +1,27 @@
-"""`fit`: from runs to a model."""
+"""`fit`: prepare the data, propose candidates, train them, score them, choose one, and report on it."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._arguments import as_seed, whole_number
+from lumen_id._arguments import whole_number
 from lumen_id._errors import check_choice
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
-from lumen_id._workers import Workers, as_workers
+from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.fitting._checks._delays import declared_delays, find_delays
 from lumen_id.fitting._checks._feedback import has_feedback
 from lumen_id.fitting._data._late_outliers import without_late_outliers
 from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._search._candidates import EFFORTS, Trials
-from lumen_id.fitting._search._search import ORDERS, Search
+from lumen_id.fitting._search._candidates import best_of
+from lumen_id.fitting._search._search import Method, Search
+from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models import Model
 
-MAX_HIDDEN = 64
+MAX_ORDER, MAX_HIDDEN = 40, 64
 
 
 def fit(
@@ -62,27 +63,32 @@ def fit(
         device: Where torch trains an ensemble, such as "cuda".
     """
     check_choice("model family", family, learned_families())
-    check_choice("effort", effort, EFFORTS)
-    order = None if order is None else whole_number("order", order, 1, ORDERS[-1])
+    order = None if order is None else whole_number("order", order, 1, MAX_ORDER)
     hidden = None if hidden is None else whole_number("hidden", hidden, 1, MAX_HIDDEN)
-    runs, seed, pool = read(data), as_seed(seed), as_workers(workers)
+    trainer, runs = Trainer(effort, seed, workers), read(data)
     # The limit on threads reaches only the libraries that are loaded by then, so the family's come first.
-    fit_family = FAMILIES[family].load("fit")
+    methods = FAMILIES[family].load("fit")
 
-    def fitted(training: Training) -> Model:
-        sample = training.subset(EFFORTS[effort].samples)
-        closed = has_feedback(sample) if feedback is None else feedback
-        if closed:
+    def search_on(training: Training, trainer: Trainer) -> Search:
+        sample = training.subset(trainer.effort.samples)
+        if closed := has_feedback(sample) if feedback is None else feedback:
             log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
         sample = sample.with_delays(find_delays(sample, feedback=closed, declared=delays)).split()
         movable = np.isnan(declared_delays(sample, delays))
-        search = Search(family, Trials(EFFORTS[effort], seed, pool), closed, order, hidden, movable, device)
-        return fit_family(search, sample, training)
+        return Search(training, sample, closed, movable, trainer, family, order, hidden, device)
 
     with threadpool_limits(1):
         training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
-        model = fitted(training)
+        model = _best_model(methods, search_on(training, trainer))
         if (cleaned := without_late_outliers(training, model)) is None:
             return model
         log.info("The model's residuals show more bad samples, so it is fitted again without them.")
-        return fitted(cleaned)
+        return _best_model(methods, search_on(cleaned, Trainer(effort, seed, trainer.workers)))
+
+
+def _best_model(methods: Sequence[Method], search: Search) -> Model:
+    proposed = [(method, method.propose(search)) for method in methods if method.applies(search)]
+    trained = [(method, method.train(search, starts)) for method, starts in proposed]
+    scores = [best_of(candidates).score for _, candidates in trained]
+    winner, candidates = trained[np.argmin(scores)]
+    return winner.finish(search, candidates)

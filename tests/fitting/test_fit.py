@@ -7,9 +7,9 @@ from scipy.signal import lfilter
 from lumen_id import LumenError, Workers, fit, load_model, predict
 from lumen_id.cli import main
 from lumen_id.datasets import Runs, make_run, write_table
+from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._data._preparation import prepare
-from lumen_id.fitting._optimiser._optimiser import Estimate
-from lumen_id.fitting._optimiser._passes import GAP, HELD_OUT, TRAIN
+from lumen_id.fitting._optimiser._estimate import Estimate, no_errors
 from lumen_id.fitting._search._candidates import Candidate
 
 
@@ -67,9 +67,9 @@ def test_a_seed_matters(heater):
 
 def test_whole_runs_or_gapped_blocks_are_held_out(heater):
     names = (["u_valve"], ["pressure"])
-    parts = [set(record.part) for record in prepare(heater.runs(), *names).split().records]
+    parts = [set(segment.part) for segment in prepare(heater.runs(), *names).split().segments]
     assert parts.count({HELD_OUT}) == 3 and parts.count({TRAIN}) == 9
-    part = prepare(heater.runs([0], samples=1000), *names).split().records[0].part
+    part = prepare(heater.runs([0], samples=1000), *names).split().segments[0].part
     assert part[np.r_[0, np.flatnonzero(np.diff(part)) + 1]].tolist() == [
         TRAIN,
         GAP,
@@ -212,8 +212,9 @@ def test_runs_with_rows_taken_out_or_none_at_all_are_refused(heater):
 
 def test_a_training_error_that_is_learned_by_heart_earns_nothing():
     def score(trained, held_out):
-        sums = np.zeros((3, 1, 3))
-        sums[TRAIN, 0], sums[HELD_OUT, 0] = 1000 * np.array([[1, trained**2, 0], [1, held_out**2, 0]])
+        sums = no_errors(1)
+        sums.counts[[TRAIN, HELD_OUT]] = 1000
+        sums.squares[TRAIN], sums.squares[HELD_OUT] = 1000 * trained**2, 1000 * held_out**2
         estimate = Estimate(SimpleNamespace(free=np.ones(10)), np.zeros(10), np.zeros(0), np.zeros(0), sums)
         return Candidate(estimate, None).score
 

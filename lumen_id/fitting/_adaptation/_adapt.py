@@ -9,47 +9,45 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._errors import LumenError, check_choice
+from lumen_id._errors import LumenError
 from lumen_id._families import FAMILIES
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id._workers import Workers, as_workers
+from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
+from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._checks._feedback import has_feedback
 from lumen_id.fitting._data._preparation import prepare_for
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._data._windows import typical_length
-from lumen_id.fitting._optimiser._optimiser import Estimate, Structure, assess
-from lumen_id.fitting._optimiser._passes import TRAIN
-from lumen_id.fitting._search._candidates import EFFORTS, Candidate, Trials, on_all, release_moving
-from lumen_id.fitting._search._findings import finished_model
+from lumen_id.fitting._optimiser._estimate import Structure, assess, spectral_radius
+from lumen_id.fitting._optimiser._optimiser import LOOSE, MODERATE
+from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._report import finished_model
+from lumen_id.fitting._search._trainer import FINAL_SHARE, Trainer
 from lumen_id.models import Ensemble, Kernel, Model, Network, Ports
 from lumen_id.models.internal import Weights, as_model, network_kernel
 
-# How far the weights may move, as shares of the prior of a fresh fit.
-FREEDOMS = (0.001, 0.004, 0.015, 0.06)
+# The factors' prior standard deviations, on standardised signals. An output's serves for its gain and its offset.
+_COMMAND_GAIN, _HEALTH_GAIN, _COMMAND_OFFSET, _HEALTH_OFFSET, _OUTPUT, _SPEED = 0.1, 1e-3, 0.2, 1.0, 0.03, 0.1
+_FACTOR_FREEDOMS = (0.02, 1.0)  # multiples of those
+_FREEDOMS = (0.001, 0.004, 0.015, 0.06)  # how far the weights may move, as shares of the prior of a fresh fit
+_SHARE = 0.5  # of the budget, for the weights
+_SLOWEST = 1 - 1e-6  # the pole radius up to which the factors may slow a model
+_DELAY_TRIALS, _DELAY_ITERATIONS, _DELAY_GAIN = 6, 4, 0.005  # the last as a share of the training error
 
 
 class Factors(Structure):
     """A gain and an offset for each input and output of a network, and a speed for each state."""
 
     def __init__(self, weights: Weights, ports: Ports, freedom: float = 1.0) -> None:
-        self.weights = weights
-        commands, health, outputs = len(ports.commands), len(ports.health), len(ports.outputs)
-        spreads = [
-            (0.1, commands),
-            (1e-3, health),
-            (0.2, commands),
-            (1.0, health),
-            (0.03, 2 * outputs),
-            (0.1, len(weights.f)),
-        ]
-        spread = freedom * np.concatenate([np.full(count, value) for value, count in spreads])
+        self.weights, inputs = weights, (len(ports.commands), len(ports.health))
+        spreads = (_COMMAND_GAIN, _HEALTH_GAIN, _COMMAND_OFFSET, _HEALTH_OFFSET, _OUTPUT, _SPEED)
+        spread = freedom * np.repeat(spreads, [*inputs, *inputs, 2 * len(ports.outputs), len(weights.f)])
         super().__init__(np.zeros(len(spread)), spread**-2)
 
     def applied(self, parameters: np.ndarray) -> Weights:
-        weights = self.weights
-        n, m, p = weights.layout[:3]
+        weights, n, p = self.weights, len(self.weights.f), len(self.weights.h)
+        m = weights.f.shape[1] - n - 1
         input_gain, input_offset, gain, offset, speed = np.split(parameters, np.cumsum([m, m, p, p]))
         felt, hold = np.eye(n + m + 1), np.eye(n, n + m + 1)
         felt[n:-1, n:-1] += np.diag(input_gain)
@@ -67,11 +65,8 @@ class Factors(Structure):
         return Network(ports, self.applied(parameters))
 
     def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        n = len(self.weights.f)
-        old, new = (
-            np.abs(np.linalg.eigvals(w.f[:, :n])).max() for w in (self.weights, self.applied(parameters))
-        )
-        return np.full(int(new > max(old + 1e-9, 1 - 1e-6)), np.inf), np.zeros((0, len(parameters)))
+        old, new = (spectral_radius(w.f[:, : len(w.f)]) for w in (self.weights, self.applied(parameters)))
+        return np.full(int(new > max(old + 1e-9, _SLOWEST)), np.inf), np.zeros((0, len(parameters)))
 
 
 def prior_of(model: Model, freedom: float, *, feedback: bool = False) -> Structure:
@@ -99,80 +94,65 @@ def adapt(
     Health factors that ``data`` does not log are taken as nominal, so nominal now means the changed plant.
     The options are those of `fit`.
     """
-    check_choice("effort", effort, EFFORTS)
-    model = as_model(model)
-    prior_of(model.member(0) if isinstance(model, Ensemble) else model, 1.0)  # refuse before any reading
-    runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
+    trainer, model = Trainer(effort, seed, workers), as_model(model)
+    first, *others = map(model.member, range(model.members)) if isinstance(model, Ensemble) else [model]
+    prior_of(first, 1.0)  # refuse before any reading
+    runs = read(data)
     with threadpool_limits(1):
         training = prepare_for(model.ports, runs, keep_idle=keep_idle)
         feedback = has_feedback(training) if feedback is None else feedback
-        if not isinstance(model, Ensemble):
-            return _adapt(model, training, trials, feedback, move_delays=True)
-        first = _adapt(model.member(0), training, trials, feedback, move_delays=True)
+        first = _adapt(first, training, trainer, feedback, delays=True)
+        if not others:
+            return first
         training = replace(training, ports=first.ports)
-        members = [
-            first,
-            *(_adapt(model.member(i), training, trials, feedback) for i in range(1, model.members)),
-        ]
-        return model.replace(
-            ports=first.ports,
-            weights=[member.weights for member in members if isinstance(member, Network)],
-            summary=model.summary | first.summary,
-            error_covariance=first.error_covariance,
-        )
+        members = [first, *(_adapt(member, training, trainer, feedback) for member in others)]
+    weights = [member.weights for member in members if isinstance(member, Network)]
+    found = {"summary": model.summary | first.summary, "error_covariance": first.error_covariance}
+    return model.replace(ports=first.ports, weights=weights, **found)
 
 
-def _adapt(
-    model: Model, training: Training, trials: Trials, feedback: bool, *, move_delays: bool = False
-) -> Model:
-    sample, iterations = training.subset(trials.effort.samples).split(), trials.effort.iterations
-    starts, outputs = np.zeros((len(sample.records), model.order)), len(model.ports.outputs)
-    gain, old = np.zeros((model.order * feedback, outputs)), model
+def _adapt(model: Model, training: Training, trainer: Trainer, feedback: bool, delays: bool = False) -> Model:
+    """``delays`` lets the dead times change."""
+    sample, iterations = training.subset(trainer.effort.samples).split(), trainer.effort.iterations
+    given = {"gain": np.zeros((model.order * feedback, len(model.ports.outputs)))}
     if isinstance(model, Network):
-        options = [Factors(model.weights, model.ports, freedom) for freedom in (0.02, 1.0)]
-        field = [
-            Candidate(Estimate(factors, factors.centre, gain[:0], starts), sample) for factors in options
-        ]
-        best = release_moving(_least_free(trials.train(field, iterations, 1e-3)))
-        while move_delays and (moved := _better_delays(best, trials)) is not None:
+        options = [Factors(model.weights, model.ports, freedom) for freedom in _FACTOR_FREEDOMS]
+        starts = [Candidate.start(factors, factors.centre, sample) for factors in options]
+        best = _least_free(trainer.train(starts, iterations, LOOSE)).release_moving()
+        while delays and (moved := _better_delays(best, trainer)):
             best = moved
         log.info("Gains, offsets and dead times: %s", best.describe())
         model = model.replace(weights=options[0].applied(best.estimate.parameters))
-        sample, starts = best.training, best.estimate.starts
-    priors = [prior_of(model, freedom, feedback=feedback) for freedom in FREEDOMS]
-    field = [Candidate(Estimate(prior, prior.centre, gain, starts), sample) for prior in priors]
-    best = _least_free(trials.train(field, trials.affordable(field, iterations, 0.5), 1e-4))
+        sample, given["initial_states"] = best.training, best.estimate.initial_states
+    priors = [prior_of(model, freedom, feedback=feedback) for freedom in _FREEDOMS]
+    starts = [Candidate.start(prior, prior.centre, sample, **given) for prior in priors]
+    best = _least_free(trainer.train(starts, iterations, MODERATE, share=_SHARE))
     log.info("All weights: %s", best.describe())
-    whole = on_all(best, training)
-    final = trials.train([whole], trials.affordable([whole], iterations // 2, 0.3), 1e-4)[0]
+    [final] = trainer.train([best.on_all(training)], iterations // 2, MODERATE, share=FINAL_SHARE)
     adapted = finished_model(final, best)
-    if old.visited is None or adapted.visited is None:
+    if (old := model.visited) is None or (new := adapted.visited) is None:
         return adapted
-    return adapted.replace(visited=np.vstack([old.visited[::4], adapted.visited[::4], old.visited[2::4]]))
+    return adapted.replace(visited=np.vstack([old[::4], new[::4], old[2::4]]))  # two parts old, one part new
 
 
-def _least_free(field: list[Candidate]) -> Candidate:
-    """The first candidate whose held-out error is as low as any, as far as the data can tell."""
-    scores = np.array([candidate.estimate.score() + (not candidate.stable) for candidate in field])
+def _least_free(candidates: list[Candidate]) -> Candidate:
+    """The first candidate whose held-out error is within half a standard error of the least."""
+    scores = np.array([candidate.estimate.log_error() + (not candidate.stable) for candidate in candidates])
     if not np.isfinite(scores).any():
         raise LumenError("The model diverges on the new runs. Fit a new one instead of adapting it.")
-    return field[np.argmax(scores <= scores.min() + field[scores.argmin()].doubt / 2)]
+    return candidates[np.argmax(scores <= scores.min() + candidates[scores.argmin()].standard_error / 2)]
 
 
-def _better_delays(candidate: Candidate, trials: Trials) -> Candidate | None:
+def _better_delays(candidate: Candidate, trainer: Trainer) -> Candidate | None:
     """The candidate after the one-sample change of dead time that helps most, if any helps."""
-    training, ports = candidate.training, candidate.training.ports
+    estimate, training, ports = candidate.estimate, candidate.training, candidate.training.ports
     single, commands = np.eye(len(ports.delays), dtype=np.int64), len(ports.commands)
     moves = [*single[:commands], single[:commands].sum(axis=0), *single[len(ports.inputs) :]]
     options = [ports.delays + sign * move for move in moves for sign in (1, -1)]
-    shifted = [
-        training.with_delays(d) for d in options if d.min() >= 0 and d.max() < typical_length(training) / 2
-    ]
-    shifted.sort(key=lambda moved: assess(candidate.estimate, moved).score(TRAIN))
-    field = trials.train([Candidate(candidate.estimate, moved) for moved in shifted[:6]], 4)
-    best = min(field, key=lambda moved: moved.estimate.score(TRAIN))
-    return (
-        best
-        if best.estimate.score(TRAIN) < assess(candidate.estimate, training).score(TRAIN) - 0.005
-        else None
-    )
+    options = [new for new in options if new.min() >= 0 and new.max() < training.typical_length / 2]
+    starts = [Candidate(estimate, training.with_delays(delays)) for delays in options]
+    starts.sort(key=lambda moved: assess(estimate, moved.training).log_error(TRAIN))
+    trained = trainer.train(starts[:_DELAY_TRIALS], _DELAY_ITERATIONS)
+    best = min(trained, key=lambda moved: moved.estimate.log_error(TRAIN))
+    needed = assess(estimate, training).log_error(TRAIN) - _DELAY_GAIN
+    return best if best.estimate.log_error(TRAIN) < needed else None

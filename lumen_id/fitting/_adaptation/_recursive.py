@@ -6,16 +6,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lumen_id._arguments import whole_number
+from lumen_id._compiled import padded
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.datasets.internal import THRESHOLD
+from lumen_id.datasets.internal import THRESHOLD, TRAIN
 from lumen_id.fitting._adaptation._adapt import Factors, prior_of
-from lumen_id.fitting._optimiser._optimiser import padded_columns
-from lumen_id.fitting._optimiser._passes import Signals, accumulate, measure
-from lumen_id.models import Model, Network
-from lumen_id.models.internal import as_model, settle
+from lumen_id.fitting._data._training import Signals
+from lumen_id.fitting._data._windows import shifted_rows
+from lumen_id.fitting._optimiser import _passes as passes
+from lumen_id.fitting._optimiser._estimate import no_errors, rest_state
+from lumen_id.models import Channels, Model, Network
+from lumen_id.models.internal import as_model
 
+_MEMORY = 2000  # samples
 _WILD = 100.0  # standard deviations of the training data: a value further off is missing
+_LEAST_ERROR = 1e-3  # in the same unit
+_DIFFERENCE = 1e-4  # of a factor's prior standard deviation: the step that finds its effect on the weights
+_USUAL = 0.7  # the quantile of a block's errors that glitches stand out from
+_HALVINGS = 8  # of a step that would make the model unstable
 
 
 class RecursiveFit:
@@ -36,7 +44,7 @@ class RecursiveFit:
     ) -> None:
         model, block = as_model(model), whole_number("block", block, 1)
         ports, n = model.ports, model.order
-        memory = 2000 * ports.dt if memory is None else memory
+        memory = _MEMORY * ports.dt if memory is None else memory
         if not (freedom > 0 and memory > block * ports.dt):
             raise LumenError("`freedom` must be positive, and `memory` longer than one block.")
         self._start, self._block, self._keep = model, block, np.exp(-block * ports.dt / memory)
@@ -47,18 +55,15 @@ class RecursiveFit:
         covariance = np.diag(np.r_[np.ones(n), 1 / self._structure.precision])
         if isinstance(model, Network):
             factors = Factors(model.weights, ports)
-            steps = np.diag(1e-4 * factors.precision**-0.5)
-            likely = 1e4 * (np.array([factors.applied(step).flatten() for step in steps]) - self._parameters)
+            moves = map(factors.applied, np.diag(_DIFFERENCE * factors.precision**-0.5))
+            likely = (1 / _DIFFERENCE) * (np.array([moved.flatten() for moved in moves]) - self._parameters)
             covariance[n:, n:] += likely.T @ likely
         self._information = self._prior = np.linalg.inv(covariance[np.ix_(self._fitted, self._fitted)])
-        self._columns = padded_columns(n, len(self._parameters))
-        self._sensitivity = np.eye(n, self._columns, dtype=np.float32)
+        self._sensitivity = np.eye(n, padded(n + len(self._parameters), passes.LANES), dtype=np.float32)
         self._state: np.ndarray | None = None
-        self._nominal, self._scale = (
-            np.r_[ports.inputs.array(f), ports.outputs.array(f)] for f in ("nominal", "scale")
-        )
-        floor = np.hypot(model.noise_model.white, model.noise_model.slow) / ports.outputs.array("scale")
-        self._variances = np.maximum(floor, 1e-3) ** 2
+        self._nominal, self._scale = map(Channels(ports.inputs + ports.outputs).array, ("nominal", "scale"))
+        errors = np.hypot(model.noise_model.white, model.noise_model.slow) / ports.outputs.array("scale")
+        self._variances = np.maximum(errors, _LEAST_ERROR) ** 2
         self._before, self._after = int(ports.inputs.delays.max()), int(ports.outputs.delays.max())
         self._samples: deque[np.ndarray] = deque()
 
@@ -72,23 +77,18 @@ class RecursiveFit:
 
     def update(self, commands: ArrayLike, measurements: ArrayLike) -> None:
         """Take one sample, in the model's channel order. A NaN measurement is skipped; a NaN command is held."""
-        inputs, outputs = (
-            self._start.complete_inputs(commands),
-            np.atleast_1d(np.asarray(measurements, np.float64)),
-        )
+        inputs, outputs = self._start.complete_inputs(commands), np.array(measurements, float, ndmin=1)
         if outputs.shape != self._variances.shape or inputs.ndim != 1:
-            raise LumenError(
-                f"Give one sample, with measurements of {', '.join(self._start.ports.outputs.names)}."
-            )
+            names = ", ".join(self._start.ports.outputs.names)
+            raise LumenError(f"Give one sample, with measurements of {names}.")
         sample = (np.r_[inputs, outputs] - self._nominal) / self._scale
         missing = ~(np.abs(sample) < _WILD)
         sample[missing] = np.nan
         missing[len(inputs) :] = False
         sample[missing] = self._samples[-1][missing] if self._samples else 0.0
         if self._state is None:
-            self._state, kernel = np.zeros(self._start.order), self._structure.kernel(self._parameters)
-            if not settle(kernel, self._state, np.ones(kernel.n_states), sample[: len(inputs)]):
-                self._state[:] = 0.0
+            kernel = self._structure.kernel(self._parameters)
+            self._state = rest_state(kernel, sample[: len(inputs)], np.zeros(kernel.n_states))
             self._samples.extend([sample] * self._before)
         self._samples.append(sample)
         if len(self._samples) > self._before + self._block + self._after:
@@ -97,39 +97,33 @@ class RecursiveFit:
                 self._samples.popleft()
 
     def _step(self, state: np.ndarray, window: np.ndarray) -> None:
-        ports, structure, n = self._start.ports, self._structure, len(state)
-        rows = (
-            self._before + np.arange(self._block)[:, None] + np.r_[-ports.inputs.delays, ports.outputs.delays]
-        )
-        aligned = np.take_along_axis(window, rows, axis=0).astype(np.float32)
+        ports, structure, (n, columns) = self._start.ports, self._structure, self._sensitivity.shape
+        shifts = np.r_[-ports.inputs.delays, ports.outputs.delays]
+        aligned = shifted_rows(window, self._before + np.arange(self._block), shifts).astype(np.float32)
         inputs, outputs = map(np.ascontiguousarray, np.hsplit(aligned, [len(ports.inputs)]))
-        signals = Signals(inputs, outputs, np.zeros(self._block, np.int8))
-        kernel, p = structure.kernel(self._parameters), len(ports.outputs)
-        delays, gain, sums = np.zeros_like(ports.delays), np.empty((0, p)), np.zeros((3, p, 3))
-        errors = np.full(outputs.shape, np.nan)
-        measure(kernel, delays, gain, signals, state.copy(), sums, errors)
-        if not np.isfinite(sums).all():
+        signals, p = Signals(inputs, outputs, np.full(self._block, TRAIN, np.int8)), len(ports.outputs)
+        predictor = passes.Predictor.of(structure.kernel(self._parameters), 0 * shifts, np.empty((0, p)))
+        errors, totals = np.full(outputs.shape, np.nan), no_errors(p)
+        passes.measure(predictor, signals, state.copy(), totals, errors)
+        if not np.isfinite(totals).all():
             raise LumenError("The model has diverged. Start a new RecursiveFit from a network, which cannot.")
         # A glitch stands out from the errors beside it, which a change of the plant does not.
         sizes = np.nan_to_num(np.abs(errors))
-        glitches = sizes > THRESHOLD * np.maximum(np.quantile(sizes, 0.7, axis=0), np.sqrt(self._variances))
+        glitches = sizes > THRESHOLD * np.maximum(np.quantile(sizes, _USUAL, axis=0), self._variances**0.5)
         outputs[glitches] = errors[glitches] = np.nan
         # An output counts for less while it is far off, so one bad stretch cannot take over the fit.
         bias = np.nansum(errors, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
-        variances = self._variances + bias**2
-        jacobian, gradient = np.zeros((self._block * p, self._columns), np.float32), np.zeros(self._columns)
-        accumulate(
-            kernel, structure.derivatives(self._parameters), delays, gain, signals, (2 * variances) ** -0.5, state,
-            self._sensitivity.ravel(), np.empty((0, 0), np.float32), jacobian.ravel(), p, 0, gradient,
-        )  # fmt: skip
+        jacobian, weight = np.zeros((errors.size, columns), "f4"), (2 * (self._variances + bias**2)) ** -0.5
+        sums = passes.Sketch(np.zeros(columns), jacobian.ravel(), weight, groups=p, seed=0)
+        trajectory = passes.Trajectory(state, self._sensitivity.ravel())
+        passes.accumulate(predictor, structure.derivatives(self._parameters), signals, trajectory, sums)
         used, fading = jacobian[:, self._fitted].astype(np.float64), (1 - self._keep) * self._prior
         self._information = self._keep * self._information + used.T @ used + fading
         pull = fading @ np.r_[np.zeros(n), structure.centre - self._parameters][self._fitted]
-        step = np.zeros(self._columns)
-        step[self._fitted] = np.linalg.solve(self._information, gradient[self._fitted] + pull)
-        for _ in range(8):
-            moved = self._parameters + step[n : n + len(self._parameters)]
-            if np.isfinite(structure.violations(moved)[0]).all():
+        step = np.zeros(columns)
+        step[self._fitted] = np.linalg.solve(self._information, sums.gradient[self._fitted] + pull)
+        for _ in range(_HALVINGS):
+            if structure.allows(moved := self._parameters + step[n : n + len(self._parameters)]):
                 self._parameters = moved
                 state += self._sensitivity @ step
                 return

@@ -8,17 +8,16 @@ import numpy as np
 import xarray as xr
 
 from lumen_id.datasets import Data, Runs, channel_matrix, read
+from lumen_id.fitting._checks import _excitation as excitation
 from lumen_id.fitting._checks._delays import first_responses
-from lumen_id.fitting._checks._excitation import (
-    bandwidths,
-    excitation_order,
-    influence_p,
-    moves_and_levels,
-    redundancy,
-)
 from lumen_id.fitting._checks._feedback import THRESHOLD, feedback_strength
 from lumen_id.fitting._data._preparation import check_names, prepare
 from lumen_id.fitting._data._training import Training
+
+_COLLINEAR = 0.95  # of an input's variance, explained by the others
+_FEWEST_MOVES, _POOR_ORDER = 5, 4  # the latter is the order of excitation of two sines
+_NO_INFLUENCE = 1e-3  # a p-value
+_MUCH_MISSING = 0.2  # of an output's samples
 
 
 @dataclass(frozen=True)
@@ -82,47 +81,37 @@ def advise(
     # With nothing left that varies, the refusal that a fit would give is the advice.
     training = prepare(runs, *varying) if all(varying[:2]) else prepare(runs, inputs, outputs, health)
     ports, commands = training.ports, range(len(training.ports.commands))
-
-    feedback, widths, (shares, partners) = (
-        feedback_strength(training),
-        bandwidths(training),
-        redundancy(training),
-    )
-    moves, levels = zip(*(moves_and_levels(training, i) for i in commands), strict=True)
+    feedback, widths = feedback_strength(training), excitation.bandwidths(training)
+    shares, partners = excitation.collinearity(training)
+    moves, levels = zip(*(excitation.moves_and_levels(training, i) for i in commands), strict=True)
     figures = {
         "moves": moves,
         "levels": levels,
         "bandwidth": widths[commands] / ports.dt,
-        "order": [excitation_order(training, i, widths[i]) for i in commands],
+        "order": [excitation.excitation_order(training, i, widths[i]) for i in commands],
         "redundant": shares[commands],
         "feedback": feedback,
     }
-    table = xr.Dataset(
-        {name: ("input", np.array(row)) for name, row in figures.items()}, {"input": ports.commands.names}
-    )
-    onsets = first_responses(training, feedback=bool(feedback.max() > THRESHOLD))
-    dead_times = xr.DataArray(
-        np.maximum(onsets - 1, 0) * ports.dt, {"output": ports.outputs.names, "input": ports.commands.names}
-    )
-
-    findings = [
-        Finding(
-            "constant", name, True, f"'{name}' never changes. Leave it out, or add runs in which it varies."
-        )
-        for name in constant
-    ]
-    findings += _about_commands(table)
-    names, tied = ports.inputs.names, shares > 0.95
-    for i in np.flatnonzero(tied):
-        if not (partners[i] < i and tied[partners[i]] and partners[partners[i]] == i):
-            message = (
-                f"{shares[i]:.1%} of '{names[i]}' follows from the other inputs, chiefly "
-                f"'{names[partners[i]]}', so their effects cannot be told apart. "
-                "Move them independently, or leave one out."
-            )
-            findings.append(Finding("collinear", names[i], True, message))
+    axes = {"output": ports.outputs.names, "input": ports.commands.names}
+    table = xr.Dataset({key: ("input", [*row]) for key, row in figures.items()}, {"input": axes["input"]})
+    onsets, tied = first_responses(training, feedback=bool(feedback.max() > THRESHOLD)), shares > _COLLINEAR
+    remedy = "Leave it out, or add runs in which it varies."
+    findings = [Finding("constant", name, True, f"'{name}' never changes. {remedy}") for name in constant]
+    findings += [*_about_commands(table), *_about_collinearity(ports.inputs.names, shares, partners)]
     findings += _about_influence(training, onsets, tied)
-    return Advice(tuple(sorted(findings, key=lambda finding: not finding.serious)), table, dead_times)
+    findings.sort(key=lambda finding: not finding.serious)
+    return Advice(tuple(findings), table, xr.DataArray(np.maximum(onsets - 1, 0) * ports.dt, axes))
+
+
+def _about_collinearity(names: list[str], shares: np.ndarray, partners: np.ndarray) -> Iterator[Finding]:
+    for i, (name, partner) in enumerate(zip(names, partners, strict=True)):
+        told = partner < i and shares[partner] > _COLLINEAR and partners[partner] == i
+        if shares[i] > _COLLINEAR and not told:
+            message = (
+                f"{shares[i]:.1%} of '{name}' follows from the other inputs, chiefly '{names[partner]}', so their "
+                "effects cannot be told apart. Move them independently, or leave one out."
+            )
+            yield Finding("collinear", name, True, message)
 
 
 def _constant(runs: Runs, names: list[str]) -> list[str]:
@@ -135,16 +124,11 @@ def _constant(runs: Runs, names: list[str]) -> list[str]:
 
 def _about_commands(table: xr.Dataset) -> Iterator[Finding]:
     for name, row in table.to_dataframe().to_dict("index").items():
-        if row["moves"] < 5:
-            times = {0: "never moves within a run", 1: "moves only once"}.get(
-                row["moves"], f"moves only {row['moves']} times"
-            )
-            message = (
-                f"'{name}' {times}, which shows little of the dynamics. "
-                "Record a sequence from `lumen-id excite`."
-            )
-            yield Finding("weak", name, True, message)
-        elif row["order"] <= 4:
+        if (n := row["moves"]) < _FEWEST_MOVES:
+            times = {0: "never moves within a run", 1: "moves only once"}.get(n, f"moves only {n} times")
+            advice = "which shows little of the dynamics. Record a sequence from `lumen-id excite`."
+            yield Finding("weak", name, True, f"'{name}' {times}, {advice}")
+        elif row["order"] <= _POOR_ORDER:
             message = (
                 f"'{name}' holds no more than {'one frequency' if row['order'] <= 2 else 'two frequencies'}, "
                 "so the response at others stays unknown. Record a multisine or steps from `lumen-id excite`."
@@ -167,22 +151,18 @@ def _about_commands(table: xr.Dataset) -> Iterator[Finding]:
 
 def _about_influence(training: Training, onsets: np.ndarray, tied: np.ndarray) -> Iterator[Finding]:
     ports = training.ports
-    felt = ~(influence_p(training) > 1e-3)
+    felt = ~(excitation.influence_p(training) > _NO_INFLUENCE)
     felt[:, : len(ports.commands)] |= np.isfinite(onsets)
     for channel, seen in zip(ports.inputs, felt.any(axis=0) | tied, strict=True):
         if not seen:
-            message = (
-                f"No output responds to '{channel.name}' above the noise. "
-                "Move it further, record for longer, or leave it out."
-            )
+            remedy = "Move it further, record for longer, or leave it out."
+            message = f"No output responds to '{channel.name}' above the noise. {remedy}"
             yield Finding("weak", channel.name, True, message)
-    missing = np.sum([np.isnan(r.outputs).sum(axis=0) for r in training.records], axis=0) / training.samples
-    for channel, seen, share in zip(ports.outputs, (felt | tied).any(axis=1), missing, strict=True):
+    missing = np.sum([np.isnan(s.outputs).sum(axis=0) for s in training.segments], axis=0) / training.samples
+    for name, seen, share in zip(ports.outputs.names, (felt | tied).any(axis=1), missing, strict=True):
         if not seen:
-            message = (
-                f"'{channel.name}' responds to no input above the noise. Check the sensor, or leave it out."
-            )
-            yield Finding("unexplained", channel.name, True, message)
-        if share > 0.2:
-            message = f"{share:.0%} of '{channel.name}' is missing. The fit skips those samples."
-            yield Finding("missing", channel.name, False, message)
+            message = f"'{name}' responds to no input above the noise. Check the sensor, or leave it out."
+            yield Finding("unexplained", name, True, message)
+        if share > _MUCH_MISSING:
+            message = f"{share:.0%} of '{name}' is missing. The fit skips those samples."
+            yield Finding("missing", name, False, message)

@@ -9,12 +9,22 @@ from scipy.ndimage import uniform_filter1d
 
 from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._data._windows import columns, gram, interpolated, typical_length, windows
+from lumen_id.fitting._data._windows import columns, gram, interpolated, windows
 from lumen_id.models.internal import MAX_DELAY
 
 _SAMPLES = 150_000  # that the search looks at
 _WINDOWS = 12_000  # rows of its regression
 _SIGNIFICANT = 5.0  # standard deviations of a cross-correlation that make its lag worth a regression
+_LAGS, _REGRESSORS, _OWN_LAGS = 200, 300, 16  # the most: of one command, of all, and of the output itself
+_LENGTH_PER_LAG, _SAMPLES_PER_LAG = 6, 12  # the least of each
+_LATE, _TOO_LATE = 0.7, 0.8  # of the lags: a later peak moves them, and a later onset is not trusted
+# Evidence, in units of the Bayesian information criterion's penalty for one parameter: for moving the lags, for a
+# response to stand clear, what the lags before it may explain, and for a sharp start.
+_MOVE_EVIDENCE, _CLEAR_EVIDENCE, _QUIET_EVIDENCE, _SHARP_EVIDENCE = 10, 3, 2, 12
+_LONG = 10  # samples: a dead time from here on needs a sharp start, within two samples and a tenth of itself
+_RISE, _ONSET_PER_RISE = 3, 4  # A response must stand clear within these samples and a quarter of its onset.
+_WIDTHS, _REACH_PER_WIDTH = (1, 4, 16, 64), 8  # samples over which a cross-correlation is averaged
+_MAD_TO_STD = 1.4826  # for a normal distribution
 
 
 def first_responses(training: Training, *, feedback: bool = False) -> np.ndarray:
@@ -24,20 +34,19 @@ def first_responses(training: Training, *, feedback: bool = False) -> np.ndarray
     response, that command's lags are moved there, if the regression then explains the output better.
     """
     training, n_commands = training.subset(_SAMPLES), len(training.ports.commands)
-    lags = max(
-        2, min(300 // n_commands, 200, typical_length(training) // 6, training.samples // (12 * n_commands))
-    )
+    by_data = training.typical_length // _LENGTH_PER_LAG, training.samples // (_SAMPLES_PER_LAG * n_commands)
+    lags = max(2, min(_LAGS, _REGRESSORS // n_commands, *by_data))
     outputs, unmoved = np.arange(len(training.ports.outputs)), np.zeros(n_commands, int)
     onsets, clear, variances = _onsets(training, lags, int(feedback), unmoved, outputs)
     found, peaks = np.where(clear, onsets, np.nan), _strongest_lags(training)
     rows = min(training.samples, _WINDOWS)
     for j in outputs:
         shifts, least = unmoved, variances[j]
-        for i in np.flatnonzero(peaks[j] > 0.7 * lags):
+        for i in np.flatnonzero(peaks[j] > _LATE * lags):
             trial = np.where(np.arange(n_commands) == i, peaks[j] - lags // 2, shifts)
             onsets, clear, (variance,) = _onsets(training, lags, int(feedback), trial, outputs[j : j + 1])
             # Chance alone moves this likelihood ratio by about the number of lags.
-            if rows * np.log(least / variance) > 2 * lags + 10 * np.log(rows):
+            if rows * np.log(least / variance) > 2 * lags + _MOVE_EVIDENCE * np.log(rows):
                 shifts, least = trial, variance
                 found[j] = np.where(clear[0] | (trial > 0), onsets[0], np.nan)
     return found
@@ -52,16 +61,15 @@ def _onsets(
     command's shortest lags are then dropped for as long as the Bayesian information criterion allows.
     Under feedback, lag 0 is the controller's, so ``first`` is 1.
     """
-    n_commands, own = len(shifts), min(lags - 1, 16)
+    n_commands, own = len(shifts), min(lags - 1, _OWN_LAGS)
     moved = training.with_delays(np.r_[shifts, np.zeros(len(training.ports.delays) - n_commands, int)])
     inputs, outputs = windows(moved, lags + first, _WINDOWS, shifted=True)
     found, sure = np.full((len(chosen), n_commands), np.nan), np.zeros((len(chosen), n_commands), bool)
     variances = np.full(len(chosen), np.nan)
     if len(inputs) < 2 * (lags * n_commands + own):
         return found, sure, variances
-    fixed = columns(
-        inputs[:, :lags, :n_commands].transpose(0, 2, 1), inputs[:, -1, n_commands:], np.ones(len(inputs))
-    )
+    commands = inputs[:, :lags, :n_commands].transpose(0, 2, 1)
+    fixed = columns(commands, inputs[:, -1, n_commands:], np.ones(len(inputs)))
     shared, penalty = gram(fixed), np.log(len(inputs))
     for row, j in enumerate(chosen):
         past = columns(outputs[:, -own - 1 :, j])
@@ -73,16 +81,22 @@ def _onsets(
             last = np.linalg.cholesky(whole[np.ix_(order, order)])[-1]
             # What each lag explains beyond all longer ones, in units of the residual variance.
             gains = (last[-2 : -lags - 2 : -1] / last[-1]) ** 2 * (len(inputs) - len(whole))
-            onset = int(np.argmin(np.r_[0.0, np.cumsum(gains - penalty)]))
-            # A response that is slow to stand clear of the noise began before it showed.
-            clear = np.flatnonzero(np.cumsum(gains[onset:] - 1) > 3 * penalty)
-            quiet = gains[:onset].sum() < onset + 5 * np.sqrt(2 * onset) + 2 * penalty
-            # A slow output's tail can pass for a long dead time, but it has no sharp start.
-            quiet &= onset < 10 or gains[onset : onset + 2 + onset // 10].sum() > 12 * penalty
-            sure[row, i] = len(clear) and clear[0] <= 3 + onset // 4 and quiet and onset < 0.8 * lags
-            found[row, i] = first + shifts[i] + (max(onset - clear[0], 0) if len(clear) else 0)
-            variances[row] = last[-1] ** 2
+            onset, sure[row, i] = _onset(gains, penalty)
+            found[row, i], variances[row] = first + shifts[i] + onset, last[-1] ** 2
     return found, sure, variances
+
+
+def _onset(gains: np.ndarray, penalty: float) -> tuple[int, bool]:
+    """The first lag that matters, and whether that is clear. A lag without effect has a chi-squared gain."""
+    onset = int(np.argmin(np.r_[0.0, np.cumsum(gains - penalty)]))
+    if not len(clear := np.flatnonzero(np.cumsum(gains[onset:] - 1) > _CLEAR_EVIDENCE * penalty)):
+        return 0, False
+    quiet = gains[:onset].sum() < onset + _SIGNIFICANT * np.sqrt(2 * onset) + _QUIET_EVIDENCE * penalty
+    # A slow output's tail can pass for a long dead time, but it has no sharp start.
+    sharp = onset < _LONG or gains[onset : onset + 2 + onset // _LONG].sum() > _SHARP_EVIDENCE * penalty
+    prompt = clear[0] <= _RISE + onset // _ONSET_PER_RISE and onset < _TOO_LATE * len(gains)
+    # A response that is slow to stand clear of the noise began before it showed.
+    return max(onset - clear[0], 0), quiet and sharp and prompt
 
 
 def _strongest_lags(training: Training) -> np.ndarray:
@@ -92,22 +106,21 @@ def _strongest_lags(training: Training) -> np.ndarray:
     since a slow response is lost in the noise of single steps. Lags reach to half of a typical run.
     """
     ports = training.ports
-    n_commands, reach = len(ports.commands), min(MAX_DELAY, typical_length(training) // 2)
+    n_commands, reach = len(ports.commands), min(MAX_DELAY, training.typical_length // 2)
     sums = np.zeros((reach, len(ports.outputs), n_commands))
-    for record in training.records:
-        size = fft.next_fast_len(len(record) + reach, real=True)
+    for segment in training.segments:
+        size = fft.next_fast_len(len(segment) + reach, real=True)
         commands, outputs = (
             fft.rfft(np.diff(values, axis=0), size, axis=0)
-            for values in (record.inputs[:, :n_commands], interpolated(record.outputs))
+            for values in (segment.inputs[:, :n_commands], interpolated(segment.outputs))
         )
         for i in range(n_commands):
-            sums[..., i] += fft.irfft(np.nan_to_num(outputs) * commands[:, i, None].conj(), size, axis=0)[
-                :reach
-            ]
+            product = np.nan_to_num(outputs) * commands[:, i, None].conj()
+            sums[..., i] += fft.irfft(product, size, axis=0)[:reach]
     peaks, best = np.zeros(sums.shape[1:], int), np.full(sums.shape[1:], _SIGNIFICANT)
-    for width in (w for w in (1, 4, 16, 64) if 8 * w <= reach):
+    for width in (w for w in _WIDTHS if _REACH_PER_WIDTH * w <= reach):
         size = np.abs(uniform_filter1d(sums, width, axis=0, mode="constant"))
-        scores = size.max(axis=0) / (1.4826 * np.median(size, axis=0) + 1e-30)
+        scores = size.max(axis=0) / (_MAD_TO_STD * np.median(size, axis=0) + 1e-30)
         peaks, best = np.where(scores > best, size.argmax(axis=0), peaks), np.maximum(scores, best)
     return peaks
 
@@ -139,7 +152,7 @@ def declared_delays(training: Training, declared: Mapping[str, float] | None) ->
     for name, seconds in (declared or {}).items():
         if name.casefold() not in names or name.casefold() in map(str.casefold, ports.health.names):
             raise LumenError(f"A dead time is given for '{name}', which is not among the inputs or outputs.")
-        if not isinstance(seconds, Real) or not 0 <= float(seconds) < typical_length(training) * ports.dt / 2:
+        if not isinstance(seconds, Real) or not 0 <= float(seconds) < training.typical_length * ports.dt / 2:
             raise LumenError(f"The dead time of '{name}' is {seconds} s. Give 0 to half the length of a run.")
         stated[names.index(name.casefold())] = np.floor(seconds / ports.dt + 1e-6)
     return stated

@@ -5,61 +5,68 @@ from scipy import fft, special
 from scipy.signal import lfilter
 
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._data._windows import columns, gram, typical_length, windows
+from lumen_id.fitting._data._windows import columns, gram, windows
 
-RICHEST = 12
+_SPECTRUM, _IN_BAND = 2**14, 0.95  # the most samples in a periodogram, and the power in the bandwidth
+_RICHEST, _WEAKEST = 12, 1e-3  # the highest order that is told, and the least relative eigenvalue that counts
+_LAG_CYCLES = 0.4  # of the bandwidth's frequency, between lags: just under the Nyquist limit
+_ROWS = 20_000  # of a regression
+_LEVELS, _MOVE, _DWELL = 20, 0.1, 0.01  # in a range, a move's share of it, and a level's share of the time
+_PLENTY = 1000  # moves, at which counting stops, so that a long record costs little
+_SHIFT, _SHIFTED, _SAMPLES_PER_SHIFT = 10, 100, 40  # the most shifts of one input and of all
+_OWN_LAGS, _TIME_SCALES, _SCALE_RATIO = 8, 6, 3.0  # of an output's past, and of the inputs' low-pass filters
+_LEAST_FREEDOM = 10  # degrees of freedom for an F-test
 
 
 def bandwidths(training: Training) -> np.ndarray:
     """For each input, the frequency below which 95 % of its variation lies, in cycles per sample."""
-    size = fft.next_fast_len(min(typical_length(training), 2**14))
+    size = fft.next_fast_len(min(training.typical_length, _SPECTRUM))
     power = np.zeros((size // 2 + 1, len(training.ports.inputs)))
-    for record in training.records:
-        for piece in np.array_split(record.inputs, -(-len(record) // size)):
+    for segment in training.segments:
+        for piece in np.array_split(segment.inputs, -(-len(segment) // size)):
             taper = np.hanning(len(piece))[:, None]
             power += np.abs(fft.rfft((piece - piece.mean(axis=0)) * taper, size, axis=0)) ** 2
-    return (power.cumsum(axis=0) >= 0.95 * power.sum(axis=0)).argmax(axis=0) / size
+    return (power.cumsum(axis=0) >= _IN_BAND * power.sum(axis=0)).argmax(axis=0) / size
 
 
 def excitation_order(training: Training, column: int, bandwidth: float) -> int:
-    """How many independent directions an input's past spans, up to `RICHEST`. A sine has two.
+    """The order of persistent excitation: how many directions an input's past spans. A sine has two.
 
     The lags are spaced by the input's own time scale, so that fast sampling does not look like poverty.
     """
-    stride = max(1, int(min(0.4 / max(bandwidth, 1e-9), typical_length(training) / (3 * RICHEST))))
-    lags, moments = stride * np.arange(RICHEST), np.zeros((RICHEST, RICHEST))
-    for record in training.records:
-        starts = np.arange(0, len(record) - lags[-1], max(1, training.samples // 20_000))
+    stride = max(1, int(min(_LAG_CYCLES / max(bandwidth, 1e-9), training.typical_length / (3 * _RICHEST))))
+    lags, moments = stride * np.arange(_RICHEST), np.zeros((_RICHEST, _RICHEST))
+    for segment in training.segments:
+        starts = np.arange(0, len(segment) - lags[-1], max(1, training.samples // _ROWS))
         if len(starts):
-            past = record.inputs[starts[:, None] + lags, column].astype(np.float64)
+            past = segment.inputs[starts[:, None] + lags, column].astype(np.float64)
             moments += gram(past - past.mean(axis=0), 0.0)
     strengths = np.linalg.eigvalsh(moments)
-    return int((strengths > 1e-3 * strengths[-1]).sum())
+    return int((strengths > _WEAKEST * strengths[-1]).sum())
 
 
 def moves_and_levels(training: Training, column: int) -> tuple[int, int]:
     """How often an input moves by a tenth of its range, and how many twentieths of it it dwells in."""
-    channel, moves, dwell = training.ports.inputs[column], 0, np.zeros(20)
-    for record in training.records:
-        share = (record.inputs[:, column] * channel.scale + channel.nominal - channel.low) / (
-            channel.high - channel.low
-        )
-        dwell += np.bincount((20 * share).astype(int).clip(0, 19), minlength=20)
+    channel, moves, dwell = training.ports.inputs[column], 0, np.zeros(_LEVELS)
+    for segment in training.segments:
+        values = segment.inputs[:, column] * channel.scale + channel.nominal
+        share = (values - channel.low) / (channel.high - channel.low)
+        dwell += np.bincount((_LEVELS * share).astype(int).clip(0, _LEVELS - 1), minlength=_LEVELS)
         anchor = share[0]
-        # Counting stops at a number that is plenty, so a long record costs little.
-        for value in share[np.flatnonzero(np.diff(np.floor(40 * share))) + 1]:
-            if moves >= 1000:
+        for value in share[np.flatnonzero(np.diff(np.floor(2 * _LEVELS * share))) + 1]:
+            if moves >= _PLENTY:
                 break
-            if abs(value - anchor) > 0.1:
+            if abs(value - anchor) > _MOVE:
                 moves, anchor = moves + 1, value
-    return moves, int((dwell > 0.01 * dwell.sum()).sum())
+    return moves, int((dwell > _DWELL * dwell.sum()).sum())
 
 
-def redundancy(training: Training) -> tuple[np.ndarray, np.ndarray]:
+def collinearity(training: Training) -> tuple[np.ndarray, np.ndarray]:
     """The share of each input's variance that the others explain, shifted or not, and which does most."""
     count = len(training.ports.inputs)
-    reach = min(10, 100 // count, typical_length(training) // 10, training.samples // (40 * count))
-    inputs = windows(training, 2 * reach + 1, 10_000)[0]
+    by_data = training.typical_length // _SHIFT, training.samples // (_SAMPLES_PER_SHIFT * count)
+    reach = min(_SHIFT, _SHIFTED // count, *by_data)
+    inputs, _ = windows(training, 2 * reach + 1, _ROWS // 2)
     shares, partners = np.zeros(count), np.zeros(count, int)
     if count < 2 or not len(inputs):
         return shares, partners
@@ -74,28 +81,26 @@ def redundancy(training: Training) -> tuple[np.ndarray, np.ndarray]:
 
 
 def influence_p(training: Training) -> np.ndarray:
-    """The p-value of "this input (column) does nothing to this output (row)".
+    """The p-value of an F-test of "this input (column) does nothing to this output (row)".
 
     Each output is regressed on its own past and on the inputs, smoothed over several time scales.
     """
-    ports, own = training.ports, 8
-    poles = 1 - 1 / 3.0 ** np.arange(min(6, 1 + int(np.log(typical_length(training) / 8) / np.log(3))))
-    stride, banks, pasts = max(1, training.samples // 20_000), [], []
-    for record in training.records:
-        bank = np.stack(
-            [lfilter([1 - p], [1, -p], record.inputs - record.inputs[0], axis=0) for p in poles], axis=2
-        )
-        rows = np.arange(own, len(record), stride)
-        banks.append((bank + record.inputs[0, :, None])[rows].reshape(len(rows), bank[0].size))
-        pasts.append(record.outputs[rows[:, None] - np.arange(own, -1, -1)])
+    ports, own = training.ports, _OWN_LAGS
+    scales = min(_TIME_SCALES, 1 + int(np.log(training.typical_length / own) / np.log(_SCALE_RATIO)))
+    poles = 1 - 1 / _SCALE_RATIO ** np.arange(scales)
+    stride, banks, pasts = max(1, training.samples // _ROWS), [], []
+    for segment in training.segments:
+        changes, rows = segment.inputs - segment.inputs[0], np.arange(own, len(segment), stride)
+        bank = np.stack([lfilter([1 - pole], [1, -pole], changes, axis=0) for pole in poles], axis=2)
+        banks.append((bank + segment.inputs[0, :, None])[rows].reshape(len(rows), bank[0].size))
+        pasts.append(segment.outputs[rows[:, None] - np.arange(own, -1, -1)])
     smoothed, past = np.concatenate(banks), np.concatenate(pasts)
     result = np.full((len(ports.outputs), len(ports.inputs)), np.nan)
     for j in range(len(ports.outputs)):
         # Where gaps leave few unbroken stretches, a missing past value counts as the mean.
         seen = np.isfinite(past[:, -1, j])
         table = np.column_stack([smoothed[seen], np.ones(seen.sum()), np.nan_to_num(past[seen, :, j])])
-        freedom = len(table) - table.shape[1]
-        if freedom < 10:
+        if (freedom := len(table) - table.shape[1]) < _LEAST_FREEDOM:
             continue
         inverse = np.linalg.inv(gram(table))
         for i, tested in enumerate(np.arange(smoothed.shape[1]).reshape(len(ports.inputs), -1)):

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from lumen_id.datasets.internal import Stretches, add_to_account, sensor_glitches
-from lumen_id.fitting._data._training import Record, Training
+from lumen_id.fitting._data._training import Segment, Training
 from lumen_id.models import Model
 
 _BLOCK = 2**16  # samples that are screened at a time
 _MATERIAL = 0.05  # of an output's squared error: glitches that make up less are not worth another fit
+_DIVERGED = 1e6  # standard deviations: a residual this large says nothing of the sensor
 
 
 def without_late_outliers(training: Training, model: Model) -> Training | None:
@@ -25,38 +26,36 @@ def without_late_outliers(training: Training, model: Model) -> Training | None:
         total += np.nansum(residuals**2, axis=0)
         spoiled += np.sum(residuals**2, axis=0, where=marks)
         for (i, piece), own in zip(batch, np.split(marks, stretches.lengths.cumsum()[:-1]), strict=True):
-            found += [
-                (i, j, piece.offset + np.flatnonzero(own[:, j])) for j in np.flatnonzero(own.any(axis=0))
-            ]
+            found += [(i, j, piece.offset + np.flatnonzero(bad)) for j, bad in enumerate(own.T) if bad.any()]
     if not (spoiled > _MATERIAL * total).any():
         return None
-    records, account = list(training.records), copy.deepcopy(training.outliers)
+    segments, account = list(training.segments), copy.deepcopy(training.outliers)
     for i in {i for i, _, _ in found}:
-        records[i] = replace(records[i], outputs=records[i].outputs.copy())
+        segments[i] = replace(segments[i], outputs=segments[i].outputs.copy())
     for i, j, rows in found:
-        record, channel = records[i], outputs[j]
-        times, values = record.start + training.ports.dt * rows, record.outputs[rows, j]
-        add_to_account(account, channel.name, record.name, times, channel.nominal + channel.scale * values)
-        record.outputs[rows, j] = np.nan
-    return replace(training, records=tuple(records), outliers=account)
+        segment, channel = segments[i], outputs[j]
+        times, values = segment.start + training.ports.dt * rows, segment.outputs[rows, j]
+        add_to_account(account, channel.name, segment.name, times, channel.nominal + channel.scale * values)
+        segment.outputs[rows, j] = np.nan
+    return replace(training, segments=tuple(segments), outliers=account)
 
 
-def _batches(training: Training) -> list[list[tuple[int, Record]]]:
-    """Pieces of the records, each with its record's place, in groups of about a block."""
-    batches, size = list[list[tuple[int, Record]]](), _BLOCK
-    for i, record in enumerate(training.records):
-        for start in range(0, len(record), _BLOCK):
+def _batches(training: Training) -> list[list[tuple[int, Segment]]]:
+    """Pieces of the segments, each with its segment's place, in groups of about a block."""
+    batches, size = list[list[tuple[int, Segment]]](), _BLOCK
+    for i, segment in enumerate(training.segments):
+        for start in range(0, len(segment), _BLOCK):
             if size >= _BLOCK:
                 batches.append([])
                 size = 0
-            batches[-1].append((i, record.piece(start, start + _BLOCK)))
-            size += len(batches[-1][-1][1])
+            batches[-1].append((i, piece := segment.piece(slice(start, start + _BLOCK))))
+            size += len(piece)
     return batches
 
 
-def _residuals(model: Model, piece: Record) -> np.ndarray:
+def _residuals(model: Model, piece: Segment) -> np.ndarray:
     """Of a free run from rest, standardised. A wrong start leaves a smooth error, which is no glitch."""
     inputs, outputs = model.ports.inputs, model.ports.outputs
     predicted = model.simulate(inputs.array("nominal") + inputs.array("scale") * piece.inputs)
     residuals = piece.outputs - (predicted - outputs.array("nominal")) / outputs.array("scale")
-    return np.where(np.abs(residuals) < 1e6, residuals, np.nan)
+    return np.where(np.abs(residuals) < _DIVERGED, residuals, np.nan)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -21,16 +21,31 @@ from lumen_id.datasets import (
     has_channel,
     sample_time,
 )
-from lumen_id.datasets.internal import check_memory, common_filtering, filtering
-from lumen_id.fitting._data._training import Record, Training
+from lumen_id.datasets.internal import TRAIN, check_memory, common_filtering, filtering
+from lumen_id.fitting._data._training import FOLDS, Segment, Training
 from lumen_id.models import Channel, Channels, Ports
 from lumen_id.models.internal import hold_gaps, like_training
 
-MIN_SAMPLES = 50
-MAX_CHANNELS = 100
+MIN_SAMPLES, MAX_CHANNELS = 50, 100
 _STEP = 0.3  # of an input's standard deviation: the timing of a smaller step hardly matters
 _UNSURE = 20  # samples that are left out after a step of unknown timing, while that is a small part of a run
 _BLOCK = 2**18  # samples that are converted at a time
+_NEAR_RANGE = 0.25  # of a health factor's range: 1 or 0 is its healthy value if it lies this near
+_MOSTLY_AT_REST = 0.6  # of the runs
+_HELD = 0.03  # of a command's standard deviation: smaller moves count as a hold
+_SHORTEST_HOLD, _LONGEST_HOLD = 5, 200  # samples that show a run to be at rest, and that are looked at
+_LENGTH_PER_HOLD, _SURE_HOLD = 60, 100  # With few runs the hold must be this part of a run, or these samples.
+_TREND_Z, _LEAST_TREND = 4.5, 0.05  # a trend that counts, in standard errors and in standard deviations
+
+
+class _Statistics(NamedTuple):
+    """Of a channel's known values. Each is a number, or an array by run."""
+
+    samples: Any
+    mean: Any
+    variance: Any
+    low: Any
+    high: Any
 
 
 def screened(
@@ -65,7 +80,7 @@ def prepare_for(ports: Ports, runs: Runs, *, keep_idle: bool = False) -> Trainin
 
 def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> Ports:
     wanted, n_inputs = (*inputs, *health, *outputs), len(inputs) + len(health)
-    units, summaries = [""] * len(wanted), np.empty((len(wanted), 5, len(runs)))
+    units, summaries = [""] * len(wanted), np.empty((len(wanted), len(_Statistics._fields), len(runs)))
     manners = [set[str]() for _ in wanted]
     for index, run in enumerate(runs.lazily()):
         if not index:
@@ -77,18 +92,12 @@ def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Se
             summaries[j, :, index] = _summarise(_column(run, name, units[j], hold=j < n_inputs))
     where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
     channels = [
-        replace(_channel(name, unit, summary, where), filtering=common_filtering(manner))
+        replace(_channel(name, unit, _Statistics(*summary), where), filtering=common_filtering(manner))
         for name, unit, summary, manner in zip(names, units, summaries, manners, strict=True)
     ]
-    factors = [
-        replace(c, nominal=_healthy_value(c, first[c.name].attrs)) for c in channels[len(inputs) : n_inputs]
-    ]
-    return Ports(
-        dt=dt,
-        commands=Channels(channels[: len(inputs)]),
-        health=Channels(factors),
-        outputs=Channels(channels[n_inputs:]),
-    )
+    commands, sensors = Channels(channels[: len(inputs)]), Channels(channels[n_inputs:])
+    factors = Channels(_as_healthy(c, first[c.name].attrs) for c in channels[len(inputs) : n_inputs])
+    return Ports(dt=dt, commands=commands, health=factors, outputs=sensors)
 
 
 def _on_data_scale(ports: Ports, runs: Runs) -> Ports:
@@ -98,35 +107,30 @@ def _on_data_scale(ports: Ports, runs: Runs) -> Ports:
         if np.isfinite(channel.high - channel.low):
             return channel
         columns = [_column(run, channel.name, channel.unit, hold=hold) for run in runs.lazily()]
-        count, mean, variance, low, high = map(float, _summarise(np.concatenate(columns)))
-        if not (count and variance):
+        _, mean, variance, low, high = map(float, _summarise(np.concatenate(columns)))
+        if not variance:
             return channel
         unit = channel.unit or _unit(next(runs.lazily()), channel.name)
         return replace(channel, unit=unit, nominal=mean, scale=variance**0.5, low=low, high=high)
 
-    return replace(
-        ports,
-        commands=Channels(scaled(channel, hold=True) for channel in ports.commands),
-        outputs=Channels(scaled(channel, hold=False) for channel in ports.outputs),
-    )
+    commands = Channels(scaled(channel, hold=True) for channel in ports.commands)
+    return replace(ports, commands=commands, outputs=Channels(scaled(c, hold=False) for c in ports.outputs))
 
 
 def standardise(runs: Runs, ports: Ports) -> Training:
     """The runs on the scale of ``ports``, in an order that depends only on their contents."""
-    records = [_record(index, run, ports, len(runs)) for index, run in enumerate(runs.lazily())]
-    if (count := sum(int(np.isfinite(record.outputs).any(axis=1).sum()) for record in records)) < MIN_SAMPLES:
+    segments = [_segment(index, run, ports, len(runs)) for index, run in enumerate(runs.lazily())]
+    if (count := sum(int(np.isfinite(s.outputs).any(axis=1).sum()) for s in segments)) < MIN_SAMPLES:
         raise LumenError(
             f"There are {count} measured samples from {describe(runs[0])} on, and a fit needs at least "
             f"{MIN_SAMPLES}. Record for longer, or add runs."
         )
-    if sum(record.at_rest for record in records) > 0.6 * len(records):
+    if sum(segment.at_rest for segment in segments) > _MOSTLY_AT_REST * len(segments):
         # Such a campaign's other runs only lack a first hold. The fit frees any that prove to be moving.
-        records = [replace(record, at_rest=True) for record in records]
-    if len(records) > 1:
-        records.sort(
-            key=lambda r: (len(r), *r.inputs.mean(axis=0).round(3), *np.nansum(r.outputs, axis=0).round(1))
-        )
-    return Training(ports, tuple(records))
+        segments = [replace(segment, at_rest=True) for segment in segments]
+    if len(segments) > 1:  # Rounding keeps the order the same in other units.
+        segments.sort(key=lambda s: (len(s), *s.inputs.mean(0).round(3), *np.nansum(s.outputs, 0).round(1)))
+    return Training(ports, tuple(segments))
 
 
 def _unit(run: xr.Dataset, name: str) -> str:
@@ -139,12 +143,9 @@ def _column(run: xr.Dataset, name: str, unit: str, *, hold: bool) -> np.ndarray:
     return (hold_gaps(values, [name], run) if hold else values)[:, 0]
 
 
-def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
+def _segment(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Segment:
     check_sample_time(run, ports.dt)
-    run, groups = (
-        like_training(Channels((*ports.commands, *ports.outputs)), run),
-        (ports.inputs, ports.outputs),
-    )
+    run, groups = like_training(Channels(ports.commands + ports.outputs), run), (ports.inputs, ports.outputs)
     inputs, outputs = (np.zeros((run.sizes["time"], len(group)), np.float32) for group in groups)
     for start in range(0, len(inputs), _BLOCK):
         rows = slice(start, start + _BLOCK)
@@ -163,7 +164,7 @@ def _record(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Record:
         outputs[row : row + _UNSURE] = np.nan
     at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, runs)
     name, first = run.attrs.get("name", "run"), float(run.variables["time"].values[0])
-    return Record(index, inputs, outputs, np.zeros(len(inputs), np.int8), at_rest, name, first)
+    return Segment(index, inputs, outputs, np.full(len(inputs), TRAIN, np.int8), at_rest, name, first)
 
 
 def check_names(
@@ -185,17 +186,16 @@ def check_names(
     return inputs, outputs, health
 
 
-def _summarise(values: np.ndarray) -> tuple[float, ...]:
+def _summarise(values: np.ndarray) -> _Statistics:
     if not (known := np.isfinite(values)).all():
         values = values[known]
     if not len(values):
-        return 0.0, 0.0, 0.0, np.inf, -np.inf
-    return len(values), values.mean(), values.var(), values.min(), values.max()
+        return _Statistics(0, 0.0, 0.0, np.inf, -np.inf)
+    return _Statistics(len(values), values.mean(), values.var(), values.min(), values.max())
 
 
-def _channel(name: str, unit: str, summary: np.ndarray, where: str) -> Channel:
-    counts, means, variances, lows, highs = summary
-    count, low, high = counts.sum(), float(lows.min()), float(highs.max())
+def _channel(name: str, unit: str, runs: _Statistics, where: str) -> Channel:
+    count, low, high = runs.samples.sum(), float(runs.low.min()), float(runs.high.max())
     if count < MIN_SAMPLES:
         raise LumenError(
             f"Channel '{name}' has {count:.0f} values in {where}, and a fit needs at least {MIN_SAMPLES}. "
@@ -206,18 +206,17 @@ def _channel(name: str, unit: str, summary: np.ndarray, where: str) -> Channel:
             f"Channel '{name}' is constant ({low:g}) in {where}, so nothing can be learned about it. "
             "Leave it out, or add runs in which it varies."
         )
-    mean = math.fsum(counts * means) / count
-    scale = math.sqrt(math.fsum(counts * (variances + (means - mean) ** 2)) / count)
+    mean = math.fsum(runs.samples * runs.mean) / count
+    scale = math.sqrt(math.fsum(runs.samples * (runs.variance + (runs.mean - mean) ** 2)) / count)
     return Channel(name=name, unit=unit, nominal=float(mean), scale=scale, low=low, high=high)
 
 
-def _healthy_value(channel: Channel, attributes: dict) -> float:
-    """A health factor's stated ``nominal``; else 1 for a multiplier, 0 for a size, or its mean."""
-    if "nominal" in attributes:
-        return float(attributes["nominal"])
-    margin = 0.25 * (channel.high - channel.low)
+def _as_healthy(channel: Channel, attributes: dict) -> Channel:
+    """A health factor with its stated ``nominal``; else 1 for a multiplier, 0 for a size, or its mean."""
+    margin = _NEAR_RANGE * (channel.high - channel.low)
     near = [value for value in (1.0, 0.0) if channel.low - margin <= value <= channel.high + margin]
-    return min(near, key=lambda value: abs(value - channel.nominal), default=channel.nominal)
+    guess = min(near, key=lambda value: abs(value - channel.nominal), default=channel.nominal)
+    return replace(channel, nominal=float(attributes.get("nominal", guess)))
 
 
 def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray, runs: int) -> bool:
@@ -225,15 +224,15 @@ def _starts_at_rest(commands: np.ndarray, outputs: np.ndarray, runs: int) -> boo
 
     With few runs a wrong "yes" costs most and a free initial state least, so the hold must be longer.
     """
-    moved = np.abs(commands[:200] - commands[0]).max(axis=1) > 0.03
+    moved = np.abs(commands[:_LONGEST_HOLD] - commands[0]).max(axis=1) > _HELD
     hold = int(moved.argmax()) if moved.any() else len(moved)
-    if hold < (5 if runs >= 4 else np.clip(len(commands) / 60, 5, 100)):
+    if hold < max(_SHORTEST_HOLD, (runs < FOLDS) * min(len(commands) / _LENGTH_PER_HOLD, _SURE_HOLD)):
         return False
     for column in outputs[:hold].T:
-        time = np.flatnonzero(np.isfinite(column))
-        if len(time) >= 5:
+        if len(time := np.flatnonzero(np.isfinite(column))) >= _SHORTEST_HOLD:
             change = np.polyfit(time / hold, column[time], 1)[0]
             noise = np.std(np.diff(column[time])) / math.sqrt(2)
-            if abs(change) > max(4.5 * noise * math.sqrt(12 / len(time)), 0.05):
+            # The standard error of a line's slope through evenly spread points.
+            if abs(change) > max(_TREND_Z * noise * math.sqrt(12 / len(time)), _LEAST_TREND):
                 return False
     return True

@@ -1,26 +1,40 @@
 """Standardised runs, and the parts of them that a fit searches on and holds out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lumen_id.datasets.internal import stretches_of
-from lumen_id.fitting._optimiser._passes import GAP, HELD_OUT, TRAIN, Signals
+from lumen_id.datasets.internal import GAP, TRAIN, Split, deal, training_spans
 from lumen_id.models import Channels, Ports
 
+FOLDS = 4  # One run in this many is held out. From fewer runs, blocks are.
+_FOLD_ORDER = (2, 1, 3, 0)  # Runs are sorted by length, so the middle folds are the most typical.
+_LEAST_HELD, _MOST_HELD = 0.1, 0.45  # of all samples, in a fold of whole runs
+_BLOCKS = np.array([[0.35, 0.47], [0.87, 1.0]])  # held out of each run, as fractions of its length
+_BLOCK_SHIFTS = (0.0, 0.13, 0.26)  # how much earlier they may lie
+_TRAINED_TRAVEL = 0.5  # of each input's total variation: what a split should leave in training
 _PIECES = 8  # the fewest that a subset of a long run is made of
 _ABSORBED = 10  # samples of dead time whose unknown inputs a free initial state stands in for
+_LEAD_IN, _LENGTH_PER_LEAD_IN = 50, 5  # samples that determine a free initial state: up to a fifth of a run
+
+
+class Signals(NamedTuple):
+    """A segment as compiled code takes it, samples by channels. ``part`` marks each TRAIN, HELD_OUT or GAP."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+    part: np.ndarray
 
 
 @dataclass(frozen=True)
-class Record:
-    """One run as standardised float32 arrays, samples by channels, without dead times applied.
+class Segment:
+    """A run or a piece of one, as standardised float32 arrays, without dead times applied.
 
-    ``index`` is its place among the runs as they were given, and ``offset`` where in that run it begins.
+    ``index`` is the run's place among those that were given, and ``offset`` where in it the segment begins.
     ``name`` is the run's, and ``start`` the time of its first sample.
     Single precision halves the memory, and rounds away what a change of units does to the last digits.
     """
@@ -40,41 +54,52 @@ class Record:
     def signals(self, length: int | None = None) -> Signals:
         return Signals(self.inputs[:length], self.outputs[:length], self.part[:length])
 
-    def delayed_inputs(self, ports: Ports, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The inputs as the model feels them, in double precision."""
-        rows = (np.arange(start, len(self) if stop is None else stop)[:, None] - ports.inputs.delays).clip(0)
-        return np.take_along_axis(self.inputs, rows, axis=0).astype(np.float64)
+    def opening_with(self, part: int, samples: int) -> Self:
+        return replace(self, part=np.r_[np.full(samples, part, np.int8), self.part[samples:]])
 
     def released(self) -> Self:
-        """This record with a free initial state, and its first samples in training to set that."""
-        part = self.part.copy()
-        part[: min(len(self) // 5, 50)] = TRAIN
-        return replace(self, at_rest=False, part=part)
+        """This segment with a free initial state, and its first samples in training to determine that."""
+        lead_in = min(len(self) // _LENGTH_PER_LEAD_IN, _LEAD_IN)
+        return replace(self.opening_with(TRAIN, lead_in), at_rest=False)
 
-    def piece(self, start: int, stop: int) -> Self:
-        inputs, outputs, part = (array[start:stop] for array in self.signals())
-        at_rest = self.at_rest and start == 0
-        return replace(
-            self, inputs=inputs, outputs=outputs, part=part, at_rest=at_rest, offset=self.offset + start
-        )
+    def piece(self, rows: slice) -> Self:
+        inputs, outputs, part = (array[rows] for array in self.signals())
+        at_rest, offset = self.at_rest and rows.start == 0, self.offset + rows.start
+        return replace(self, inputs=inputs, outputs=outputs, part=part, at_rest=at_rest, offset=offset)
 
     def travel(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """The sum of each input's absolute steps, or of those that arrive at ``rows``."""
+        """Each input's total variation: the sum of its absolute steps, or of those that arrive at ``rows``."""
         steps = np.abs(np.diff(self.inputs, axis=0))
         return (steps if rows is None else steps[rows[1:]]).sum(axis=0, dtype=np.float64)
 
 
 @dataclass(frozen=True)
 class Training:
-    """Records, with the ports that say how they were standardised, and the account of their bad samples."""
+    """Segments, with the ports that say how they were standardised, and the account of their bad samples."""
 
     ports: Ports
-    records: tuple[Record, ...]
+    segments: tuple[Segment, ...]
     outliers: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def lengths(self) -> np.ndarray:
+        return np.array([len(segment) for segment in self.segments])
+
+    @property
     def samples(self) -> int:
-        return sum(map(len, self.records))
+        return sum(map(len, self.segments))
+
+    @property
+    def typical_length(self) -> int:
+        """The length of the segment that holds the median sample."""
+        lengths = np.sort(self.lengths)
+        return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
+
+    def with_segments(self, segments: Iterable[Segment]) -> Self:
+        return replace(self, segments=tuple(segments))
+
+    def with_parts(self, parts: Iterable[np.ndarray]) -> Self:
+        return self.with_segments(replace(s, part=part) for s, part in zip(self.segments, parts, strict=True))
 
     def with_delays(self, delays: np.ndarray) -> Self:
         """The same data for a model with these dead times: the inputs', then the outputs'."""
@@ -86,65 +111,53 @@ class Training:
         return replace(self, ports=replace(ports, commands=commands, health=health, outputs=outputs))
 
     def split(self) -> Self:
-        """Mark a quarter as held out: whole runs, or from fewer than four, blocks with a gap on each side.
+        """Mark a quarter as held out.
 
-        A lone firing in an idle log must not be among them. So the first choice is taken that leaves half
-        of each input's travel in training, or else the one that comes nearest.
+        A lone firing in an idle log must not be part of it. So the first choice is taken that leaves enough
+        of each input's total variation in training, or else the one that comes nearest.
         """
-        total, best, most = sum(record.travel() for record in self.records), [], -1.0
-        for parts in _held_out_choices(np.array([len(record) for record in self.records])):
-            seen = sum(record.travel(part == TRAIN) for record, part in zip(self.records, parts, strict=True))
+        total, best, most = sum(segment.travel() for segment in self.segments), self, -1.0
+        for choice in _split_choices(self.lengths):
+            marked = self.with_parts(choice.parts())
+            seen = sum(segment.travel(segment.part == TRAIN) for segment in marked.segments)
             if (share := np.min((seen + 1e-9) / (total + 1e-9))) > most:
-                best, most = parts, share
-            if most >= 0.5:
+                best, most = marked, share
+            if most >= _TRAINED_TRAVEL:
                 break
-        marked = (replace(record, part=part) for record, part in zip(self.records, best, strict=True))
-        return replace(
-            self, records=tuple(r if r.at_rest else r.released() for r in marked)
-        ).with_known_past()
+        return self.with_segments(s if s.at_rest else s.released() for s in best.segments).with_known_past()
 
     def with_known_past(self) -> Self:
-        """Without the first samples of each record in motion, which answer inputs from before it began."""
-        delay, records = int(self.ports.inputs.delays.max()), list(self.records)
-        for i, record in enumerate(records if delay > _ABSORBED else ()):
-            if not record.at_rest:
-                records[i] = replace(record, part=record.part.copy())
-                records[i].part[: min(delay, len(record) // 2)] = GAP
-        return replace(self, records=tuple(records))
+        """Without the first samples of each segment in motion, which answer inputs from before it began."""
+        if (delay := int(self.ports.inputs.delays.max())) <= _ABSORBED:
+            return self
+        return self.with_segments(
+            s if s.at_rest else s.opening_with(GAP, min(delay, len(s) // 2)) for s in self.segments
+        )
 
     def without_held_out(self) -> Self:
-        """Each stretch of training samples, as a record of its own."""
-        spans = (
-            (record, span) for record in self.records for span in stretches_of(record.part == TRAIN).tolist()
-        )
-        return replace(self, records=tuple(record.piece(*span) for record, span in spans))
+        """Each stretch of training samples, as a segment of its own."""
+        spans = training_spans(segment.part for segment in self.segments)
+        return self.with_segments(self.segments[run].piece(rows) for run, rows in spans)
 
     def subset(self, limit: int) -> Self:
         """About ``limit`` samples, in pieces that are spread over the data and over each input's moves."""
         if self.samples <= limit:
             return self
         pieces = []
-        for record in self.records:
-            edges = np.linspace(0, len(record), 1 + math.ceil(len(record) * _PIECES / limit)).astype(int)
-            pieces += [record.piece(*span) for span in pairwise(edges.tolist())]
+        for segment in self.segments:
+            edges = np.linspace(0, len(segment), 1 + math.ceil(len(segment) * _PIECES / limit)).astype(int)
+            pieces += [segment.piece(slice(*ends)) for ends in pairwise(edges.tolist())]
         count = round(len(pieces) * limit / self.samples)
-        chosen = _covering(np.array([piece.travel() for piece in pieces]), count)
-        return replace(self, records=tuple(pieces[i] for i in chosen))
+        return self.with_segments(pieces[i] for i in _covering(np.array([p.travel() for p in pieces]), count))
 
 
-def _held_out_choices(lengths: np.ndarray) -> Iterator[list[np.ndarray]]:
-    """Ways to mark each sample of runs of these lengths as TRAIN, HELD_OUT or GAP, best first."""
-    for fold in (2, 1, 3, 0) if len(lengths) >= 4 else ():
-        if 0.1 < lengths[fold::4].sum() / lengths.sum() < 0.45:
-            yield [np.full(n, HELD_OUT if i % 4 == fold else TRAIN, np.int8) for i, n in enumerate(lengths)]
-    for earlier in (0.0, 0.13, 0.26):
-        parts = [np.full(n, TRAIN, np.int8) for n in lengths]
-        for n, part in zip(lengths, parts, strict=True):
-            gap = min(n // 50, 100)
-            for start, stop in (np.array([[0.35, 0.47], [0.87, 1.0]]) - earlier) * n:
-                part[int(start) - gap : int(stop) + gap] = GAP
-                part[int(start) : int(stop)] = HELD_OUT
-        yield parts
+def _split_choices(lengths: np.ndarray) -> Iterator[Split]:
+    """Ways to hold out a quarter, best first: whole runs if there are enough, and then blocks."""
+    for fold in _FOLD_ORDER if len(lengths) >= FOLDS else ():
+        held = deal(np.arange(len(lengths)), FOLDS) == fold
+        if _LEAST_HELD < lengths[held].sum() / lengths.sum() < _MOST_HELD:
+            yield Split.of_runs(lengths, held)
+    yield from (Split.of_blocks(lengths, _BLOCKS - shift) for shift in _BLOCK_SHIFTS)
 
 
 def _covering(travels: np.ndarray, count: int) -> list[int]:

@@ -1,10 +1,15 @@
-"""Stretches of the training data, for the regressions that start a fit."""
+"""Windows of the training data, for the regressions that check it and that start a fit."""
 
 import numpy as np
 
 from lumen_id.fitting._data._training import Training
 
 _COMPLETE = 0.4  # of the windows: enough to do without interpolation, which blurs a fast response
+
+
+def shifted_rows(values: np.ndarray, rows: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """``values`` at ``rows``, each channel later by its shift. Before the first sample, that sample holds."""
+    return values[np.maximum(rows[..., None] + shifts, 0), np.arange(len(shifts))]
 
 
 def windows(
@@ -16,49 +21,31 @@ def windows(
     and unless ``complete`` is set, those outputs are interpolated instead. ``shifted`` takes the dead times out.
     A run at rest is extended into its past.
     """
-    ports, input_parts, output_parts, sources = training.ports, [], [], []
-    share = min(1.0, limit / training.samples)
-    for record in training.records:
-        first = -min(length // 2, len(record) // 4) if record.at_rest else 0
-        last = len(record) - length - (int(ports.outputs.delays.max()) if shifted else 0)
-        if last < first or np.isnan(record.outputs).all(axis=0).any():
-            continue
-        starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
-        index = (starts[:, None] + np.arange(length))[..., None]
-        input_index = np.maximum(index - ports.inputs.delays * shifted, 0)
-        output_index = np.maximum(index + ports.outputs.delays * shifted, 0)
-        input_parts.append(record.inputs[input_index, np.arange(len(ports.inputs))])
-        output_parts.append(record.outputs[output_index, np.arange(len(ports.outputs))])
-        sources.append((record, output_index))
-    if not input_parts:
-        return np.empty((0, length, len(ports.inputs))), np.empty((0, length, len(ports.outputs)))
-    inputs, outputs = np.concatenate(input_parts), np.concatenate(output_parts)
+    before, after = -training.ports.inputs.delays * shifted, training.ports.outputs.delays * shifted
+    share, sources = min(1.0, limit / training.samples), []
+    for segment in training.segments:
+        first = -min(length // 2, len(segment) // 4) if segment.at_rest else 0
+        last = len(segment) - length - int(after.max())
+        if last >= first and not np.isnan(segment.outputs).all(axis=0).any():
+            starts = np.linspace(first, last, max(1, int(share * (last - first + 1)))).round().astype(int)
+            sources.append((segment, starts[:, None] + np.arange(length)))
+    if not sources:
+        return np.empty((0, length, len(before))), np.empty((0, length, len(after)))
+    inputs = np.concatenate([shifted_rows(segment.inputs, rows, before) for segment, rows in sources])
+    outputs = np.concatenate([shifted_rows(segment.outputs, rows, after) for segment, rows in sources])
     whole = ~np.isnan(outputs).any(axis=(1, 2))
-    if not complete and whole.mean() < _COMPLETE:
-        channels = np.arange(len(ports.outputs))
-        return inputs, np.concatenate(
-            [interpolated(record.outputs)[rows, channels] for record, rows in sources]
-        )
-    return inputs[whole], outputs[whole]
+    if complete or whole.mean() >= _COMPLETE:
+        return inputs[whole], outputs[whole]
+    return inputs, np.concatenate([shifted_rows(interpolated(s.outputs), rows, after) for s, rows in sources])
 
 
 def interpolated(outputs: np.ndarray) -> np.ndarray:
     """``outputs`` with their gaps bridged. A channel without any value stays NaN."""
-    if not np.isnan(outputs).any():
-        return outputs
     outputs = outputs.copy()
-    for column in outputs.T:
-        missing = np.isnan(column)
-        if missing.all():
-            continue
-        column[missing] = np.interp(np.flatnonzero(missing), np.flatnonzero(~missing), column[~missing])
+    for column, missing in zip(outputs.T, np.isnan(outputs).T, strict=True):
+        if missing.any() and not missing.all():
+            column[missing] = np.interp(np.flatnonzero(missing), np.flatnonzero(~missing), column[~missing])
     return outputs
-
-
-def typical_length(training: Training) -> int:
-    """The length of the run that holds the median sample."""
-    lengths = np.sort([len(record) for record in training.records])
-    return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
 
 
 def columns(*blocks: np.ndarray) -> np.ndarray:
@@ -69,3 +56,8 @@ def columns(*blocks: np.ndarray) -> np.ndarray:
 def gram(matrix: np.ndarray, ridge: float = 1e-9) -> np.ndarray:
     """``matrix.T @ matrix``, made safely positive definite."""
     return matrix.T @ matrix + ridge * len(matrix) * np.eye(matrix.shape[1])
+
+
+def least_squares(regressors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The coefficients, a row for each target, from the normal equations."""
+    return np.linalg.solve(gram(regressors), regressors.T @ targets).T

@@ -1,1 +1,1 @@
-"""How each model family is fitted, one file each."""
+"""How each family besides the networks is fitted."""

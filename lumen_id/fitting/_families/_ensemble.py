@@ -11,48 +11,75 @@ from functools import partial
 import numpy as np
 
 from lumen_id._progress import log
-from lumen_id.fitting._data._training import Record, Training
-from lumen_id.fitting._families._likelihood import Series, Trainer, check_device
-from lumen_id.fitting._families._network import fit_single
-from lumen_id.fitting._optimiser._optimiser import Estimate, assess, improve
-from lumen_id.fitting._optimiser._passes import GAP, TRAIN
-from lumen_id.fitting._search._candidates import EFFORTS, is_stable
-from lumen_id.fitting._search._findings import finished_model
-from lumen_id.fitting._search._growth import add_units, structure_of, weights_of, whiten, with_weights
-from lumen_id.fitting._search._search import Search
-from lumen_id.models import Channels, Ensemble, Ports
+from lumen_id.datasets.internal import TRAIN, interleaved_folds
+from lumen_id.fitting._data._training import Segment, Training
+from lumen_id.fitting._families._likelihood import JoinedSegments, LikelihoodTrainer, check_device
+from lumen_id.fitting._networks._growth import add_units, whiten
+from lumen_id.fitting._networks._nonlinear import network_starts, refit, train_networks
+from lumen_id.fitting._networks._structure import structure_of, weights_of, with_weights
+from lumen_id.fitting._optimiser._estimate import Estimate, assess
+from lumen_id.fitting._optimiser._optimiser import improve
+from lumen_id.fitting._search._candidates import Candidate, best_of, is_stable
+from lumen_id.fitting._search._report import REGION_POINTS, finished_model
+from lumen_id.fitting._search._search import Method, Search
+from lumen_id.fitting._search._trainer import EFFORTS
+from lumen_id.models import Channels, Ensemble, Model, Ports
 from lumen_id.models.internal import MemberNoise, Weights
 
-MEMBERS = 5
+Members = list[Estimate]
+
+_MEMBERS = 5
 # By effort: Levenberg-Marquardt steps that set the members apart, and then steps of Adam.
-_STEPS = {EFFORTS["quick"]: (8, 100), EFFORTS["normal"]: (25, 300), EFFORTS["thorough"]: (80, 1500)}
-_NOISE_UNITS = 6
-_WINDOW = 64
-_REFRESHES = 5
+_ITERATIONS = {EFFORTS["quick"]: (8, 100), EFFORTS["normal"]: (25, 300), EFFORTS["thorough"]: (80, 1500)}
+_BLOCKS, _LONGEST_BLOCK = 8, 400  # the fewest that a member leaves out, and the most samples in each
+_OWN_UNITS, _NOISE_UNITS = 2, 6  # hidden units that a member adds to each equation, and for its noise
+_PRIOR_DRAW = 0.5  # standard deviations of the prior
+_APART, _REFINED = 4, 1.1  # how far a member's error variances may rise: as it is set apart, and under Adam
+_SHARES = (1.0, 0.5, 0.25, 0.1)  # of a move, tried in turn
+_RATE = 5e-3  # Adam's peak step, per unit of RMS error
+_FIRST_GROWTH = -2  # the logarithm of the variance that a free run adds, per unit of the one-step variance
+_BATCH, _WARM_UP = 32, 10  # windows per member and step, and steps to the peak rate
+_REFRESHES = 5  # of the states that the windows start from
+_OVERCORRECTED, _HALVINGS = 100, 20  # A filtered state beyond this halves its member's gain.
+_CALIBRATION_SAMPLES, _LEVEL, _Z = 100_000, 0.95, 1.96
+_LEAST_FACTOR = 0.1  # by which calibration may scale what a free run adds
 
 
-def _part(index: int, length: int, start: int, block: int) -> np.ndarray:
-    """Which samples of a record member ``index`` learns from: it leaves out every fifth block."""
-    return np.where((start + np.arange(length)) // block % MEMBERS == index, GAP, TRAIN).astype(np.int8)
+def _starts(search: Search) -> list[Candidate]:
+    check_device(search.device)  # before the long search
+    return network_starts(search)
+
+
+def _ensemble(search: Search, trained: list[Candidate]) -> Ensemble:
+    final = refit(search, best := best_of(trained))
+    network, (iterations, steps) = finished_model(final, best), _ITERATIONS[search.trainer.effort]
+    training, seed = replace(final.training, ports=network.ports), search.trainer.new_seed()
+    log.info("Ensemble: setting %d members apart.", _MEMBERS)
+    start = partial(_start_member, final.estimate, training, iterations, seed)
+    members = list(search.trainer.workers.map(start, range(_MEMBERS), compiled=True))
+    model, members, states = _maximise_likelihood(members, training, steps, seed, search.device)
+    noise, inputs = _calibrate(model, members, training, network), network.ports.inputs
+    picked = np.linspace(0, training.samples - 1, min(training.samples, REGION_POINTS)).astype(int)
+    felt = JoinedSegments.of(training).inputs[picked, :-1] * inputs.array("scale") + inputs.array("nominal")
+    visited = np.column_stack([states[picked].reshape(len(picked), -1), felt])
+    found = {"summary": network.summary | {"members": _MEMBERS}, "error_covariance": network.error_covariance}
+    return model.replace(ports=network.ports, noise=noise, visited=visited, **found)
+
+
+METHODS = [Method(_starts, train_networks, _ensemble)]
 
 
 def _start_member(base: Estimate, training: Training, iterations: int, seed: int, index: int) -> Estimate:
-    """``base`` with new units of its own, refitted to its share of the data."""
-    random, block = np.random.default_rng([seed, index]), max(1, min(400, training.samples // (8 * MEMBERS)))
-    starts = np.cumsum([0, *map(len, training.records)])
-    records = [
-        replace(record, part=_part(index, len(record), start, block))
-        for record, start in zip(training.records, starts, strict=False)
-    ]
-    member = add_units(base, 2, 2, random)
-    # Pulled towards its own draw from the prior, a member differs from the rest wherever the data is silent.
-    structure = member.structure
-    structure.centre = (
-        0.5 * random.normal(size=len(structure.centre)) / np.sqrt(structure.precision.clip(1.0))
-    )
-    refitted = improve(member, replace(training, records=tuple(records)), iterations, seed=seed)
-    member = assess(member, training)
-    return assess(whiten(_approach(member, refitted, 4 * member.variances(), training), training), training)
+    """``base`` with new units of its own, refitted without one fold of the data."""
+    block = max(1, min(_LONGEST_BLOCK, training.samples // (_BLOCKS * _MEMBERS)))
+    own = training.with_parts(interleaved_folds(training.lengths, _MEMBERS, block)[index].parts())
+    member = add_units(base, [_OWN_UNITS, _OWN_UNITS], random := np.random.default_rng([seed, index]))
+    # Randomised MAP sampling: pulled towards its own draw from the prior, a member differs where data is scarce.
+    precision = member.structure.precision
+    centre = _PRIOR_DRAW * random.normal(size=len(precision)) / np.sqrt(precision.clip(1.0))
+    member = assess(replace(member, structure=member.structure.with_prior(centre, precision)), training)
+    target, limits = improve(member, own, iterations, seed=seed), _APART * member.variances()
+    return assess(whiten(_approach(member, target, limits, training), training), training)
 
 
 def _approach(member: Estimate, target: Estimate, limits: np.ndarray, training: Training) -> Estimate:
@@ -60,44 +87,57 @@ def _approach(member: Estimate, target: Estimate, limits: np.ndarray, training: 
 
     Part of the data may not show a slow mode that drifts away, so whole runs have the last word.
     """
-    for share in (1.0, 0.5, 0.25, 0.1):
-        moved = {
-            name: share * getattr(target, name) + (1 - share) * getattr(member, name)
-            for name in ("parameters", "gain", "starts")
-        }
+    names = ("parameters", "gain", "initial_states")
+    for share in _SHARES:
+        moved = {name: share * getattr(target, name) + (1 - share) * getattr(member, name) for name in names}
         trial = assess(replace(member, **moved), training)
         if (trial.variances() < limits).all() and is_stable(trial, training):
             return trial
     return member
 
 
+def _maximise_likelihood(
+    members: Members, training: Training, steps: int, seed: int, device: str
+) -> tuple[Ensemble, Members, np.ndarray]:
+    """The ensemble on standardised signals, its members, and their filtered states at every sample."""
+    random, ports = np.random.default_rng(seed), _standardised(training.ports)
+    model = Ensemble(ports, list(map(weights_of, members)), _start_noise(members, random))
+    trainer = LikelihoodTrainer(model, list(map(_rates, members)), training, members[0].one_step, device)
+    limits, states = [_REFINED * m.variances() for m in members], _filtered(model, members, training)
+    for stretch in np.array_split(np.arange(steps), _REFRESHES):
+        log.info("Ensemble: step %d of %d.", stretch[0], steps)
+        for step in stretch:
+            first = random.integers(training.samples, size=(_MEMBERS, _BATCH))
+            rate = min(1.0, (step + 1) / _WARM_UP) * (1 + np.cos(np.pi * step / steps)) / 2  # cosine decay
+            trainer.step(first, states[first, np.arange(_MEMBERS)[:, None]], rate, random)
+        weights, noise = trainer.result()
+        moves = zip(members, weights, limits, strict=True)
+        members = [_approach(old, with_weights(old, new), limit, training) for old, new, limit in moves]
+        for _ in range(_HALVINGS):
+            model = Ensemble(ports, list(map(weights_of, members)), noise)
+            states = _filtered(model, members, training)
+            if not (overcorrected := ~(np.abs(states).max(axis=(0, 2)) < _OVERCORRECTED)).any():
+                break
+            noise.gain[overcorrected] *= 0.5
+        trainer.assign(model)
+    return model, members, states
+
+
 def _rates(member: Estimate) -> Weights:
-    """Adam jostles every weight, so its steps must be small beside the errors left, and each state's pace."""
+    """Adam jostles every weight, so its steps must be small beside the errors left, and each state's increments."""
     structure = structure_of(member)
-    rates = structure.shape.unflatten(5e-3 * np.exp(member.score(TRAIN)) * structure.free)
+    rates = structure.shape.unflatten(_RATE * np.exp(member.log_error(TRAIN)) * structure.free)
     for block in (rates.f, rates.wf):
-        block *= structure.paces[:, None].clip(max=1.0)
+        block *= structure.increments[:, None].clip(max=1.0)
     return rates
 
 
-def _start_noise(members: list[Estimate], random: np.random.Generator) -> MemberNoise:
-    n, width = weights_of(members[0]).f.shape
-    levels = np.log([member.variances() for member in members])
-    count, p = levels.shape
-    hidden = random.normal(size=(count, _NOISE_UNITS, width)) / np.sqrt(width)
-    gain = np.array([member.gain if len(member.gain) else np.zeros((n, p)) for member in members])
-    return MemberNoise(gain, np.hstack([levels, levels - 2]), np.zeros((count, 2 * p, _NOISE_UNITS)), hidden)
-
-
-def _series(training: Training) -> Series:
-    ports, lengths = training.ports, [len(record) for record in training.records]
-    inputs = [record.delayed_inputs(ports) for record in training.records]
-    return Series(
-        np.pad(np.concatenate(inputs), ((0, 0), (0, 1)), constant_values=1.0),
-        np.concatenate([record.outputs for record in training.records]),
-        np.repeat(np.cumsum(lengths), lengths),
-        ports.outputs.delays,
-    )
+def _start_noise(members: Members, random: np.random.Generator) -> MemberNoise:
+    (n, width), levels = weights_of(members[0]).f.shape, np.log([member.variances() for member in members])
+    hidden, p = random.normal(size=(_MEMBERS, _NOISE_UNITS, width)) / np.sqrt(width), levels.shape[1]
+    gain = np.array([member.gain if member.one_step else np.zeros((n, p)) for member in members])
+    levels = np.hstack([levels, levels + _FIRST_GROWTH])
+    return MemberNoise(gain, levels, np.zeros((*levels.shape, _NOISE_UNITS)), hidden)
 
 
 def _standardised(ports: Ports) -> Ports:
@@ -108,94 +148,30 @@ def _standardised(ports: Ports) -> Ports:
     return Ports(dt=ports.dt, **groups)
 
 
-def _at_start(model: Ensemble, training: Training, starts: np.ndarray) -> Iterator[tuple[Record, np.ndarray]]:
-    """Each record with the members' states at its start. ``starts`` holds x by record and member."""
-    for record, xs in zip(training.records, starts, strict=True):
-        yield record, model.divide(model.augment(xs.ravel(), record.inputs[0]), record.inputs[0])
+def _at_start(model: Ensemble, members: Members, training: Training) -> Iterator[tuple[Segment, np.ndarray]]:
+    """Each segment with the members' delay-augmented states at its start."""
+    for segment, x in zip(training.segments, np.hstack([m.initial_states for m in members]), strict=True):
+        yield segment, model.divide(model.augment(x, segment.inputs[0]), segment.inputs[0])
 
 
-def _filtered(model: Ensemble, training: Training, starts: np.ndarray) -> np.ndarray:
+def _filtered(model: Ensemble, members: Members, training: Training) -> np.ndarray:
     """Each member's corrected x at every sample."""
-    records = _at_start(model, training, starts)
-    return np.concatenate([model.filtered_states(r.inputs, r.outputs, states) for r, states in records])
+    segments = _at_start(model, members, training)
+    return np.concatenate([model.filtered_states(s.inputs, s.outputs, states) for s, states in segments])
 
 
-def _calibrate(model: Ensemble, training: Training, starts: np.ndarray, expected: np.ndarray) -> MemberNoise:
+def _calibrate(model: Ensemble, members: Members, training: Training, network: Model) -> MemberNoise:
     """The noise models, with what a long free run adds scaled so that 95 % intervals hold over whole runs.
 
-    Errors on the training data are first raised to the variances ``expected`` on new data.
+    Errors on the training data are first raised to those that ``network`` expects on new data.
     """
-    pieces, stride = [], -(-training.samples // 100_000)
-    for record, states in _at_start(model, training, starts):
-        runs, near, far = (part[::stride] for part in model.free_runs(record.inputs, states))
-        error, fixed = (
-            record.outputs[::stride] - runs.mean(axis=1),
-            near.mean(axis=1) + runs.var(axis=1, ddof=1),
-        )
-        pieces.append([error**2, fixed, far.mean(axis=1)])
+    pieces, stride = [], -(-training.samples // _CALIBRATION_SAMPLES)
+    for segment, states in _at_start(model, members, training):
+        runs, near, far = (part[::stride] for part in model.free_runs(segment.inputs, states))
+        error = segment.outputs[::stride] - runs.mean(axis=1)
+        pieces.append([error**2, near.mean(axis=1) + runs.var(axis=1, ddof=1), far.mean(axis=1)])
     squares, fixed, far = np.concatenate(pieces, axis=1)
-    squares *= np.maximum(1.0, expected / np.nanmean(squares, axis=0))
-    needed = np.nanquantile((squares / 1.96**2 - fixed) / far, 0.95, axis=0)
-    shift = np.log(np.fmax(needed, 0.1))
-    return replace(model.noise, level=model.noise.level + np.r_[np.zeros_like(shift), shift])
-
-
-def fit_ensemble(search: Search, sample: Training, training: Training) -> Ensemble:
-    device, search, trials = check_device(search.device), replace(search, family="neural"), search.trials
-    best, final = fit_single(search, search.linear_models(sample), training)
-    network, base = finished_model(final, best), final.estimate
-    (iterations, steps), seed = _STEPS[trials.effort], int(trials.random.integers(2**30))
-    training = replace(final.training, ports=network.ports)
-    log.info("Ensemble: setting %d members apart.", MEMBERS)
-    members = list(
-        trials.workers.map(
-            partial(_start_member, base, training, iterations, seed), range(MEMBERS), compiled=True
-        )
-    )
-    random, series, unit_ports = np.random.default_rng(seed), _series(training), _standardised(training.ports)
-    starts = np.stack([member.starts for member in members], axis=1)
-    weights, noise = [weights_of(member) for member in members], _start_noise(members, random)
-    length, batch = _WINDOW + int(series.delays.max()), 32
-    trainer = Trainer(
-        weights,
-        noise,
-        series,
-        shape=(MEMBERS, batch, length),
-        rates=list(map(_rates, members)),
-        feedback=bool(len(base.gain)),
-        device=device,
-        random=random,
-    )
-    limits = [1.1 * member.variances() for member in members]
-    trained = Ensemble(unit_ports, weights, noise)
-    states = _filtered(trained, training, starts)
-    for stretch in np.array_split(np.arange(steps), _REFRESHES):
-        log.info("Ensemble: step %d of %d.", stretch[0], steps)
-        for step in stretch:
-            first = random.integers(training.samples, size=(MEMBERS, batch))
-            cuts = random.integers(length // 8, length // 2, size=first.shape)
-            pace = min(1.0, (step + 1) / 10) * (1 + np.cos(np.pi * step / steps)) / 2
-            trainer.step(first, cuts, states[first, np.arange(MEMBERS)[:, None]], pace)
-        weights, noise = trainer.result()
-        members = [
-            _approach(member, with_weights(member, own), limit, training)
-            for member, own, limit in zip(members, weights, limits, strict=True)
-        ]
-        weights, starts = list(map(weights_of, members)), np.stack([m.starts for m in members], axis=1)
-        for _ in range(20):
-            trained = Ensemble(unit_ports, weights, noise)
-            states = _filtered(trained, training, starts)
-            overcorrected = ~(np.abs(states).max(axis=(0, 2)) < 100)
-            if not overcorrected.any():
-                break
-            noise.gain[overcorrected] *= 0.5
-        trainer.assign(weights, noise.gain)
     expected = (network.noise_model.free_run / network.ports.outputs.array("scale")) ** 2
-    model = Ensemble(network.ports, weights, _calibrate(trained, training, starts, expected))
-    picked = np.linspace(0, training.samples - 1, min(training.samples, 1000)).astype(int)
-    inputs = series.inputs[picked, :-1] * model.ports.inputs.array("scale") + model.ports.inputs.array(
-        "nominal"
-    )
-    visited = np.column_stack([states[picked].reshape(len(picked), -1), inputs])
-    summary = network.summary | {"members": MEMBERS}
-    return model.replace(summary=summary, error_covariance=network.error_covariance, visited=visited)
+    squares *= np.maximum(1.0, expected / np.nanmean(squares, axis=0))
+    shift = np.log(np.fmax(np.nanquantile((squares / _Z**2 - fixed) / far, _LEVEL, axis=0), _LEAST_FACTOR))
+    return replace(model.noise, level=model.noise.level + np.r_[np.zeros_like(shift), shift])

@@ -8,23 +8,33 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lumen_id._arguments import as_seed, name_list
+from lumen_id._arguments import name_list
 from lumen_id._errors import DivergenceError, LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id._workers import Workers, as_workers
+from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.fitting._checks._feedback import has_feedback
 from lumen_id.fitting._data._preparation import prepare_for
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._optimiser._optimiser import Estimate, Structure, add_priors, curvature, rest_start
-from lumen_id.fitting._search._candidates import EFFORTS, Candidate, Trials, best_of, release_moving
-from lumen_id.fitting._search._findings import finished_model
+from lumen_id.fitting._optimiser._estimate import Structure, rest_state
+from lumen_id.fitting._optimiser._optimiser import MODERATE, posterior
+from lumen_id.fitting._search._candidates import Candidate, best_of
+from lumen_id.fitting._search._report import finished_model
+from lumen_id.fitting._search._trainer import ROUND_SHARE, Trainer
 from lumen_id.models import Kernel, Model, Ports, StepFunction
 from lumen_id.models.internal import as_model, call_step, input_matrix
 
-_PRIOR_SPREAD = 3.0  # in units of a parameter's size: it only settles what the data leaves open
-_INSEPARABLE = 1e-4
+_SIZES_PER_SPAN = 4  # A parameter's size is this part of its bounds' span, or without bounds its first guess.
+_PRIOR_SPREAD = 3.0  # sizes: it only settles what the data leaves open
+_START_SPREAD, _START_REACH = 0.4, 0.9  # of random starts: in sizes, and as a share of the way to a bound
+_SHARE = 0.4  # of the budget, for the starts
+_PER_DERIVATIVE = 2e-8  # seconds, for `sample_work`
+# A parameter is undetermined if its standard error is this share of the prior's. It also is if others can all
+# but cancel it, with this variance inflation factor, and leave this many sizes of error.
+_PRIOR_SHARE, _INFLATION, _MATERIAL_ERROR = 0.2, 1e4, 0.1
+_CORRELATED = 0.7  # groups the undetermined ones
+_INNER_ADDRESS, _COLUMNS, _ROWS, _INNER_LAYOUT = range(4)  # the layout of `_standardised_step`
 
 
 class Physical(Protocol):
@@ -66,15 +76,14 @@ class GreyBoxFit:
 def _standardised_step(
     parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
 ) -> None:
-    # parameters: offset and scale of z, the same of out, then the model's. layout: three entries, then its.
-    m, rows = layout[1], layout[2]
+    # parameters: offset and scale of z, the same of out, then the model's.
+    m, rows = layout[_COLUMNS], layout[_ROWS]
     for i in range(m):
         work[i] = parameters[i] + parameters[m + i] * z[i]
-    scratch = numba.carray(work, m + 1)
-    call_step(
-        layout[0], numba.carray(parameters, 2 * (m + rows) + 1)[2 * (m + rows) :], numba.carray(layout, 4)[3:],
-        scratch, numba.carray(out, rows), numba.carray(jacobian, 1), scratch[m:], differentiate,
-    )  # fmt: skip
+    scratch, own = numba.carray(work, m + 1), numba.carray(parameters, 2 * (m + rows) + 1)[2 * (m + rows) :]
+    results, slopes = numba.carray(out, rows), numba.carray(jacobian, 1)
+    own_layout = numba.carray(layout, _INNER_LAYOUT + 1)[_INNER_LAYOUT:]
+    call_step(layout[_INNER_ADDRESS], own, own_layout, scratch, results, slopes, scratch[m:], differentiate)
     for r in range(rows):
         scale = parameters[2 * m + rows + r]
         out[r] = (out[r] - parameters[2 * m + r]) / scale
@@ -91,26 +100,15 @@ class _PhysicalStructure(Structure):
         self.start, self.names = cast(Physical, start), list(names)
         self.guess = np.array([self.start.parameters[name] for name in names])
         self.bounds = np.array([self.start.parameter_bounds[name] for name in names]).T
-        span = self.bounds[1] - self.bounds[0]
-        self.size = np.where(np.isfinite(span), span / 4, np.where(self.guess, np.abs(self.guess), 1.0))
+        by_span = np.diff(self.bounds, axis=0)[0] / _SIZES_PER_SPAN
+        self.size = np.where(np.isfinite(by_span), by_span, np.where(self.guess, np.abs(self.guess), 1.0))
         self.low, self.high = (self.bounds - self.guess) / self.size
-        self.scaling = np.concatenate(
-            [
-                part
-                for group in (ports.inputs, ports.outputs)
-                for part in (
-                    start.state_nominal,
-                    group.array("nominal"),
-                    start.state_scale,
-                    group.array("scale"),
-                )
-            ]
-        )
+        groups, centre, size = (ports.inputs, ports.outputs), start.state_nominal, start.state_scale
+        self.scaling = np.hstack([np.r_[centre, g.array("nominal"), size, g.array("scale")] for g in groups])
 
     def values(self, parameters: np.ndarray) -> dict[str, float]:
-        return dict(
-            zip(self.names, np.clip(self.guess + self.size * parameters, *self.bounds).tolist(), strict=True)
-        )
+        values = np.clip(self.guess + self.size * parameters, *self.bounds)
+        return dict(zip(self.names, values.tolist(), strict=True))
 
     def kernel(self, parameters: np.ndarray) -> Kernel:
         inner = self.start.with_parameters(self.values(parameters)).kernel
@@ -130,8 +128,8 @@ class _PhysicalStructure(Structure):
             )
         return model.replace(ports=ports)
 
-    def sample_work(self, n_states: int, predictor: bool) -> float:
-        return 2e-8 * n_states * (2 * n_states + len(self.names))
+    def sample_work(self, order: int, one_step: bool) -> float:
+        return _PER_DERIVATIVE * order * (2 * order + len(self.names))
 
 
 def fit_greybox(
@@ -150,8 +148,7 @@ def fit_greybox(
         parameters: Those to fit. The default is all that their bounds do not fix.
         feedback: Whether a controller set the commands. By default this is detected.
     """
-    check_choice("effort", effort, EFFORTS)
-    model, parameters, seed = as_model(model), name_list(parameters), as_seed(seed)
+    trainer, model, parameters = Trainer(effort, seed, workers), as_model(model), name_list(parameters)
     if not hasattr(model, "parameter_bounds"):
         raise LumenError(f"A {model.family} model has no named parameters. Use `adapt` to refit it.")
     bounds = cast(Physical, model).parameter_bounds
@@ -162,71 +159,57 @@ def fit_greybox(
         raise LumenError(
             "There is nothing to fit. Give at least one parameter a low bound below its high bound."
         )
-    runs, trials = read(data), Trials(EFFORTS[effort], seed, as_workers(workers))
+    runs = read(data)
     with threadpool_limits(1):
         training = prepare_for(model.ports, runs)
-        sample = training.subset(trials.effort.samples).split()
+        sample = training.subset(trainer.effort.samples).split()
         structure = _PhysicalStructure(model, names, training.ports)
         try:
-            best = _race(structure, sample, trials)
+            best = _multistart(structure, sample, trainer)
         except DivergenceError:
             for run in runs:  # an error in the user's function says more
                 model.simulate(input_matrix(model.ports, run))
             raise
         if has_feedback(sample) if feedback is None else feedback:
             gain = np.zeros((model.order, len(model.ports.outputs)))
-            best = trials.train(
-                [replace(best, estimate=replace(best.estimate, gain=gain))], trials.effort.iterations
-            )[0]
-        final = trials.finish(best, training)
+            with_gain = replace(best, estimate=replace(best.estimate, gain=gain))
+            [best] = trainer.train([with_gain], trainer.effort.iterations)
+        final = trainer.refit(best, training)
         return _with_uncertainty(finished_model(final, best), structure, final)
 
 
-def _race(structure: _PhysicalStructure, training: Training, trials: Trials) -> Candidate:
-    field = []
-    for start in range(trials.effort.starts):
-        drawn = np.clip(
-            0.4 * trials.random.normal(size=len(structure.names)), 0.9 * structure.low, 0.9 * structure.high
-        )
-        kernel = structure.kernel(parameters := drawn * (start > 0))
-        typical = np.zeros(kernel.n_states)
-        starts = [typical if (rest := rest_start(kernel, r)) is None else rest for r in training.records]
-        field.append(
-            Candidate(
-                Estimate(structure, parameters, np.empty((0, kernel.n_outputs)), np.array(starts)), training
-            )
-        )
-    best = best_of(trials.train(field, trials.affordable(field, trials.effort.iterations, 0.4), 1e-4))
+def _multistart(structure: _PhysicalStructure, training: Training, trainer: Trainer) -> Candidate:
+    draws = _START_SPREAD * trainer.random.normal(size=(trainer.effort.starts, len(structure.names)))
+    draws[0], starts = 0.0, []  # the user's first guess
+    for parameters in draws.clip(_START_REACH * structure.low, _START_REACH * structure.high):
+        kernel = structure.kernel(parameters)
+        states = [rest_state(kernel, s.inputs[0], np.zeros(kernel.n_states)) for s in training.segments]
+        starts.append(Candidate.start(structure, parameters, training, initial_states=np.array(states)))
+    best = best_of(trainer.train(starts, trainer.effort.iterations, MODERATE, share=_SHARE))
     if not np.isfinite(best.score):
         raise DivergenceError(
             "The model diverges on these runs from every start. Check its equations and first guesses."
         )
-    log.info("Best of %d starts: %s", len(field), best.describe())
-    return trials.train([release_moving(best)], trials.affordable([best], trials.effort.iterations, 0.2))[0]
+    log.info("Best of %d starts: %s", len(starts), best.describe())
+    return trainer.train([best.release_moving()], trainer.effort.iterations, share=ROUND_SHARE)[0]
 
 
 def _with_uncertainty(model: Model, structure: _PhysicalStructure, final: Candidate) -> GreyBoxFit:
     from scipy.sparse.csgraph import connected_components
 
     estimate, names, count = final.estimate, structure.names, len(structure.names)
-    system = curvature(estimate, final.training, 0)
-    add_priors(system, estimate, estimate.redundancy)
-    information = system.reduced(0.0)[0] / estimate.redundancy
-    covariance = np.linalg.inv(
-        information + 1e-9 * np.diag(np.r_[np.zeros(count), np.ones(estimate.gain.size)])
-    )
-    covariance = covariance[:count, :count]
-    spread = np.sqrt(covariance.diagonal())
-    # A parameter is undetermined if the prior is about all that holds it, or if others can all but cancel it.
-    alone = 1 / (covariance.diagonal() * information.diagonal()[:count])
-    loose = np.flatnonzero((spread > 0.2 * _PRIOR_SPREAD) | ((alone < _INSEPARABLE) & (spread > 0.1)))
+    information = posterior(estimate, final.training).reduced(0.0)[0] / estimate.autocorrelation_time
+    ridge = 1e-9 * np.diag(np.arange(estimate.unknowns) >= count)  # The gain has no prior.
+    covariance = np.linalg.inv(information + ridge)[:count, :count]
+    spread, inflation = np.sqrt(covariance.diagonal()), covariance.diagonal() * information.diagonal()[:count]
+    cancelled = (inflation > _INFLATION) & (spread > _MATERIAL_ERROR)
+    loose = np.flatnonzero((spread > _PRIOR_SHARE * _PRIOR_SPREAD) | cancelled)
     correlation = (covariance / np.outer(spread, spread))[np.ix_(loose, loose)]
-    total, labels = connected_components(np.abs(correlation) > 0.7, directed=False)
+    total, labels = connected_components(np.abs(correlation) > _CORRELATED, directed=False)
     on_bound = (estimate.parameters <= structure.low) | (estimate.parameters >= structure.high)
     errors = dict(zip(names, (spread * structure.size).tolist(), strict=True))
     groups = [tuple(names[i] for i in loose[labels == group]) for group in range(total)]
     summary = model.summary | {"standard_errors": errors, "inseparable": list(map(list, groups))}
+    model, values = model.replace(summary=summary), structure.values(estimate.parameters)
     bound = [name for name, stuck in zip(names, on_bound, strict=True) if stuck]
-    return GreyBoxFit(
-        model.replace(summary=summary), structure.values(estimate.parameters), errors, groups, bound
-    )
+    return GreyBoxFit(model, values, errors, groups, bound)

@@ -1,315 +1,192 @@
-"""Levenberg-Marquardt on the free-run error, or under feedback on the one-step prediction error."""
+"""Levenberg-Marquardt on the free-run error, or under feedback on the one-step prediction error.
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+Correlated errors carry less information than their number suggests. So the priors are weighted up by the errors'
+integrated autocorrelation time.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy.linalg import cho_solve
 
+from lumen_id._compiled import padded
+from lumen_id._levenberg_marquardt import Attempt, damped_step
 from lumen_id._workers import Workers
-from lumen_id.fitting._data._training import Record, Training
-from lumen_id.fitting._optimiser._passes import HELD_OUT, LANES, TRAIN, Derivatives, accumulate, measure
-from lumen_id.models import Kernel, Model, Ports
-from lumen_id.models.internal import differentiate, settle
+from lumen_id.datasets.internal import TRAIN
+from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._optimiser._estimate import FIRST_DAMPING, Estimate, assess, linearised
+from lumen_id.fitting._optimiser._passes import LANES, Predictor, Sketch, Trajectory, accumulate
 
-SKETCH_ROWS, LARGE = 8, 1000  # per parameter; past LARGE parameters half, as damping holds most of them
-EXACT_BELOW = 500  # parameters; past this the matrix is summed in single precision, at twice the speed
-START_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
-NOISE_FLOOR = 1e-8  # the smallest variance that weights an output
-NO_RESIDUALS = np.empty((0, 0))
-
-
-class Structure(ABC):
-    """A family of models, as a function of a vector of parameters. Signals and states have unit scale.
-
-    Attributes:
-        free: Which parameters are fitted.
-        centre, precision: Their Gaussian prior.
-        low, high: Their bounds.
-    """
-
-    def __init__(self, centre: np.ndarray, precision: np.ndarray, free: np.ndarray | None = None) -> None:
-        self.centre, self.precision = centre, precision
-        self.free = np.ones(len(centre), bool) if free is None else free
-        self.low, self.high = np.full(len(centre), -np.inf), np.full(len(centre), np.inf)
-
-    @abstractmethod
-    def kernel(self, parameters: np.ndarray) -> Kernel: ...
-
-    @abstractmethod
-    def model(self, parameters: np.ndarray, ports: Ports) -> Model:
-        """The same in the plant's units."""
-
-    def derivatives(self, parameters: np.ndarray) -> Derivatives:
-        """Finite differences, unless a family knows better."""
-        steps = np.where(parameters + 1e-6 > self.high, -1e-6, 1e-6)
-        variants = [self.kernel(moved).parameters for moved in parameters + np.diag(steps)]
-        return Derivatives(variants=np.array(variants), steps=steps)
-
-    def sample_work(self, n_states: int, predictor: bool) -> float:
-        """The cost of differentiating one sample, in about a second of one core."""
-        count = len(self.centre)
-        return 4e-7 + count * (2e-9 * (count + n_states) + 8e-11 * n_states**2)
-
-    def describe(self) -> str:
-        return f"{self.free.sum()} parameters"
-
-    def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Further residuals that should be zero, and their Jacobian."""
-        return np.empty(0), np.empty((0, len(parameters)))
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A point of the search.
-
-    Attributes:
-        gain: The predictor's gain, states by outputs. It has no rows in a free-run fit.
-        starts: Each record's initial state. For one at rest, its equilibrium.
-        sums: What `measure` summed over all records.
-    """
-
-    structure: Structure
-    parameters: np.ndarray
-    gain: np.ndarray
-    starts: np.ndarray
-    sums: np.ndarray = field(default_factory=lambda: np.empty(0))
-    damping: float = 1e-2
-
-    def variances(self, part: int = TRAIN) -> np.ndarray:
-        return self.sums[part, :, 1] / np.maximum(self.sums[part, :, 0], 1) + NOISE_FLOOR
-
-    def score(self, part: int = HELD_OUT) -> float:
-        """The mean logarithm of the outputs' RMS errors, so that 0.01 less is 1 % better."""
-        seen = self.sums[part, :, 0] > 0
-        value = 0.5 * np.log(self.variances(part)[seen]).mean() if seen.any() else self.score(TRAIN)
-        return float(value) if np.isfinite(self.sums).all() else np.inf
-
-    @property
-    def redundancy(self) -> float:
-        """How many samples carry one sample's worth of information, as the errors are correlated."""
-        ratios = self.sums[TRAIN, :, 2] / (self.sums[TRAIN, :, 1] + NOISE_FLOOR)
-        return float(np.exp(np.log(ratios.clip(1)).mean()))
+TIGHT, MODERATE, LOOSE = 2e-5, 1e-4, 1e-3  # tolerances: the relative fall of the error in a step
+SKETCH_ROWS, _LARGE = 8, 1000  # per unknown; past _LARGE unknowns half, as damping holds most of them
+_FEWEST_ROWS, _STATE_ROWS = 2000, 8  # of the whole sketch, and for each entry of a free initial state
+_GROUPS_PER_ROW = 1.5  # so that every row of the sketch gets a group, though some samples are not trained on
+_EXACT_BELOW = 500  # unknowns; past this the matrix is summed in single precision, at twice the speed
+_TASK_SAMPLES, _MOST_HALVINGS = 8000, 5  # The segments are shared among 2 to 32 tasks of at least this size.
+_SEED_STRIDE = 1_000_003  # a prime beyond any number of segments, so that each has signs of its own
+_STATE_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
+_RECENT = 5  # steps over which convergence is judged
 
 
 @dataclass(frozen=True)
 class Curvature:
-    """The Gauss-Newton system. Each free initial state has a block, and a coupling to the parameters."""
+    """The Gauss-Newton system. Each ``moving`` segment has a block for its initial state, and a coupling."""
 
     matrix: np.ndarray
     gradient: np.ndarray
-    records: np.ndarray
+    moving: np.ndarray
     blocks: np.ndarray
     couplings: np.ndarray
     block_gradients: np.ndarray
 
     def reduced(self, damping: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The system with the initial states eliminated, and the two terms that recover their steps."""
-        if not len(self.records):
+        """The Schur complement without the initial states, its gradient, and two terms that recover their steps."""
+        if not len(self.moving):
             return self.matrix.copy(), self.gradient, self.block_gradients, self.couplings
         inverses = np.linalg.inv(self.blocks * (1 + damping * np.eye(self.blocks.shape[1])))
         own, shared = (inverses @ self.block_gradients[..., None])[..., 0], inverses @ self.couplings
         flat = self.couplings.reshape(-1, len(self.gradient)).T
-        return (
-            self.matrix - flat @ shared.reshape(len(flat.T), -1),
-            self.gradient - flat @ own.ravel(),
-            own,
-            shared,
-        )
+        matrix = self.matrix - flat @ shared.reshape(len(flat.T), -1)
+        return matrix, self.gradient - flat @ own.ravel(), own, shared
 
 
-def rest_start(kernel: Kernel, record: Record) -> np.ndarray | None:
-    """The equilibrium at the record's first inputs, as a prediction would find it, if there is one."""
-    state = np.zeros(kernel.n_states)
-    return state if settle(kernel, state, np.ones(len(state)), record.inputs[0].astype(np.float64)) else None
-
-
-def assess(estimate: Estimate, training: Training, residuals: list[np.ndarray] | None = None) -> Estimate:
-    """The estimate with its errors measured. Each record's residuals are appended to ``residuals``."""
-    kernel = estimate.structure.kernel(estimate.parameters)
-    sums, starts = np.zeros((3, kernel.n_outputs, 3)), estimate.starts.copy()
-    for start, record in zip(starts, training.records, strict=True):
-        if record.at_rest and (rest := rest_start(kernel, record)) is not None:
-            start[:] = rest
-        kept = NO_RESIDUALS if residuals is None else np.full(record.outputs.shape, np.nan)
-        measure(kernel, training.ports.delays, estimate.gain, record.signals(), start.copy(), sums, kept)
-        if residuals is not None:
-            residuals.append(kept)
-    return replace(estimate, starts=starts, sums=sums)
-
-
-def padded_columns(n_states: int, count: int) -> int:
-    return -(-(n_states + count) // LANES) * LANES
-
-
-def _sum_records(
-    estimate: Estimate, rows_per_sample: float, task: tuple[int, Training, np.ndarray]
-) -> Curvature:
-    """The Gauss-Newton sums over some records, whose indices among all records are given."""
-    seed, training, indices = task
-    kernel = estimate.structure.kernel(estimate.parameters)
-    derivatives = estimate.structure.derivatives(estimate.parameters)
-    n, count = kernel.n_states, len(estimate.parameters) + estimate.gain.size
-    columns, precision = padded_columns(n, count), estimate.variances() ** -0.5
-    groups = int(np.clip(np.ceil(1.5 * rows_per_sample), 1, kernel.n_outputs))
-    lengths = [
-        len(r) - int(np.argmax(r.part[::-1] == TRAIN)) if TRAIN in r.part else 0 for r in training.records
-    ]
+def _sum_segments(estimate: Estimate, seed: int, task: tuple[Training, range]) -> Curvature:
+    """The Gauss-Newton sums over some segments, whose indices among all segments are given."""
+    (training, indices), n, count = task, estimate.order, estimate.unknowns
+    predictor = Predictor.of(estimate.kernel, training.ports.delays, estimate.gain)
+    derivatives, weight = estimate.structure.derivatives(estimate.parameters), estimate.variances() ** -0.5
+    wanted = max(SKETCH_ROWS * count / (1 + (count > _LARGE)), _FEWEST_ROWS)
+    per_sample, columns = wanted / estimate.errors.counts[TRAIN].max(), padded(n + count, LANES)
+    groups = int(np.clip(np.ceil(_GROUPS_PER_ROW * per_sample), 1, len(weight)))
+    trained = [segment.part == TRAIN for segment in training.segments]
+    lengths = [len(mask) - mask[::-1].argmax() if mask.any() else 0 for mask in trained]  # to the last one
     heights = [
-        min(length * groups, max(int(np.ceil(rows_per_sample * length)), 1 if record.at_rest else 8 * n))
-        for length, record in zip(lengths, training.records, strict=True)
+        min(length * groups, max(int(np.ceil(per_sample * length)), 1 if s.at_rest else _STATE_ROWS * n))
+        for length, s in zip(lengths, training.segments, strict=True)
     ]
-    sketch, ends = np.zeros((sum(heights), columns), np.float32), np.cumsum(heights)
-    gradient, moving = np.zeros(count), []
-    for index, record, length, height, end in zip(
-        indices, training.records, lengths, heights, ends, strict=True
-    ):
+    sketch, gradient = np.zeros((sum(heights), columns), np.float32), np.zeros(count)
+    moving, products, slopes = [], [], []
+    shares = np.split(sketch, np.cumsum(heights)[:-1])
+    for index, segment, length, rows in zip(indices, training.segments, lengths, shares, strict=True):
         if not length:
             continue
-        state, own = estimate.starts[index].copy(), np.zeros(columns)
-        sensitivity, rest = np.zeros((n, columns), np.float32), np.empty((0, 0), np.float32)
-        if record.at_rest:
-            transition = differentiate(kernel, np.r_[state, record.inputs[0]][None])[1][0, :n, :n]
+        state = estimate.initial_states[index].copy()
+        if segment.at_rest:
+            transition = linearised(predictor.kernel, state, segment.inputs[0]).a
             rest = np.linalg.inv((1 + 1e-9) * np.eye(n) - transition).astype(np.float32)
+            trajectory = Trajectory(state, np.zeros(n * columns, np.float32), rest)
         else:
-            sensitivity[:, :n] = np.eye(n)
-        rows = sketch[end - height : end]
-        accumulate(
-            kernel, derivatives, training.ports.delays, estimate.gain, record.signals(length), precision,
-            state, sensitivity.ravel(), rest, rows.ravel(), groups, seed * 1_000_003 + int(index), own,
-        )  # fmt: skip
-        gradient += own[n : n + count]
-        if not record.at_rest:
-            moving.append((index, rows[:, :n].T.astype(np.float64) @ rows[:, : n + count], own[:n]))
-    shared: np.ndarray = sketch[:, n : n + count].astype(
-        np.float64 if count < EXACT_BELOW else np.float32, copy=False
-    )
-    products = np.array([product for _, product, _ in moving]).reshape(-1, n, n + count)
-    return Curvature(
-        (shared.T @ shared).astype(np.float64, copy=False),
-        gradient,
-        np.array([index for index, _, _ in moving], int),
-        products[:, :, :n],
-        products[:, :, n:],
-        np.array([own for _, _, own in moving]).reshape(-1, n),
-    )
+            trajectory = Trajectory(state, np.eye(n, columns, dtype=np.float32).ravel())
+        sums = Sketch(np.zeros(columns), rows.ravel(), weight, groups, seed * _SEED_STRIDE + index)
+        accumulate(predictor, derivatives, segment.signals(length), trajectory, sums)
+        gradient += sums.gradient[n : n + count]
+        if not segment.at_rest:
+            moving.append(index)
+            products.append(rows[:, :n].T.astype(np.float64) @ rows[:, : n + count])
+            slopes.append(sums.gradient[:n])
+    shared: np.ndarray = sketch[:, n : n + count].astype("f8" if count < _EXACT_BELOW else "f4", copy=False)
+    matrix = (shared.T @ shared).astype(np.float64, copy=False)
+    blocks, couplings = np.split(np.reshape(products, (-1, n, n + count)), [n], axis=2)
+    return Curvature(matrix, gradient, np.array(moving, int), blocks, couplings, np.reshape(slopes, (-1, n)))
 
 
 def curvature(estimate: Estimate, training: Training, seed: int, workers: Workers | None = None) -> Curvature:
-    """The Gauss-Newton system of the data alone. The records are grouped the same way for any ``workers``."""
-    count = len(estimate.parameters) + estimate.gain.size
-    rows_per_sample = (
-        max(SKETCH_ROWS * count / (1 + (count > LARGE)), 2000) / estimate.sums[TRAIN, :, 0].max()
-    )
-    pieces = min(
-        len(training.records),
-        1 if workers is None else 2 ** int(np.log2(max(1, training.samples / 8000)).clip(1, 5)),
-    )
-    tasks = [
-        (
-            seed,
-            replace(training, records=training.records[i::pieces]),
-            np.arange(i, len(training.records), pieces),
-        )
-        for i in range(pieces)
-    ]
-    function = partial(_sum_records, estimate, rows_per_sample)
+    """The Gauss-Newton system of the data alone. The segments are grouped the same way for any ``workers``."""
+    segments, halvings = training.segments, np.log2(training.samples / _TASK_SAMPLES).clip(1, _MOST_HALVINGS)
+    n = min(len(segments), 1 if workers is None else 2 ** int(halvings))
+    tasks = [(training.with_segments(segments[i::n]), range(i, len(segments), n)) for i in range(n)]
+    function = partial(_sum_segments, estimate, seed)
     parts = list(workers.map(function, tasks, compiled=True) if workers else map(function, tasks))
+    joined = ("moving", "blocks", "couplings", "block_gradients")
     return Curvature(
         sum((part.matrix for part in parts[1:]), parts[0].matrix),
         np.sum([part.gradient for part in parts], axis=0),
-        *(
-            np.concatenate([getattr(p, name) for p in parts])
-            for name in ("records", "blocks", "couplings", "block_gradients")
-        ),
+        *(np.concatenate([getattr(part, name) for part in parts]) for name in joined),
     )
 
 
-def _cost(estimate: Estimate, moving: np.ndarray, redundancy: float) -> float:
-    """Twice the negative log-posterior, with each output's variance set to its best value."""
-    structure = estimate.structure
-    prior = structure.precision @ (estimate.parameters - structure.centre) ** 2
-    prior += START_PRECISION * np.sum(estimate.starts[moving] ** 2)
-    violations = structure.violations(estimate.parameters)[0]
-    return (
-        estimate.sums[TRAIN, :, 0] @ np.log(estimate.variances())
-        + redundancy * prior
-        + violations @ violations
-    )
-
-
-def add_priors(system: Curvature, estimate: Estimate, redundancy: float) -> None:
-    structure, count = estimate.structure, len(estimate.parameters)
+def posterior(estimate: Estimate, data: Training, seed: int = 0, workers: Workers | None = None) -> Curvature:
+    """The Gauss-Newton system of the data, the priors and the penalties."""
+    system, structure = curvature(estimate, data, seed, workers), estimate.structure
+    weight, count = estimate.autocorrelation_time, len(estimate.parameters)
     violations, jacobian = structure.violations(estimate.parameters)
     if len(violations):
         system.matrix[:count, :count] += jacobian.T @ jacobian
         system.gradient[:count] -= violations @ jacobian
-    system.matrix[np.diag_indices(count)] += redundancy * structure.precision
-    system.gradient[:count] -= redundancy * structure.precision * (estimate.parameters - structure.centre)
-    system.blocks[...] += redundancy * START_PRECISION * np.eye(estimate.starts.shape[1])
-    system.block_gradients[...] -= redundancy * START_PRECISION * estimate.starts[system.records]
+    system.matrix[np.diag_indices(count)] += weight * structure.precision
+    system.gradient[:count] -= weight * structure.precision * (estimate.parameters - structure.centre)
+    system.blocks[...] += weight * _STATE_PRECISION * np.eye(estimate.order)
+    system.block_gradients[...] -= weight * _STATE_PRECISION * estimate.initial_states[system.moving]
+    return system
 
 
-def _propose(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estimate, float]:
+def _cost(estimate: Estimate, training: Training, prior_weight: float) -> float:
+    """Twice the negative log-posterior, with each output's variance set to its best value."""
+    structure, moving = estimate.structure, [not segment.at_rest for segment in training.segments]
+    prior = structure.precision @ (estimate.parameters - structure.centre) ** 2
+    prior += _STATE_PRECISION * np.sum(estimate.initial_states[moving] ** 2)
+    violations, _ = structure.violations(estimate.parameters)
+    misfit = estimate.errors.counts[TRAIN] @ np.log(estimate.variances())
+    return misfit + prior_weight * prior + violations @ violations
+
+
+def damping_scale(diagonal: np.ndarray) -> np.ndarray:
+    """Halfway between Levenberg's and Marquardt's scaling, which needs far fewer steps than either."""
+    return np.sqrt(diagonal * np.median(diagonal))
+
+
+def _step(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estimate, float]:
     """The damped step's end, and the fall in cost that the quadratic model promises."""
-    structure, count = estimate.structure, len(estimate.parameters)
+    structure, parameters, count = estimate.structure, estimate.parameters, len(estimate.parameters)
     matrix, gradient, own, shared = system.reduced(damping)
-    blocked = np.where(
-        gradient[:count] > 0, estimate.parameters >= structure.high, estimate.parameters <= structure.low
-    )
+    blocked = np.where(gradient[:count] > 0, parameters >= structure.high, parameters <= structure.low)
     free = np.flatnonzero(np.r_[structure.free & ~blocked, np.ones(estimate.gain.size, bool)])
     if not len(free):
         free = np.flatnonzero(structure.free)  # Every parameter presses on a bound, which will clip it.
     if len(free) < len(matrix):
         matrix = matrix[np.ix_(free, free)]
-    diagonal = system.matrix.diagonal()[free] + 1e-12
-    # Halfway between Levenberg's and Marquardt's scaling needs far fewer steps than either.
-    scaling = damping * np.sqrt(diagonal * np.median(diagonal))
+    scaling = damping * damping_scale(system.matrix.diagonal()[free] + 1e-12)
     matrix[np.diag_indices(len(free))] += scaling
     step = np.zeros(len(gradient))
     step[free] = cho_solve((np.linalg.cholesky(matrix).T, False), gradient[free], check_finite=False)
-    starts, moves = estimate.starts.copy(), own - shared @ step
-    starts[system.records] += moves
-    promise = step @ system.gradient + scaling @ step[free] ** 2 + np.sum(moves * system.block_gradients)
-    parameters = np.clip(estimate.parameters + step[:count], structure.low, structure.high)
+    initial_states, moves = estimate.initial_states.copy(), own - shared @ step
+    initial_states[system.moving] += moves
+    promised = step @ system.gradient + scaling @ step[free] ** 2 + np.sum(moves * system.block_gradients)
+    parameters = np.clip(parameters + step[:count], structure.low, structure.high)
     gain = estimate.gain + step[count:].reshape(estimate.gain.shape)
-    return replace(estimate, parameters=parameters, gain=gain, starts=starts), promise
+    return replace(estimate, parameters=parameters, gain=gain, initial_states=initial_states), promised
+
+
+def _attempt(estimate: Estimate, training: Training, system: Curvature, damping: float) -> Attempt[Estimate]:
+    try:
+        moved, promised = _step(estimate, system, damping)
+        moved = assess(moved, training)
+        cost = np.inf if moved.diverged else _cost(moved, training, estimate.autocorrelation_time)
+    except np.linalg.LinAlgError:
+        return Attempt(estimate, np.inf)
+    return Attempt(moved, cost, promised)
 
 
 def improve(
     estimate: Estimate,
     training: Training,
     iterations: int,
+    tolerance: float = TIGHT,
     *,
     seed: int = 0,
-    tolerance: float = 2e-5,
     workers: Workers | None = None,
 ) -> Estimate:
     """Take up to ``iterations`` steps, and stop early once the error falls by less than ``tolerance`` a step."""
-    estimate = assess(estimate, training)
-    moving = np.flatnonzero([not record.at_rest for record in training.records])
-    damping, falls = estimate.damping, []
-    for iteration in range(iterations if np.isfinite(estimate.sums).all() else 0):
-        redundancy = estimate.redundancy
-        system = curvature(estimate, training, seed + iteration, workers)
-        add_priors(system, estimate, redundancy)
-        cost = _cost(estimate, moving, redundancy)
-        for attempt in range(9):
-            try:
-                trial, promise = _propose(estimate, system, damping)
-                trial = assess(trial, training)
-                fall = cost - _cost(trial, moving, redundancy) if np.isfinite(trial.sums).all() else -1.0
-            except np.linalg.LinAlgError:
-                fall = -1.0
-            if fall > 0:
-                break
-            damping *= 2.0 + 2 * attempt
-        else:
-            return replace(estimate, damping=1e-2)
-        estimate = trial
-        damping = max(damping * max(0.2, 1 - (2 * min(fall / promise, 1) * 1.15 - 1) ** 3), 1e-12)
-        falls.append(fall / (2 * estimate.sums[TRAIN, :, 0].sum()))
-        if len(falls) >= 5 and np.mean(falls[-5:]) < tolerance:
+    estimate, falls = assess(estimate, training), []
+    for iteration in range(0 if estimate.diverged else iterations):
+        system = posterior(estimate, training, seed + iteration, workers)
+        cost = _cost(estimate, training, estimate.autocorrelation_time)
+        step, damping = damped_step(partial(_attempt, estimate, training, system), cost, estimate.damping)
+        if step is None:
+            return replace(estimate, damping=FIRST_DAMPING)
+        estimate = replace(step.point, damping=damping)
+        falls.append((cost - step.cost) / (2 * estimate.errors.counts[TRAIN].sum()))
+        if len(falls) >= _RECENT and np.mean(falls[-_RECENT:]) < tolerance:
             break
-    return replace(estimate, damping=damping)
+    return estimate

@@ -1,286 +1,325 @@
-"""The optimiser's two compiled passes over one record: its errors, and their derivatives."""
+"""The optimiser's two compiled passes over one segment: its prediction errors, and their derivatives.
 
-from typing import Any, NamedTuple
+The derivatives are forward sensitivities. With S = dx/dθ, and A, C the Jacobians of the step by the state::
 
+    dy/dθ = C S + ∂y/∂θ
+    S'    = A S + ∂x'/∂θ - gain dy/dθ
+
+Their columns are the initial state, the parameters and the gain, padded to a multiple of LANES. They are single
+precision, and stored flat. Indices are unsigned where a loop must vectorise.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numba
 import numpy as np
 
-from lumen_id._compiled import add_combination, inline, jit
+from lumen_id._compiled import OPTIONS, add_combination, cached
+from lumen_id.datasets.internal import GAP, TRAIN
+from lumen_id.fitting._data._training import Signals
 from lumen_id.models import Kernel
-from lumen_id.models.internal import call_step
+from lumen_id.models.internal import buffers, call_step
 
-LANES = 32
-TRAIN, HELD_OUT, GAP = 0, 1, 2
+LANES, PARTS = 32, GAP + 1
+_MISSING = -1  # in place of a part, where there is no measurement
+_BATCHES, _SHORTEST_BATCH, _LONGEST_BATCH = 25, 32, 1000  # per segment, and samples in each
+_FLUSH = 32  # samples that the gradient is summed over in single precision
+_TINY = 1e-15  # in place of zero, so that decaying sensitivities never become slow, denormal numbers
+_MULTIPLIER, _INCREMENT = map(np.uint64, (6364136223846793005, 1442695040888963407))  # Knuth's MMIX generator
+_TOP_BIT = np.uint64(63)  # which gives a random sign
+
+# Python allocates every array. Counting references to them would take longer than a sample's arithmetic.
+_pass = partial(cached, nogil=True, _nrt=False)
+_part = numba.njit(**OPTIONS, forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+Array = np.ndarray
 
 
-class Signals(NamedTuple):
-    """One record, samples by channels. ``part`` marks each sample TRAIN, HELD_OUT or GAP."""
+class Predictor(NamedTuple):
+    """``x' = f(x, u) + gain (measured - h(x, u))``. With a gain of no rows it is a free run.
 
-    inputs: np.ndarray
-    outputs: np.ndarray
-    part: np.ndarray
+    ``delays`` are the inputs' dead times, then the outputs'. A measurement is moved back by its own.
+    """
+
+    kernel: Kernel
+    delays: Array
+    gain: Array
+    one_step: bool
+    # Scratch space for one sample: the arrays of `evaluate`, and each output's error and part.
+    z: Array
+    out: Array
+    jacobian: Array
+    work: Array
+    errors: Array
+    parts: Array
+
+    @classmethod
+    def of(cls, kernel: Kernel, delays: Array, gain: Array) -> Self:
+        errors, parts = np.zeros(kernel.n_outputs), np.zeros(kernel.n_outputs, np.int64)
+        return cls(kernel, delays, gain, len(gain) > 0, *buffers(kernel), errors, parts)
+
+
+class ErrorSums(NamedTuple):
+    """By part and output: the number of errors, the sum of their squares, and that of their squared batch sums."""
+
+    counts: Array
+    squares: Array
+    batch_squares: Array
+    batch: Array  # the sum of the batch that is under way
+
+
+class Equation(NamedTuple):
+    """Where the three blocks of a network's state or output equation begin among its weights, and its units."""
+
+    linear: int = 0
+    mixing: int = 0
+    hidden: int = 0
+    units: int = 0
 
 
 class Derivatives(NamedTuple):
-    """How a kernel depends on the parameters that are fitted.
+    """How a step depends directly on the fitted parameters. A structure fills in one of three schemes:
 
-    A network gives its ``weights`` and ``layout``. A model that is linear in its parameters leaves their
-    derivatives at the end of its work array, and gives the ``rows`` of ``out`` that each one adds to. Any other
-    gives ``variants``: the kernel's parameters again for each fitted one, with that one moved by ``steps``.
+    - A network gives its ``weights``, and the layout of its ``state`` and ``output`` equations.
+    - A model that is linear in its parameters leaves the regressors at the end of its work array, and gives
+      the ``rows`` of ``out`` that each one adds to.
+    - Any other gives ``variants`` for finite differences: its kernel's parameters after each of the ``steps``.
     """
 
-    weights: np.ndarray = np.empty(0, np.float32)
-    layout: np.ndarray = np.zeros(5, np.int64)
-    rows: np.ndarray = np.empty((0, 0), np.int64)
-    variants: np.ndarray = np.empty((0, 0))
-    steps: np.ndarray = np.empty(0)
+    weights: Array = np.empty(0, np.float32)
+    state: Equation = Equation()
+    output: Equation = Equation()
+    rows: Array = np.empty((0, 0), np.int64)
+    variants: Array = np.empty((0, 0))
+    steps: Array = np.empty(0)
 
 
-@inline
-def _gather(z: np.ndarray, state: np.ndarray, inputs: np.ndarray, delays: np.ndarray, k: int) -> None:
-    n = len(state)
+class Trajectory(NamedTuple):
+    """The state and its sensitivities, which a pass advances. ``rest`` is ``inv(I - A)`` if they start at rest."""
+
+    state: Array
+    sensitivity: Array
+    rest: Array = np.empty((0, 0), np.float32)
+
+
+class Sketch(NamedTuple):
+    """The exact gradient, and a sketch of the Jacobian, with each output's errors multiplied by its ``weight``.
+
+    A sample's Jacobian rows are summed with random signs into ``groups``, which are dealt in turn onto
+    ``rows``. So ``rows.T @ rows`` is an unbiased estimate of the Gauss-Newton matrix, and is
+    exact when there is a row for every measurement.
+    """
+
+    gradient: Array
+    rows: Array
+    weight: Array
+    groups: int
+    seed: int
+
+
+class _Scratch(NamedTuple):
+    """For one sample. A network's direct derivatives are kept as factors, and the other schemes' as a table."""
+
+    size: int  # parameters
+    columns: int
+    carried: int  # the leading columns, in which the state's sensitivities can be other than zero
+    now: Array  # S and S' take turns in these two, which are aligned for vector loads
+    then: Array
+    mixing: Array  # the state's mixing weights, each repeated for all the slopes of its unit
+    moved: Array  # ``out`` of a variant
+    point: Array  # [z, 1]
+    values: Array  # of the hidden units: the state's, then the outputs'
+    slopes: Array  # each unit's derivatives by its own weights
+    table: Array  # a row for each entry of ``out``
+    factors: Array  # of the rows of S in a sum
+    mix: Array  # of the outputs in a sum
+    gradient: Array
+
+
+@_part
+def _predict(model: Predictor, signals: Signals, state: Array, k: int, differentiate: int) -> None:
+    """Evaluate sample ``k``, and compare it with the measurements."""
+    (address, parameters, layout, n, n_inputs, n_outputs, _), (inputs, outputs, part) = model.kernel, signals
     for i in range(n):
-        z[i] = state[i]
-    for i in range(inputs.shape[1]):
-        z[n + i] = inputs[max(k - delays[i], 0), i]
+        model.z[i] = state[i]
+    for i in range(n_inputs):
+        model.z[n + i] = inputs[max(k - model.delays[i], 0), i]  # `shifted_rows`, for one sample
+    call_step(address, parameters, layout, model.z, model.out, model.jacobian, model.work, differentiate)
+    for j in range(n_outputs):
+        at, model.parts[j] = k + model.delays[n_inputs + j], _MISSING
+        if k >= 0 and at < len(part) and not np.isnan(outputs[at, j]):
+            model.errors[j], model.parts[j] = outputs[at, j] - model.out[n + j], part[at]
 
 
-@jit
-def measure(
-    kernel: Kernel,
-    delays: np.ndarray,
-    gain: np.ndarray,
-    signals: Signals,
-    state: np.ndarray,
-    sums: np.ndarray,
-    residuals: np.ndarray,
-) -> None:
-    """Simulate, and add to ``sums[part, output]`` the count, the squared errors and their squared block sums.
+@_part
+def _correct(model: Predictor, state: Array) -> None:
+    """Advance ``state``, and feed the errors back."""
+    for i in range(len(state)):
+        state[i] = model.out[i]
+    for j in range(len(model.errors)):
+        for i in range(len(model.gain) if model.parts[j] != _MISSING else 0):
+            state[i] += model.gain[i, j] * model.errors[j]
 
-    ``gain`` (states by outputs, or empty) feeds errors back, which makes them one-step prediction errors.
-    ``residuals`` is filled unless it is empty.
-    """
-    address, parameters, layout, n, n_inputs, n_outputs, work_size = kernel
-    inputs, outputs, part = signals
-    z, out, work = np.zeros(n + n_inputs), np.zeros(n + n_outputs), np.zeros(work_size)
-    blocks = np.zeros((3, n_outputs))
-    length = len(part)
-    block = min(max(length // 25, 32), 1000)
+
+@_pass
+def measure(model: Predictor, signals: Signals, state: Array, sums: ErrorSums, residuals: Array) -> None:
+    """Run the predictor from ``state``, and add its errors to ``sums``. ``residuals`` is filled unless empty."""
+    length = len(signals.part)
+    batch = min(max(length // _BATCHES, _SHORTEST_BATCH), _LONGEST_BATCH)
     for k in range(length):
-        _gather(z, state, inputs, delays, k)
-        call_step(address, parameters, layout, z, out, work, work, 0)
-        for i in range(n):
-            state[i] = out[i]
-        for j in range(n_outputs):
-            at = k + delays[n_inputs + j]
-            if at >= length or np.isnan(outputs[at, j]):
-                continue
-            error, where = outputs[at, j] - out[n + j], part[at]
-            sums[where, j, 0] += 1.0
-            sums[where, j, 1] += error * error
-            blocks[where, j] += error
-            if len(residuals):
-                residuals[at, j] = error
-            for i in range(len(gain)):
-                state[i] += gain[i, j] * error
-        if k % block == block - 1 or k == length - 1:
-            for where in range(3):
-                for j in range(n_outputs):
-                    sums[where, j, 2] += blocks[where, j] ** 2
-                    blocks[where, j] = 0.0
+        _predict(model, signals, state, k, 0)
+        _correct(model, state)
+        for j in range(len(model.errors)):
+            error, part = model.errors[j], model.parts[j]
+            if part != _MISSING:
+                sums.counts[part, j] += 1.0
+                sums.squares[part, j] += error * error
+                sums.batch[part, j] += error
+                if len(residuals):
+                    residuals[k + model.delays[model.kernel.n_inputs + j], j] = error
+        for part in range(PARTS if k % batch == batch - 1 or k == length - 1 else 0):
+            for j in range(len(model.errors)):
+                sums.batch_squares[part, j] += sums.batch[part, j] ** 2
+                sums.batch[part, j] = 0.0
 
 
-@inline
-def _hidden_terms(
-    weights: np.ndarray, start: int, units: int, z: np.ndarray, values: np.ndarray, outer: np.ndarray
-) -> None:
-    """Each hidden unit's value, and its derivative by each of its own weights."""
-    width = len(z)
-    for a in range(units):
-        s = np.float32(0.0)
+@_part
+def _differentiate(model: Predictor, direct: Derivatives, scratch: _Scratch) -> None:
+    """The direct derivatives, by whichever of the three schemes ``direct`` gives."""
+    kernel, point, size, width = model.kernel, scratch.point, scratch.size, len(scratch.point)
+    for i in range(len(model.z)):
+        point[i] = model.z[i]
+    for a in range(len(scratch.values)):
+        later, s = a - direct.state.units, np.float32(0.0)
+        start = direct.state.hidden + a * width if later < 0 else direct.output.hidden + later * width
         for i in range(width):
-            s += weights[np.uint64(start + a * width + i)] * z[i]
+            s += direct.weights[np.uint64(start + i)] * point[i]
         root = np.float32(1.0) / np.sqrt(np.float32(1.0) + s * s)
-        values[a], slope = s * root, root * root * root
+        scratch.values[a], slope = s * root, root * root * root
         for i in range(width):
-            outer[np.uint64(a * width + i)] = slope * z[i]
+            scratch.slopes[np.uint64(a * width + i)] = slope * point[i]
+    for p in range(len(direct.rows)):
+        for i in range(direct.rows.shape[1]):
+            scratch.table[direct.rows[p, i] * size + p] = model.work[kernel.work_size - size + p]
+    for p in range(len(direct.steps)):
+        moved, work = scratch.moved, model.work
+        call_step(kernel.address, direct.variants[p], kernel.layout, model.z, moved, work, work, 0)
+        for i in range(len(moved)):
+            scratch.table[i * size + p] = (moved[i] - model.out[i]) / direct.steps[p]
 
 
-@inline
-def _add_scaled(target: np.ndarray, at: int, factor: Any, source: np.ndarray, start: int, count: int) -> None:
+@_part
+def _add(target: Array, at: int, factor: Any, source: Array, start: int, count: int) -> None:
     for i in range(count):
         target[np.uint64(at + i)] += factor * source[np.uint64(start + i)]
 
 
-@jit
-def accumulate(
-    kernel: Kernel,
-    derivatives: Derivatives,
-    delays: np.ndarray,
-    gain: np.ndarray,
-    signals: Signals,
-    precision: np.ndarray,
-    state: np.ndarray,
-    sensitivity: np.ndarray,
-    rest: np.ndarray,
-    sketch: np.ndarray,
-    groups: int,
-    seed: int,
-    gradient: np.ndarray,
-) -> None:
-    """Carry the state's sensitivities through a record, summing the gradient and a sketch of the Jacobian.
-
-    Columns are the initial state, the parameters, then ``gain``, padded to a multiple of LANES.
-    ``gradient`` is exact. Each sample's weighted Jacobian rows are summed with random signs into ``groups``
-    rows, which are dealt in turn onto the rows of ``sketch``. So ``sketch.T @ sketch`` is an unbiased
-    estimate of the Gauss-Newton matrix, and is exact when there is a row for every measurement.
-    ``rest`` is ``inv(I - A)`` if the state starts at equilibrium, and empty otherwise.
-    """
-    address, parameters, layout, n, n_inputs, n_outputs, work_size = kernel
-    inputs, outputs, part = signals
-    weights, shape, entered, variants, steps = derivatives
-    m, columns, length = n + n_inputs, len(gradient), len(part)
-    width, state_units, output_units = m + 1, shape[3], shape[4]
-    network, predictor = len(weights) > 0, len(gain) > 0
-    state_mixing = n * width
-    state_hidden = state_mixing + n * state_units
-    output_linear = state_hidden + state_units * width
-    output_mixing = output_linear + n_outputs * width
-    output_hidden = output_mixing + n_outputs * output_units
-    count = len(weights) + len(entered) + len(steps)
-    carried = n + output_linear if network and not predictor else columns
-
-    z, out, moved = np.zeros(m), np.zeros(n + n_outputs), np.zeros(n + n_outputs)
-    jacobian, work = np.zeros((n + n_outputs, m)), np.zeros(work_size)
-    single = np.float32
-    point, errors, weighting = np.ones(width, single), np.zeros(n_outputs), np.zeros(n_outputs)
-    state_values, state_outer = np.zeros(state_units, single), np.zeros(state_units * width, single)
-    output_values, output_outer = np.zeros(output_units, single), np.zeros(output_units * width, single)
-    mix, factors = np.zeros(n_outputs, single), np.zeros(n + n_outputs, single)
-    differences = np.zeros((n + n_outputs) * (count - len(weights)), single)
-    spread = np.zeros(n * state_units * width, single)
-    for i in range(n * state_units):
-        for c in range(width):
-            spread[i * width + c] = weights[state_mixing + i]
-    # Two copies of the sensitivities, each followed by the outputs' rows, and last a partial gradient.
-    size = (n + n_outputs) * columns
-    rows = np.zeros(2 * size + columns, single)
-    now, then, partial = 0, size, 2 * size
-    for i in range(n * columns):
-        rows[i] = sensitivity[i]
-    random, dealt = np.uint64(2 * seed + 1), 0
-
-    for k in range(-1 if len(rest) else 0, length):
-        _gather(z, state, inputs, delays, k)
-        call_step(address, parameters, layout, z, out, jacobian, work, 1)
-        if network:
-            for i in range(m):
-                point[i] = z[i]
-            _hidden_terms(weights, state_hidden, state_units, point, state_values, state_outer)
-            _hidden_terms(weights, output_hidden, output_units, point, output_values, output_outer)
-        for p in range(len(entered)):
-            for i in range(entered.shape[1]):
-                differences[entered[p, i] * count + p] = work[work_size - count + p]
-        for p in range(len(steps)):
-            call_step(address, variants[p], layout, z, moved, work, work, 0)
-            for i in range(n + n_outputs):
-                differences[i * count + p] = (moved[i] - out[i]) / steps[p]
-
-        counted = False
-        for j in range(n_outputs):
-            at = k + delays[n_inputs + j]
-            seen = k >= 0 and at < length and not np.isnan(outputs[at, j])
-            errors[j] = outputs[at, j] - out[n + j] if seen else np.nan
-            weighting[j] = precision[j] if seen and part[at] == TRAIN else 0.0
-            counted |= weighting[j] > 0.0
-
-        # Each task adds one combination of the outputs' rows: to the gradient, the sketch, or a plain row.
-        for task in range(0 if counted else 1 + groups, 1 + groups + (n_outputs if predictor else 0)):
-            target, at = rows, partial
-            if task == 0:
-                for j in range(n_outputs):
-                    mix[j] = weighting[j] ** 2 * errors[j] if weighting[j] > 0.0 else 0.0
-            elif task <= groups:
-                for j in range(n_outputs):
-                    mix[j] = 0.0
-                for j in range(task - 1, n_outputs, groups):
-                    random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                    mix[j] = weighting[j] * (1.0 - 2.0 * (random >> np.uint64(63)))
-                target, at = sketch, dealt
-                dealt = dealt + columns if dealt + columns < len(sketch) else 0
-            else:
-                for j in range(n_outputs):
-                    mix[j] = j == task - 1 - groups
-                at = now + (n + task - 1 - groups) * columns
-                for c in range(columns):
-                    rows[np.uint64(at + c)] = 0.0
-            for i in range(n):
-                factors[i] = 0.0
-            for j in range(n_outputs):
-                if mix[j] == 0.0:
-                    continue
-                for i in range(n):
-                    factors[i] += mix[j] * jacobian[n + j, i]
-                if network:
-                    _add_scaled(target, at + n + output_linear + j * width, mix[j], point, 0, width)
-                    _add_scaled(
-                        target,
-                        at + n + output_mixing + j * output_units,
-                        mix[j],
-                        output_values,
-                        0,
-                        output_units,
-                    )
-                else:
-                    _add_scaled(target, at + n, mix[j], differences, (n + j) * count, count)
-            for a in range(output_units):
-                s = single(0.0)
-                for j in range(n_outputs):
-                    s += mix[j] * weights[np.uint64(output_mixing + j * output_units + a)]
-                _add_scaled(target, at + n + output_hidden + a * width, s, output_outer, a * width, width)
-            for c in range(0, carried, LANES):
-                add_combination(LANES, target, at + c, factors, 0, n, rows, now + c, columns)
-        if k % 32 == 0 or k == length - 1:
-            for c in range(columns):
-                gradient[c] += rows[partial + c]
-                rows[partial + c] = 0.0
-
+@_part
+def _add_dy(model: Predictor, direct: Derivatives, scratch: _Scratch, now: Array, to: Array, at: int) -> None:
+    """Add ``scratch.mix @ dy/dθ`` to the row that begins at ``to[at]``. ``now`` is S."""
+    n, width, mix, factors = model.kernel.n_states, len(scratch.point), scratch.mix, scratch.factors
+    (linear, mixing, hidden, units), first, before = direct.output, at + n, direct.state.units
+    for i in range(n):
+        factors[i] = 0.0
+    for j in range(len(mix)):
+        if mix[j] == 0.0:
+            continue
         for i in range(n):
-            at, terms = then + i * columns, n
-            # Not zero, so that decaying sensitivities never become denormal numbers, which are slow.
-            for c in range(min(carried + LANES, columns)):
-                rows[np.uint64(at + c)] = 1e-15
-            for c in range(n):
-                factors[c] = jacobian[i, c]
-            if network:
-                _add_scaled(rows, at + n + i * width, single(1.0), point, 0, width)
-                _add_scaled(
-                    rows, at + n + state_mixing + i * state_units, single(1.0), state_values, 0, state_units
-                )
-                for c in range(state_units * width):
-                    rows[np.uint64(at + n + state_hidden + c)] = (
-                        spread[np.uint64(i * state_units * width + c)] * state_outer[c]
-                    )
-            else:
-                _add_scaled(rows, at + n, single(1.0), differences, i * count, count)
-            if k >= 0:
-                state[i] = out[i]
-            if predictor:
-                terms += n_outputs
-                for j in range(n_outputs):
-                    factors[n + j] = 0.0
-                    if not np.isnan(errors[j]):
-                        factors[n + j] = -gain[i, j]
-                        rows[at + n + count + i * n_outputs + j] = errors[j]
-                        state[i] += gain[i, j] * errors[j]
-            for c in range(0, carried, LANES):
-                add_combination(LANES, rows, at + c, factors, 0, terms, rows, now + c, columns)
-        if k >= 0:
-            now, then = then, now
+            factors[i] += mix[j] * model.jacobian[n + j, i]
+        if len(direct.weights):
+            _add(to, first + linear + j * width, mix[j], scratch.point, 0, width)
+            _add(to, first + mixing + j * units, mix[j], scratch.values, before, units)
         else:
+            _add(to, first, mix[j], scratch.table, (n + j) * scratch.size, scratch.size)
+    for a in range(units):
+        s = np.float32(0.0)
+        for j in range(len(mix)):
+            s += mix[j] * direct.weights[np.uint64(mixing + j * units + a)]
+        _add(to, first + hidden + a * width, s, scratch.slopes, (before + a) * width, width)
+    for c in range(0, scratch.carried, LANES):
+        add_combination(LANES, to, at + c, factors, 0, n, now, c, scratch.columns)
+
+
+@_part
+def _propagate(model: Predictor, direct: Derivatives, scratch: _Scratch, now: Array, then: Array) -> None:
+    """Write S' to ``then``. ``now`` is S, followed by dy/dθ if there is a gain."""
+    n, p, width, one = model.kernel.n_states, model.kernel.n_outputs, len(scratch.point), np.float32(1.0)
+    (linear, mixing, hidden, units), factors, fed_back = direct.state, scratch.factors, p * model.one_step
+    for i in range(n):
+        at, first = i * scratch.columns, i * scratch.columns + n
+        for c in range(min(scratch.carried + LANES, scratch.columns)):
+            then[np.uint64(at + c)] = _TINY
+        for c in range(n):
+            factors[c] = model.jacobian[i, c]
+        if len(direct.weights):
+            _add(then, first + linear + i * width, one, scratch.point, 0, width)
+            _add(then, first + mixing + i * units, one, scratch.values, 0, units)
+            for c in range(units * width):
+                slope = scratch.mixing[np.uint64(i * units * width + c)] * scratch.slopes[c]
+                then[np.uint64(first + hidden + c)] = slope
+        else:
+            _add(then, first, one, scratch.table, i * scratch.size, scratch.size)
+        for j in range(fed_back):
+            factors[n + j] = 0.0
+            if model.parts[j] != _MISSING:
+                factors[n + j], then[first + scratch.size + i * p + j] = -model.gain[i, j], model.errors[j]
+        for c in range(0, scratch.carried, LANES):
+            add_combination(LANES, then, at + c, factors, 0, n + fed_back, now, c, scratch.columns)
+
+
+@_pass
+def _accumulate(
+    model: Predictor, direct: Derivatives, scratch: _Scratch, signals: Signals, path: Trajectory, sums: Sketch
+) -> None:
+    n, p, columns, mix = model.kernel.n_states, model.kernel.n_outputs, scratch.columns, scratch.mix
+    now, then, random, dealt = scratch.now, scratch.then, np.uint64(2 * sums.seed + 1), 0
+    for k in range(-1 if len(path.rest) else 0, len(signals.part)):
+        _predict(model, signals, path.state, k, 1)
+        _differentiate(model, direct, scratch)
+        trained = False
+        for j in range(p):
+            trained |= model.parts[j] == TRAIN
+            mix[j] = sums.weight[j] ** 2 * model.errors[j] if model.parts[j] == TRAIN else 0.0
+        # Combinations of dy/dθ: the gradient, each group of the sketch, and under a gain each output alone.
+        for combination in range(0 if trained else 1 + sums.groups, 1 + sums.groups + p * model.one_step):
+            to, at, output = scratch.gradient, 0, combination - 1 - sums.groups
+            for j in range(p if combination else 0):
+                mix[j] = j == output
+            if output >= 0:
+                to, at = now, (n + output) * columns
+                for c in range(columns):
+                    now[np.uint64(at + c)] = 0.0
+            elif combination:
+                to, at, dealt = sums.rows, dealt, dealt + columns if dealt + columns < len(sums.rows) else 0
+                for j in range(combination - 1, p, sums.groups):
+                    random = random * _MULTIPLIER + _INCREMENT
+                    mix[j] = (model.parts[j] == TRAIN) * sums.weight[j] * (1.0 - 2.0 * (random >> _TOP_BIT))
+            _add_dy(model, direct, scratch, now, to, at)
+        for c in range(columns if k % _FLUSH == 0 or k == len(signals.part) - 1 else 0):
+            sums.gradient[c], scratch.gradient[c] = sums.gradient[c] + scratch.gradient[c], 0.0
+        _propagate(model, direct, scratch, now, then)
+        if k >= 0:
+            _correct(model, path.state)
+            now, then = then, now
+        else:  # One step before the first sample gives the sensitivities at rest: S = inv(I - A) ∂x'/∂θ.
             for i in range(n):
-                for c in range(0, carried, LANES):
-                    add_combination(
-                        LANES, rows, now + i * columns + c, rest, i * n, n, rows, then + c, columns
-                    )
+                for c in range(0, scratch.carried, LANES):
+                    add_combination(LANES, now, i * columns + c, path.rest, i * n, n, then, c, columns)
     for i in range(n * columns):
-        sensitivity[i] = rows[now + i]
+        path.sensitivity[i] = now[i]
+
+
+def accumulate(model: Predictor, direct: Derivatives, signals: Signals, path: Trajectory, to: Sketch) -> None:
+    """Carry ``path`` through a segment, and add the samples that are marked TRAIN ``to`` the sums."""
+    n, rows, width, columns = len(path.state), len(model.out), len(model.z) + 1, len(to.gradient)
+    tabled, units = len(direct.rows) + len(direct.steps), direct.state.units + direct.output.units
+    carried = columns if tabled or model.one_step else n + direct.output.linear
+    mixing = direct.weights[direct.state.mixing : direct.state.hidden].repeat(width)
+    space = np.zeros(2 * rows * columns + LANES, np.float32)
+    now, then = space[-(space.ctypes.data // space.itemsize) % LANES :][: 2 * rows * columns].reshape(2, -1)
+    now[: n * columns] = path.sensitivity
+    sizes = units, units * width, rows * tabled, rows, rows - n, columns
+    arrays: Any = np.zeros(rows), np.ones(width, np.float32), *(np.zeros(size, np.float32) for size in sizes)
+    scratch = _Scratch(len(direct.weights) + tabled, columns, carried, now, then, mixing, *arrays)
+    _accumulate(model, direct, scratch, signals, path, to)

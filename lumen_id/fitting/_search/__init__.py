@@ -1,1 +1,1 @@
-"""Proposing, training, scoring and choosing candidate models."""
+"""What every search shares: candidates and their score, training within a budget, and the report."""

@@ -1,226 +1,126 @@
-"""Candidate models: how they are scored on held-out data, and trained within a budget.
+"""Candidate models: how they are scored on held-out data, and whether they are stable."""
 
-Effort is counted in estimated operations, never by the clock, so a seed gives the same model on a busy machine.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from lumen_id._arguments import as_seed
-from lumen_id._progress import log
-from lumen_id._workers import Workers
+from lumen_id.datasets.internal import HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._optimiser._optimiser import Estimate, assess, improve, rest_start
-from lumen_id.fitting._optimiser._passes import HELD_OUT, TRAIN
-from lumen_id.models.internal import differentiate
+from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess, radius_at_rest
 
-NUDGE = 0.02  # of a state's scale
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How hard to search.
-
-    Attributes:
-        starts: Networks in the first race.
-        iterations: Optimiser steps in each round.
-        patience: Rounds of growth in a row that may fail.
-        worthwhile: The least relative fall of the error that justifies a larger model.
-        work: The budget, in about a second of one core.
-        samples: The most samples to search on. The last round uses all.
-    """
-
-    starts: int
-    iterations: int
-    patience: int
-    worthwhile: float
-    work: float
-    samples: int
-
-
-EFFORTS = {
-    "quick": Effort(starts=2, iterations=15, patience=1, worthwhile=0.1, work=8.0, samples=20_000),
-    "normal": Effort(starts=6, iterations=30, patience=2, worthwhile=0.005, work=60.0, samples=70_000),
-    "thorough": Effort(starts=12, iterations=80, patience=3, worthwhile=0.002, work=200.0, samples=150_000),
-}
+_OVERFIT = 2  # A training error this many times below the held-out one is learned by heart.
+_UNSTABLE = 1.0  # added to the score of an unstable model
+_CHANCE = 0.25  # of a score, per root of the number of independent held-out errors
+_PER_STEP, _PER_SEGMENT, _PER_CUBED_UNKNOWN = 1e-3, 1e-4, 1.2e-10  # seconds, for `step_work`
+_NUDGE, _AMPLIFICATION = 0.02, 4  # a change of the initial state, and how much a stable model may make of it
+_PROBES, _REST_PROBES = 8, 4  # segments or operating points that a test of stability looks at
+_INPUT_POINTS = 5000  # among which the extreme inputs are sought
+_OPENING, _IN_MOTION = 20, 12  # samples, and the ratio of error variances that shows a start in motion
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An estimate with the data it was fitted on, whose ports carry its dead times."""
+    """An estimate with the data it is fitted on, whose ports carry its dead times."""
 
     estimate: Estimate
     training: Training
     stable: bool = True
+
+    @classmethod
+    def start(cls, structure: Structure, parameters: np.ndarray, training: Training, **given: Any) -> Self:
+        """An untrained candidate. Unless other fields of `Estimate` are ``given``, a free run from state zero."""
+        kernel = structure.kernel(parameters)
+        gain, states = np.empty((0, kernel.n_outputs)), np.zeros((len(training.segments), kernel.n_states))
+        return cls(replace(Estimate(structure, parameters, gain, states), **given), training)
 
     @property
     def score(self) -> float:
         """The logarithm of the error to expect on new data.
 
         Little held-out data is a noisy judge. So it is averaged with the training error plus a charge for each
-        parameter, after Akaike. A training error below half of the held-out one is learned by heart, and earns
-        nothing more.
+        parameter, as in Akaike's final prediction error.
         """
-        estimate = self.estimate
-        if not np.isfinite(estimate.score()):
+        estimate, held_out = self.estimate, self.estimate.log_error(HELD_OUT)
+        if not np.isfinite(held_out):
             return np.inf
-        charge = 0.5 * estimate.structure.free.sum() * estimate.redundancy / estimate.sums[TRAIN, :, 0].sum()
-        trained = max(estimate.score(TRAIN), estimate.score() - np.log(2))
-        return 0.5 * (estimate.score() + trained + charge) + (0.0 if self.stable else 1.0)
+        parameters, samples = estimate.structure.free.sum(), estimate.errors.counts[TRAIN].sum()
+        charge = 0.5 * parameters * estimate.autocorrelation_time / samples
+        trained = max(estimate.log_error(TRAIN), held_out - np.log(_OVERFIT))
+        return 0.5 * (held_out + trained + charge) + (0.0 if self.stable else _UNSTABLE)
 
     @property
-    def doubt(self) -> float:
+    def standard_error(self) -> float:
         """How much of a difference in `score` chance alone could make."""
-        return 0.25 * np.sqrt(self.estimate.redundancy / max(self.estimate.sums[HELD_OUT, :, 0].sum(), 1))
+        samples = max(self.estimate.errors.counts[HELD_OUT].sum(), 1)
+        return _CHANCE * np.sqrt(self.estimate.autocorrelation_time / samples)
 
     @property
     def step_work(self) -> float:
         """The cost of one optimiser step, in about a second of one core."""
-        count = len(self.estimate.parameters) + self.estimate.gain.size
-        per_sample = self.estimate.structure.sample_work(
-            self.estimate.starts.shape[1], len(self.estimate.gain) > 0
-        )
-        return (
-            1e-3 + 1e-4 * len(self.training.records) + self.training.samples * per_sample + 1.2e-10 * count**3
-        )
+        estimate, overhead = self.estimate, _PER_STEP + _PER_SEGMENT * len(self.training.segments)
+        passes = self.training.samples * estimate.structure.sample_work(estimate.order, estimate.one_step)
+        return overhead + passes + _PER_CUBED_UNKNOWN * estimate.unknowns**3
 
     def unsettled(self) -> np.ndarray | None:
         """Inputs of the training data, or their mean, under which the model has no stable equilibrium."""
-        ports, records = self.training.ports, self.training.records
+        ports, stride = self.training.ports, 1 + self.training.samples // _INPUT_POINTS
         model = self.estimate.structure.model(self.estimate.parameters, ports)
-        inputs = np.concatenate(
-            [r.inputs[:: 1 + self.training.samples // 5000] for r in records], dtype=np.float64
-        )
-        extremes = np.r_[inputs.argmin(axis=0), inputs.argmax(axis=0)]
-        points = np.vstack([np.zeros(inputs.shape[1]), inputs[extremes], inputs[:: 1 + len(inputs) // 8]])
+        inputs = np.concatenate([s.inputs[::stride] for s in self.training.segments], dtype=np.float64)
+        extremes = inputs[np.r_[inputs.argmin(axis=0), inputs.argmax(axis=0)]]
+        points = np.vstack([np.zeros(inputs.shape[1]), extremes, inputs[:: 1 + len(inputs) // _PROBES]])
         low, high, nominal, scale = map(ports.inputs.array, ("low", "high", "nominal", "scale"))
         points = np.clip(nominal + scale * np.unique(points, axis=0), low, high)
         return next((point for point in points if not model.settles(point)), None)
 
+    def on_all(self, training: Training) -> Self:
+        """The candidate on ``training``, of which its own data was a part, with nothing held out."""
+        segments, states = list(training.segments), np.zeros((len(training.segments), self.estimate.order))
+        place = {segment.index: i for i, segment in enumerate(segments)}
+        for segment, state in zip(self.training.segments, self.estimate.initial_states, strict=True):
+            if not segment.offset:
+                i = place[segment.index]
+                segments[i], states[i] = replace(segments[i], at_rest=segment.at_rest), state
+        whole = self.training.with_segments(segments).with_known_past()
+        return replace(self, estimate=replace(self.estimate, initial_states=states), training=whole)
+
+    def release_moving(self) -> Self:
+        """Free the initial state of runs that were taken to be at rest, but begin far from the model's rest."""
+        residuals: list[np.ndarray] = []
+        limits = _IN_MOTION * assess(self.estimate, self.training, residuals).variances()
+        training = self.training.with_segments(
+            s.released() if (np.nan_to_num(errors[:_OPENING] ** 2).mean(axis=0) > limits).any() else s
+            for s, errors in zip(self.training.segments, residuals, strict=True)
+        )
+        return replace(self, training=training)
+
     def describe(self) -> str:
-        error = 100 * np.exp(self.estimate.score())
+        error = 100 * np.exp(self.estimate.log_error())
         return f"{self.estimate.structure.describe()}; held-out error {error:.3g} % of the outputs' spread"
 
 
-def best_of(candidates: Sequence[Candidate]) -> Candidate:
-    return min(candidates, key=lambda candidate: candidate.score)
+def ranked(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.score)
+
+
+def best_of(candidates: Iterable[Candidate]) -> Candidate:
+    return ranked(candidates)[0]
 
 
 def is_stable(estimate: Estimate, training: Training) -> bool:
-    """Whether a nudge to the initial state dies out along the data, and the model's rest is stable.
+    """Whether a nudge to the initial state dies out along the data, and the model's equilibria are stable.
 
     A pole too slow for the longest run to tell from an integrator counts as stable.
     """
-    if not np.isfinite(estimate.sums).all():
+    if estimate.diverged:
         return False
-    some = range(0, len(training.records), max(1, len(training.records) // 8))
-    probe = replace(training, records=tuple(replace(training.records[i], at_rest=False) for i in some))
-    plain, nudged = (assess(replace(estimate, starts=estimate.starts[some] + d), probe) for d in (0, NUDGE))
-    if not (nudged.variances() < 4 * plain.variances() + (4 * NUDGE) ** 2).all():
+    segments, stride = training.segments, max(1, len(training.segments) // _PROBES)
+    probe = training.with_segments(replace(segment, at_rest=False) for segment in segments[::stride])
+    states, kernel = estimate.initial_states[::stride], estimate.kernel
+    plain, nudged = (assess(replace(estimate, initial_states=states + d), probe) for d in (0, _NUDGE))
+    if not (nudged.variances() < _AMPLIFICATION * plain.variances() + (_AMPLIFICATION * _NUDGE) ** 2).all():
         return False
-    kernel, longest = estimate.structure.kernel(estimate.parameters), max(map(len, training.records))
-    n = kernel.n_states
-    for record in training.records[:: max(1, len(training.records) // 4)]:
-        for k in np.linspace(0, len(record) - 1, 4).astype(int):
-            state = rest_start(kernel, replace(record, inputs=record.inputs[k:]))
-            if state is not None:
-                transition = differentiate(kernel, np.r_[state, record.inputs[k]][None])[1][0, :n, :n]
-                if np.abs(np.linalg.eigvals(transition)).max() > 1 + 1 / longest:
-                    return False
-    return True
-
-
-def _train(task: tuple[Candidate, int, float, int], workers: Workers | None = None) -> Candidate:
-    candidate, iterations, tolerance, seed = task
-    estimate = improve(
-        candidate.estimate, candidate.training, iterations, seed=seed, tolerance=tolerance, workers=workers
-    )
-    return Candidate(estimate, candidate.training, is_stable(estimate, candidate.training))
-
-
-class Trials:
-    """One fit's random numbers, workers and budget."""
-
-    def __init__(self, effort: Effort, seed: int, workers: Workers) -> None:
-        self.effort, self.workers = effort, workers
-        self.random, self.spent = np.random.default_rng(as_seed(seed)), 0.0
-
-    def train(
-        self,
-        candidates: Sequence[Candidate],
-        iterations: int,
-        tolerance: float = 2e-5,
-        *,
-        in_turn: bool = False,
-    ) -> list[Candidate]:
-        """Train side by side, or ``in_turn`` with all the workers on each."""
-        self.spent += iterations * sum(candidate.step_work for candidate in candidates)
-        tasks = [(c, iterations, tolerance, int(self.random.integers(2**30))) for c in candidates]
-        if in_turn:
-            return [_train(task, self.workers) for task in tasks]
-        return list(self.workers.map(_train, tasks, compiled=True))
-
-    def affordable(self, candidates: Sequence[Candidate], iterations: int, share: float) -> int:
-        """``iterations``, cut to what ``share`` of the budget buys."""
-        work = sum(candidate.step_work for candidate in candidates)
-        return int(min(max(share * self.effort.work / work, 4), iterations))
-
-    def grow(
-        self,
-        best: Candidate,
-        changes: Callable[[Candidate, int], Sequence[Candidate]],
-        iterations: int,
-        share: float,
-    ) -> Candidate:
-        """Train ``changes(best, rounds that failed)``, and keep the winner, for as long as that pays."""
-        effort, failures = self.effort, 0
-        while failures < effort.patience and self.spent < 0.7 * effort.work:
-            if not (field := changes(best, failures)):
-                break
-            # A few steps on each of several would show nothing.
-            if alone := self.affordable(field, iterations, share) < iterations / 4:
-                field = field[:1]
-            winner = best_of(self.train(field, self.affordable(field, iterations, share), in_turn=alone))
-            gain, needed = best.score - winner.score, max(effort.worthwhile, best.doubt)
-            failures = 0 if gain > needed else failures + 1
-            if gain > needed / 2:
-                best = winner
-                log.info("Improved: %s", best.describe())
-        return best
-
-    def finish(self, best: Candidate, training: Training) -> Candidate:
-        """Refine the winner on all of ``training``, unless that makes it unstable."""
-        whole = on_all(best, training)
-        iterations = self.affordable([whole], 2 * self.effort.iterations, 0.3)
-        estimate = improve(whole.estimate, whole.training, iterations, workers=self.workers)
-        if is_stable(estimate, whole.training):
-            return Candidate(estimate, whole.training)
-        return replace(whole, estimate=assess(whole.estimate, whole.training))
-
-
-def on_all(candidate: Candidate, training: Training) -> Candidate:
-    """The candidate on ``training``, of which its own data was a part, with nothing held out."""
-    records, starts = (
-        list(training.records),
-        np.zeros((len(training.records), candidate.estimate.starts.shape[1])),
-    )
-    place = {record.index: i for i, record in enumerate(records)}
-    for record, start in zip(candidate.training.records, candidate.estimate.starts, strict=True):
-        if not record.offset:
-            i = place[record.index]
-            records[i], starts[i] = replace(records[i], at_rest=record.at_rest), start
-    whole = replace(candidate.training, records=tuple(records)).with_known_past()
-    return Candidate(replace(candidate.estimate, starts=starts), whole, candidate.stable)
-
-
-def release_moving(candidate: Candidate) -> Candidate:
-    """Free the initial state of runs that were taken to be at rest, but begin far from the model's rest."""
-    residuals: list[np.ndarray] = []
-    typical = assess(candidate.estimate, candidate.training, residuals).variances()
-    records = [
-        record.released() if (np.nan_to_num(errors[:20] ** 2).mean(axis=0) > 12 * typical).any() else record
-        for record, errors in zip(candidate.training.records, residuals, strict=True)
-    ]
-    return replace(candidate, training=replace(candidate.training, records=tuple(records)))
+    some = segments[:: max(1, len(segments) // _REST_PROBES)]
+    points = np.vstack([s.inputs[np.linspace(0, len(s) - 1, _REST_PROBES).astype(int)] for s in some])
+    return max(radius_at_rest(kernel, inputs) for inputs in points) <= 1 + 1 / max(map(len, segments))

@@ -6,7 +6,8 @@ import xarray as xr
 from lumen_id.estimators import Filter
 from lumen_id.models import Model
 
-_ORIGINS = 4000
+_ORIGINS = 4000  # the most samples that predictions start from
+_STEPS = np.outer([1, 10, 100, 1000, 10_000], [1, 2, 5]).ravel()
 
 
 class HorizonErrors:
@@ -14,8 +15,7 @@ class HorizonErrors:
 
     def __init__(self, model: Model, longest: int, samples: int) -> None:
         self._model, self._filter = model, Filter(model, factors="none", jumps=False)
-        steps = (np.array([1, 2, 5]) * 10 ** np.arange(5)[:, None]).ravel()
-        self._horizons = np.r_[steps[steps < longest], max(longest, 1)]
+        self._horizons = np.r_[_STEPS[longest > _STEPS], max(longest, 1)]
         self._stride = -(-samples // _ORIGINS)
         self._counts, self._squares = np.zeros((2, len(self._horizons), len(model.ports.outputs)))
 

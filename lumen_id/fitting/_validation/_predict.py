@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lumen_id import datasets
 from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id.datasets import Data, Runs, describe, make_run, read
+from lumen_id.datasets import Data, Runs, describe, drop_outliers, make_run, read
 from lumen_id.datasets.internal import counted
-from lumen_id.fitting._validation._warmup import WINDOW, estimate_state
+from lumen_id.estimators.internal import estimate_state
 from lumen_id.models import Channels, Ensemble, Model
 from lumen_id.models.internal import Forecast, advance, as_model, check_room, input_matrix, output_matrix
+
+_WINDOW = 500  # the most samples that a state is fitted to
+_DIVERGED_RANGES, _DIVERGED_SCALES = 1e3, 1e12  # from nominal: the latter where no training range is known
+_COPIES, _INTERVAL_COPIES = 4, 8  # of a run's channels in memory
 
 
 def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
@@ -23,9 +26,9 @@ def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast
 
     A long warm-up is fitted at both ends, so that drift within it does not carry over.
     """
-    if len(measured) <= 2 * WINDOW:
+    if len(measured) <= 2 * _WINDOW:
         return _run_from(model, inputs, estimate_state(model, inputs, measured))
-    split, state = len(measured) - WINDOW, estimate_state(model, inputs, measured[:WINDOW])
+    split, state = len(measured) - _WINDOW, estimate_state(model, inputs, measured[:_WINDOW])
     early = _run_from(model, inputs[:split], state)
     advance(model.kernel, model.ports.delays, state, inputs[:split], np.empty_like(early.mean))
     late = _run_from(model, inputs[split:], estimate_state(model, inputs[split:], measured[split:], state))
@@ -35,10 +38,8 @@ def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast
 def _run_from(model: Model, inputs: np.ndarray, state: np.ndarray) -> Forecast:
     if isinstance(model, Ensemble):
         return model.forecast(inputs, state)
-    mean = model.simulate(inputs, state)
-    return Forecast(
-        mean, np.broadcast_to(model.noise_model.free_run, mean.shape), np.broadcast_to(0.0, mean.shape)
-    )
+    mean, noise = model.simulate(inputs, state), model.noise_model.free_run
+    return Forecast(mean, np.broadcast_to(noise, mean.shape), np.broadcast_to(0.0, mean.shape))
 
 
 def _range_warnings(channels: Channels, run: xr.Dataset, values: np.ndarray) -> list[str]:
@@ -56,7 +57,7 @@ def check_divergence(model: Model, run: xr.Dataset, outputs: np.ndarray) -> None
     """Refuse outputs that lie a thousand training ranges from nominal, or that are not numbers."""
     channels = model.ports.outputs
     span = np.maximum(channels.array("high") - channels.array("low"), channels.array("scale"))
-    reach = np.where(np.isfinite(span), 1e3 * span, 1e12 * channels.array("scale"))
+    reach = np.where(np.isfinite(span), _DIVERGED_RANGES * span, _DIVERGED_SCALES * channels.array("scale"))
     lost = ~(np.abs(outputs - channels.array("nominal")) < reach)
     if lost.any():
         sample, column = np.unravel_index(lost.argmax(), lost.shape)
@@ -112,19 +113,16 @@ def predict_run(
     model: Model, run: xr.Dataset, *, warmup: int = 0, interval: float | None = None
 ) -> xr.Dataset:
     """`predict`, for exactly one run."""
-    warmup = checked_warmup(run, warmup)
-    check_room(model.ports, run, 4 if interval is None else 8, "Predicting")
-    ports = model.ports
+    ports, warmup = model.ports, checked_warmup(run, warmup)
+    check_room(ports, run, _COPIES if interval is None else _INTERVAL_COPIES, "Predicting")
     inputs = input_matrix(ports, run)
     warnings = [*model.summary.get("problems", ()), *_range_warnings(ports.inputs, run, inputs)]
     for warning in warnings:
         log.warning("%s", warning)
     measured = np.empty((0, len(ports.outputs)))
     if warmup:
-        head = Runs([run.isel(time=slice(warmup))])
-        measured = output_matrix(
-            ports, datasets.drop_outliers(head, ports.inputs.names, ports.outputs.names)[0][0]
-        )
+        head, _ = drop_outliers(Runs([run.isel(time=slice(warmup))]), ports.inputs.names, ports.outputs.names)
+        measured = output_matrix(ports, head[0])
     if warmup and not np.isfinite(measured).any():
         raise LumenError(
             f"The first {warmup} samples of {describe(run)} hold no value of "
@@ -139,14 +137,7 @@ def predict_run(
         if isinstance(model, Ensemble):
             series |= {"_noise": result.noise, "_disagreement": result.disagreement}
         flags["outside"] = model.region.outside(inputs, result.mean) != ""
-    channels = {
-        c.name + end: values[:, j] for end, values in series.items() for j, c in enumerate(ports.outputs)
-    }
-    units = {c.name + end: c.unit for end in series for c in ports.outputs}
-    return make_run(
-        run["time"].values,
-        channels | flags,
-        name=run.attrs["name"],
-        units=units,
-        metadata={"warnings": warnings},
-    )
+    names = ports.outputs.names
+    channels = {name + end: values[:, j] for end, values in series.items() for j, name in enumerate(names)}
+    units, notes = {c.name + end: c.unit for end in series for c in ports.outputs}, {"warnings": warnings}
+    return make_run(run["time"].values, channels | flags, name=run.attrs["name"], units=units, metadata=notes)

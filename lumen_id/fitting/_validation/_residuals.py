@@ -5,6 +5,8 @@ import xarray as xr
 from scipy import fft, special
 
 _Z95 = 1.959964
+_BLOCK = 2**20  # values that are transformed at a time, which bounds the memory
+_UNPAIRED = 1e-10  # of the variance at lag 0: what rounding leaves at a lag without pairs
 
 
 class ResidualTests:
@@ -26,8 +28,7 @@ class ResidualTests:
         auto_u = fft.irfft(np.abs(u) ** 2, size, axis=0)
         self._input_energy += auto_u[0]
         overlap = np.maximum(samples - np.arange(self._lags + 1), 0) / samples**2
-        # A long run's outputs are taken in turn, which bounds the memory.
-        for first in range(0, len(self._outputs), width := max(1, 2**20 // size)):
+        for first in range(0, len(self._outputs), width := max(1, _BLOCK // size)):
             some = slice(first, first + width)
             errors = np.nan_to_num(residuals[:, some])
             e = fft.rfft(errors, size, axis=0)
@@ -52,13 +53,11 @@ class ResidualTests:
         with np.errstate(all="ignore"):
             norm = np.sqrt(self._input_energy[:, None] * energy)
             # A sensor that is read at every few samples has no pairs at the other lags.
-            paired = self._auto_variance[1:] > 1e-10 * self._auto_variance[0]
-            statistic = np.where(paired, self._auto[1:] / auto_std, 0.0) ** 2
-            whiteness = np.where(
-                paired.any(axis=0), special.chdtrc(paired.sum(axis=0), statistic.sum(axis=0)), np.nan
-            )
+            paired = self._auto_variance[1:] > _UNPAIRED * self._auto_variance[0]
+            statistic = np.sum(np.where(paired, self._auto[1:] / auto_std, 0.0) ** 2, axis=0)  # Box-Pierce
+            whiteness = np.where(paired.any(axis=0), special.chdtrc(paired.sum(axis=0), statistic), np.nan)
             largest = np.abs(self._cross[1:] / cross_std).max(axis=0)
-            independence = np.minimum(lags * special.erfc(largest / np.sqrt(2)), 1.0)
+            independence = np.minimum(lags * special.erfc(largest / np.sqrt(2)), 1.0)  # Bonferroni
             variables = {
                 "autocorrelation": (("lag", "output"), self._auto[1:] / energy),
                 "autocorrelation_band": (("lag", "output"), _Z95 * auto_std / energy),
@@ -67,6 +66,5 @@ class ResidualTests:
                 "whiteness_p": (("output",), whiteness),
                 "independence_p": (("input", "output"), independence),
             }
-        return xr.Dataset(
-            variables, {"lag": np.arange(1, lags + 1), "input": self._inputs, "output": self._outputs}
-        )
+        axes = {"lag": np.arange(1, lags + 1), "input": self._inputs, "output": self._outputs}
+        return xr.Dataset(variables, axes)

@@ -3,11 +3,12 @@
 import numpy as np
 import xarray as xr
 
+from lumen_id.fitting._optimiser._estimate import linearised, spectral_radius
 from lumen_id.models import Model
-from lumen_id.models.internal import differentiate
 
-_STEP = 0.5
-_LONGEST = 5000
+_STEP = 0.5  # of an input's standard deviation
+_TIME_CONSTANTS, _LONGEST, _TAIL = 6, 5000, 10  # that are simulated: up to these samples, and a few more
+_SETTLED, _SHOWN = 0.02, 1.3  # the band of the settling time, and how many such times are shown
 
 
 def step_responses(model: Model) -> xr.Dataset:
@@ -20,34 +21,17 @@ def step_responses(model: Model) -> xr.Dataset:
     """
     ports, state = model.ports, model.rest_state()
     nominal, steps = ports.inputs.array("nominal"), _STEP * ports.inputs.array("scale")
-    n = model.order
-    jacobian = differentiate(model.kernel, np.r_[state[:n], nominal][None])[1][0]
-    a, b, c, d = jacobian[:n, :n], jacobian[:n, n:], jacobian[n:, :n], jacobian[n:, n:]
-    radius = np.abs(np.linalg.eigvals(a)).max(initial=0.0)
-    gain = c @ np.linalg.solve(np.eye(n) - a, b) + d if model.settles() else np.full(d.shape, np.nan)
-
-    length = int(min(_LONGEST, 6 / max(1 - radius, 1e-9)) + 2 * ports.delays.max() + 10)
-    held = np.tile(nominal, (length, 1))
-    baseline = model.simulate(held, state)
-    response = np.array(
-        [
-            [(model.simulate(held + sign * move, state) - baseline) / (sign * move.sum()) for sign in (1, -1)]
-            for move in np.diag(steps)
-        ]
-    )
+    linear = linearised(model.kernel, state[: model.order], nominal)
+    gain = linear.static_gain() if model.settles() else np.full(linear.d.shape, np.nan)
+    settling = min(_LONGEST, _TIME_CONSTANTS / max(1 - spectral_radius(linear.a), 1e-9))
+    held = np.tile(nominal, (int(settling + 2 * ports.delays.max() + _TAIL), 1))
+    rest, moves = model.simulate(held, state), [(move, -move) for move in np.diag(steps)]
+    response = np.array([[(model.simulate(held + m, state) - rest) / m.sum() for m in two] for two in moves])
     # A slow mode that hardly shows in the outputs would squeeze the rest into a corner of the plot.
-    moving = np.abs(response - response[:, :, -1:]) > 0.02 * np.abs(response).max(axis=(1, 2), keepdims=True)
-    shown = min(length, int(1.3 * np.flatnonzero(moving.any(axis=(0, 1, 3))).max(initial=0)) + 10)
-    return xr.Dataset(
-        {
-            "response": (("input", "direction", "time", "output"), response[:, :, :shown]),
-            "step": (("input",), steps),
-            "static_gain": (("output", "input"), gain),
-        },
-        {
-            "input": ports.inputs.names,
-            "direction": ["up", "down"],
-            "time": ports.dt * np.arange(shown),
-            "output": ports.outputs.names,
-        },
-    )
+    band = _SETTLED * np.abs(response).max(axis=(1, 2), keepdims=True)
+    moving = np.flatnonzero((np.abs(response - response[:, :, -1:]) > band).any(axis=(0, 1, 3)))
+    time = ports.dt * np.arange(min(len(held), int(_SHOWN * moving.max(initial=0)) + _TAIL))
+    axes = {"input": ports.inputs.names, "direction": ["up", "down"], "time": time}
+    axes["output"] = ports.outputs.names
+    curves = {"response": (tuple(axes), response[:, :, : len(time)])}
+    return xr.Dataset(curves | {"step": ("input", steps), "static_gain": (("output", "input"), gain)}, axes)

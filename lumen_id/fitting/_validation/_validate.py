@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -20,9 +20,12 @@ from lumen_id.fitting._validation._responses import step_responses
 from lumen_id.models import Model, Ports
 from lumen_id.models.internal import as_model, check_room, input_matrix, output_matrix
 
-LEVEL = 0.95
-SIGNIFICANCE = 0.01
+LEVEL, SIGNIFICANCE = 0.95, 0.01  # of the prediction interval, and of the residual tests
 MAX_HORIZON = 10_000
+_WARMUP, _LENGTH_PER_WARMUP = 50, 10  # samples beyond the dead times, up to a tenth of a run
+_LAGS, _LENGTH_PER_LAG = 25, 4  # of the residual tests, likewise up to a quarter
+_COPIES = 16  # of a run's channels in memory
+_LOW_COVERAGE, _MUCH_OUTSIDE = 0.85, 0.05  # shares of the samples that earn a warning
 _UNEXPLAINED = 0.9  # of an output's standard deviation: an RMS error beyond this explains next to nothing
 _ENOUGH = 30  # readings; with fewer, the share inside an interval says little
 _MOVED = 0.1  # of an input's standard deviation in training: a smaller range tests no response
@@ -65,9 +68,9 @@ class Validation:
     def warnings(self) -> list[str]:
         """Reasons not to rely on the model for runs like these. Its own problems come first."""
         found = [*self.model.summary.get("problems", ()), *self.failures, *self.unassessed]
-        columns = _columns(self.errors, "nrmse", "coverage", "rmse")
+        columns = as_lists(self.errors, "nrmse", "coverage", "rmse")
         for channel, nrmse, coverage, rmse in zip(self.model.ports.outputs, *columns, strict=True):
-            if coverage < 0.85:
+            if coverage < _LOW_COVERAGE:
                 found.append(
                     f"Only {coverage:.0%} of '{channel.name}' lies inside the 95 % prediction interval."
                 )
@@ -75,9 +78,9 @@ class Validation:
                 found.append(
                     f"The free run of '{channel.name}' is no nearer to the measurements than their mean is."
                 )
-        columns = _columns(self.runs, "run", "outside", "outside_from", "outside_channel")
+        columns = as_lists(self.runs, "run", "outside", "outside_from", "outside_channel")
         for name, share, time, channel in zip(*columns, strict=True):
-            if share > 0.05:
+            if share > _MUCH_OUTSIDE:
                 found.append(
                     f"Run '{name}' is outside the training region for {share:.0%} of its samples, "
                     f"from {time:g} s on, mostly in '{channel}'."
@@ -106,18 +109,9 @@ class Validation:
 
     def table(self) -> tuple[list[str], list[list[object]]]:
         """A header, and a row of the main figures for each output."""
-        header = [
-            "output",
-            "unit",
-            "RMS error",
-            "of std",
-            "bias",
-            "largest",
-            "one step ahead",
-            "in 95 % interval",
-        ]
-        figures = _columns(self.errors, "rmse", "nrmse", "bias", "largest", "coverage")
-        return header, [
+        header = ["output", "unit", "RMS error", "of std", "bias", "largest", "one step ahead"]
+        figures = as_lists(self.errors, "rmse", "nrmse", "bias", "largest", "coverage")
+        return [*header, "in 95 % interval"], [
             [channel.name, channel.unit, rmse, f"{nrmse:.2%}", bias, largest, one_step, f"{coverage:.1%}"]
             for channel, one_step, rmse, nrmse, bias, largest, coverage in zip(
                 self.model.ports.outputs, self.horizon.values[0], *figures, strict=True
@@ -141,44 +135,48 @@ class Validation:
         runs = [
             {"name": name, **dict(zip(fields[1:-1], rest, strict=True))}
             | {"rmse": dict(zip(ports.outputs.names, rmse, strict=True))}
-            for name, *rest, rmse in zip(*_columns(self.runs, *fields), strict=True)
+            for name, *rest, rmse in zip(*as_lists(self.runs, *fields), strict=True)
         ]
-        remarks = {"failures": list(self.failures), "warnings": self.warnings, "notes": self.notes}
-        remarks |= {"unassessed": list(self.unassessed)}
-        return {
-            "family": self.model.family,
-            "dt": ports.dt,
-            "outputs": outputs,
-            "runs": runs,
-            "outliers": self.outliers,
-        } | remarks
+        remarks = {name: [*getattr(self, name)] for name in ("failures", "warnings", "notes", "unassessed")}
+        results = {"outputs": outputs, "runs": runs, "outliers": self.outliers}
+        return {"family": self.model.family, "dt": ports.dt} | results | remarks
 
 
-def _columns(table: xr.Dataset, *names: str) -> list[list[Any]]:
+def as_lists(table: xr.Dataset, *names: str) -> list[list[Any]]:
     return [table[name].values.tolist() for name in names]
 
 
-def _sums(measured: np.ndarray, error: np.ndarray, width: np.ndarray, nominal: np.ndarray) -> np.ndarray:
-    """What `_errors` needs from one run, by output."""
-    size, centred = np.abs(error), measured - nominal
-    total = partial(np.nansum, axis=0)
-    with np.errstate(all="ignore"):
-        of_errors = total(np.isfinite(error)), total(error), total(error**2), total(size / np.abs(measured))
-        return np.array([*of_errors, total(size <= width), total(centred), total(centred**2)])
+class _Totals(NamedTuple):
+    """Sums over the measurements, by output. ``level`` is a measurement less its nominal value."""
+
+    samples: np.ndarray
+    error: np.ndarray
+    squared_error: np.ndarray
+    relative_error: np.ndarray
+    covered: np.ndarray
+    level: np.ndarray
+    squared_level: np.ndarray
 
 
-def _errors(sums: np.ndarray, largest: np.ndarray, names: list[str]) -> xr.Dataset:
-    with np.errstate(all="ignore"):
-        _, bias, square, relative, coverage, mean, moment = sums / sums[0]
-        figures = {
-            "rmse": np.sqrt(square),
-            "nrmse": np.sqrt(square / np.maximum(moment - mean**2, 0.0)),
-            "mape": 100 * relative,
-            "bias": bias,
-            "largest": largest,
-            "coverage": coverage,
-        }
-    return xr.Dataset({name: (("output",), values) for name, values in figures.items()}, {"output": names})
+@np.errstate(all="ignore")
+def _totals(measured: np.ndarray, error: np.ndarray, width: np.ndarray, nominal: np.ndarray) -> _Totals:
+    size, level, total = np.abs(error), measured - nominal, partial(np.nansum, axis=0)
+    of_errors = total(np.isfinite(error)), total(error), total(error**2), total(size / np.abs(measured))
+    return _Totals(*of_errors, total(size <= width), total(level), total(level**2))
+
+
+@np.errstate(all="ignore")
+def _errors(totals: _Totals, largest: np.ndarray, names: list[str]) -> xr.Dataset:
+    mean = _Totals(*np.divide(totals, totals.samples))
+    figures = {
+        "rmse": np.sqrt(mean.squared_error),
+        "nrmse": np.sqrt(mean.squared_error / np.maximum(mean.squared_level - mean.level**2, 0.0)),
+        "mape": 100 * mean.relative_error,
+        "bias": mean.error,
+        "largest": largest,
+        "coverage": mean.covered,
+    }
+    return xr.Dataset({name: ("output", values) for name, values in figures.items()}, {"output": names})
 
 
 def _gaps(ports: Ports, run: xr.Dataset, measured: np.ndarray) -> list[str]:
@@ -210,22 +208,20 @@ def validate(
         DivergenceError: If the model diverges in every run.
     """
     horizon, model = whole_number("horizon", horizon, 1, MAX_HORIZON), as_model(model)
-    ports, region = model.ports, model.region
+    ports = model.ports
     runs, outliers = screened(read(data), ports.inputs.names, ports.outputs.names)
     names, dead_time = ports.outputs.names, int(ports.inputs.delays.max() + ports.outputs.delays.max())
     lengths = runs.lengths
     ahead = HorizonErrors(model, min(horizon, max(lengths) // 2), sum(lengths))
-    tests = ResidualTests(ports.commands.names, names, max(1, min(25 + dead_time, max(lengths) // 4)))
-    sums, largest = np.zeros((7, len(names))), np.full(len(names), np.nan)
-    rows: list[tuple[Any, ...]] = []
-    failures: list[LumenError] = []
-    worst, worst_score = xr.Dataset(), -1.0
-    unassessed, moved = list[str](), False
+    lags = max(1, min(_LAGS + dead_time, max(lengths) // _LENGTH_PER_LAG))
+    tests, largest = ResidualTests(ports.commands.names, names, lags), np.full(len(names), np.nan)
+    totals, rows, failures, unassessed = list[_Totals](), [], list[LumenError](), list[str]()
+    worst, worst_score, moved = xr.Dataset(), -1.0, False
     for run, name, length in zip(runs, runs.names, lengths, strict=True):
-        skip = min(length // 10, 50 + dead_time) if warmup is None else warmup
+        skip = min(length // _LENGTH_PER_WARMUP, _WARMUP + dead_time) if warmup is None else warmup
         try:
             skip = checked_warmup(run, skip)
-            check_room(ports, run, 16, "Validating")
+            check_room(ports, run, _COPIES, "Validating")
             inputs, measured = input_matrix(ports, run), output_matrix(ports, run)
             if np.isnan(measured[skip:]).all():
                 raise LumenError(
@@ -240,14 +236,14 @@ def validate(
         unassessed += _gaps(ports, run, measured)
         moved |= bool((np.ptp(inputs, axis=0) > _MOVED * ports.inputs.array("scale")).any())
         error, width = (measured - free.mean)[skip:], half_width(free, LEVEL)
-        own = _sums(measured[skip:], error, width[skip:], ports.outputs.array("nominal"))
-        sums, largest = sums + own, np.fmax(largest, np.fmax.reduce(np.abs(error)))
+        totals.append(own := _totals(measured[skip:], error, width[skip:], ports.outputs.array("nominal")))
+        largest = np.fmax(largest, np.fmax.reduce(np.abs(error)))
         tests.add(inputs[skip:, : len(ports.commands)], ahead.add(inputs, measured, skip)[skip:])
 
-        blamed, time = region.outside(inputs, free.mean), run["time"].values
+        blamed, time = model.region.outside(inputs, free.mean), run["time"].values
         outside = blamed != ""
         culprits, counts = np.unique(blamed[outside], return_counts=True)
-        rmse = np.sqrt(own[2] / np.where(own[0], own[0], np.nan))
+        rmse = np.sqrt(own.squared_error / np.where(own.samples, own.samples, np.nan))
         left = (time[outside.argmax()], culprits[counts.argmax()]) if outside.any() else (np.nan, "")
         rows.append((name, rmse, skip, outside.mean(), *left))
         if (score := np.nanmean(rmse / ports.outputs.array("scale"))) > worst_score:
@@ -259,9 +255,10 @@ def validate(
         log.warning("%s", problem)
     if not rows:
         raise failures[0]
+    total = _Totals(*np.sum(totals, axis=0))
     unassessed += [
         f"Not assessed: '{name}', which was measured {count:.0f} times after the warm-up. It takes {_ENOUGH}."
-        for name, count in zip(names, sums[0], strict=True)
+        for name, count in zip(names, total.samples, strict=True)
         if count < _ENOUGH
     ]
     if not moved:
@@ -270,15 +267,6 @@ def validate(
     run_names, run_errors, *rest = map(np.array, zip(*rows, strict=True))
     fields = zip(("warmup", "outside", "outside_from", "outside_channel"), rest, strict=True)
     by_run = {"rmse": (("run", "output"), run_errors), **{key: (("run",), values) for key, values in fields}}
-    return Validation(
-        model,
-        _errors(sums, largest, names),
-        xr.Dataset(by_run, {"run": run_names, "output": names}),
-        ahead.result(),
-        tests.result(),
-        step_responses(model),
-        worst,
-        tuple(map(str, failures)),
-        tuple(unassessed),
-        outliers,
-    )
+    errors, table = _errors(total, largest, names), xr.Dataset(by_run, {"run": run_names, "output": names})
+    checks = ahead.result(), tests.result(), step_responses(model), worst
+    return Validation(model, errors, table, *checks, tuple(map(str, failures)), tuple(unassessed), outliers)

@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from lumen_id import LumenError, Workers, fit, predict, validate
-from lumen_id.datasets import make_run
-from lumen_id.fitting._families._likelihood import Series, Trainer
+from lumen_id.datasets import Runs, make_run
+from lumen_id.fitting._data._preparation import standardise
+from lumen_id.fitting._families._likelihood import LikelihoodTrainer
 
 
 def run_of(seed, *, low=0.0, high=1.0):
@@ -62,13 +63,11 @@ def test_members_disagree_outside_the_training_data(model):
 
 
 def test_no_tensor_of_an_update_is_left_on_the_cpu(model):
-    series = Series(np.ones((50, 2)), np.zeros((50, 1)), np.full(50, 50), np.array([2]))
-    trainer = Trainer(
-        model.weights, model.noise, series, shape=(5, 4, 6), rates=model.weights,
-        feedback=True, device=torch.device("meta"), random=np.random.default_rng(0),
-    )  # fmt: skip
-    starts = np.zeros((5, 4), np.int64)
-    trainer.step(starts, starts + 3, np.zeros((5, 4, model.order // 5)), 1.0)
+    training = standardise(Runs([run_of(0)]), model.ports)
+    trainer = LikelihoodTrainer(model, model.weights, training, feedback=True, device="meta")
+    trainer.step(
+        np.zeros((5, 4), np.int64), np.zeros((5, 4, model.order // 5)), 1.0, np.random.default_rng(0)
+    )
     assert {block.grad.device.type for group in trainer._groups for block in group} == {"meta"}
 
 

@@ -5,8 +5,9 @@ import pytest
 
 from lumen_id.fitting._data._preparation import standardise
 from lumen_id.fitting._families._narx import NarxStructure
-from lumen_id.fitting._optimiser._optimiser import Estimate, Structure, assess, curvature
-from lumen_id.fitting._search._growth import Form, NetworkStructure
+from lumen_id.fitting._networks._structure import Form, NetworkStructure
+from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess
+from lumen_id.fitting._optimiser._optimiser import curvature
 
 
 class ByDifferences(NetworkStructure):
@@ -19,8 +20,8 @@ class ByDifferences(NetworkStructure):
 def test_the_gradient_and_curvature_match_differences(heater, kind, predictor, at_rest):
     model = heater.model("narx" if kind is NarxStructure else "neural")
     training = standardise(heater.runs([0, 1], samples=80), model.ports)
-    training.records[0].outputs[10:20, 1] = np.nan
-    training = replace(training, records=tuple(replace(r, at_rest=at_rest) for r in training.records))
+    training.segments[0].outputs[10:20, 1] = np.nan
+    training = training.with_segments(replace(s, at_rest=at_rest) for s in training.segments)
     if kind is NarxStructure:
         structure, parameters = kind(model.terms), model.coefficients
     else:

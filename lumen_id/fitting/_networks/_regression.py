@@ -4,38 +4,28 @@ The output weights are solved for at every step, so Levenberg-Marquardt moves on
 projection, in Kaufman's form). A step then costs the same for any number of outputs.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-ITERATIONS = 20
-_RIDGE = 1e-2  # on the output weights
+from lumen_id._levenberg_marquardt import Attempt, damped_step, marquardt
+from lumen_id.fitting._optimiser._optimiser import damping_scale
 
-
-class Regression(NamedTuple):
-    """``targets ≈ direct @ linear.T + act(z @ hidden.T) @ mixing.T``."""
-
-    linear: np.ndarray
-    mixing: np.ndarray
-    hidden: np.ndarray
+_ITERATIONS, _FIRST_DAMPING, _SCHEDULE = 20, 0.1, marquardt(factor=4, attempts=8)
+_DIRECT_RIDGE, _MIXING_RIDGE = 1e-6, 1e-2
 
 
 class _Solved:
     """The best output weights for some hidden ones. Each target counts relative to its own error."""
 
-    def __init__(self, hidden: np.ndarray, z: np.ndarray, direct: np.ndarray, targets: np.ndarray) -> None:
+    def __init__(self, z: np.ndarray, direct: np.ndarray, targets: np.ndarray, hidden: np.ndarray) -> None:
         sums, count = z @ hidden.T, direct.shape[1]
         roots = 1 / np.sqrt(1 + sums**2)
         self.hidden, self.slopes, self.basis = hidden, roots**3, np.hstack([direct, sums * roots])
-        ridge = np.r_[np.full(count, 1e-6), np.full(len(hidden), _RIDGE)]
+        ridge = np.r_[np.full(count, _DIRECT_RIDGE), np.full(len(hidden), _MIXING_RIDGE)]
         self.factor = cho_factor(self.basis.T @ self.basis + np.diag(ridge))
         weights = cho_solve(self.factor, self.basis.T @ targets)
-        self.linear, self.mixing, self.errors = (
-            weights[:count].T,
-            weights[count:].T,
-            targets - self.basis @ weights,
-        )
+        self.linear, self.mixing = weights[:count].T, weights[count:].T
+        self.errors = targets - self.basis @ weights
         self.variances = (np.sum(self.errors**2, axis=0) + ridge @ weights**2) / len(z) + 1e-12
 
     def cost(self, precision: np.ndarray) -> float:
@@ -52,22 +42,24 @@ class _Solved:
 
 def regress(
     z: np.ndarray, direct: np.ndarray, targets: np.ndarray, hidden: np.ndarray, spread: np.ndarray
-) -> Regression:
-    """Fit from the weights ``hidden``, whose prior has the standard deviation ``spread`` in each column."""
-    precision, damping = np.tile(spread**-2.0, len(hidden)), 0.1
-    best = _Solved(hidden, z, direct, targets)
-    for _ in range(ITERATIONS if len(hidden) else 0):
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """``linear, mixing, hidden``, such that ``targets ≈ direct @ linear.T + act(z @ hidden.T) @ mixing.T``.
+
+    It starts from the weights ``hidden``, whose prior has the standard deviation ``spread`` in each column.
+    """
+    precision, damping = np.tile(spread**-2.0, len(hidden)), _FIRST_DAMPING
+    best = _Solved(z, direct, targets, hidden)
+
+    def attempt(damping: float) -> Attempt[_Solved]:
+        diagonal = precision + damping * damping_scale(matrix.diagonal() + precision)
+        step = np.linalg.solve(matrix + np.diag(diagonal), gradient - precision * best.hidden.ravel())
+        moved = _Solved(z, direct, targets, best.hidden + step.reshape(hidden.shape))
+        return Attempt(moved, moved.cost(precision))
+
+    for _ in range(_ITERATIONS if len(hidden) else 0):
         matrix, gradient = best.system(z)
-        gradient -= precision * best.hidden.ravel()
-        diagonal = matrix.diagonal() + precision
-        scaling = np.sqrt(diagonal * np.median(diagonal))
-        for _ in range(8):
-            step = np.linalg.solve(matrix + np.diag(precision + damping * scaling), gradient)
-            trial = _Solved(best.hidden + step.reshape(hidden.shape), z, direct, targets)
-            if trial.cost(precision) < best.cost(precision):
-                break
-            damping *= 4
-        else:
+        step, damping = damped_step(attempt, best.cost(precision), damping, _SCHEDULE)
+        if step is None:
             break
-        best, damping = trial, damping / 4
-    return Regression(best.linear, best.mixing, best.hidden)
+        best = step.point
+    return best.linear, best.mixing, best.hidden

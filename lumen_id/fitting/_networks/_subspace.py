@@ -4,41 +4,42 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._data._windows import columns, gram, typical_length, windows
-from lumen_id.fitting._optimiser._regression import regress
+from lumen_id.fitting._data._windows import columns, gram, least_squares, windows
+from lumen_id.fitting._networks._regression import regress
+from lumen_id.fitting._optimiser._estimate import spectral_radius
 from lumen_id.models.internal import Weights
+
+HORIZON = 30  # samples to look back and ahead
+_REGRESSORS, _SHORTEST = 240, 4  # Many channels shorten the horizon to keep to these, but not below this.
+_HORIZONS_PER_RUN, _SAMPLES_PER_REGRESSOR = 5, 12  # the least of each
+_FEWEST_WINDOWS, _WINDOWS = 10, 6000
+_RIDGE = 1e-8
+_FAST_POLE = 0.5  # a radius within which no pole is moved
 
 
 class Subspace:
-    """The directions of the past that best predict the future outputs, strongest first.
+    """The directions of the past that best predict the future outputs, strongest first. They serve as states."""
 
-    Args:
-        horizon: The most samples to look back and ahead.
-    """
-
-    def __init__(self, training: Training, horizon: int = 30) -> None:
-        ports = training.ports
-        n_commands, channels = len(ports.commands), len(ports.commands) + len(ports.outputs)
-        usable = typical_length(training) - int(ports.outputs.delays.max())
-        depth = max(
-            1, min(horizon, max(4, 240 // channels), usable // 5, training.samples // (12 * channels))
-        )
-        inputs, outputs = windows(training, 2 * depth, 6000, shifted=True)
-        if len(inputs) < 10:
+    def __init__(self, training: Training, horizon: int = HORIZON) -> None:
+        ports, length = training.ports, training.typical_length
+        m, channels = len(ports.commands), len(ports.commands) + len(ports.outputs)
+        by_length = (length - int(ports.outputs.delays.max())) // _HORIZONS_PER_RUN
+        by_samples = training.samples // (_SAMPLES_PER_REGRESSOR * channels)
+        depth = max(1, min(horizon, max(_SHORTEST, _REGRESSORS // channels), by_length, by_samples))
+        inputs, outputs = windows(training, 2 * depth, _WINDOWS, shifted=True)
+        if len(inputs) < _FEWEST_WINDOWS:
             raise LumenError(
-                f"The runs are too short to fit: a typical one has {typical_length(training)} samples with "
+                f"The runs are too short to fit: a typical one has {length} samples with "
                 "every output present. Record for longer."
             )
         past, later = (
-            columns(
-                inputs[:, k : k + depth, :n_commands], outputs[:, k : k + depth], inputs[:, k, n_commands:]
-            )
-            for k in (0, 1)
+            columns(inputs[:, k : k + depth, :m], outputs[:, k : k + depth], inputs[:, k, m:]) for k in (0, 1)
         )
         mean = past.mean(axis=0)
         past, later = past - mean, later - mean
-        regressors = columns(past, inputs[:, depth:, :n_commands], np.ones(len(past)))
-        moments, size = gram(regressors, 1e-8), past.shape[1]
+        regressors = columns(past, inputs[:, depth:, :m], np.ones(len(past)))
+        moments, size = gram(regressors, _RIDGE), past.shape[1]
+        # The oblique projection of the future outputs on the past, along the future inputs, as in N4SID.
         effect = np.linalg.solve(moments, regressors.T @ columns(outputs[:, depth:]))[:size]
         strengths, directions = np.linalg.eigh(effect.T @ moments[:size, :size] @ effect / len(past))
         useful = np.flatnonzero(strengths > 1e-12 * strengths[-1])[::-1]
@@ -50,16 +51,14 @@ class Subspace:
         """A linear model with its poles within ``radius``, and the gain of its one-step predictor."""
         n = min(order, self._states.shape[1])
         z = columns(self._states[:, :n], self._inputs, np.ones(len(self._inputs)))
-        f = np.linalg.solve(gram(z), z.T @ self._next[:, :n]).T
         used = np.r_[np.ones(n), np.full(self._inputs.shape[1], feedthrough), 1.0]
-        h = np.linalg.solve(gram(z * used), (z * used).T @ self._outputs).T
-        errors = self._outputs - z @ h.T
-        gain = np.linalg.solve(gram(errors), errors.T @ (self._next[:, :n] - z @ f.T)).T
+        f, h = least_squares(z, self._next[:, :n]), least_squares(z * used, self._outputs)
+        gain = least_squares(self._outputs - z @ h.T, self._next[:, :n] - z @ f.T)
         poles, modes = np.linalg.eig(f[:, :n])
         if np.abs(poles).max() > radius:
-            poles = poles * np.minimum(1, radius / np.maximum(np.abs(poles), 0.5))
+            poles = poles * np.minimum(1, radius / np.maximum(np.abs(poles), _FAST_POLE))
             f[:, :n] = (modes * poles @ np.linalg.pinv(modes)).real
-        if np.abs(np.linalg.eigvals(f[:, :n] - gain @ h[:, :n])).max() >= 1:
+        if spectral_radius(f[:, :n] - gain @ h[:, :n]) >= 1:
             gain[:] = 0
         none = np.zeros((0, z.shape[1]))
         return Weights(f, np.zeros((n, 0)), none, h, np.zeros((len(h), 0)), none), gain

@@ -5,44 +5,62 @@ are fitted by Levenberg-Marquardt under the model's own account of its errors: w
 error. Priors range from "at rest" to "anywhere near the training data", and the data's evidence picks one.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from lumen_id._compiled import finite, jit
+from lumen_id._levenberg_marquardt import Attempt, damped_step, marquardt
 from lumen_id.models import Kernel, Model
 from lumen_id.models.internal import buffers, evaluate
 
-WINDOW = 500
-_PAST_MODES = 32
-_CANDIDATES = 200
-_STARTS = 4
+_AT_REST, _NEAR_REST, _BEYOND = 1e-3, 0.15, 6  # the priors' widths, as multiples of the spread in training
+_LEAST_VARIANCE = 1e-4  # of a prior in any direction, in squared state scales
+_NEIGHBOURS, _NEIGHBOURS_PER_STATE = 20, 4  # the fewest training points that stand for like conditions
+_EXAMPLES, _STARTS = 200, 4  # training states that are tried, and those of them that are refined
+_PAST_MODES, _PAST_CORRELATION = 32, 0.995  # the most for an input's past; the latter is over one sample
+_ITERATIONS, _CONVERGED = 60, 1e-4  # the latter is the squared Newton decrement
+_FIRST_DAMPING, _SCHEDULE = 1e-3, marquardt(factor=8, attempts=20, least_raised=1.0)
+
+
+class _Prior(NamedTuple):
+    """A Gaussian on the state, the freedom of the past inputs, and ``examples`` to try as starting points."""
+
+    centre: np.ndarray
+    root: np.ndarray
+    past: float = 1.0
+    examples: np.ndarray | None = None
+
+
+class _Window(NamedTuple):
+    """The samples under one prior, on which the unknowns are standard normal. Dead times are applied.
+
+    ``start`` maps ``[unknowns, 1]`` to the first state, and ``early`` maps ``unknowns`` to changes of the
+    first inputs. The last three are the outputs' `NoiseModel`.
+    """
+
+    kernel: Kernel
+    start: np.ndarray
+    early: np.ndarray
+    inputs: np.ndarray
+    targets: np.ndarray
+    measurements: int
+    white_variance: np.ndarray
+    slow_variance: np.ndarray
+    decay: np.ndarray
 
 
 @jit
-def _misfit(
-    kernel: Kernel,
-    start: np.ndarray,
-    early: np.ndarray,
-    inputs: np.ndarray,
-    targets: np.ndarray,
-    errors: np.ndarray,
-    unknowns: np.ndarray,
-    differentiate: bool,
-) -> np.ndarray:
-    """Whitened residuals in the last column, and their derivatives by ``unknowns`` before it.
-
-    ``start`` maps ``[unknowns, 1]`` to the first state, and ``early`` maps ``unknowns`` to changes of the
-    first inputs. A row of ``errors`` holds an output's noise variance, its slow error's variance, and
-    that error's correlation over one sample. A scalar Kalman filter per output does the whitening.
-    """
+def _misfit(window: _Window, unknowns: np.ndarray, differentiate: bool) -> np.ndarray:
+    """Residuals in the last column, and their derivatives before it, whitened by a Kalman filter per output."""
+    kernel, start, early, inputs, targets, _, white_variance, slow_variance, decay = window
     z, out, jacobian, work = buffers(kernel)
     n, m, p = kernel.n_states, kernel.n_inputs, len(unknowns)
     rows = np.zeros((targets.size, p + 1))
     dz, dout = np.zeros((n + m, p + 1)), np.zeros((len(out), p + 1))
     slow, variance = np.zeros((kernel.n_outputs, p + 1)), np.zeros(kernel.n_outputs)
     for j in range(kernel.n_outputs):
-        variance[j] = errors[j, 1]
+        variance[j] = slow_variance[j]
     for i in range(n):
         out[i] = start[i, p]
         for c in range(p):
@@ -69,10 +87,9 @@ def _misfit(
                     for c in range(p):
                         dout[r, c] += jacobian[r, i] * dz[i, c]
         for j in range(kernel.n_outputs):
-            keep = errors[j, 2]
             if finite(targets[k, j]):
                 dout[n + j, p] = out[n + j] - targets[k, j]
-                total = variance[j] + errors[j, 0]
+                total = variance[j] + white_variance[j]
                 gain, weight = variance[j] / total, 1.0 / np.sqrt(total)
                 for c in range(first, p + 1):
                     innovation = dout[n + j, c] - slow[j, c]
@@ -80,81 +97,50 @@ def _misfit(
                     slow[j, c] += gain * innovation
                 variance[j] *= 1.0 - gain
             for c in range(first, p + 1):
-                slow[j, c] *= keep
-            variance[j] = keep * keep * variance[j] + (1.0 - keep * keep) * errors[j, 1]
+                slow[j, c] *= decay[j]
+            variance[j] = decay[j] * decay[j] * variance[j] + (1.0 - decay[j] * decay[j]) * slow_variance[j]
     return rows
 
 
-@dataclass(frozen=True)
-class _Prior:
-    """A Gaussian on the state, the freedom of the past inputs, and ``examples`` to try as starting points."""
+def _cost(window: _Window, unknowns: np.ndarray, slopes: bool = False) -> tuple[float, np.ndarray, float]:
+    """Twice the negative log posterior, the rows of `_misfit`, and their weight.
 
-    centre: np.ndarray
-    root: np.ndarray
-    past: float
-    examples: np.ndarray | None = None
+    A misfit above the stated errors scales them up, so understated noise does not overrule the prior.
+    """
+    rows, count = _misfit(window, unknowns, slopes), window.measurements
+    misfit = rows[:, -1] @ rows[:, -1] / count
+    cost = count * (misfit if misfit < 1 else 1 + np.log(misfit)) + unknowns @ unknowns
+    return (cost if np.isfinite(cost) else np.inf), rows, 1 / max(misfit, 1.0)
 
 
-@dataclass(frozen=True)
-class _Problem:
-    """One window under one prior, on which the unknowns are standard normal. Dead times are applied."""
+def _solve(window: _Window, unknowns: np.ndarray) -> tuple[float, np.ndarray]:
+    """The nearest optimum, after its negative log evidence (doubled, by Laplace's method)."""
 
-    kernel: Kernel
-    start: np.ndarray
-    early: np.ndarray
-    inputs: np.ndarray
-    targets: np.ndarray
-    errors: np.ndarray
-    count: int
+    def attempt(damping: float) -> Attempt[np.ndarray]:
+        moved = unknowns - axes @ (slope / (curvature + damping))
+        return Attempt(moved, _cost(window, moved)[0])
 
-    def evaluate(self, unknowns: np.ndarray, differentiate: bool) -> tuple[float, np.ndarray, float]:
-        """Twice the negative log posterior, the rows of `_misfit`, and their weight.
-
-        A misfit above the stated errors scales them up, so understated noise does not overrule the prior.
-        """
-        rows = _misfit(
-            self.kernel,
-            self.start,
-            self.early,
-            self.inputs,
-            self.targets,
-            self.errors,
-            unknowns,
-            differentiate,
-        )
-        misfit = rows[:, -1] @ rows[:, -1] / self.count
-        cost = self.count * (misfit if misfit < 1 else 1 + np.log(misfit)) + unknowns @ unknowns
-        return (cost if np.isfinite(cost) else np.inf), rows, 1 / max(misfit, 1.0)
-
-    def solve(self, unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        """The nearest optimum, after its negative log evidence (doubled, by Laplace's method)."""
-        damping, volume = 1e-3, np.inf
-        for _ in range(60):
-            cost, rows, weight = self.evaluate(unknowns, True)
-            normal = weight * (rows.T @ rows)
-            if not np.isfinite(normal).all():
-                return np.inf, unknowns
-            curvature, axes = np.linalg.eigh(normal[:-1, :-1])
-            curvature = np.maximum(curvature, 0.0) + 1.0
-            slope, volume = axes.T @ (normal[:-1, -1] + unknowns), np.log(curvature).sum()
-            if slope @ (slope / curvature) < 1e-4:
-                break
-            for _ in range(20):
-                trial = unknowns - axes @ (slope / (curvature + damping))
-                if (lowered := self.evaluate(trial, False)[0]) < cost:
-                    break
-                damping = max(8 * damping, 1.0)
-            else:
-                break
-            unknowns, cost, damping = trial, lowered, damping / 8
-        return cost + volume, unknowns
+    damping = _FIRST_DAMPING
+    for _ in range(_ITERATIONS):
+        cost, rows, weight = _cost(window, unknowns, True)
+        if not np.isfinite(normal := weight * (rows.T @ rows)).all():
+            return np.inf, unknowns
+        curvature, axes = np.linalg.eigh(normal[:-1, :-1])
+        curvature, slope = np.maximum(curvature, 0.0) + 1.0, axes.T @ (normal[:-1, -1] + unknowns)
+        if slope @ (slope / curvature) < _CONVERGED:
+            break
+        step, damping = damped_step(attempt, cost, damping, _SCHEDULE)
+        if step is None:
+            break
+        unknowns, cost = step.point, step.cost
+    return cost + np.log(curvature).sum(), unknowns
 
 
 def _spread(model: Model, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of ``states``, and a square root of their covariance."""
     mean = states.mean(axis=0)
     centred = (states - mean) / model.state_scale
-    root = np.linalg.cholesky(centred.T @ centred / len(states) + 1e-4 * np.eye(model.order))
+    root = np.linalg.cholesky(centred.T @ centred / len(states) + _LEAST_VARIANCE * np.eye(model.order))
     return mean, model.state_scale[:, None] * root
 
 
@@ -162,28 +148,28 @@ def _priors(model: Model, rest: np.ndarray, inputs: np.ndarray, measured: np.nda
     """At rest, near it, as in training under like inputs and outputs, anywhere in training, and beyond."""
     n, ports, region = model.order, model.ports, model.region
     if not len(region.states):
-        draws = np.random.default_rng(0).standard_normal((_CANDIDATES, n))
+        draws = np.random.default_rng(0).standard_normal((_EXAMPLES, n))
         states, alike = model.state_nominal + model.state_scale * draws, []
     else:
         earliest = measured[np.isfinite(measured).argmax(axis=0), np.arange(len(ports.outputs))]
         gaps = np.column_stack([region.inputs - inputs, region.outputs - earliest])
         scale = np.r_[ports.inputs.array("scale"), ports.outputs.array("scale")]
-        nearest = np.argsort(np.nansum((gaps / scale) ** 2, axis=1), kind="stable")[: max(20, 4 * n)]
-        states, alike = region.states, [_Prior(*_spread(model, region.states[nearest]), 1.0)]
+        count = max(_NEIGHBOURS, _NEIGHBOURS_PER_STATE * n)
+        nearest = np.argsort(np.nansum((gaps / scale) ** 2, axis=1), kind="stable")[:count]
+        states, alike = region.states, [_Prior(*_spread(model, region.states[nearest]))]
     mean, root = _spread(model, states)
-    return [
-        _Prior(rest, 1e-3 * root, 1e-3),
-        _Prior(rest, 0.15 * root, 0.15),
-        *alike,
-        _Prior(mean, root, 1.0, states[:: -(-len(states) // _CANDIDATES)]),
-        _Prior(mean, 6 * root, 1.0),
-    ]
+    resting = [_Prior(rest, width * root, width) for width in (_AT_REST, _NEAR_REST)]
+    anywhere = _Prior(mean, root, examples=states[:: -(-len(states) // _EXAMPLES)])
+    return [*resting, *alike, anywhere, _Prior(mean, _BEYOND * root)]
 
 
 def _past_modes(series: np.ndarray, scale: float, length: int) -> np.ndarray:
-    """The main ways in which ``length`` earlier values, oldest first, may differ from ``series[0]``."""
+    """The main ways in which ``length`` earlier values, oldest first, may differ from ``series[0]``.
+
+    They are the Karhunen-Loève modes of a first-order Gauss-Markov process that is as rough as ``series``.
+    """
     roughness = (np.diff(series) ** 2).sum() / len(series) / scale**2
-    keep, ago = max(0.0, 0.995 - roughness / 2), np.arange(length, 0, -1)
+    keep, ago = max(0.0, _PAST_CORRELATION - roughness / 2), np.arange(length, 0, -1)
     covariance = keep ** np.abs(ago[:, None] - ago) - keep ** ago[:, None] - keep**ago + 1
     values, vectors = np.linalg.eigh(covariance)
     return scale * (vectors * np.sqrt(np.maximum(values, 0.0)))[:, -_PAST_MODES:]
@@ -200,8 +186,7 @@ def estimate_state(
     """
     ports, n, samples = model.ports, model.order, len(measured)
     first = model.rest_state(inputs[0]) if expected is None else expected
-    count = int(np.isfinite(measured).sum())
-    if not count or not len(first):
+    if not (count := int(np.isfinite(measured).sum())) or not len(first):
         return first
 
     # At the start of a run, begin early enough that the first measurement of a late sensor counts too.
@@ -221,22 +206,20 @@ def estimate_state(
         known = measured[max(delay - lead, 0) :, j]
         targets[max(lead - delay, 0) :][: len(known), j] = known
 
-    noise, zeros = model.noise_model, np.zeros(columns[-1])
-    errors = np.column_stack([noise.white**2, noise.slow**2, noise.decay])
+    noise = model.noise_model.white**2, model.noise_model.slow**2, model.noise_model.decay
+    zeros, extra = np.zeros(columns[-1]), columns[-1] - n
     best, x, changes = np.inf, first[:n], early @ zeros
     for prior in _priors(model, x, delayed[0], measured):
-        start = np.column_stack([prior.root, np.zeros((n, columns[-1] - n)), prior.centre])
-        problem = _Problem(model.kernel, start, prior.past * early, delayed, targets, errors, count)
+        start, moves = np.column_stack([prior.root, np.zeros((n, extra)), prior.centre]), prior.past * early
+        window = _Window(model.kernel, start, moves, delayed, targets, count, *noise)
         guesses = np.array([x]) if prior.examples is None or model.family == "linear" else prior.examples
-        draws = np.pad(
-            np.linalg.solve(prior.root, (guesses - prior.centre).T).T, ((0, 0), (0, columns[-1] - n))
-        )
+        draws = np.pad(np.linalg.solve(prior.root, (guesses - prior.centre).T).T, ((0, 0), (0, extra)))
         with np.errstate(all="ignore"):
-            starts = sorted([zeros, *draws], key=lambda draw: problem.evaluate(draw, False)[0])
-            starts = starts[: 1 if prior.examples is None else _STARTS]
-            for score, found in map(problem.solve, starts):
+            starts = sorted([zeros, *draws], key=lambda draw: _cost(window, draw)[0])
+            for draw in starts[: 1 if prior.examples is None else _STARTS]:
+                score, found = _solve(window, draw)
                 if score < best:
-                    best, x, changes = score, start @ np.r_[found, 1.0], problem.early @ found
+                    best, x, changes = score, start @ np.r_[found, 1.0], moves @ found
 
     state = np.r_[x, first[n:]]
     if expected is not None:

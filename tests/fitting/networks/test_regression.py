@@ -5,9 +5,9 @@ import pytest
 
 from lumen_id import Workers, fit
 from lumen_id.datasets import make_run, read
+from lumen_id.datasets.internal import HELD_OUT
 from lumen_id.fitting._data._preparation import prepare
-from lumen_id.fitting._optimiser._passes import HELD_OUT
-from lumen_id.fitting._optimiser._regression import regress
+from lumen_id.fitting._networks._regression import regress
 
 SENSORS = [f"y_{j}" for j in range(6)]
 
@@ -41,11 +41,11 @@ def test_the_regression_finds_a_network_of_its_own_size():
 @pytest.mark.parametrize("count", [1, 4])
 def test_the_regression_sees_no_held_out_sample(count):
     training = prepare(read(runs(count)), ["pump", "valve"], SENSORS).split()
-    for record in training.records:
-        record.outputs[record.part == HELD_OUT] = np.inf
+    for segment in training.segments:
+        segment.outputs[segment.part == HELD_OUT] = np.inf
     seen = training.without_held_out()
     assert 0.6 < seen.samples / training.samples < 0.8
-    assert all(np.isfinite(record.outputs).all() for record in seen.records)
+    assert all(np.isfinite(segment.outputs).all() for segment in seen.segments)
 
 
 @pytest.mark.parametrize("family", ["neural", "wiener", "hammerstein"])
@@ -59,5 +59,5 @@ def test_a_regressed_start_keeps_its_family_and_is_no_worse(family, monkeypatch)
         return np.exp(np.log(misses.std(axis=0)).mean())
 
     regressed = error()
-    monkeypatch.setattr("lumen_id.fitting._search._search._MANY_SENSORS", 99)
+    monkeypatch.setattr("lumen_id.fitting._networks._rules._MANY_SENSORS", 99)
     assert regressed < 1.2 * error()

@@ -1,0 +1,1 @@
+"""The search for linear, Wiener, Hammerstein and neural state-space models."""

@@ -1,0 +1,118 @@
+"""Training candidates within a budget.
+
+Effort is counted in estimated operations, never by the clock, so a seed gives the same model on a busy machine.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lumen_id._arguments import as_seed
+from lumen_id._errors import check_choice
+from lumen_id._progress import log
+from lumen_id._workers import Workers, as_workers
+from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._optimiser._estimate import assess
+from lumen_id.fitting._optimiser._optimiser import TIGHT, improve
+from lumen_id.fitting._search._candidates import Candidate, best_of, is_stable
+
+ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
+_FEWEST_ITERATIONS = 4
+
+Changes = Callable[[Candidate, int], list[Candidate]]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to search.
+
+    Attributes:
+        starts: Random starting points.
+        iterations: Optimiser steps in each round.
+        patience: Rounds of growth in a row that may fail.
+        worthwhile: The least relative fall of the error that justifies a larger model.
+        work: The budget, in about a second of one core.
+        samples: The most samples to search on. The last round uses all.
+    """
+
+    starts: int
+    iterations: int
+    patience: int
+    worthwhile: float
+    work: float
+    samples: int
+
+
+EFFORTS = {
+    "quick": Effort(starts=2, iterations=15, patience=1, worthwhile=0.1, work=8.0, samples=20_000),
+    "normal": Effort(starts=6, iterations=30, patience=2, worthwhile=0.005, work=60.0, samples=70_000),
+    "thorough": Effort(starts=12, iterations=80, patience=3, worthwhile=0.002, work=200.0, samples=150_000),
+}
+
+
+class Trainer:
+    """One fit's effort, random numbers and workers, and the work that it has ``spent``."""
+
+    def __init__(self, effort: str, seed: int, workers: Workers | int | None) -> None:
+        check_choice("effort", effort, EFFORTS)
+        self.effort, self.workers = EFFORTS[effort], as_workers(workers)
+        self.random, self.spent = np.random.default_rng(as_seed(seed)), 0.0
+
+    def new_seed(self) -> int:
+        return int(self.random.integers(2**30))
+
+    def charge(self, candidates: Sequence[Candidate], iterations: int) -> None:
+        self.spent += iterations * sum(candidate.step_work for candidate in candidates)
+
+    def affordable(self, candidates: Sequence[Candidate], iterations: int, share: float = ROUND_SHARE) -> int:
+        """``iterations``, cut to what ``share`` of the budget buys."""
+        work = sum(candidate.step_work for candidate in candidates)
+        return int(min(max(share * self.effort.work / work, _FEWEST_ITERATIONS), iterations))
+
+    def train(
+        self,
+        candidates: Sequence[Candidate],
+        iterations: int,
+        tolerance: float = TIGHT,
+        *,
+        share: float | None = None,
+        in_turn: bool = False,
+    ) -> list[Candidate]:
+        """Train side by side, or ``in_turn`` with all the workers on each, for at most ``share`` of the budget."""
+        iterations = self.affordable(candidates, iterations, share) if share else iterations
+        self.charge(candidates, iterations)
+        tasks = [(candidate, iterations, tolerance, self.new_seed()) for candidate in candidates]
+        if in_turn:
+            return [_train(task, self.workers) for task in tasks]
+        return list(self.workers.map(_train, tasks, compiled=True))
+
+    def grow(self, best: Candidate, changes: Changes, iterations: int, share: float) -> Candidate:
+        """Train ``changes(best, rounds that failed)``, and keep the winner, for as long as that pays."""
+        effort, failures = self.effort, 0
+        while failures < effort.patience and self.spent < (1 - FINAL_SHARE) * effort.work:
+            if not (larger := changes(best, failures)):
+                break
+            # A few steps on each of several would show nothing.
+            if alone := self.affordable(larger, iterations, share) < iterations / 4:
+                larger = larger[:1]
+            winner = best_of(self.train(larger, iterations, share=share, in_turn=alone))
+            gain, needed = best.score - winner.score, max(effort.worthwhile, best.standard_error)
+            failures = 0 if gain > needed else failures + 1
+            if gain > needed / 2:
+                best = winner
+                log.info("Improved: %s", best.describe())
+        return best
+
+    def refit(self, best: Candidate, training: Training) -> Candidate:
+        """Refine the winner on all of ``training``, unless that makes it unstable."""
+        whole = best.on_all(training)
+        iterations = self.affordable([whole], 2 * self.effort.iterations, FINAL_SHARE)
+        final = _train((whole, iterations, TIGHT, 0), self.workers)
+        return final if final.stable else replace(whole, estimate=assess(whole.estimate, whole.training))
+
+
+def _train(task: tuple[Candidate, int, float, int], workers: Workers | None = None) -> Candidate:
+    start, iterations, tolerance, seed = task
+    estimate = improve(start.estimate, start.training, iterations, tolerance, seed=seed, workers=workers)
+    return Candidate(estimate, start.training, is_stable(estimate, start.training))
