@@ -1,7 +1,8 @@
 """Whether the plant is still within what a model, or a policy, was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lumen_id._arguments import as_seed, name_list
+from lumen_id._compiled import entry_point
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, load_arrays, reading, save_arrays
+from lumen_id._files import Packed, PathLike, load_arrays, reading, save_arrays
 from lumen_id.datasets import (
     Data,
     Runs,
@@ -23,6 +25,7 @@ from lumen_id.datasets import (
     sample_time,
 )
 from lumen_id.diagnosis._capability import _kernel as kernel
+from lumen_id.diagnosis._capability._kernel import COMMAND_TESTS, Parameters, State, step, sweep
 from lumen_id.diagnosis._gaps import usual_gaps
 from lumen_id.diagnosis._threshold import check_false_alarm_rate
 from lumen_id.estimators.internal import one_run
@@ -30,8 +33,7 @@ from lumen_id.models import Model
 from lumen_id.models.internal import as_model
 
 CAPABILITY_FORMAT = 1
-_FEWEST_SAMPLES = 100
-_MOST_SIGNALS = 200
+_FEWEST_SAMPLES, _MOST_SIGNALS = 100, 200
 _FALSE_ALARM_RATE = 1e-3
 _NOTHING = np.empty(0)
 
@@ -51,7 +53,7 @@ class Capability:
     units: list[str] = field(repr=False)
     dt: float
     false_alarm_rate: float
-    parameters: kernel.Parameters = field(repr=False)
+    parameters: Parameters = field(repr=False)
 
     @property
     def signals(self) -> list[str]:
@@ -65,25 +67,21 @@ class Capability:
         """``score``, ``capable`` and ``reason`` for each sample of one run. Causal."""
         run = one_run(data, "assess")
         check_sample_time(run, self.dt)
-        sizes = np.cumsum([len(self.inputs), len(self.outputs)])
-        groups = np.split(channel_matrix(run, self.signals, self.units), sizes, axis=1)
-        scores, statistics = self.monitor()._sweep(groups, trace=True)
+        rows, state = channel_matrix(run, self.signals, self.units), State(self.parameters)
+        scores, statistics = sweep(self.parameters, state, rows, np.ones(len(rows), bool))
         columns = {"score": scores, "capable": scores <= 1, "reason": self._reasons(statistics)}
         variables = {name: ("time", values) for name, values in columns.items()}
         return xr.Dataset(variables, {"time": run["time"]}, {"name": run.attrs.get("name", "run")})
 
-    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def pack(self) -> Packed:
         """JSON values and arrays; `unpack` undoes it."""
         header = {name: value for name, value in vars(self).items() if name != "parameters"}
-        return header, self.parameters._asdict()
+        return header, self.parameters.pack()
 
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        parameters = kernel.Parameters(*(np.array(arrays[n], np.float64) for n in kernel.Parameters._fields))
-        capability = cls(**header, parameters=parameters)
-        if not kernel.consistent(parameters, len(capability.signals), len(capability.outputs)):
-            raise LumenError("The stored capability is damaged. Restore it from a copy, or fit it again.")
-        return capability
+        m, p, r = (len(header[group]) for group in ("inputs", "outputs", "references"))
+        return cls(**header, parameters=Parameters.unpack(arrays, m, p, m + p + r))
 
     def save(self, path: PathLike) -> None:
         """Write a capability file, atomically."""
@@ -91,12 +89,12 @@ class Capability:
 
     def _reasons(self, statistics: np.ndarray) -> np.ndarray:
         """For each sample's statistics, the first test that fails and the signal that it blames."""
-        usual, span = self.parameters.levels
-        failing = (statistics[:, 0] - usual) / span > 1
+        values = statistics[:, kernel.VALUE]
+        failing = (values - self.parameters.usual) / self.parameters.span > 1
         # Commands beyond all that training showed explain any other failure, even below their threshold.
-        failing[:, kernel.COMMAND_RANGE] |= failing.any(axis=1) & (statistics[:, 0, kernel.COMMAND_RANGE] > 1)
+        failing[:, COMMAND_TESTS] |= failing.any(axis=1) & (values[:, COMMAND_TESTS] > 1)
         test = failing.argmax(axis=1)
-        blamed = statistics[np.arange(len(test)), 1, test].astype(int)
+        blamed = statistics[np.arange(len(test)), kernel.BLAMED, test].astype(int)
         texts = np.array([[f"{kind}: {name}" for name in self.signals] for kind in kernel.TESTS], object)
         return np.where(failing.any(axis=1), texts[test, blamed], "")
 
@@ -105,57 +103,51 @@ class CapabilityMonitor:
     """Scores one sample at a time. The plant is within the capability while the score is at most 1."""
 
     def __init__(self, capability: Capability, *, feedback: bool = False) -> None:
-        self.capability, self._feedback = capability, bool(feedback)
-        self._shapes = tuple(
-            (len(g),) for g in (capability.inputs, capability.outputs, capability.references)
-        )
-        self.reset()
+        self.capability, self._fit = capability, capability.parameters
+        self._shapes = [(len(capability.inputs),), (len(capability.outputs),), (len(capability.references),)]
+        self._state = State(self._fit, feedback=feedback)
         # Load the compiled code now, so that no step has to wait for it.
         self.update(*map(np.zeros, self._shapes))
         self.reset()
 
     def reset(self) -> None:
         """Forget the past, for a new run."""
-        self._state = kernel.new_state(self.capability.parameters)
-        self._arguments: Any = (self._feedback, kernel.STATISTICS, *self.capability.parameters, *self._state)
+        self._state.clear()
 
     def update(self, commands: ArrayLike, measurements: ArrayLike, references: ArrayLike = _NOTHING) -> float:
         """The score of the next sample. NaN means missing, and a missing value is not within capability."""
-        try:
-            u, y = np.ascontiguousarray(commands, np.float64), np.ascontiguousarray(measurements, np.float64)
-            r = np.ascontiguousarray(references, np.float64)
-        except (TypeError, ValueError) as error:
-            raise self._refusal(f"something other than numbers ({error})") from error
-        if (u.shape, y.shape, r.shape) != self._shapes:
+        u, y, r = groups = self._numbers(commands, measurements, references)
+        if [u.shape, y.shape, r.shape] != self._shapes:
             raise self._refusal(f"shapes {u.shape}, {y.shape}, {r.shape}")
-        return kernel.step(u, y, r, *self._arguments)
+        return self._step(self._fit, self._state, np.concatenate(groups))
 
     def update_many(
         self, commands: ArrayLike, measurements: ArrayLike, references: ArrayLike | None = None
     ) -> np.ndarray:
         """`update` for each row in turn."""
-        try:
-            groups = [np.array(group, np.float64, ndmin=1) for group in (commands, measurements)]
-            groups.append(
-                np.empty((len(groups[1]), 0)) if references is None else np.array(references, float)
-            )
-        except (TypeError, ValueError) as error:
-            raise self._refusal(f"something other than numbers ({error})") from error
-        return self._sweep(groups)[0]
+        u, y, r = self._numbers(commands, measurements, _NOTHING if references is None else references)
+        r, traced = np.empty((len(y), 0)) if references is None else r, np.zeros(len(y), bool)
+        if [u.shape, y.shape, r.shape] != [(len(y), *shape) for shape in self._shapes]:
+            raise self._refusal(f"shapes {u.shape}, {y.shape}, {r.shape}")
+        return sweep(self._fit, self._state, np.hstack([u, y, r]), traced)[0]
 
     @property
     def reason(self) -> str:
         """Why the last sample was outside the capability, such as ``noise: p_cc``. Empty if it was inside."""
         return str(self.capability._reasons(self._state.statistics[None])[0])
 
-    def _sweep(self, groups: Sequence[ArrayLike], *, trace: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        u, y, r = arrays = [np.require(group, np.float64, ["C", "W"]) for group in groups]
-        if [array.shape for array in arrays] != [(len(y), *shape) for shape in self._shapes]:
-            raise self._refusal(f"shapes {u.shape}, {y.shape}, {r.shape}")
-        watched = self._state.statistics.reshape(-1) if trace else _NOTHING
-        scores, statistics = np.empty(len(y)), np.empty((len(y), len(watched)))
-        kernel.sweep(u, y, r, scores, watched, np.ones(len(y), bool), statistics, *self._arguments)
-        return scores, statistics.reshape(len(y), 2, len(watched) // 2)
+    @cached_property
+    def _step(self) -> Callable[..., float]:
+        return entry_point(step, self._fit, self._state, _NOTHING)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_step"}
+
+    def _numbers(self, *groups: ArrayLike) -> list[np.ndarray]:
+        try:
+            return [np.ascontiguousarray(group, np.float64) for group in groups]
+        except (TypeError, ValueError) as error:
+            raise self._refusal(f"something other than numbers ({error})") from error
 
     def _refusal(self, given: str) -> LumenError:
         own = self.capability
@@ -167,9 +159,8 @@ class CapabilityMonitor:
 
 def load_capability(path: PathLike) -> Capability:
     """Open what `Capability.save` wrote."""
-    header, arrays = load_arrays(path, "capability", CAPABILITY_FORMAT)
     with reading(path, "capability"):
-        return Capability.unpack(header, arrays)
+        return Capability.unpack(*load_arrays(path, "capability", CAPABILITY_FORMAT))
 
 
 def fit_capability(
@@ -243,5 +234,5 @@ def learn_capability(
             f"'{names[counts.argmin()]}' has {counts.min()}. Add normal runs, or leave that channel out."
         )
     gaps = usual_gaps([channel_matrix(run, names) for run in logged])
-    parameters = fit_parameters(signals, (len(inputs), len(outputs)), limits, gaps, false_alarm_rate, seed)
-    return Capability(list(inputs), list(outputs), list(references), units, dt, false_alarm_rate, parameters)
+    parameters = fit_parameters(signals, len(inputs), len(outputs), limits, gaps, false_alarm_rate, seed)
+    return Capability(inputs, outputs, references, units, dt, false_alarm_rate, parameters)

@@ -1,31 +1,38 @@
 """Fitting the capability monitor. Every stage is judged on data that its own fit did not see."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
+from lumen_id.datasets.internal import folds as cross_validation
 from lumen_id.diagnosis._capability import _kernel as kernel
-from lumen_id.diagnosis._capability._kernel import (
-    FIXED,
-    MEMORY,
-    RANGE_STAGES,
-    RESPONSE,
-    SMOOTHED_STAGE,
-    TESTS,
-    Parameters,
-)
+from lumen_id.diagnosis._capability._kernel import MEMORY, QUICK_STAGE, RANGE_STAGES, RESPONSE, Parameters
 from lumen_id.diagnosis._gaps import bridged
+from lumen_id.diagnosis._threshold import power_law_threshold
 
 _FOLDS = 5
-# The most rows, and the most values, in the table of features.
-_ROWS, _VALUES = 30_000, 20_000_000
-_HIDDEN = 48
-_PROTOTYPES = 128
+_ROWS, _VALUES = 30_000, 20_000_000  # the most in the table of features
+_HIDDEN = 48  # random units for each predictor
+_HIDDEN_GAIN, _HIDDEN_BIAS = 0.45, 1.2  # their sizes, at which the units bend within the data's range
 _RIDGES = 10.0 ** np.arange(-8, 2)
-# Leaving a range by this share of its width is never an alarm.
-_RANGE_MARGIN = 0.02
+_PROTOTYPES, _PROTOTYPE_POOL = 128, 6000  # how many, and of how many points
+_TAIL = 0.05  # the share of a signal's values beyond each edge
+_RANGE_MARGIN = 0.02  # leaving a range by this share of its width is never an alarm
+_REWEIGHTINGS = 4
+_TEST_SHARE = 0.25  # of the false-alarm rate. The tests are correlated, so each gets more than an equal share
+# Floors, for data that are constant or free of noise.
+_LEAST_SCALE = 1e-6  # of a signal's mean
+_LEAST_SQUARE, _LEAST_VARIANCE = 1e-10, 1e-8  # of a standardised signal's error
+_CONSTANT_TERM = 0.05  # of the median squared error
+_LEAST_JITTER, _LEAST_AVERAGE_VARIANCE = 0.1, 1e-3  # of a standardised residual
+_LEAST_SPAN, _SPAN_SHARE = (
+    0.1,
+    0.25,
+)  # a test's span is at least the first, and this share of its usual value more
+_LEAST_FACTOR = 0.5  # on all spans together
 
 
 class _Piece(NamedTuple):
@@ -33,129 +40,100 @@ class _Piece(NamedTuple):
 
     fold: int
     starts_run: bool
-    groups: list[np.ndarray]
+    signals: np.ndarray
     sampled: np.ndarray
 
 
 def fit_parameters(
-    runs: Sequence[np.ndarray],
-    sizes: tuple[int, int],
-    limits: np.ndarray,
-    gaps: np.ndarray,
-    false_alarm_rate: float,
-    seed: int,
+    runs: Sequence[np.ndarray], m: int, p: int, limits: np.ndarray, gaps: np.ndarray, rate: float, seed: int
 ) -> Parameters:
-    """``runs`` hold the signals, ``sizes`` count commands and measurements, ``limits`` are the model's.
+    """Fit to ``runs`` of ``m`` commands, ``p`` measurements and any references, for a false-alarm ``rate``.
 
-    ``gaps`` are those that are usual for each signal.
+    ``limits`` are the model's, and ``gaps`` those that are usual for each signal.
     """
-    (m, p), n, random = sizes, runs[0].shape[1], np.random.default_rng(seed)
-    blank = _blank(runs, m, p, limits, gaps, random)
+    n, own, random = len(gaps), slice(m, m + p), np.random.default_rng(seed)
+    blank = _blank(np.concatenate(runs), m, p, limits, gaps, random)
     share = min(1.0, min(_ROWS, _VALUES / blank.weights.shape[1]) / sum(map(len, runs)))
-    pieces = _pieces(runs, m, p, share, random)
+    splits = enumerate(cross_validation([len(run) for run in runs], _FOLDS))
+    pieces = [
+        _Piece(fold, rows.start == 0, runs[run][rows], random.random(rows.stop - rows.start) < share)
+        for run, fold, rows in sorted((run, i, rows) for i, split in splits for run, rows in split.held_out)
+    ]
     folds = np.concatenate([np.full(piece.sampled.sum(), piece.fold) for piece in pieces])
     # One set of parameters for each fold, fitted without it, and last the final set, fitted on everything.
     training = [folds != fold for fold in range(_FOLDS + 1)]
 
     # Until there are predictions to go on from, a line must do across the gaps that bad samples have left.
-    filled = [
-        piece._replace(groups=[piece.groups[0], bridged(piece.groups[1], gaps[m : m + p]), piece.groups[2]])
-        for piece in pieces
-    ]
+    bridges = np.r_[np.full(m, np.inf), gaps[own], np.full(n - m - p, np.inf)]
+    filled = [piece._replace(signals=bridged(piece.signals, bridges)) for piece in pieces]
     features = _trace(filled, [blank] * _FOLDS, kernel.FEATURES)
-    measured = np.concatenate([piece.groups[1][piece.sampled] for piece in filled])
-    targets = (measured - blank.channels[0, m : m + p]) / blank.channels[1, m : m + p]
-    signal = np.r_[np.tile(np.arange(n), len(MEMORY)), -1, np.repeat([m - 1, m + p - 1], _HIDDEN)]
-    weights = [_regress(features, targets, folds, signal < known) for known in (m + p, m)]
+    measured = np.concatenate([piece.signals[piece.sampled, own] for piece in filled])
+    targets = (measured - blank.centre[own]) / blank.scale[own]
+    last_signal = np.r_[np.tile(np.arange(n), len(MEMORY)), -1, np.repeat([m - 1, m + p - 1], _HIDDEN)]
+    weights = np.hstack([_regress(features, targets, folds, last_signal < known) for known in (m + p, m)])
     memory = features[:, : len(MEMORY) * n].reshape(len(folds), len(MEMORY), n)
     fits = [
-        blank._replace(
-            weights=np.vstack([weights[0][fold], weights[1][fold]]),
-            edges=_edges(memory[rows]),
-            prototypes=_prototypes(memory[rows, SMOOTHED_STAGE]),
-        )
-        for fold, rows in enumerate(training)
+        replace(blank, weights=fitted, **_extent(memory[rows]))
+        for fitted, rows in zip(weights, training, strict=True)
     ]
 
-    residuals = _trace(pieces, fits, kernel.RESIDUALS).reshape(len(folds), 2 * p, -1)
+    residuals = _trace(pieces, fits, kernel.RESIDUALS)
     variance = np.array([_variance_terms(residuals[:, row]) for row in range(2 * p)])
-    fits = [fit._replace(variance=variance) for fit in fits]
+    fits = [replace(fit, variance=variance) for fit in fits]
 
-    smoothed = _trace(pieces, fits, kernel.SMOOTHED).reshape(len(folds), -1, p)
-    jitter = np.maximum(np.minimum(smoothed[:, -1], 24).mean(axis=0), 0.1)
+    smoothed = _trace(pieces, fits, kernel.SMOOTHED)
+    steps = np.minimum(smoothed[:, kernel.SQUARED_STEP], 2 * kernel.NOISE_CLIP)  # white noise has a mean of 2
+    jitter = np.maximum(steps.mean(axis=0), _LEAST_JITTER)
     fits = [
-        fit._replace(precision=_precisions(smoothed[rows], share), jitter=jitter)
+        replace(fit, precision=_precisions(smoothed[rows], share), jitter=jitter)
         for fit, rows in zip(fits, training, strict=True)
     ]
+
     whole = [piece._replace(sampled=np.ones_like(piece.sampled)) for piece in pieces]
-    statistics = _trace(whole, fits, kernel.STATISTICS)
-    return fits[-1]._replace(levels=_levels(statistics[:, FIXED:], false_alarm_rate))
+    statistics = _trace(whole, fits, kernel.STATISTICS)[:, kernel.VALUE, kernel.COMMAND_TESTS :]
+    usual, span = _levels(statistics, rate)
+    return replace(fits[-1], usual=np.r_[0, 0, usual], span=np.r_[1, _RANGE_MARGIN, span])
 
 
-def _pieces(
-    runs: Sequence[np.ndarray], m: int, p: int, share: float, random: np.random.Generator
-) -> list[_Piece]:
-    """Whole runs are held out where there are enough of them, and otherwise stretches."""
-    total, pieces = sum(map(len, runs)), list[_Piece]()
-    for run in runs:
-        count = 1 if len(runs) >= _FOLDS else int(np.ceil(_FOLDS * len(run) / total))
-        for place, rows in enumerate(np.array_split(run, count)):
-            groups = [np.ascontiguousarray(group) for group in np.split(rows, [m, m + p], axis=1)]
-            pieces.append(_Piece(len(pieces) % _FOLDS, place == 0, groups, random.random(len(rows)) < share))
-    return pieces
-
-
-def _trace(pieces: list[_Piece], fits: list[Parameters], depth: int) -> np.ndarray:
-    """What the stage ``depth`` leaves, each piece being seen by the fit that held it out."""
-    traces = []
-    for piece in pieces:
-        if piece.starts_run:
-            state = kernel.new_state(fits[0])
-        watched = (state.features, state.residuals, state.smoothed, state.statistics[0])[depth].reshape(-1)
-        scores = np.empty(len(piece.groups[0]))
-        traces.append(np.empty((piece.sampled.sum(), len(watched))))
-        commands, measurements, references = piece.groups
-        arguments = (False, depth, *fits[piece.fold], *state)
-        kernel.sweep(
-            commands, measurements, references, scores, watched, piece.sampled, traces[-1], *arguments
-        )
+def _trace(pieces: list[_Piece], fits: list[Parameters], stage: int) -> np.ndarray:
+    """What ``stage`` leaves. The monitor runs on through a run's pieces, each with the fit that held it out."""
+    state, traces = kernel.State(fits[0], stage=stage), []
+    for fold, starts_run, signals, sampled in pieces:
+        if starts_run:
+            state.clear()
+        traces.append(kernel.sweep(fits[fold], state, signals, sampled)[1])
     return np.concatenate(traces)
 
 
 def _blank(
-    runs: Sequence[np.ndarray],
-    m: int,
-    p: int,
-    limits: np.ndarray,
-    gaps: np.ndarray,
-    random: np.random.Generator,
+    rows: np.ndarray, m: int, p: int, limits: np.ndarray, gaps: np.ndarray, random: np.random.Generator
 ) -> Parameters:
     """The scaling and the random hidden units, with nothing learned yet."""
-    rows = np.concatenate(runs)
-    n, centre = rows.shape[1], np.nanmean(rows, axis=0)
-    scale = np.maximum(np.nanstd(rows, axis=0), 1e-6 * np.abs(centre) + 1e-100)
-    bounds = np.hstack(
-        [limits[:, : m + p], [np.fmin.reduce(rows[:, m + p :]), np.fmax.reduce(rows[:, m + p :])]]
-    )
-    channels = np.vstack([centre, scale, gaps, (bounds - centre) / scale])
-
+    n, centre, references = rows.shape[1], np.nanmean(rows, axis=0), rows[:, m + p :]
+    scale = np.maximum(np.nanstd(rows, axis=0), _LEAST_SCALE * np.abs(centre) + 1e-100)
+    low, high = np.hstack([limits[:, : m + p], [np.fmin.reduce(references), np.fmax.reduce(references)]])
     hidden = np.zeros((2, _HIDDEN, len(MEMORY), n))
     for units, seen in zip(hidden, (m, m + p), strict=True):
         # Each unit looks at two stages of the memory, so that it can mix a fast change with a slow level.
-        for stages in random.integers(len(MEMORY), size=(2, _HIDDEN)):
+        for chosen in random.integers(len(MEMORY), size=(2, _HIDDEN)):
             draws = random.standard_normal((_HIDDEN, seen))
-            units[np.arange(_HIDDEN), stages, :seen] += 0.45 * draws / np.sqrt(max(seen, 1))
-    biases = random.uniform(-1.2, 1.2, 2 * _HIDDEN)
+            units[np.arange(_HIDDEN), chosen, :seen] += _HIDDEN_GAIN * draws / np.sqrt(max(seen, 1))
+    biases = random.uniform(-_HIDDEN_BIAS, _HIDDEN_BIAS, 2 * _HIDDEN)
     return Parameters(
-        channels=channels,
-        edges=np.ones((len(RANGE_STAGES), 4, n)),
+        commands=m,
+        centre=centre,
+        scale=scale,
+        longest_gap=gaps,
+        low=(low - centre) / scale,
+        high=(high - centre) / scale,
+        **_extent(np.zeros((1, len(MEMORY), n))),
         hidden=np.column_stack([hidden.reshape(2 * _HIDDEN, -1), biases]),
         weights=np.zeros((2 * p, len(MEMORY) * n + 1 + 2 * _HIDDEN)),
         variance=np.ones((2 * p, kernel.VARIANCE_TERMS)),
         precision=np.zeros((len(RESPONSE), p, p)),
         jitter=np.ones(p),
-        prototypes=np.zeros((n, 1)),
-        levels=np.ones((2, len(TESTS))),
+        usual=np.ones(len(kernel.TESTS)),
+        span=np.ones(len(kernel.TESTS)),
     )
 
 
@@ -181,35 +159,33 @@ def _regress(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, used:
     return weights
 
 
-def _edges(memory: np.ndarray) -> np.ndarray:
+def _extent(memory: np.ndarray) -> dict[str, Any]:
     """A signal that stops at a sharp edge is watched more closely than one that now and then overshoots."""
-    levels = np.quantile(memory[:, RANGE_STAGES], [0, 0.05, 0.95, 1], axis=0)
-    floor = _RANGE_MARGIN * np.maximum(levels[3] - levels[0], 1)
-    return np.stack(
-        [levels[1], levels[1] - levels[0] + floor, levels[2], levels[3] - levels[2] + floor], axis=1
-    )
+    least, lower, upper, most = np.quantile(memory[:, RANGE_STAGES], [0, _TAIL, 1 - _TAIL, 1], axis=0)
+    floor = _RANGE_MARGIN * np.maximum(most - least, 1)
+    tails = {"lower_tail": lower - least + floor, "upper_tail": most - upper + floor}
+    return tails | {"lower": lower, "upper": upper, "prototypes": _farthest_points(memory[:, QUICK_STAGE])}
 
 
-def _prototypes(points: np.ndarray) -> np.ndarray:
-    """Points chosen one by one, each as far as possible from the earlier ones."""
-    points = points[:: -(-len(points) // 6000)]
+def _farthest_points(points: np.ndarray) -> np.ndarray:
+    """Farthest-point sampling, as columns. Unlike a sample in time, it also covers what was visited briefly."""
+    points = points[:: -(-len(points) // _PROTOTYPE_POOL)]
     squares, chosen, distances = (points**2).sum(axis=1), [0], np.full(len(points), np.inf)
     for _ in range(_PROTOTYPES - 1):
         distances = np.minimum(distances, squares - 2 * points @ points[chosen[-1]] + squares[chosen[-1]])
         chosen.append(int(distances.argmax()))
-    return np.ascontiguousarray(points[chosen].T)
+    return points[chosen].T
 
 
 def _variance_terms(residuals: np.ndarray) -> np.ndarray:
-    """Weights, none negative, under which the terms predict the squared error with the highest likelihood."""
-    known = residuals[np.isfinite(residuals[:, 0])]
-    squares, terms = known[:, 0] ** 2 + 1e-10, known[:, 1:]
-    spread = np.full(len(squares), squares.mean())
-    floor = max(0.05 * np.median(squares), 1e-8)
-    for _ in range(4):
-        weights = nnls(terms / spread[:, None], squares / spread)[0]
-        weights[0] = max(weights[0], floor)
-        spread = terms @ weights
+    """The likeliest weights, none negative, for the terms of the variance: iteratively reweighted least squares."""
+    known = residuals[np.isfinite(residuals[:, kernel.ERROR])]
+    squares, terms = known[:, kernel.ERROR] ** 2 + _LEAST_SQUARE, known[:, kernel.TERMS :]
+    variance, floors = np.full(len(squares), squares.mean()), np.zeros(kernel.VARIANCE_TERMS)
+    floors[0] = max(_CONSTANT_TERM * np.median(squares), _LEAST_VARIANCE)
+    for _ in range(_REWEIGHTINGS):
+        weights = np.maximum(nnls(terms / variance[:, None], squares / variance)[0], floors)
+        variance = terms @ weights
     return weights
 
 
@@ -220,26 +196,14 @@ def _precisions(smoothed: np.ndarray, share: float) -> np.ndarray:
     for row, gain in enumerate(RESPONSE):
         covariance = smoothed[:, row].T @ smoothed[:, row] / count
         shrink = p / (p + count * min(1.0, gain / share))
-        result.append(np.linalg.inv(covariance + np.diag(shrink * np.diag(covariance) + 1e-3 * gain)))
-    return np.array(result)
+        result.append(covariance + np.diag(shrink * np.diag(covariance) + _LEAST_AVERAGE_VARIANCE * gain))
+    return np.linalg.inv(result)
 
 
-def _levels(statistics: np.ndarray, false_alarm_rate: float) -> np.ndarray:
-    """Give each test a like share of the false alarms, then scale them together to the stated rate."""
+def _levels(statistics: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each test's usual value and span. All get a like share of false alarms, and are then scaled to ``rate``."""
     usual = np.median(statistics, axis=0)
-    spans = np.array([_upper(column, false_alarm_rate / 4) for column in statistics.T]) - usual
-    spans = np.maximum(spans, 0.25 * usual + 0.1)
-    spans *= max(_upper(((statistics - usual) / spans).max(axis=1), false_alarm_rate), 0.5)
-    return np.array([np.r_[0, 0, usual], np.r_[1, _RANGE_MARGIN, spans]])
-
-
-def _upper(values: np.ndarray, share: float) -> float:
-    """The level that this share of new values will exceed.
-
-    Smoothed statistics exceed a level in long bursts, so the data shows only shares of many samples. Beyond
-    those the tail is taken to be a power law, since a few transients make most of it.
-    """
-    shown = min(max(share, 200 / len(values)), max(share, 0.1))
-    near, far = np.quantile(values, [1 - min(5 * shown, 0.5), 1 - shown])
-    growth = min((far + 1e-9) / (max(near, 0) + 1e-9), 1.6) ** (np.log(shown / share) / np.log(5))
-    return float(max(far * growth, np.quantile(values, 1 - share)))
+    thresholds = [power_law_threshold(column, _TEST_SHARE * rate) for column in statistics.T]
+    spans = np.maximum(thresholds - usual, _SPAN_SHARE * usual + _LEAST_SPAN)
+    factor = power_law_threshold(((statistics - usual) / spans).max(axis=1), rate)
+    return usual, spans * max(factor, _LEAST_FACTOR)

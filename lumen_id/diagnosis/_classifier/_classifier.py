@@ -16,10 +16,16 @@ from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
+from lumen_id.datasets.internal import deal
 from lumen_id.diagnosis._classifier._convert import convert
 from lumen_id.diagnosis._classifier._program import CompiledClassifier, calibrated, filled
 
 _CALIBRATION_ROWS = 20_000
+_OBSERVATIONS_PER_RUN = 10  # that count as independent
+# The calibration's prior: the floor, then the precisions and the bounds of the logarithms of sharpness and floor.
+_FLOOR, _PRECISIONS, _BOUNDS = 0.003, (2.0, 0.25), ((-3, 3), (-20, 0))
+# The compiled form must match the estimator on this share of so many samples, this closely.
+_MATCHING, _PROBES, _TOLERANCE = 0.95, 500, 1e-6
 
 
 class FaultClassifier(ClassifierMixin, BaseEstimator):
@@ -88,10 +94,10 @@ class FaultClassifier(ClassifierMixin, BaseEstimator):
 
         rows = random.permutation(np.flatnonzero(known))[:_CALIBRATION_ROWS]
         thinning = np.log(np.bincount(codes) / np.bincount(codes[kept]))
-        independent = len(codes) if runs.max() == 0 else min(len(codes), 10 * (runs.max() + 1))
+        independent = min(len(codes), _OBSERVATIONS_PER_RUN * (runs.max() + 1) if runs.max() else np.inf)
         calibration = _fit_calibration(raw[rows], codes[rows], thinning, independent)
         self.held_out_ = calibrated(raw, calibration)
-        self.compiled_ = self._compile(fill, calibration, table[:: max(1, len(table) // 500)])
+        self.compiled_ = self._compile(fill, calibration, table[:: max(1, len(table) // _PROBES)])
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -140,7 +146,7 @@ class FaultClassifier(ClassifierMixin, BaseEstimator):
         compiled = CompiledClassifier(classes, fill, calibration, program)
         difference = np.abs(compiled.predict_proba(probe) - plain.predict_proba(probe)).max(axis=1)
         # Rounding in a scaler can send a sample that lies on a tree's threshold the other way.
-        return compiled if np.quantile(difference, 0.95) < 1e-6 else plain
+        return compiled if np.quantile(difference, _MATCHING) < _TOLERANCE else plain
 
 
 def _thin(codes: np.ndarray, limit: int, random: np.random.Generator) -> np.ndarray:
@@ -163,7 +169,7 @@ def _assign_folds(codes: np.ndarray, runs: np.ndarray, folds: int) -> np.ndarray
     present = np.zeros((runs.max() + 1, codes.max() + 1), bool)
     present[runs, codes] = True
     rarest = np.where(present, present.sum(axis=0), np.inf).argmin(axis=1)
-    return (np.argsort(np.argsort(rarest, kind="stable")) % folds)[runs]
+    return deal(rarest, folds)[runs]
 
 
 def _fit_and_predict(
@@ -182,15 +188,15 @@ def _fit_and_predict(
     return None, probabilities
 
 
-def _fit_calibration(raw: np.ndarray, codes: np.ndarray, bias: np.ndarray, independent: int) -> np.ndarray:
-    """Fit ``softmax(sharpness * log(raw + floor) + bias)`` to held-out predictions.
+def _fit_calibration(raw: np.ndarray, codes: np.ndarray, bias: np.ndarray, independent: float) -> np.ndarray:
+    """Fit ``softmax(sharpness * log(raw + floor) + bias)`` to held-out predictions: temperature scaling.
 
     A prior, worth one of the ``independent`` observations, keeps a few runs that are all classified rightly
     from being read as certainty.
     """
-    start = np.r_[0.0, np.log(0.003), bias]
+    start = np.r_[0.0, np.log(_FLOOR), bias]
     truth = np.eye(raw.shape[1])[codes]
-    weight = np.r_[2.0, 0.25, np.ones(len(bias))] / independent
+    weight = np.r_[_PRECISIONS, np.ones(len(bias))] / independent
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         sharpness, floor = np.exp(parameters[:2])
@@ -202,6 +208,6 @@ def _fit_calibration(raw: np.ndarray, codes: np.ndarray, bias: np.ndarray, indep
         value = -(fitted * truth).sum() / len(codes) + pull @ (parameters - start) / 2
         return value, np.r_[shape, slope.sum(axis=0)] + pull
 
-    bounds = [(-3, 3), (-20, 0), *[(None, None)] * len(bias)]
+    bounds = [*_BOUNDS, *[(None, None)] * len(bias)]
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x if len(codes) else start
     return np.r_[np.exp(best[:2]), best[2:]]

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from lumen_id.diagnosis._classifier._program import IDENTITY, LOGISTIC, RELU, TANH, Program, make_program
+from lumen_id.diagnosis._classifier._program import FEATURE, IDENTITY, LEFT, LOGISTIC, RELU, TANH, Program
 
 _AFFINE = (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler, PCA)
 _ACTIVATIONS = {"identity": IDENTITY, "relu": RELU, "tanh": TANH, "logistic": LOGISTIC}
@@ -60,14 +60,15 @@ def convert(estimator: Any, n_features: int, n_classes: int) -> Program | None:
         layers.append(_logits(final[0].T, final[1], n_classes))
     else:
         return None
-    arrays = {
-        "scaling": scaling,
-        "layers": np.reshape([(*layer.matrix.shape[::-1], layer.activation) for layer in layers], (-1, 3)),
-        "weights": np.concatenate([[], *(np.r_[layer.matrix.ravel(), layer.bias] for layer in layers)]),
-        "base": base,
-    }
-    single = voting or kind is GradientBoostingClassifier
-    return make_program(arrays | _join(trees), single=single, logits=not voting)
+    return Program(
+        scaling=scaling,
+        layers=np.reshape([(*layer.matrix.shape[::-1], layer.activation) for layer in layers], (-1, 3)),
+        weights=np.concatenate([[], *(np.r_[layer.matrix.ravel(), layer.bias] for layer in layers)]),
+        **_join(trees),
+        base=base,
+        single=voting or kind is GradientBoostingClassifier,
+        logits=not voting,
+    )
 
 
 def _affine(steps: list[Any], n_features: int) -> tuple[np.ndarray, list[_Layer]]:
@@ -120,11 +121,11 @@ def _join(trees: list[_Tree]) -> dict[str, np.ndarray]:
     parts["nodes"] = [np.empty((0, 3))]
     first_node = first_vote = 0
     for tree in trees:
-        leaf = tree.nodes[:, 0] < 0
+        leaf = tree.nodes[:, FEATURE] < 0
         owner, voted = np.nonzero(tree.votes[leaf])
         bounds = first_vote + np.searchsorted(owner, np.arange(leaf.sum() + 1))
         nodes = tree.nodes + np.array([0, first_node, first_node])
-        nodes[leaf, 1:] = np.column_stack([bounds[:-1], bounds[1:]])
+        nodes[leaf, LEFT:] = np.column_stack([bounds[:-1], bounds[1:]])
         values = ([first_node], tree.thresholds, voted, tree.votes[leaf][owner, voted], nodes)
         for part, value in zip(parts.values(), values, strict=True):
             part.append(value)

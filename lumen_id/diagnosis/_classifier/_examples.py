@@ -5,15 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from lumen_id._compiled import jit
+from lumen_id._compiled import Record, array, jit, variable
 from lumen_id._files import Packed, embed, embedded
-from lumen_id._workers import Workers
 from lumen_id.diagnosis._classifier._program import CLASSIFIER_FORMAT, CompiledClassifier
 
 EXAMPLES_FORMAT = 1
-# The weight of a fault's being only what the hypotheses say, against 1 for its being a typical labelled one.
-_SPECIFIC, _VAGUE = 0.25, 0.02
-_PROTOTYPES = 600
+_LEAST_GAIN = 0.002  # of a new sample in the means
+_TRUST_POWER = 4  # of the resemblance, so that a fault which is often unlike the examples gets no label
 
 
 @dataclass(frozen=True)
@@ -24,19 +22,19 @@ class Examples:
         labels: All that the training data used. The classifier knows those that raised an alarm.
         explained: For each of the classifier's classes, how often the hypotheses gave each diagnosis.
             A last row weighs each diagnosis itself.
-        prototypes: Directions of the quick residual in the training data.
-        reach: The cosine to the nearest prototype above which a residual is familiar.
+        directions: Of the quick residual in the training data.
+        reach: The cosine to the nearest of those above which a residual is like the examples.
     """
 
     labels: list[str]
     classifier: CompiledClassifier
     explained: np.ndarray
-    prototypes: np.ndarray
+    directions: np.ndarray
     reach: float
 
     def pack(self) -> Packed:
         header = {"labels": self.labels, "reach": self.reach}
-        packed = header, {"explained": self.explained, "prototypes": self.prototypes}
+        packed = header, {"explained": self.explained, "prototypes": self.directions}
         embed(packed, "classifier", CLASSIFIER_FORMAT, self.classifier.pack())
         return packed
 
@@ -46,102 +44,59 @@ class Examples:
         return cls(header["labels"], classifier, arrays["explained"], arrays["prototypes"], header["reach"])
 
 
-class Namer:
+class Namer(Record):
     """Accumulates the classifier's opinion of one fault."""
 
-    def __init__(self, examples: Examples, labels: list[str]) -> None:
-        self._examples, count = examples, len(examples.classifier.classes)
-        if examples.explained.shape != (count + 1, len(labels)):
-            raise ValueError("the examples do not match the labels")
-        self._targets = np.array([labels.index(name) for name in examples.classifier.classes])
-        self._now, self._memory = np.zeros(count), np.zeros(count + 2)
-        # Load the compiled code now, so that no alarm has to wait for it.
-        self.name(np.zeros(len(examples.classifier.fill)), np.zeros(len(labels)))
-        self.reset()
+    explained: np.ndarray
+    directions: np.ndarray
+    reach: float
+    targets: np.ndarray  # the place of each class among the labels
+    now: np.ndarray = array("classes")  # the classifier's probabilities,
+    mean: np.ndarray = array("classes")  # and their mean so far
+    resemblance: float = variable(0.0)  # the share of the samples that were like some example
+    samples: int = variable(0)
 
-    def reset(self) -> None:
-        self._memory.fill(0.0)
+    def __init__(self, examples: Examples, labels: list[str]) -> None:
+        self._classifier, classes = examples.classifier, examples.classifier.classes
+        if examples.explained.shape != (len(classes) + 1, len(labels)):
+            raise ValueError("the examples do not match the labels")
+        super().__init__(classes=len(classes))
+        self.explained, self.directions, self.reach = (
+            examples.explained,
+            examples.directions,
+            float(examples.reach),
+        )
+        self.targets = np.array([labels.index(name) for name in classes])
+        # Load the compiled code now, so that no alarm has to wait for it.
+        self.name(np.zeros(len(self._classifier.fill)), np.zeros(len(labels)))
+        self.clear()
 
     def name(self, features: np.ndarray, explanation: np.ndarray) -> np.ndarray:
         """Probabilities by label, from this sample's features and the hypotheses' probabilities."""
-        examples, combined = self._examples, np.zeros(len(explanation))
-        examples.classifier.predict_into(features, self._now)
-        _remember(self._memory, self._now, features, examples.prototypes, examples.reach)
-        _combine(self._memory, examples.explained, self._targets, explanation, combined)
+        self._classifier.predict_into(features, self.now)
+        _name(self, features, explanation, combined := np.zeros(len(explanation)))
         return combined
 
 
 @jit
-def _remember(
-    memory: np.ndarray, now: np.ndarray, features: np.ndarray, prototypes: np.ndarray, reach: float
-) -> None:
-    """``memory`` holds the mean probabilities, the mean familiarity, and their count."""
-    nearest = -1.0
-    for p in range(len(prototypes)):
+def _name(namer: Namer, features: np.ndarray, explanation: np.ndarray, combined: np.ndarray) -> None:
+    """Update the means, and hand each hypothesis's probability to the labelled faults that it has stood for."""
+    mean, explained, nearest = namer.mean, namer.explained, -1.0
+    for k in range(len(namer.directions)):
         cosine = 0.0
-        for j in range(prototypes.shape[1]):
-            cosine += prototypes[p, j] * features[j]
+        for j in range(namer.directions.shape[1]):
+            cosine += namer.directions[k, j] * features[j]
         nearest = max(nearest, cosine)
-    memory[-1] += 1.0
-    share = max(1.0 / memory[-1], 0.002)
-    for c in range(len(now)):
-        memory[c] += share * (now[c] - memory[c])
-    memory[-2] += share * ((nearest >= reach) - memory[-2])
-
-
-@jit
-def _combine(
-    memory: np.ndarray,
-    explained: np.ndarray,
-    targets: np.ndarray,
-    explanation: np.ndarray,
-    combined: np.ndarray,
-) -> None:
-    """Hand each hypothesis's probability to the labelled faults that it has been seen to stand for."""
-    familiar = memory[-2] ** 4
+    namer.samples += 1
+    gain = max(1.0 / namer.samples, _LEAST_GAIN)
+    for c in range(len(mean)):
+        mean[c] += gain * (namer.now[c] - mean[c])
+    namer.resemblance += gain * ((nearest >= namer.reach) - namer.resemblance)
+    trust = namer.resemblance**_TRUST_POWER
     for h in range(len(explanation)):
-        total = explained[-1, h]
-        for c in range(len(targets)):
-            total += familiar * memory[c] * explained[c, h]
-        combined[h] += explanation[h] * explained[-1, h] / total
-        for c in range(len(targets)):
-            combined[targets[c]] += explanation[h] * familiar * memory[c] * explained[c, h] / total
-
-
-def learn_examples(
-    features: np.ndarray,
-    truth: np.ndarray,
-    runs: np.ndarray,
-    explanations: np.ndarray,
-    *,
-    labels: list[str],
-    order: list[str],
-    vague: np.ndarray,
-    n_outputs: int,
-    estimator: Any,
-    seed: int,
-    workers: Workers | None,
-) -> Examples:
-    """Fit to faulty samples that raised an alarm.
-
-    ``explanations`` has the hypotheses' probabilities, by the diagnoses in ``order``. ``vague`` marks those
-    that any fault of a component may receive.
-    """
-    from lumen_id.diagnosis._classifier._classifier import FaultClassifier
-
-    fitted = FaultClassifier(estimator, seed=seed, workers=workers).fit(features, truth, groups=runs)
-    classes = fitted.compiled_.classes
-    explained = np.array([explanations[truth == name].mean(axis=0) for name in classes])
-    explained = np.maximum(explained, np.where(vague, 0.3, 0.002))
-    explained[np.arange(len(classes)), [order.index(name) for name in classes]] = 1.0
-    explained = np.vstack([explained, np.where(vague, _VAGUE, _SPECIFIC)])
-
-    directions = features[:, :n_outputs]
-    chosen = np.linspace(0, len(truth) - 1, min(_PROTOTYPES, len(truth))).astype(int)
-    tested = slice(None, None, max(1, len(truth) // 5000))
-    cosines = directions[tested] @ directions[chosen].T
-    elsewhere = runs[tested, None] != runs[chosen]
-    comparable = (elsewhere & (truth[tested, None] == truth[chosen])).any(axis=1)
-    nearest = np.where(elsewhere, cosines, -1).max(axis=1)[comparable]
-    reach = min(float(np.quantile(nearest, 0.05)), 0.95) if len(nearest) else 0.8
-    return Examples(labels, fitted.compiled_, explained, np.ascontiguousarray(directions[chosen]), reach)
+        total = itself = explained[len(mean), h]
+        for c in range(len(mean)):
+            total += trust * mean[c] * explained[c, h]
+        combined[h] += explanation[h] * itself / total
+        for c in range(len(mean)):
+            combined[namer.targets[c]] += explanation[h] * trust * mean[c] * explained[c, h] / total

@@ -1,13 +1,14 @@
 """A fitted classifier as plain arrays, which predicts in compiled code and needs no scikit-learn."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled import inline, jit
+from lumen_id._compiled import Record, inline, jit
 from lumen_id._errors import LumenError
+from lumen_id._files import Packed
 
 CLASSIFIER_FORMAT = 1
 IDENTITY, RELU, TANH, LOGISTIC = range(4)
@@ -16,41 +17,55 @@ STORABLE = (
     "HistGradientBoostingClassifier, LogisticRegression, LinearDiscriminantAnalysis and MLPClassifier, "
     "alone or in a Pipeline after StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler or PCA"
 )
-# Trees compare in single precision, so larger values would overflow.
-_LARGEST = 1e30
+_LARGEST = 1e30  # trees compare in single precision, so larger values would overflow
+_FACTOR, _OFFSET = range(2)  # the rows of `Program.scaling`
+_INPUTS, _OUTPUTS, _ACTIVATION = range(3)  # the columns of `Program.layers`
+FEATURE, LEFT, _RIGHT = range(3)  # those of `Program.nodes`
+_SHARPNESS, _FLOOR, _BIASES = range(3)  # where each starts in a calibration
+_ARRAYS = dict.fromkeys(("scaling", "weights", "thresholds", "votes", "base"), "f8")
+_ARRAYS |= {"layers": "i8", "roots": "i4", "nodes": "i4", "voted": "i4"}
 
 
-class Program(NamedTuple):
-    """Scaling, then dense layers, then trees if there are any.
+@dataclass(eq=False, kw_only=True)
+class Program(Record):
+    """Scaling, then dense layers, then trees if there are any."""
 
-    Attributes:
-        scaling: Rows of factors and offsets, a column per feature.
-        layers: A row per layer: inputs, outputs, activation.
-        weights: Each layer's matrix (outputs by inputs) and then its bias, end to end.
-        roots: The first node of each tree.
-        nodes: Rows of feature, left child, right child. A leaf has feature -1 and a range of ``votes``.
-        thresholds: For each node, the largest value that goes left.
-        voted, votes: The class, and the amount, that each leaf entry adds to ``base``.
-        single: Whether features are rounded to single precision before the trees see them.
-        logits: Whether the result still needs a softmax.
-    """
+    scaling: np.ndarray  # a column per feature
+    layers: np.ndarray  # a row per layer
+    weights: np.ndarray  # each layer's matrix (outputs by inputs) and then its bias, end to end
+    roots: np.ndarray  # the first node of each tree
+    nodes: np.ndarray  # a row per node. A leaf has feature -1, and in place of children a range of the votes
+    thresholds: np.ndarray  # for each node, the largest value that goes left
+    voted: np.ndarray  # the class of each vote,
+    votes: np.ndarray  # and the amount that it adds
+    base: np.ndarray  # to this
+    single: bool  # whether features are rounded to single precision before the trees see them
+    logits: bool  # whether the result still needs a softmax
 
-    scaling: np.ndarray
-    layers: np.ndarray
-    weights: np.ndarray
-    roots: np.ndarray
-    nodes: np.ndarray
-    thresholds: np.ndarray
-    voted: np.ndarray
-    votes: np.ndarray
-    base: np.ndarray
-    single: bool
-    logits: bool
+    def __post_init__(self) -> None:
+        self.single, self.logits = bool(self.single), bool(self.logits)
+        for name, kind in _ARRAYS.items():
+            setattr(self, name, np.array(getattr(self, name), kind, order="C"))
 
-
-_ARRAYS = dict(
-    zip(Program._fields, ("f8", "i8", "f8", "i4", "i4", "f8", "i4", "f8", "f8"), strict=False),
-)
+    def suits(self, n_features: int, n_classes: int) -> bool:
+        """Whether compiled code, which checks no index, can run it and come to an end."""
+        if not self.layers.shape[1:] == self.nodes.shape[1:] == (3,):
+            return False
+        (inputs, outputs, _), features, children = self.layers.T, self.nodes[:, FEATURE], self.nodes[:, LEFT:]
+        widths, leaf, count = np.r_[n_features, outputs], features < 0, len(features)
+        checks = [
+            self.scaling.shape == (2, n_features) and self.base.shape == (n_classes,),
+            (inputs == widths[:-1]) & (outputs > 0),
+            self.weights.shape == (((inputs + 1) * outputs).sum(),),
+            len(self.roots) or widths[-1] == n_classes,
+            self.thresholds.shape == (count,) and self.voted.shape == self.votes.shape,
+            (self.roots >= 0) & (self.roots < count),
+            features < widths[-1],
+            (children[~leaf] > np.flatnonzero(~leaf)[:, None]) & (children[~leaf] < count),
+            (children[leaf] >= 0) & (children[leaf] <= len(self.votes)),
+            (self.voted >= 0) & (self.voted < n_classes),
+        ]
+        return all(np.all(check) for check in checks)
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,7 @@ class CompiledClassifier:
         """Write one sample's probabilities to ``out``. Both are contiguous float64 vectors."""
         if self.program is None:
             out[:] = self.predict_proba(features[None])[0]
-        elif not _predict_one(features, out, self.fill, self.calibration, *self.program):
+        elif not _predict_one(self.program, self.fill, self.calibration, features, out):
             raise self._wrong_shape(features.shape)
 
     def predict_proba(self, features: ArrayLike) -> np.ndarray:
@@ -91,10 +106,10 @@ class CompiledClassifier:
             raw = self.estimator.predict_proba(filled(table, self.fill))
             return calibrated(raw, self.calibration)
         out = np.empty((len(table), len(self.classes)))
-        _predict_many(table, out, self.fill, self.calibration, *self.program)
+        _predict_many(self.program, self.fill, self.calibration, table, out)
         return out
 
-    def pack(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def pack(self) -> Packed:
         """JSON values and arrays; `unpack` undoes it."""
         if self.program is None:
             raise LumenError(
@@ -108,9 +123,11 @@ class CompiledClassifier:
     @classmethod
     def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         fill, calibration = (np.array(arrays[name], np.float64) for name in ("fill", "calibration"))
-        program = make_program(arrays, single=header["single"], logits=header["logits"])
+        program = Program(
+            **{name: arrays[name] for name in _ARRAYS}, single=header["single"], logits=header["logits"]
+        )
         classes = list(header["classes"])
-        if calibration.shape != (len(classes) + 2,) or not _consistent(program, len(fill), len(classes)):
+        if calibration.shape != (_BIASES + len(classes),) or not program.suits(len(fill), len(classes)):
             raise LumenError("The stored classifier is damaged. Restore it from a copy, or fit it again.")
         return cls(classes, fill, calibration, program)
 
@@ -121,12 +138,6 @@ class CompiledClassifier:
         )
 
 
-def make_program(arrays: dict[str, Any], *, single: bool, logits: bool) -> Program:
-    """A `Program` whose arrays have the types that the compiled code takes."""
-    typed: list[Any] = [np.array(arrays[name], kind, order="C") for name, kind in _ARRAYS.items()]
-    return Program._make([*typed, bool(single), bool(logits)])
-
-
 def filled(table: np.ndarray, fill: np.ndarray) -> np.ndarray:
     """``table`` with stand-ins for its missing values, as the compiled code sees it."""
     return np.where(np.isnan(table), fill, np.clip(table, -_LARGEST, _LARGEST))
@@ -135,29 +146,9 @@ def filled(table: np.ndarray, fill: np.ndarray) -> np.ndarray:
 def calibrated(raw: np.ndarray, calibration: np.ndarray) -> np.ndarray:
     """An estimator's own probabilities, samples by classes, after calibration."""
     result = np.array(raw, np.float64, order="C")
-    _calibrate_many(result, calibration)
+    for row in result:
+        _calibrate(row, calibration)
     return result
-
-
-def _consistent(program: Program, n_features: int, n_classes: int) -> bool:
-    """Whether compiled code, which checks no index, can run ``program`` and come to an end."""
-    layers, nodes = program.layers, program.nodes
-    widths = np.r_[n_features, layers[:, 1]]
-    leaf, count = nodes[:, 0] < 0, len(nodes)
-    checks = [
-        program.scaling.shape == (2, n_features) and program.base.shape == (n_classes,),
-        layers.shape[1:] == (3,) and nodes.shape[1:] == (3,),
-        (layers[:, 0] == widths[:-1]) & (layers[:, 1] > 0),
-        program.weights.shape == (((layers[:, 0] + 1) * layers[:, 1]).sum(),),
-        len(program.roots) or widths[-1] == n_classes,
-        program.thresholds.shape == (count,) and program.voted.shape == program.votes.shape,
-        (program.roots >= 0) & (program.roots < count),
-        nodes[:, 0] < widths[-1],
-        (nodes[~leaf, 1:] > np.flatnonzero(~leaf)[:, None]) & (nodes[~leaf, 1:] < count),
-        (nodes[leaf, 1:] >= 0) & (nodes[leaf, 1:] <= len(program.votes)),
-        (program.voted >= 0) & (program.voted < n_classes),
-    ]
-    return all(np.all(check) for check in checks)
 
 
 @inline
@@ -175,14 +166,10 @@ def _softmax(values: np.ndarray) -> None:
 @inline
 def _calibrate(values: np.ndarray, calibration: np.ndarray) -> None:
     for c in range(len(values)):
-        values[c] = calibration[0] * np.log(values[c] + calibration[1]) + calibration[2 + c]
+        values[c] = (
+            calibration[_SHARPNESS] * np.log(values[c] + calibration[_FLOOR]) + calibration[_BIASES + c]
+        )
     _softmax(values)
-
-
-@jit
-def _calibrate_many(table: np.ndarray, calibration: np.ndarray) -> None:
-    for row in table:
-        _calibrate(row, calibration)
 
 
 @inline
@@ -211,59 +198,46 @@ def _leaves(values: np.ndarray, roots: np.ndarray, nodes: np.ndarray, thresholds
     while active:
         for t in range(active - 1, -1, -1):
             node = reached[t]
-            feature = nodes[node, 0]
+            feature = nodes[node, FEATURE]
             if feature < 0:
                 active -= 1
                 reached[t], reached[active] = reached[active], node
             else:
-                reached[t] = nodes[node, 1 + (values[feature] > thresholds[node])]
+                reached[t] = nodes[node, LEFT + (values[feature] > thresholds[node])]
     return reached
 
 
 @jit
 def _predict_one(
-    features: np.ndarray,
-    out: np.ndarray,
-    fill: np.ndarray,
-    calibration: np.ndarray,
-    scaling: np.ndarray,
-    layers: np.ndarray,
-    weights: np.ndarray,
-    roots: np.ndarray,
-    nodes: np.ndarray,
-    thresholds: np.ndarray,
-    voted: np.ndarray,
-    votes: np.ndarray,
-    base: np.ndarray,
-    single: bool,
-    logits: bool,
+    program: Program, fill: np.ndarray, calibration: np.ndarray, features: np.ndarray, out: np.ndarray
 ) -> bool:
-    """The program's fields come one by one, because numba takes microseconds to recognise a named tuple."""
-    if len(features) != len(fill) or len(out) != len(base):
+    """False if ``features`` or ``out`` has the wrong length."""
+    if len(features) != len(fill) or len(out) != len(program.base):
         return False
-    values = np.empty(len(fill))
+    values, layers, nodes, start = np.empty(len(fill)), program.layers, program.nodes, 0
     for i in range(len(fill)):
         value = fill[i] if np.isnan(features[i]) else min(max(features[i], -_LARGEST), _LARGEST)
-        values[i] = value * scaling[0, i] + scaling[1, i]
-    start = 0
+        values[i] = value * program.scaling[_FACTOR, i] + program.scaling[_OFFSET, i]
     for layer in range(len(layers)):
-        values = _dense(values, weights[start:], layers[layer, 1], layers[layer, 2])
-        start += (layers[layer, 0] + 1) * layers[layer, 1]
+        values = _dense(values, program.weights[start:], layers[layer, _OUTPUTS], layers[layer, _ACTIVATION])
+        start += (layers[layer, _INPUTS] + 1) * layers[layer, _OUTPUTS]
     for c in range(len(out)):
-        out[c] = base[c] if len(roots) else values[c]
-    if single:
+        out[c] = program.base[c] if len(program.roots) else values[c]
+    if program.single:
         for i in range(len(values)):
             values[i] = np.float32(values[i])
-    for leaf in _leaves(values, roots, nodes, thresholds):
-        for entry in range(nodes[leaf, 1], nodes[leaf, 2]):
-            out[voted[entry]] += votes[entry]
-    if logits:
+    for leaf in _leaves(values, program.roots, nodes, program.thresholds):
+        for entry in range(nodes[leaf, LEFT], nodes[leaf, _RIGHT]):
+            out[program.voted[entry]] += program.votes[entry]
+    if program.logits:
         _softmax(out)
     _calibrate(out, calibration)
     return True
 
 
 @jit
-def _predict_many(table: np.ndarray, out: np.ndarray, *arguments: Any) -> None:
+def _predict_many(
+    program: Program, fill: np.ndarray, calibration: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
     for k in range(len(table)):
-        _predict_one(table[k], out[k], *arguments)
+        _predict_one(program, fill, calibration, table[k], out[k])

@@ -46,11 +46,8 @@ class Limits:
     def unpack(cls, arrays: dict[str, np.ndarray], tests: Sequence[str]) -> Self:
         """A file of format 1 lacks the last five, and gets those that it was calibrated with."""
         covariance = arrays["residual_covariance"]
-        stored: dict[str, Any] = {
-            "transform": np.zeros((2, len(covariance))),
-            "distance_covariance": covariance,
-        }
-        stored |= {"restarts": np.ones(1), "ages": np.zeros(1)} | arrays
+        stored: dict[str, Any] = {"transform": np.zeros((2, len(covariance))), "restarts": np.ones(1)}
+        stored |= {"distance_covariance": covariance, "ages": np.zeros(1)} | arrays
         stored["origins"], stored["bends"] = stored.pop("transform")
         stored["tests"] = dict(zip(tests, stored["tests"].tolist(), strict=True))
         numbers: dict[str, Any] = {f.name: f.type for f in fields(cls) if f.type in (bool, int, float)}

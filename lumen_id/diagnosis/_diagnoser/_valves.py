@@ -1,15 +1,18 @@
 """A plant's valves, and the sensors of their positions."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from lumen_id._arguments import name_list
+from lumen_id._arguments import listed, name_list
 from lumen_id._errors import LumenError
+from lumen_id.datasets.internal import matching
 from lumen_id.estimators.internal import position_sensors
 from lumen_id.models import Model, Ports
+
+Pairings = Mapping[str, tuple[str, str | None]]  # the command and the position sensor of each valve
 
 
 @dataclass(frozen=True)
@@ -21,42 +24,29 @@ class Valve:
     position: str | None = None
 
 
-def find_valves(ports: Ports, declared: Mapping[str, tuple[str, str | None]] | None) -> tuple[Valve, ...]:
+def find_valves(ports: Ports, declared: Pairings | None) -> tuple[Valve, ...]:
     """One valve per command. ``u_NAME`` pairs with ``x_NAME`` unless ``declared`` says otherwise."""
-    positions = position_sensors(ports)
-    valves = {
-        command: Valve(
-            command[2:] if command.lower().startswith("u_") else command, command, positions.get(command)
-        )
-        for command in ports.commands.names
-    }
-    for name, (command, position) in _pairs(declared).items():
-        command = _spelled(command, ports.commands.names, f"command of valve '{name}'", "inputs")
-        if position:
-            position = _spelled(position, ports.outputs.names, f"position of valve '{name}'", "outputs")
-        valves[command] = Valve(name, command, position or None)
-    return tuple(valves.values())
-
-
-def _pairs(declared: Any) -> dict[str, tuple[str, str | None]]:
-    """Each valve's command and position sensor. A lone name is a command."""
     if not isinstance(declared, Mapping | None):
         raise LumenError(f'Give valves as {{"main": ("u_main", "x_main")}}, not {declared!r:.60}.')
-    pairs = {}
+    commands, positions = ports.commands.names, position_sensors(ports)
+    valves = {u: Valve(re.sub("(?i)^u_", "", u), u, positions.get(u)) for u in commands}
     for name, given in (declared or {}).items():
-        names = name_list([part for part in given if part] if isinstance(given, tuple | list) else given)
+        names = name_list([part for part in listed(given) if part])  # a lone name is a command
         if len(names) not in (1, 2):
             raise LumenError(
                 f"Valve '{name}' needs a command and at most one position sensor, not {given!r:.60}."
             )
-        pairs[str(name)] = names[0], names[1] if names[1:] else None
-    return pairs
+        command = _spelled(names[0], commands, f"command of valve '{name}'", "inputs")
+        sensor = [
+            _spelled(x, ports.outputs.names, f"position of valve '{name}'", "outputs") for x in names[1:]
+        ]
+        valves[command] = Valve(str(name), command, *sensor)
+    return tuple(valves.values())
 
 
 def _spelled(name: str, names: list[str], what: str, group: str) -> str:
-    for own in names:
-        if own.lower() == name.lower():
-            return own
+    if found := matching(name, names):
+        return found[0]
     raise LumenError(
         f"The {what}, '{name}', is not among the {group}: {', '.join(names) or 'there are none'}."
     )

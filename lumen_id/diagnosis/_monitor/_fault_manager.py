@@ -68,7 +68,7 @@ class FaultManager:
         self.strength, self.only_ageing, self._flagged = 0.0, False, False
         self._suspected_for, self._refuted_for, self._departure = 0, 0, 0.0
         if self._namer:
-            self._namer.reset()
+            self._namer.clear()
         self._retune()
 
     def review(self, flag: bool) -> None:
@@ -84,7 +84,7 @@ class FaultManager:
         # The residuals show all faults at once, so the examples can name only the first.
         if self._namer and not self.suspect:
             if not self.confirmed:
-                self._namer.reset()
+                self._namer.clear()
             elif len(self.confirmed) == 1 and (case := self.confirmed[0]).kind not in self._streaks:
                 case.named = self._namer.name(self._residuals.features, case.explanation)
 

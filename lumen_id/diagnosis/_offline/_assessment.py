@@ -8,6 +8,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets.internal import stretches_of
+from lumen_id.diagnosis._capability._kernel import LEAD_IN
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import SLOWEST
 from lumen_id.diagnosis._labels import SEPARATOR, UNKNOWN
@@ -18,8 +19,8 @@ Status = Literal["fault", "healthy", "not assessed"]
 
 _OUTSIDE = 0.1  # the share of a run that may lie outside the healthy data, whose own edges are uncertain
 _SCATTERED = 0.05  # the share of a run in alarm that is more than glitches, however brief each alarm is
-_UNREAD = 0.5
-_LEAD_IN = 150  # samples for which the capability monitor remembers that it took the plant to be at rest
+_UNREAD = 0.5  # the share of a run for which a sensor may be unread
+_BRIEF = 0.1  # of a run: a longer gap is not that of a slow sensor
 
 
 def status(diagnosis: xr.Dataset) -> Status:
@@ -77,7 +78,7 @@ def obstacles(diagnosis: xr.Dataset) -> list[str]:
 def share_outside(diagnosis: xr.Dataset) -> float:
     """Of the run, or of what follows the capability monitor's lead-in if it began in motion."""
     capable = diagnosis["capable"].to_numpy()
-    lead_in = 0 if capable[:ABRUPT].all() else min(_LEAD_IN, len(capable) // 2)
+    lead_in = 0 if capable[:ABRUPT].all() else min(LEAD_IN, len(capable) // 2)
     whole, later = (1 - float(part.mean()) for part in (capable, capable[lead_in:]))
     return max(whole, later) if later > _OUTSIDE else later
 
@@ -111,5 +112,5 @@ def _unread_shares(diagnosis: xr.Dataset) -> dict[str, float]:
     for name in map(str, diagnosis.data_vars):
         if name.startswith("residual_"):
             gaps = np.diff(stretches_of(~np.isfinite(diagnosis[name].to_numpy()))).ravel()
-            shares[name.removeprefix("residual_")] = gaps[gaps > min(SLOWEST, count / 10)].sum() / count
+            shares[name.removeprefix("residual_")] = gaps[gaps > min(SLOWEST, _BRIEF * count)].sum() / count
     return shares

@@ -17,7 +17,8 @@ from lumen_id.diagnosis._offline._table import DiagnosisColumns
 from lumen_id.estimators.internal import PerThread, logged_signals, naming, one_run
 from lumen_id.models.internal import check_room
 
-PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
+_PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
+_COPIES = 12  # of a run's channels, that its diagnosis takes in memory
 
 
 def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = None) -> xr.Dataset:
@@ -54,7 +55,7 @@ def _at_start(own: PerThread[Monitor]) -> Monitor:
 def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.Dataset:
     run, monitor = one_run(data, "diagnose"), fresh()
     model, time = monitor.diagnoser.model, run.variables["time"].values
-    check_room(model.ports, run, 12, "Diagnosing")
+    check_room(model.ports, run, _COPIES, "Diagnosing")
     commands, readings = logged_signals(model, run)
     flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * len(time)
     table, reasons = DiagnosisColumns(monitor, len(time)), dict[str, float]()
@@ -90,4 +91,4 @@ def diagnose_runs(
 def workers_for(workers: Workers | None, samples: int) -> Workers:
     """The workers to use for stepping a monitor through so many samples."""
     chosen = as_workers(workers)
-    return chosen if chosen.scheduler or samples > PROCESS_SAMPLES else Workers(1)
+    return chosen if chosen.scheduler or samples > _PROCESS_SAMPLES else Workers(1)

@@ -18,6 +18,7 @@ from lumen_id.diagnosis._offline._assessment import (
 )
 
 _WORTH_A_WORD = 0.05  # the share of a run outside the healthy data
+_SUREST = 0.99  # the highest probability that is stated
 
 
 def verdict(diagnosis: xr.Dataset) -> str:
@@ -69,7 +70,6 @@ def describe_finding(finding: dict[str, Any], diagnosis: xr.Dataset) -> str:
         what = kind.words(part, finding["size"], unit)
     else:
         what = f"Fault {name}"
-    rivals = (
-        f" The data cannot tell it from {' or '.join(finding['group'][1:])}." if finding["group"][1:] else ""
-    )
-    return f"{what} {since} (probability {min(finding['probability'], 0.99):.0%}).{rivals}"
+    rivals = " or ".join(finding["group"][1:])
+    caveat = f" The data cannot tell it from {rivals}." if rivals else ""
+    return f"{what} {since} (probability {min(finding['probability'], _SUREST):.0%}).{caveat}"

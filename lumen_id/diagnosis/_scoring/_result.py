@@ -10,7 +10,8 @@ import xarray as xr
 
 from lumen_id.datasets.internal import HEALTHY
 
-DETECTABLE = 0.9
+_DETECTABLE = 0.9  # the share of a size's events that must be detected
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,10 +123,12 @@ class Scores:
 
     @property
     def false_alarms_per_hour_bound(self) -> float:
-        """The 95 % upper confidence bound of that rate, if false alarms come independently."""
+        """The 95 % upper confidence bound of that rate, if false alarms are a Poisson process."""
         from scipy.special import gammaincinv
 
-        return float(gammaincinv(self.counts["false_alarms"] + 1, 0.95)) / (self.healthy_hours or np.nan)
+        return float(gammaincinv(self.counts["false_alarms"] + 1, _CONFIDENCE)) / (
+            self.healthy_hours or np.nan
+        )
 
     @property
     def overall(self) -> FaultFigures:
@@ -187,4 +190,4 @@ def _smallest(events: Sequence[FaultEvent], within: float) -> float:
     hits = np.bincount(place, [event.detected and event.delay <= within for event in sized])
     counts = np.bincount(place)
     this_or_larger = hits[::-1].cumsum()[::-1] / counts[::-1].cumsum()[::-1]
-    return float(sizes[(hits >= DETECTABLE * counts) & (this_or_larger >= DETECTABLE)].min(initial=np.inf))
+    return float(sizes[(hits >= _DETECTABLE * counts) & (this_or_larger >= _DETECTABLE)].min(initial=np.inf))

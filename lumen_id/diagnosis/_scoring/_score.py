@@ -1,16 +1,16 @@
 """Scoring diagnoses against the labels of a campaign."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from lumen_id._arguments import name_list
+from lumen_id._arguments import listed, name_list, number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
@@ -90,14 +90,12 @@ def score_diagnoses(
 
 def _groups(same: Any) -> list[list[str]]:
     """Sets of names. A flat list of names is one set."""
-    groups = list(same) if isinstance(same, Iterable) and not isinstance(same, str) else [same]
+    groups = list(listed(same))
     return [groups] if all(isinstance(group, str) for group in groups) else [name_list(g) for g in groups]
 
 
 def _seconds(within: Any) -> float:
-    if within is not None and not (isinstance(within, Real) and float(within) >= 0):
-        raise LumenError(f"The option 'within' must be a number of seconds, 0 or more, not {within!r:.60}.")
-    return np.inf if within is None else float(within)
+    return np.inf if within is None else float(number("The option 'within', in seconds,", within, 0, np.inf))
 
 
 def _diagnose_and_tally(
@@ -140,8 +138,9 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
     rising = alarm & ~np.r_[False, alarm[:-1]]
     counts: Any = Counter(runs=1)  # some of the sums are not whole numbers
     result = Scores(counts, Counter(), [])
-    for truth, part in _stretches(truths):
-        said = np.bincount(named[part], minlength=len(names))
+    edges = np.flatnonzero(np.r_[True, truths[1:] != truths[:-1], True]).tolist()
+    for part in [slice(start, stop) for start, stop in pairwise(edges) if truths[start]]:
+        truth, said = truths[part.start], np.bincount(named[part], minlength=len(names))
         result.pairs.update({(truth, name): int(n) for name, n in zip(names, said, strict=True) if n})
         length, up = part.stop - part.start, alarm[part]
         if truth == HEALTHY:
@@ -175,14 +174,6 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
         )
         result.events.append(event)
     return result
-
-
-def _stretches(truths: np.ndarray) -> Iterator[tuple[str, slice]]:
-    """Each labelled stretch of samples."""
-    starts = np.flatnonzero(np.r_[True, truths[1:] != truths[:-1]]).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(truths)], strict=True):
-        if truths[start]:
-            yield truths[start], slice(start, stop)
 
 
 def _first(flags: np.ndarray, dt: float) -> float:

@@ -13,12 +13,12 @@ from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnose import monitors, workers_for
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
-from lumen_id.diagnosis._threshold import HEAVY_TAIL, alarm_threshold
+from lumen_id.diagnosis._threshold import alarm_threshold, heavy_tailed_threshold
 from lumen_id.estimators.internal import Series
 
 _LEVEL_RATE = 1e-3  # each statistic is first scaled by its level, the value that it exceeds this often
 _LEAST_LEVEL = 4.0  # about that value for white Gaussian innovations
-_LEAST_RATIO = 1e-3  # of a statistic to its level. It keeps the root real
+_LEAST_RATIO = 1e-3  # of a statistic to its level. A threshold stays above 0
 _PARTS = 4  # of the held-out data, each scaled by the levels of the others
 _FAMILIES = 3  # the distance, the other tests and the hypotheses, which share the false-alarm rate
 _LIFT = 1.0  # takes the distance, whose healthy mean is 0, away from where its root is steep
@@ -59,10 +59,8 @@ def _observe(fresh: Callable[[], Monitor], series: Series) -> tuple[np.ndarray, 
     for k in range(len(readings)):
         monitor.step(commands[k], readings[k])
         pipeline = monitor.pipeline
-        statistics[k, :tests], statistics[k, tests:] = (
-            pipeline.tests.values,
-            pipeline.filter.bank.state.evidence,
-        )
+        statistics[k, :tests] = pipeline.tests.values
+        statistics[k, tests:] = pipeline.filter.bank.state.evidence
         compared[k], expected[k] = pipeline.residuals.readings, pipeline.residuals.predictor.expected
     return statistics, compared, expected
 
@@ -71,24 +69,19 @@ def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: fl
     """Limits that the held-out statistics exceed at ``rate``. The fitted ones help to balance the tests.
 
     Each family of tests has its own share of the rate (Bonferroni), so that the tail of one does not blunt the
-    others. All are squares. An exponential tail for their root allows for heavy-tailed model errors.
+    others.
     """
-
-    def threshold(squares: np.ndarray) -> float:
-        return alarm_threshold(np.sqrt(squares), rate / _FAMILIES, HEAVY_TAIL) ** 2
-
     levels, parts = _levels(trial.fitted, trial.held_out), np.array_split(trial.held_out, _PARTS)
     ratios = np.concatenate(
         [part / _levels(trial.fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]
     )
-    thresholds, tests = levels.copy(), list(trial.diagnoser.limits.tests)
+    thresholds, tests, share = levels.copy(), list(trial.diagnoser.limits.tests), rate / _FAMILIES
     distance = tests.index(DISTANCE)
     for family in (np.delete(range(len(tests)), distance), np.arange(len(tests), len(levels))):
-        thresholds[family] *= threshold(np.maximum(ratios[:, family].max(axis=1), _LEAST_RATIO))
-    thresholds[distance] = max(
-        threshold(np.maximum(trial.held_out[:, distance] + _LIFT, 0.0)) - _LIFT,
-        _LEAST_LEVEL * min(_LEVEL_RATE / rate, 1.0),
-    )
+        largest = ratios[:, family].max(axis=1, initial=_LEAST_RATIO)
+        thresholds[family] *= heavy_tailed_threshold(largest, share)
+    lifted = heavy_tailed_threshold(trial.held_out[:, distance] + _LIFT, share)
+    thresholds[distance] = max(lifted - _LIFT, _LEAST_LEVEL * min(_LEVEL_RATE / rate, 1.0))
     repeats = [_repeat_limit(columns, rate) for columns in zip(*(y.T for _, y in series), strict=True)]
     return replace(
         trial.diagnoser.limits,

@@ -1,6 +1,6 @@
 """The candidates for a diagnoser: how each is proposed, trained, and scored on held-out healthy data."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from lumen_id.diagnosis._diagnoser._design import tracked_model
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
-from lumen_id.diagnosis._diagnoser._valves import Valve, find_valves
+from lumen_id.diagnosis._diagnoser._valves import Pairings, Valve, find_valves
 from lumen_id.diagnosis._monitor._tests._table import TESTS
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.diagnosis._training._autoregression import fit_autoregression
@@ -44,11 +44,7 @@ class Method:
 
 
 def choose_method(
-    data: HealthyData,
-    model: Model | None,
-    valves: Mapping[str, tuple[str, str | None]] | None,
-    seed: int,
-    workers: Workers | None,
+    data: HealthyData, model: Model | None, valves: Pairings | None, seed: int, workers: Workers | None
 ) -> Method:
     """The one place where a plant without inputs is treated differently."""
     if model is None and not data.inputs:
@@ -72,14 +68,11 @@ def _held_out_once(
     fitted, held_out = (signals(model, part) for part in split_folds(stretches, _PARTS)[-1])
     tracked, positions = tracked_model(model, valves), [valve.position for valve in valves if valve.position]
     noise = tune_on_series(tracked, fitted, "health" if tracked.ports.health else "none", positions, workers)
-    ranked = [
-        _uncalibrated(model, valves, noise, fitted + held_out, _horizon(held_out), restarts, workers)
-        for restarts in (True, False)
-    ]
+    blank = _never_alarming(model, valves, noise, held_out)
+    ranked = [_with_residuals(blank, fitted + held_out, restarts, workers) for restarts in (True, False)]
     for diagnoser, _ in sorted(ranked, key=lambda pair: pair[1]):
-        yield Trial(
-            diagnoser, *(observe_healthy(diagnoser, s, workers).statistics for s in (fitted, held_out))
-        )
+        scores = [observe_healthy(diagnoser, part, workers).statistics for part in (fitted, held_out)]
+        yield Trial(diagnoser, *scores)
 
 
 def _cross_validated(
@@ -90,8 +83,8 @@ def _cross_validated(
 
     def train(parts: list[xr.Dataset]) -> Diagnoser:
         model, noise = fit_autoregression(parts, outputs)
-        horizon = _horizon(signals(model, folds[0][1]))
-        return _uncalibrated(model, (), noise, signals(model, parts), horizon, True, workers)[0]
+        blank = _never_alarming(model, (), noise, signals(model, folds[0][1]))
+        return _with_residuals(blank, signals(model, parts), True, workers)[0]
 
     def score(diagnoser: Diagnoser, parts: list[xr.Dataset]) -> np.ndarray:
         return observe_healthy(diagnoser, signals(diagnoser.model, parts), workers).statistics
@@ -104,21 +97,10 @@ def signals(model: Model, stretches: list[xr.Dataset]) -> list[Series]:
     return [logged_signals(model, stretch) for stretch in stretches]
 
 
-def _horizon(held_out: Sequence[Series]) -> int:
-    """Evidence may accumulate only for as long as the held-out data can calibrate it."""
-    return min(HORIZON, max(len(readings) for _, readings in held_out) // 2)
-
-
-def _uncalibrated(
-    model: Model,
-    valves: tuple[Valve, ...],
-    noise: Noise,
-    series: Sequence[Series],
-    horizon: int,
-    restarts: bool,
-    workers: Workers | None,
-) -> tuple[Diagnoser, float]:
-    """A diagnoser that never alarms, with the residuals' statistics on ``series``, and their penalised cost."""
+def _never_alarming(
+    model: Model, valves: tuple[Valve, ...], noise: Noise, held_out: list[Series]
+) -> Diagnoser:
+    """Its evidence accumulates only for as long as the ``held_out`` data can calibrate it."""
     ports = tracked_model(model, valves).ports
     scale = ports.outputs.array("scale")
     limits = Limits(
@@ -127,18 +109,26 @@ def _uncalibrated(
         streaks=np.full((2, len(scale)), np.inf),
         residual_covariance=np.diag(scale**2),
         distance=0.0,
-        horizon=horizon,
+        horizon=min(HORIZON, max(len(readings) for _, readings in held_out) // 2),
         origins=np.zeros(len(scale)),
         bends=np.zeros(len(scale)),
         distance_covariance=np.diag(scale**2),
-        restarts=restarts,
+        restarts=True,
         ages=True,
     )
-    diagnoser = Diagnoser(model=model, valves=valves, noise=noise, limits=limits)
+    return Diagnoser(model=model, valves=valves, noise=noise, limits=limits)
+
+
+def _with_residuals(
+    blank: Diagnoser, series: list[Series], restarts: bool, workers: Workers | None
+) -> tuple[Diagnoser, float]:
+    """``blank`` with the statistics of its open-loop residuals on ``series``, and their penalised cost."""
+    diagnoser = replace(blank, limits=replace(blank.limits, restarts=restarts))
     length = max(_RESIDUAL_SAMPLES // len(series), _SHORTEST_WINDOW)
     chosen = np.unique(np.linspace(0, len(series) - 1, _MOST_WINDOWS).round().astype(int))
-    observed = observe_healthy(diagnoser, [_most_excited(series[i], length) for i in chosen], workers)
-    limits, cost = describe_healthy(limits, observed.readings, observed.expected, scale)
+    seen = observe_healthy(diagnoser, [_most_excited(series[i], length) for i in chosen], workers)
+    scale = blank.model.ports.outputs.array("scale")
+    limits, cost = describe_healthy(diagnoser.limits, seen.readings, seen.expected, scale)
     return replace(diagnoser, limits=limits), cost + PENALTY * (not restarts)
 
 

@@ -1,6 +1,6 @@
 """Which channels and samples a diagnoser learns from, and which it holds out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,13 @@ from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets import Runs, channel_matrix, channel_name, channels_with_role, cut_idle, drop_outliers
-from lumen_id.datasets.internal import HEALTHY, stretches_of
+from lumen_id.datasets.internal import HEALTHY, Span, folds, stretches_of
 from lumen_id.diagnosis._labels import run_labels
 from lumen_id.models import Model
 
 _SHORTEST, _LEAST_SAMPLES = 20, 200  # samples: in a stretch that is worth filtering, and in all
+
+Names = Sequence[str] | None  # None leaves the choice to the model, or to the channels' roles
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,7 @@ class HealthyData:
     outliers: dict[str, Any]
 
 
-def prepare(
-    runs: Runs,
-    inputs: Sequence[str] | None,
-    outputs: Sequence[str] | None,
-    label: str | None,
-    model: Model | None,
-) -> HealthyData:
+def prepare(runs: Runs, inputs: Names, outputs: Names, label: str | None, model: Model | None) -> HealthyData:
     logged = _healthy_stretches(runs, label)
     inputs, outputs = _choose_channels(logged, inputs, outputs, label, model)
     log.info(f"Inputs: {', '.join(inputs) or 'none'}. Outputs: {', '.join(outputs)}.")
@@ -69,11 +65,7 @@ def _healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
 
 
 def _choose_channels(
-    stretches: list[xr.Dataset],
-    inputs: Sequence[str] | None,
-    outputs: Sequence[str] | None,
-    label: str | None,
-    model: Model | None,
+    stretches: list[xr.Dataset], inputs: Names, outputs: Names, label: str | None, model: Model | None
 ) -> tuple[list[str], list[str]]:
     """The commands and sensors. A constant one is left out, or refused if it was named."""
     first = stretches[0]
@@ -98,7 +90,8 @@ def _choose_channels(
         if given is None:
             names = [name for name in channels_with_role(first, role) if name not in taken]
         values = np.concatenate([channel_matrix(stretch, names) for stretch in stretches])
-        constant = [name for name, column in zip(names, values.T, strict=True) if not _varies(column)]
+        varies = np.ma.masked_invalid(values).ptp(axis=0).filled(0) > 0
+        constant = [name for name, moves in zip(names, varies, strict=True) if not moves]
         if constant and given is not None:
             raise LumenError(
                 f"Channel '{constant[0]}' is constant or empty in the healthy data. Leave it out."
@@ -111,40 +104,18 @@ def _choose_channels(
     return chosen[0], chosen[1]
 
 
-def _varies(column: np.ndarray) -> bool:
-    known = column[np.isfinite(column)]
-    return len(known) > 1 and known.min() < known.max()
-
-
-def split_folds(stretches: list[xr.Dataset], count: int) -> list[tuple[list[xr.Dataset], list[xr.Dataset]]]:
-    """Training and held-out parts, ``count`` times: whole runs or, from few runs, blocks with a gap."""
-    names = list(dict.fromkeys(stretch.attrs["name"] for stretch in stretches))
-    lengths = np.bincount(
-        [names.index(s.attrs["name"]) for s in stretches], [s.sizes["time"] for s in stretches]
+def split_folds(
+    stretches: Iterable[xr.Dataset], count: int
+) -> list[tuple[list[xr.Dataset], list[xr.Dataset]]]:
+    """Training and held-out parts, ``count`` times. The stretches of one run count as one."""
+    ordered = sorted(stretches, key=lambda stretch: stretch.attrs["name"])
+    lengths, names = zip(
+        *((stretch.sizes["time"], stretch.attrs["name"]) for stretch in ordered), strict=True
     )
-    if len(names) >= count and lengths.max() < 0.6 * lengths.sum():
-        fold_of, totals = {}, np.zeros(count)
-        for index in sorted(range(len(names)), key=lambda index: (-lengths[index], names[index])):
-            fold_of[names[index]] = fold = int(totals.argmin())
-            totals[fold] += lengths[index]
-        ordered = sorted(stretches, key=lambda stretch: stretch.attrs["name"])
-        return [
-            (
-                [s for s in ordered if fold_of[s.attrs["name"]] != fold],
-                [s for s in ordered if fold_of[s.attrs["name"]] == fold],
-            )
-            for fold in range(count)
-        ]
-    folds = []
-    for fold in range(count):
-        training, unseen = [], []
-        for stretch in stretches:
-            length = stretch.sizes["time"]
-            first, end, gap = fold * length // count, (fold + 1) * length // count, max(length // 100, 2)
-            unseen.append(stretch.isel(time=slice(first, end)))
-            sides = (slice(0, max(first - gap, 0)), slice(end + gap, length))
-            training += [
-                stretch.isel(time=side) for side in sides if side.stop - side.start >= _SHORTEST // 2
-            ]
-        folds.append((training, unseen))
-    return folds
+
+    def cut(spans: Iterable[Span], shortest: int) -> list[xr.Dataset]:
+        return [ordered[run].isel(time=rows) for run, rows in spans if rows.stop - rows.start >= shortest]
+
+    return [
+        (cut(s.training, _SHORTEST // 2), cut(s.held_out, 1)) for s in folds(lengths, count, groups=names)
+    ]

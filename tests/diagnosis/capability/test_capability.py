@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -131,6 +133,13 @@ def test_stepping_storing_and_feedback_timing_agree(capability, tmp_path):
     in_loop = capability.monitor(feedback=True).update_many(np.vstack([u[:1], u[:-1]]), y)
     held = np.r_[True, (u[1:] == u[:-1]).all(axis=1)]  # the range of a new command is seen a sample later
     np.testing.assert_allclose(in_loop[held], whole["score"][held], atol=1e-9)
+
+
+def test_a_pickled_monitor_goes_on_where_it_was(capability):
+    u, y = (channel_matrix(plant(100, loss=0.1), names) for names in (INPUTS, OUTPUTS))
+    monitor = capability.monitor()
+    monitor.update_many(u[:-1], y[:-1])
+    assert pickle.loads(pickle.dumps(monitor)).update(u[-1], y[-1]) == monitor.update(u[-1], y[-1]) > 1
 
 
 def test_bad_input_is_refused(capability, normal):

@@ -43,7 +43,7 @@ def assert_alike(found, clean):
     residuals = [np.diag(diagnoser.limits.residual_covariance) for diagnoser in (found, clean)]
     np.testing.assert_allclose(*residuals, rtol=0.1)
     np.testing.assert_allclose(
-        found.capability.parameters.levels, clean.capability.parameters.levels, rtol=0.3
+        *(diagnoser.capability.parameters.pack()["levels"] for diagnoser in (found, clean)), rtol=0.3
     )
 
 
