@@ -6,7 +6,6 @@ for. A fault of a component needs no code: it is a health input of the model.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,9 +13,7 @@ import numpy as np
 from lumen_id.estimators.internal import SLOW_LAG, ReconfigurableFilter
 from lumen_id.models import Channel
 
-_LAG_ERROR = (
-    0.5  # the share of a slow valve's distance from its command by which its modelled lag may be wrong
-)
+_LAG_ERROR = 0.5  # the relative error of how far a slow valve is modelled to be behind its command
 
 
 class Prior(NamedTuple):
@@ -27,11 +24,11 @@ class Prior(NamedTuple):
     sign: int = 0
 
 
-@dataclass(frozen=True)  # so that a copy equals its original
-class FaultKind(ABC):
+class FaultKind:
     """One way to fail. A fault is named ``prefix`` and then its part, and reports ``mode``."""
 
     mode: ClassVar[str]
+    sentence: ClassVar[str]  # see `words`
     prefix: ClassVar[str] = ""
     holds: ClassVar[bool] = False  # whether it holds a valve still, at the command that its size gives
 
@@ -39,12 +36,13 @@ class FaultKind(ABC):
         """The size to report, given the estimate of the hypothesis's own."""
         return estimate
 
-    @abstractmethod
     def words(self, part: str, size: float, unit: str) -> str:
-        """The start of a sentence about the fault. ``unit`` is a sensor's."""
+        """The start of a sentence about the fault: ``sentence``, filled in. ``unit`` is a sensor's."""
+        side, error = "high" if size > 0 else "low", f"{abs(size):.3g} {unit}".strip()
+        return self.sentence.format(part=part, size=size, side=side, error=error, percent=f"{abs(size):.1%}")
 
 
-class SignalFault(FaultKind):
+class SignalFault(FaultKind, ABC):
     """An error in one signal, in proportion to an unknown size.
 
     `effect` and any `recall` are static methods on floats, which numba compiles. ``signal`` is what the sensor
@@ -91,6 +89,7 @@ class ValveFault(SignalFault):
 
 class Gain(SensorFault):
     mode = "gain"
+    sentence = "Sensor {part} reads {percent} {side}"
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(0.15)
@@ -99,12 +98,10 @@ class Gain(SensorFault):
     def effect(signal: float, age: float, memory: float) -> float:
         return signal
 
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Sensor {part} reads {abs(size):.1%} {_side(size)}"
-
 
 class Bias(SensorFault):
     mode, sized_by_error = "bias", True
+    sentence = "Sensor {part} reads {error} {side}"
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(0.1 * abs(channel.nominal) + channel.scale)
@@ -113,12 +110,10 @@ class Bias(SensorFault):
     def effect(signal: float, age: float, memory: float) -> float:
         return 1.0
 
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Sensor {part} reads {_error(size, unit)}"
-
 
 class Drift(SensorFault):
     mode, sized_by_error = "drift", True
+    sentence = "Sensor {part} drifts, to {error} {side},"
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(BIAS.prior(channel).std / 100)  # as large as a bias after 100 samples
@@ -130,14 +125,12 @@ class Drift(SensorFault):
     def size(self, estimate: float, age: int, memory: float) -> float:
         return estimate * (age + 1)
 
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Sensor {part} drifts, to {_error(size, unit)},"
-
 
 class Stuck(ValveFault):
     """Its memory is the mean position since the onset."""
 
     mode, prefix, holds = "stuck", "stuck_", True
+    sentence = "Valve {part} is stuck at {size:.3g}"
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(0.02, mean=1.0)
@@ -153,9 +146,6 @@ class Stuck(ValveFault):
     def size(self, estimate: float, age: int, memory: float) -> float:
         return memory
 
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Valve {part} is stuck at {size:.3g}"
-
     def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
         tracker.hold_actuator(valve, size)
         return True
@@ -168,6 +158,7 @@ class Slow(ValveFault):
     """Its memory is the command after a lag."""
 
     mode, prefix = "slow", "slow_"
+    sentence = "Valve {part} is slow"
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(0.4, mean=0.7, sign=1)
@@ -179,9 +170,6 @@ class Slow(ValveFault):
     @staticmethod
     def recall(signal: float, measured: float, age: float, memory: float) -> float:
         return memory + SLOW_LAG * (signal - memory)
-
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Valve {part} is slow"
 
     def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
         tracker.slow_actuator(valve, size)
@@ -203,42 +191,32 @@ KINDS: dict[str, SignalFault] = {kind.mode: kind for kind in (Gain(), BIAS, Drif
 
 class HealthJump(FaultKind):
     mode = "jump"
-
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"{part} jumped by {size:+.3g}"
+    sentence = "{part} jumped by {size:+.3g}"
 
 
 class HealthRamp(FaultKind):
     mode = "ramp"
+    sentence = "{part} ramped by {size:+.3g}"
 
     def size(self, estimate: float, age: int, memory: float) -> float:
         return estimate * (age + 1)
 
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"{part} ramped by {size:+.3g}"
-
 
 class Frozen(FaultKind):
     mode, prefix = "frozen", SensorFault.prefix
-
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Sensor {part} is frozen"
+    sentence = "Sensor {part} is frozen"
 
 
 class Missing(FaultKind):
     mode, prefix = "missing", SensorFault.prefix
-
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Sensor {part} gives no valid reading"
+    sentence = "Sensor {part} gives no valid reading"
 
 
 class LostCommand(FaultKind):
     """A fault of the log and not of the plant, so it has no label and is never a finding."""
 
     mode, prefix = Missing.mode, "command_"
-
-    def words(self, part: str, size: float, unit: str) -> str:
-        return f"Command {part} has no valid value"
+    sentence = "Command {part} has no valid value"
 
 
 HEALTH_JUMP, HEALTH_RAMP, FROZEN, MISSING = HealthJump(), HealthRamp(), Frozen(), Missing()
@@ -249,11 +227,3 @@ def kind_of(mode: str) -> FaultKind | None:
     """The kind that reports this mode."""
     others = (HEALTH_JUMP, HEALTH_RAMP, FROZEN, MISSING)
     return next((kind for kind in (*KINDS.values(), *others) if kind.mode == mode), None)
-
-
-def _side(size: float) -> str:
-    return "high" if size > 0 else "low"
-
-
-def _error(size: float, unit: str) -> str:
-    return f"{abs(size):.3g} {unit}".strip() + f" {_side(size)}"

@@ -5,14 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lumen_id.diagnosis._diagnoser._fault_kinds import (
-    HEALTH_JUMP,
-    HEALTH_RAMP,
-    KINDS,
-    FaultKind,
-    SensorFault,
-    ValveFault,
-)
+from lumen_id.diagnosis._diagnoser import _fault_kinds
+from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS, FaultKind, SensorFault, ValveFault
 from lumen_id.diagnosis._diagnoser._valves import Valve
 from lumen_id.estimators.internal import Event, Hypothesis, health_hypotheses
 from lumen_id.models import Ports
@@ -28,10 +22,10 @@ class NamedHypothesis(NamedTuple):
 
 def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str]) -> list[NamedHypothesis]:
     """Those of the health factors and of the `KINDS` with these modes, in the order of the bank."""
-    found = [
-        NamedHypothesis(ports.health[h.index].name, HEALTH_RAMP if h.event is Event.RAMP else HEALTH_JUMP, h)
-        for h in health_hypotheses(ports, len(ports.health))
-    ]
+    found = []
+    for h in health_hypotheses(ports, len(ports.health)):
+        change = _fault_kinds.HEALTH_RAMP if h.event is Event.RAMP else _fault_kinds.HEALTH_JUMP
+        found.append(NamedHypothesis(ports.health[h.index].name, change, h))
     for event, family, channels, parts in (
         (Event.SENSOR, SensorFault, ports.outputs, ports.outputs.names),
         (Event.VALVE, ValveFault, ports.commands, [valve.name for valve in valves]),
@@ -39,9 +33,7 @@ def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str])
         kinds = [KINDS[mode] for mode in modes if isinstance(KINDS[mode], family)]
         for index, (channel, part) in enumerate(zip(channels, parts, strict=True)):
             for kind in kinds:
-                std, mean, sign = kind.prior(channel)
-                hypothesis = Hypothesis(
-                    event, index, std, mean, sign, np.inf, kind.effect, kind.recall, kind.holds
-                )
+                prior = kind.prior(channel)
+                hypothesis = Hypothesis(event, index, *prior, np.inf, kind.effect, kind.recall, kind.holds)
                 found.append(NamedHypothesis(kind.prefix + part, kind, hypothesis))
     return found

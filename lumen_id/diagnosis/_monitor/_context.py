@@ -68,11 +68,5 @@ class Context(NamedTuple):
 
     def vector(self) -> np.ndarray:
         """A flat summary for a policy: health, its deviations, alarm, capable, usable sensors and valves."""
-        parts = (
-            self.health,
-            self.health_std,
-            (self.alarm, self.capable),
-            self.usable_sensors,
-            self.usable_valves,
-        )
-        return np.concatenate(parts, dtype=np.float32)
+        flags = (self.alarm, self.capable), self.usable_sensors, self.usable_valves
+        return np.concatenate([self.health, self.health_std, *flags], dtype=np.float32)

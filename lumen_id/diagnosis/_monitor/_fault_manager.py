@@ -6,20 +6,15 @@ import numpy as np
 
 from lumen_id.diagnosis._classifier._examples import Namer
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
-from lumen_id.diagnosis._diagnoser._fault_kinds import FROZEN, MISSING, FaultKind, ValveFault
-from lumen_id.diagnosis._monitor._case import Case
-from lumen_id.diagnosis._monitor._isolation import ABRUPT, Isolator
+from lumen_id.diagnosis._diagnoser._fault_kinds import FROZEN, MISSING, ValveFault
+from lumen_id.diagnosis._monitor._isolation import ABRUPT, Case, Isolator
 from lumen_id.diagnosis._monitor._open_loop import AGEING_STEP
-from lumen_id.diagnosis._monitor._recovery import CLEAR, FAR, LIVE_REPEATS, follow, would_show
+from lumen_id.diagnosis._monitor._recovery import CLEAR, FAR, follow, would_show
 from lumen_id.diagnosis._monitor._residuals import Residuals
-from lumen_id.diagnosis._monitor._signal_check import Streaks
 from lumen_id.diagnosis._monitor._tests._table import Battery
 from lumen_id.estimators.internal import GLITCH, ReconfigurableFilter
 
-CONFIRM, _CONFIRM_LATEST = (
-    30,
-    150,
-)  # samples of suspicion: the least, and the most spent on telling faults apart
+CONFIRM, _CONFIRM_LATEST = 30, 150  # samples of suspicion: the least, and the most to tell faults apart
 _RELEASE = 3  # samples of evidence that a stuck valve has come free
 _STRONG = 1.5  # a fault is confirmed only this far above the threshold
 _CAUTION = 4.0  # a faulty plant is modelled less well, so a further fault needs this much more evidence
@@ -33,9 +28,8 @@ _LISTED = 8  # hypotheses whose evidence a confirmed case keeps
 
 
 class Suspicion(Enum):
-    """What the present evidence says of a new fault. Only the last two raise an alarm for it."""
+    """What evidence above a threshold says of a new fault. Only the last two raise an alarm for it."""
 
-    NONE = auto()  # every test is below its threshold
     MODEL_ERROR = auto()  # it is the model's error on a plant that is already faulty
     KNOWN_FAULT = auto()  # it is on a sensor that an unknown fault had already disturbed
     WEAK = auto()  # it is too little as yet for a further fault
@@ -56,8 +50,7 @@ class FaultManager:
     ) -> None:
         self._design, self._filter, self._bank, self._tests = design, tracker, tracker.bank, tests
         self._residuals, self._signals = residuals, residuals.signals
-        self._streaks: dict[FaultKind | None, Streaks]
-        self._streaks = {FROZEN: self._signals.repeats, MISSING: self._signals.absences}
+        self._streaks = {FROZEN.mode: self._signals.repeats, MISSING.mode: self._signals.absences}
         self._isolator = Isolator(design, tracker, self._signals)
         self._namer = Namer(design.examples, design.labels) if design.examples else None
         self.reset()
@@ -85,7 +78,7 @@ class FaultManager:
         if self._namer and not self.suspect:
             if not self.confirmed:
                 self._namer.clear()
-            elif len(self.confirmed) == 1 and (case := self.confirmed[0]).kind not in self._streaks:
+            elif len(self.confirmed) == 1 and (case := self.confirmed[0]).mode not in self._streaks:
                 case.named = self._namer.name(self._residuals.features, case.explanation)
 
     def pause(self) -> None:
@@ -104,33 +97,26 @@ class FaultManager:
 
     def _drop_dead_sensors(self) -> None:
         """A sensor whose streak is over its limit is confirmed as frozen or missing at once."""
-        tracker, tests = self._filter, self._bank.state
+        tracker, tests, usable = self._filter, self._bank.state, self._filter.ekf.adjustments.usable
         for kind in (FROZEN, MISSING):
-            streaks = self._streaks[kind]
-            for sensor in (
-                ((streaks.length > streaks.limit) & tracker.ekf.adjustments.usable).nonzero()[0].tolist()
-            ):
+            streaks = self._streaks[kind.mode]
+            for sensor in np.flatnonzero((streaks.length > streaks.limit) & usable).tolist():
                 length, own = int(streaks.length[sensor]), self._bank.on_sensor(sensor)
-                if kind == FROZEN and self._signals.pending[sensor] and length < GLITCH:
+                if kind is FROZEN and self._signals.pending[sensor] and length < GLITCH:
                     continue
                 if tests.belief and tests.probabilities[own].sum() > 0.5:
                     tracker.adopt_one_of(own)
                 tracker.forget_evidence()
                 tracker.drop_sensor(sensor)
-                self.confirmed.append(
-                    case := self._isolator.on_sensor(sensor, kind, tracker.now - length + 1)
-                )
+                case = self._isolator.on_sensor(sensor, kind, tracker.now - length + 1)
                 case.departure = np.inf
+                self.confirmed.append(case)
                 self._retune()
 
     def _refute(self) -> None:
         """Close the cases that rest on the filter, once the open-loop predictor has been right for a while."""
         signals, distance = self._signals, self._tests.distance
-        inferred = [
-            case
-            for case in self.confirmed
-            if case.kind not in self._streaks or signals.is_alive(case.sensor, LIVE_REPEATS)
-        ]
+        inferred = [c for c in self.confirmed if c.mode not in self._streaks or signals.is_alive(c.sensor)]
         exposed = [would_show(case, self._filter) for case in inferred]
         cases = [*inferred, self.suspect] if self.suspect else inferred
         if not (cases and all(case.departure > FAR for case in cases) and distance.is_back(signals.on_time)):
@@ -140,27 +126,27 @@ class FaultManager:
         if self._refuted_for >= CLEAR:
             for case in inferred:
                 self._close(case)
-            self._filter.move_to(
-                *self._residuals.predictor.estimate(), AGEING_STEP
-            )  # it may have aged meanwhile
+            self._filter.move_to(*self._residuals.predictor.estimate(), AGEING_STEP)  # it may have aged since
             self.pause()
 
     def _seek_new_fault(self) -> None:
         """Weigh the evidence, isolate a fault, and act on the `Suspicion` that follows."""
-        leader, case, suspicion = self._weigh_evidence(), None, Suspicion.NONE
-        if self.strength > 1 or (self._flagged and not self.confirmed):
-            case = self._isolate(leader)
-            suspicion = self._suspicion(case)
-        match suspicion:
+        leader, self.suspect = self._weigh_evidence(), None
+        if self.strength <= 1 and (self.confirmed or not self._flagged):
+            self._suspected_for = 0
+            return
+        case = self._isolate(leader)
+        match suspicion := self._suspicion(case):
             case Suspicion.MODEL_ERROR:
                 self.strength = 0.0
                 if self._bank.state.standing >= CLEAR:
                     self._follow_unexplained()
             case Suspicion.KNOWN_FAULT if self._bank.state.standing >= ABRUPT:
                 self._follow_unexplained()
-            case Suspicion.CONFIRMED if case:
+            case Suspicion.SUSPECTED:
+                self.suspect = case
+            case Suspicion.CONFIRMED:
                 self._confirm(case)
-        self.suspect = case if suspicion is Suspicion.SUSPECTED else None
         if suspicion not in (Suspicion.WEAK, Suspicion.SUSPECTED):
             self._suspected_for = 0
 
@@ -173,9 +159,7 @@ class FaultManager:
             if not hypothesis.holds and bank.state.standing >= CONFIRM:
                 self._filter.adopt_one_of(bank.on_health)
             elif hypothesis.holds and bank.state.standing >= _RELEASE:
-                self._close(
-                    next(case for case in self.confirmed if case.holds and case.valve == hypothesis.index)
-                )
+                self._close(next(c for c in self.confirmed if c.holds and c.valve == hypothesis.index))
                 self._filter.adopt_one_of(np.arange(len(bank.hypotheses)) == leader)
             score, leader = min(score, _NO_ALARM), None
         elif leader is not None and self._isolator.is_model_error(leader, self._suspected_for):
@@ -213,12 +197,10 @@ class FaultManager:
                 return Suspicion.WEAK
         if self._suspected_for < CONFIRM or self.strength < _STRONG:
             return Suspicion.SUSPECTED
-        if self._filter.ekf.sample.outliers.any() or (self._refuted_for and case.valve < 0):
-            return Suspicion.SUSPECTED  # the gate or the open-loop predictor may yet refute it
+        refutable = self._filter.ekf.sample.outliers.any() or (self._refuted_for and case.valve < 0)
         isolated = max(tests.probabilities[self._bank.on_health].sum(), case.explanation.max()) > _SURE
-        return (
-            Suspicion.CONFIRMED if isolated or self._suspected_for >= _CONFIRM_LATEST else Suspicion.SUSPECTED
-        )
+        overdue = self._suspected_for >= _CONFIRM_LATEST
+        return Suspicion.CONFIRMED if (isolated or overdue) and not refutable else Suspicion.SUSPECTED
 
     def _confirm(self, case: Case) -> None:
         evidence = self._bank.state.evidence
@@ -227,10 +209,8 @@ class FaultManager:
             case.evidence.setdefault(f"{name} ({kind.mode})", float(evidence[h]))
         self._reconfigure(case)
         for known in self.confirmed:
-            if known.explanation @ case.explanation > _SAME and (known.sensor, known.valve) == (
-                case.sensor,
-                case.valve,
-            ):
+            same_part = (known.sensor, known.valve) == (case.sensor, case.valve)
+            if same_part and known.explanation @ case.explanation > _SAME:
                 known.gone_for = 0
                 break
         else:
@@ -268,7 +248,7 @@ class FaultManager:
     def _close(self, case: Case) -> None:
         if case.sensor >= 0:
             self._filter.restore_sensor(case.sensor)
-            case.withdrawn = case.kind in self._streaks and bool(self._streaks[case.kind].usual[case.sensor])
+            case.withdrawn = case.mode in self._streaks and bool(self._streaks[case.mode].usual[case.sensor])
         elif case.holds:
             self._filter.release_actuator(case.valve)
         self.confirmed.remove(case)
@@ -279,24 +259,12 @@ class FaultManager:
     def _retune(self) -> None:
         """Set the filter's process noise and thresholds for the faults that are confirmed."""
         # Generic factors and unknown faults leave effects that the model cannot follow.
-        generic, bank = not self._design.model.ports.health, self._bank
+        tracker, generic = self._filter, not self._design.model.ports.health
         self._unmodelled = any(not case.modelled or (generic and case.factor >= 0) for case in self.confirmed)
-        in_plant = any(case.sensor < 0 for case in self.confirmed)
-        self._filter.inflate_process_noise(
-            _UNMODELLED if self._unmodelled else _MODELLED if in_plant else 1.0
-        )
-        factor = (
-            _CAUTION**2
-            if self._unmodelled
-            else _CAUTION
-            if self.confirmed
-            else _FLAGGED
-            if self._flagged
-            else 1.0
-        )
-        thresholds = factor * self._design.limits.hypotheses
-        for valve in np.flatnonzero(
-            self._filter.ekf.adjustments.slowness
-        ):  # its position is not well predicted
-            thresholds[bank.on_sensor(bank.position_sensors[valve])] *= _CAUTION**2
-        self._filter.set_thresholds(thresholds)
+        inflation = _MODELLED if any(case.sensor < 0 for case in self.confirmed) else 1.0
+        tracker.inflate_process_noise(_UNMODELLED if self._unmodelled else inflation)
+        factor = _CAUTION if self.confirmed else _FLAGGED if self._flagged else 1.0
+        thresholds = factor * (_CAUTION if self._unmodelled else 1.0) * self._design.limits.hypotheses
+        for valve in np.flatnonzero(tracker.ekf.adjustments.slowness):  # its position is not well predicted
+            thresholds[self._bank.on_sensor(self._bank.position_sensors[valve])] *= _CAUTION**2
+        tracker.set_thresholds(thresholds)

@@ -1,21 +1,15 @@
 """Fault isolation: which fault explains an alarm, by the filter's GLR tests."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
-from lumen_id.diagnosis._diagnoser._fault_kinds import (
-    BIAS,
-    FROZEN,
-    HEALTH_RAMP,
-    FaultKind,
-    SensorFault,
-    ValveFault,
-)
-from lumen_id.diagnosis._monitor._case import Case
+from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, FROZEN, FaultKind, SensorFault, ValveFault
 from lumen_id.diagnosis._monitor._open_loop import AGEING_RATE, AGEING_STEP
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._distance import Distance
-from lumen_id.estimators.internal import GLITCH, ReconfigurableFilter
+from lumen_id.estimators.internal import GLITCH, Event, ReconfigurableFilter
 
 ABRUPT = 10  # samples: a fault that takes longer to raise an alarm is gradual
 _MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
@@ -25,6 +19,45 @@ _REJECTED = 3.0  # standard deviations at which a reading that the filter leaves
 _CHANCE, _SHARE_OF_NOISE, _ALLOWANCE, _SHARE_OF_EFFECT, _SHARE_OF_SENSOR_EFFECT = 5, 0.15, 30, 0.12, 0.015
 _SHARPNESS = 6  # the power of that misfit which gives the odds of an unknown fault
 _REFUTED = 3.0  # the misfit of a sensor fault that the open-loop residuals contradict
+
+
+@dataclass(eq=False)
+class Case:
+    """A suspected or confirmed fault. ``explanation`` has the hypotheses' probabilities, by label."""
+
+    explanation: np.ndarray
+    onset: int
+    hypothesis: int = -1
+    kind: FaultKind | None = None  # None if no hypothesis fits
+    size: float = np.nan
+    sensor: int = -1
+    valve: int = -1
+    modelled: bool = True  # once it is confirmed, whether the filter allows for it
+    disturbed: int = -1  # the sensor that an unknown fault moves most
+    factor: int = -1  # once it is confirmed, the health factor that changed
+    before: float = np.nan  # and its value before
+    error: float = 0.0  # a dropped sensor's smoothed error
+    peak: float = 0.0  # the largest such error or change
+    gone_for: int = 0  # samples for which it has seemed gone
+    departure: float = 0.0  # the largest residual while it was suspected, in healthy standard deviations
+    exposure: float = 0.0  # the most that the commands have exposed it
+    withdrawn: bool = False  # whether its sensor turned out to be read at a lower rate
+    name: str = ""  # if it is none of the labels
+    named: np.ndarray | None = None  # the probabilities once the labelled examples have had their say
+    evidence: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.explanation if self.named is None else self.named
+
+    @property
+    def mode(self) -> str:
+        return self.kind.mode if self.kind else ""
+
+    @property
+    def holds(self) -> bool:
+        """Whether it holds its valve still."""
+        return self.kind is not None and self.kind.holds
 
 
 class Isolator:
@@ -55,41 +88,38 @@ class Isolator:
         """Whether hypothesis ``h`` is only ageing, or the release of a stuck valve."""
         ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
         if self._bank.on_health[h]:
-            least = AGEING_RATE if kind == HEALTH_RAMP else AGEING_STEP
+            least = AGEING_RATE if hypothesis.event is Event.RAMP else AGEING_STEP
             return abs(self._bank.state.sizes[h]) < least * ekf.scale[hypothesis.index]
         return kind.holds and np.isfinite(ekf.adjustments.held[hypothesis.index])
 
     def is_model_error(self, h: int, suspected_for: int) -> bool:
         """Whether hypothesis ``h`` is a gradual sensor error that is no larger than the model's."""
         ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
-        if not isinstance(kind, SensorFault) or (onset := self._bank.onset(h)).age - suspected_for <= ABRUPT:
+        tests, j, column = self._bank.state, hypothesis.index, self._bank.state.best[h]
+        if not isinstance(kind, SensorFault) or tests.age[column] - suspected_for <= ABRUPT:
             return False
-        j = hypothesis.index
-        error = onset.size * kind.effect(ekf.report.outputs[j], float(onset.age), onset.recalled)
+        error = tests.sizes[h] * kind.effect(ekf.report.outputs[j], tests.age[column], tests.recalled[column])
         return error**2 < _MODEL_ERRORS**2 * self._model_error[j] * ekf.state.noise_level
 
     def explain(self, h: int, distance: Distance | None) -> Case:
         """The case for hypothesis ``h``, after a test of its goodness of fit. ``distance`` may contradict it."""
-        onset, label, (_, kind, hypothesis) = (
-            self._bank.onset(h),
-            self.label_of[h],
-            self._design.candidates[h],
-        )
-        on_sensor, explained = isinstance(kind, SensorFault), max(onset.statistic, 0.0)
-        degrees = (onset.age + 1) * self._filter.ekf.n_sensors
+        tests, label, (_, kind, hypothesis) = self._bank.state, self.label_of[h], self._design.candidates[h]
+        column, on_sensor = tests.best[h], isinstance(kind, SensorFault)
+        age, explained = tests.age.item(column), max(tests.statistic.item(column), 0.0)
+        degrees = (age + 1) * self._filter.ekf.n_sensors
         allowed = _CHANCE * (2 * degrees) ** 0.5 + _SHARE_OF_NOISE * degrees + _ALLOWANCE
         allowed += (_SHARE_OF_SENSOR_EFFECT if on_sensor else _SHARE_OF_EFFECT) * explained
-        misfit = (onset.excess - explained) / allowed
+        misfit = (tests.excess.item(column) - explained) / allowed
         # The filter soon absorbs what a sensor fault cannot explain, so its worst misfit is remembered.
-        if on_sensor and onset.age >= ABRUPT / 2:
+        if on_sensor and age >= ABRUPT / 2:
             misfit = self._worst_misfit[label] = max(misfit, self._worst_misfit[label])
         # A filter that follows a failing plant may find fault with the one sensor that stays right.
         if on_sensor and distance and distance.points_away_from(hypothesis.index):
             misfit = self._worst_misfit[label] = max(misfit, _REFUTED)
         odds = max(misfit, 0.0) ** _SHARPNESS
-        case = Case((self._by_label + odds * self.unknown) / (1 + odds), self._filter.now - onset.age, h)
+        case = Case((self._by_label + odds * self.unknown) / (1 + odds), self._filter.now - age, h)
         if odds < 1:
-            case.kind, case.size = kind, kind.size(onset.size, onset.age, onset.recalled)
+            case.kind, case.size = kind, kind.size(tests.sizes.item(h), age, tests.recalled.item(column))
             case.sensor = hypothesis.index if on_sensor else -1
             case.valve = hypothesis.index if isinstance(kind, ValveFault) else -1
         return case

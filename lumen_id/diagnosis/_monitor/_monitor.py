@@ -1,6 +1,5 @@
 """The online monitor. Offline diagnosis steps the same object through a log."""
 
-from collections import deque
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,8 @@ from lumen_id._files import PathLike
 from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign, as_design
 from lumen_id.diagnosis._labels import UNKNOWN
-from lumen_id.diagnosis._monitor._case import Case
 from lumen_id.diagnosis._monitor._context import Context, Finding
+from lumen_id.diagnosis._monitor._isolation import Case
 from lumen_id.diagnosis._monitor._pipeline import UNTESTED, Pipeline
 from lumen_id.diagnosis._monitor._second_opinion import SecondOpinion
 
@@ -38,16 +37,12 @@ class Monitor:
         self.pipeline = Pipeline(diagnoser, feedback)
         self._opinion = SecondOpinion(partial(Pipeline, diagnoser, feedback))
         self._capability = diagnoser.capability.monitor(feedback=feedback) if diagnoser.capability else None
-        count = len(diagnoser.valves)
-        healthy, usable, stuck_at = (
-            np.eye(1, len(self.labels)).ravel(),
-            np.ones(count, bool),
-            np.full(count, np.nan),
-        )
+        healthy, stuck_at = np.eye(1, len(self.labels)).ravel(), np.full(len(diagnoser.valves), np.nan)
+        usable = np.isnan(stuck_at)
         for shared in (healthy, usable, stuck_at):
             shared.flags.writeable = False
         self._healthy = (False, HEALTHY, healthy, "", np.nan, np.nan, (), (), usable, stuck_at)
-        self._cases: deque[tuple[Case, int]] = deque(maxlen=_KEPT_FINDINGS)  # each with its `Pipeline.start`
+        self._cases: dict[Case, int] = {}  # the last ones confirmed, each with its `Pipeline.start`
 
     def reset(self) -> None:
         """Start a new run."""
@@ -60,9 +55,7 @@ class Monitor:
     @property
     def findings(self) -> list[tuple[Finding, dict[str, float]]]:
         """The faults confirmed in this run, each with the log Bayes factors of its leading hypotheses."""
-        return [
-            (self._finding(case, start), case.evidence) for case, start in self._cases if not case.withdrawn
-        ]
+        return [(self._finding(c, start), c.evidence) for c, start in self._cases.items() if not c.withdrawn]
 
     @property
     def capability_reason(self) -> str:
@@ -81,21 +74,17 @@ class Monitor:
             self.pipeline = self._opinion.step(pipeline, commands, measurements)
         plant = report.state.copy(), report.offsets.copy(), report.outputs.copy()
         health = report.health.copy(), report.health_std.copy(), report.health_covariance.copy()
-        return Context(
-            *plant, *health, measured, capable and pipeline.mode not in UNTESTED, score, usable, *verdict
-        )
+        capable = capable and pipeline.mode not in UNTESTED
+        return Context(*plant, *health, measured, capable, score, usable, *verdict)
 
     def _verdict(self, measured: np.ndarray, usable: np.ndarray) -> tuple[Any, ...]:
         """A context's fields from ``alarm`` on. It takes the faulty sensors out of ``measured`` and ``usable``."""
         pipeline, ekf = self.pipeline, self.pipeline.filter.ekf
-        cases, stuck_at, filed = (
-            pipeline.cases,
-            ekf.adjustments.held.copy(),
-            [case for case, _ in self._cases],
-        )
-        self._cases.extend(
-            [(case, pipeline.start) for case in pipeline.manager.confirmed if case not in filed]
-        )
+        cases, stuck_at = pipeline.cases, ekf.adjustments.held.copy()
+        for case in pipeline.manager.confirmed:
+            self._cases.setdefault(case, pipeline.start)
+        while len(self._cases) > _KEPT_FINDINGS:
+            del self._cases[next(iter(self._cases))]
         for case in cases:
             if case is not pipeline.manager.suspect or case.explanation.max() > 0.5:
                 if case.sensor >= 0:

@@ -39,11 +39,10 @@ class OpenLoop(Record):
     scratch_outputs: np.ndarray = array(1, "sensors")
 
     def __init__(self, design: MonitorDesign) -> None:
-        ports, length = design.tracked.ports, design.tracked.delay_lines[-1]
-        super().__init__(
-            length=length, sensors=len(ports.outputs), inputs=len(ports.inputs), health=len(ports.health)
-        )
-        self.restarts, self.ages, self.delays = design.limits.restarts, design.limits.ages, ports.delays
+        ports, limits = design.tracked.ports, design.limits
+        sizes = {"sensors": len(ports.outputs), "inputs": len(ports.inputs), "health": len(ports.health)}
+        super().__init__(length=design.tracked.delay_lines[-1], **sizes)
+        self.restarts, self.ages, self.delays = limits.restarts, limits.ages, ports.delays
         # A worn unit is expected where the model knows wear. Generic factors would only hide a failed start.
         self.first_look = _FIRST_LOOK if design.model.ports.health else 0.0
 

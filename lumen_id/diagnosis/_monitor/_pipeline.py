@@ -1,18 +1,16 @@
 """One sample's way from the filter to the faults that are present: filter, residuals, tests, fault manager."""
 
 from enum import Enum, auto
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled import entry_point
 from lumen_id._errors import DivergenceError
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
-from lumen_id.diagnosis._monitor._case import Case
 from lumen_id.diagnosis._monitor._fault_manager import FaultManager
-from lumen_id.diagnosis._monitor._residuals import Residuals, generate
+from lumen_id.diagnosis._monitor._isolation import Case
+from lumen_id.diagnosis._monitor._residuals import Residuals
 from lumen_id.diagnosis._monitor._tests._table import Battery
 from lumen_id.estimators.internal import ReconfigurableFilter
 
@@ -43,11 +41,10 @@ class Pipeline:
             for _ in range(2)
         )
         self.filter.test(design.hypotheses, design.limits.horizon, design.positions)
-        self.residuals = Residuals(design)
+        self.residuals = Residuals(design, self.filter.ekf, self._nominal.ekf)
         self.tests = Battery(design.limits, self.residuals)
         self.manager = FaultManager(design, self.filter, self.residuals, self.tests)
         self._unknown = np.eye(len(design.labels))[-1]
-        self._load()
         self.reset()
 
     def reset(self, first: int = 0) -> None:
@@ -76,10 +73,7 @@ class Pipeline:
             signals.check_unfiltered(tracker.ekf, tracker.plausible(), tracker.waited)
             self.mode = Mode.WAITING
             return self._pause(flag, np.full(len(signals.lost), tracker.waited))
-        nominal = self._nominal if self._reconfigured else tracker
-        lapse = self._generate(
-            self.residuals, tracker.ekf, nominal.ekf, self._alarmed, self.manager.only_ageing
-        )
+        lapse = self.residuals.update(self._reconfigured, self._alarmed, self.manager.only_ageing)
         score = max(self.tests.update(), tracker.bank.state.score)
         if lapse and signals.blind:
             self.mode = Mode.BLIND
@@ -135,15 +129,3 @@ class Pipeline:
         if not self.cases and (signals.empty or flag):
             self.cases = [Case(self._unknown, now, kind=MISSING if signals.empty else None)]
         return _RAISED if self.cases else 0.0
-
-    def _load(self) -> None:
-        self._generate = entry_point(
-            generate, self.residuals, self.filter.ekf, self._nominal.ekf, False, False
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_generate": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._load()

@@ -5,14 +5,13 @@ predictor has used no reading since before the disturbance. If the readings left
 it, where the fault would show, then the fault is refuted. If it is there after all, the tests find it again.
 """
 
-from lumen_id.diagnosis._diagnoser._fault_kinds import HEALTH_RAMP, SensorFault, ValveFault
-from lumen_id.diagnosis._monitor._case import Case
+from lumen_id.diagnosis._diagnoser._fault_kinds import HealthRamp, SensorFault, ValveFault
+from lumen_id.diagnosis._monitor._isolation import Case
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._table import Battery
 from lumen_id.estimators.internal import ReconfigurableFilter
 
 CLEAR = 20  # samples for which a fault must seem gone
-LIVE_REPEATS = CLEAR / 2  # the most that a sensor which was frozen may repeat itself, to seem alive
 FAR = 10.0  # healthy standard deviations. The predictor may miss a fault that never took the readings so far
 _EXPOSED = 0.25  # the least share of its greatest exposure at which a fault is sure to show
 _ERROR_WEIGHT = 0.2  # of a new reading in a dropped sensor's smoothed error
@@ -26,7 +25,8 @@ def follow(case: Case, tracker: ReconfigurableFilter, signals: SignalCheck, test
         gone = _follow_sensor(case, tracker, signals)
     elif case.factor >= 0:
         change = tracker.ekf.state.mean.item(case.factor) - case.before
-        case.size, case.peak = change if case.kind == HEALTH_RAMP else case.size, max(case.peak, abs(change))
+        case.size = change if isinstance(case.kind, HealthRamp) else case.size
+        case.peak = max(case.peak, abs(change))
         gone = abs(change) < _GONE * case.peak and tests.distance.is_back(signals.on_time)
     else:
         gone = not case.modelled and tests.distance.is_back(signals.on_time) and tests.score < 1
@@ -45,7 +45,7 @@ def _follow_sensor(case: Case, tracker: ReconfigurableFilter, signals: SignalChe
     agrees = abs(case.error) < _AGREES * ekf.state.innovation_std.item(j)
     if isinstance(case.kind, SensorFault):
         return agrees and fresh and abs(case.error) < _GONE * case.peak
-    return agrees and signals.is_alive(j, LIVE_REPEATS)
+    return agrees and signals.is_alive(j)
 
 
 def would_show(case: Case, tracker: ReconfigurableFilter) -> bool:

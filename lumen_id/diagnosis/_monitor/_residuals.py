@@ -1,8 +1,11 @@
 """Residual generation: what the residual tests and the classifier see of a sample."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
+
 import numpy as np
 
-from lumen_id._compiled import Record, array, inline, jit, variable
+from lumen_id._compiled import Record, array, entry_point, inline, jit, variable
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._monitor._open_loop import OpenLoop, predict_open_loop
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck, check_signals
@@ -19,6 +22,10 @@ def feature_names(outputs: list[str]) -> list[str]:
 
 
 class Residuals(Record):
+    _local = ("update",)
+
+    ekf: Ekf
+    nominal: Ekf  # goes on assuming a healthy plant, once the other is reconfigured
     signals: SignalCheck
     predictor: OpenLoop
     scale: np.ndarray  # the healthy standard deviations of `open_loop`
@@ -35,11 +42,16 @@ class Residuals(Record):
     features: np.ndarray = array("features")
     alarm_age: int = variable(0)
 
-    def __init__(self, design: MonitorDesign) -> None:
-        ports, limits = design.model.ports, design.limits
+    def __init__(self, design: MonitorDesign, ekf: Ekf, nominal: Ekf) -> None:
+        self.ekf, self.nominal, ports, limits = ekf, nominal, design.model.ports, design.limits
         super().__init__(sensors=len(ports.outputs), features=len(feature_names(ports.outputs.names)))
         self.signals, self.predictor = SignalCheck(len(ports.commands), limits.streaks), OpenLoop(design)
         self.scale = np.sqrt(np.diag(limits.residual_covariance))
+        entry_point(generate, self, False, False, False)  # loaded now, so that no step has to wait for it
+
+    @cached_property
+    def update(self) -> Callable[[bool, bool, bool], bool]:
+        return partial(entry_point(generate, self, False, False, False), self)
 
     def reset(self) -> None:
         for record in (self, self.signals, self.signals.repeats, self.signals.absences, self.predictor):
@@ -47,16 +59,17 @@ class Residuals(Record):
 
 
 @jit
-def generate(residuals: Residuals, ekf: Ekf, nominal: Ekf, alarmed: bool, only_ageing: bool) -> bool:
+def generate(residuals: Residuals, reconfigured: bool, alarmed: bool, only_ageing: bool) -> bool:
     """Take in a sample after both filters have. Say whether some signal is missing or frozen."""
-    signals, used = residuals.signals, nominal.state.used
+    signals, ekf = residuals.signals, residuals.ekf
+    nominal = residuals.nominal if reconfigured else ekf
     check_signals(signals, ekf)
     blind = signals.blind > 0
     predict_open_loop(residuals.predictor, ekf, alarmed, only_ageing, blind)
     for j in range(ekf.n_sensors):
         between = signals.on_time[j] and not signals.fresh[j] and nominal.adjustments.usable[j]
-        residuals.whitened[j] = nominal.state.whitened[j]
-        residuals.used[j], residuals.live[j] = used[j], used[j] or between
+        residuals.whitened[j], residuals.used[j] = nominal.state.whitened[j], nominal.state.used[j]
+        residuals.live[j] = residuals.used[j] or between
         residuals.readings[j] = ekf.sample.readings[j] if signals.fresh[j] and not blind else np.nan
         residuals.open_loop[j] = residuals.readings[j] - residuals.predictor.expected[j]
     _update_features(residuals, alarmed)

@@ -8,6 +8,7 @@ from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN, SLOWEST
 from lumen_id.estimators.internal import FROZEN, WILD, Ekf
 
 SETTLING = 10  # samples in which the filter finds the state again once the commands are known
+_LIVE_REPEATS = 10  # the most that a sensor which was frozen may repeat itself, to seem alive
 _INTERVALS = 4  # between readings, from which a sensor's period is taken
 
 
@@ -72,11 +73,11 @@ class SignalCheck(Record):
         self.cleaned[:] = np.where(plausible, self.filled, ekf.report.outputs)
         self.lost[:], self.empty = np.isnan(self.commands) & (waited > BRIEF_GAP), not plausible.any()
 
-    def is_alive(self, sensor: int, repeats: float) -> bool:
-        """Whether a sensor gives readings at its rate, with no more ``repeats`` than these or than is usual."""
+    def is_alive(self, sensor: int) -> bool:
+        """Whether a sensor that was frozen or missing gives readings again, at whatever rate."""
         return all(
             streaks.length[sensor] <= min(max(streaks.usual[sensor], allowed), streaks.limit[sensor])
-            for streaks, allowed in ((self.repeats, repeats), (self.absences, 0))
+            for streaks, allowed in ((self.repeats, _LIVE_REPEATS), (self.absences, 0))
         )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +17,10 @@ _TIERS = (2, 3, 8, 30, 120)  # the ages at which an onset enters the next tier
 _THRESHOLD = 15.0  # the log Bayes factor that counts as an event, unless it is calibrated
 _JUMP_STD, _LARGEST_JUMP = 2.0, 8.0  # in a factor's scales
 _RAMP_STD, _LARGEST_RAMP = 0.02, 0.04  # the same per sample
-_ONE_SIDED = (
-    0.1  # a factor whose nominal value is this near an end of its range, as a leak's, moves only one way
-)
+_ONE_SIDED = 0.1  # a factor that is nominal this near an end of its range, as a leak is, moves only one way
+
+# Per command: its position sensor or -1, and the intercept and slope from that reading to the command.
+Positions = tuple[np.ndarray, np.ndarray]
 
 
 class Event(IntEnum):
@@ -68,16 +68,6 @@ def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
         if index < n_rates:
             found.append(Hypothesis(Event.RAMP, index, _RAMP_STD * scale, 0.0, sign, _LARGEST_RAMP * scale))
     return found
-
-
-class Onset(NamedTuple):
-    """A hypothesis at its likeliest onset. `BankState` describes the fields."""
-
-    age: int
-    size: float
-    recalled: float
-    statistic: float
-    excess: float
 
 
 class BankState(Record):
@@ -139,7 +129,7 @@ class Bank(Record):
     precisions: np.ndarray
     means: np.ndarray
     largest: np.ndarray
-    # Per command: its position sensor or -1, and the line from that reading to the command that gives it.
+    # The `Positions`.
     position_sensors: np.ndarray
     intercepts: np.ndarray
     slopes: np.ndarray
@@ -148,30 +138,19 @@ class Bank(Record):
     scratch: BankScratch
 
     def __init__(
-        self,
-        ekf: Ekf,
-        hypotheses: Sequence[Hypothesis],
-        patience: float,
-        horizon: int = HORIZON,
-        positions: tuple[np.ndarray, np.ndarray] | None = None,
+        self, ekf: Ekf, hypotheses: Sequence[Hypothesis], patience: float, horizon: int, positions: Positions
     ) -> None:
+        def gather(field: str, kind: type = np.int64) -> np.ndarray:
+            return np.array([getattr(hypothesis, field) for hypothesis in hypotheses], kind)
+
         self.hypotheses, self.patience, count = list(hypotheses), float(patience), len(hypotheses)
-        self.events, self.indices, self.signs, self.holds = (
-            np.array([getattr(h, field) for h in hypotheses], np.int64)
-            for field in ("event", "index", "sign", "holds")
-        )
-        deviations, self.means, self.largest = (
-            np.array([getattr(h, field) for h in hypotheses], np.float64).repeat(SLOTS)
-            for field in ("std", "mean", "largest")
-        )
-        self.precisions, self.on_health = deviations**-2.0, self.events < Event.SENSOR
-        self.first_sensor, self.first_valve = (
-            int(self.on_health.sum()),
-            int(np.sum(self.events < Event.VALVE)),
-        )
+        self.events, self.indices, self.signs, self.holds = map(gather, ("event", "index", "sign", "holds"))
+        std, self.means, self.largest = (gather(n, float).repeat(SLOTS) for n in ("std", "mean", "largest"))
+        self.precisions, self.on_health = std**-2.0, self.events < Event.SENSOR
+        self.first_sensor, self.first_valve = int(self.on_health.sum()), int(sum(self.events < Event.VALVE))
         self.tier = np.searchsorted(_TIERS, np.arange(horizon + 1), side="right").astype(np.int64)
         self.thresholds = np.full(count, _THRESHOLD)
-        sensors, lines = positions or (np.full(ekf.n_commands, -1), np.zeros((ekf.n_commands, 2)))
+        sensors, lines = positions
         self.position_sensors, (self.intercepts, self.slopes) = sensors.astype(np.int64), lines.T.copy()
         width = padded(count * SLOTS, VECTOR // 2)
         sizes = ekf.sizes | {"hypotheses": count, "columns": count * SLOTS, "width": width}
@@ -185,8 +164,3 @@ class Bank(Record):
     def on_sensor(self, sensor: int) -> np.ndarray:
         """Which hypotheses are about this sensor."""
         return (self.events == Event.SENSOR.value) & (self.indices == sensor)
-
-    def onset(self, h: int) -> Onset:
-        state, c = self.state, self.state.best.item(h)
-        sums = state.statistic.item(c), state.excess.item(c)
-        return Onset(state.age.item(c), state.sizes.item(h), state.recalled.item(c), *sums)

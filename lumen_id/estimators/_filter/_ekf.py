@@ -19,9 +19,7 @@ from lumen_id.models.internal import evaluate
 
 SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
 TINY = 1e-100  # keeps a decaying average clear of subnormal numbers, which are slow
-_SLOPE_ERROR = (
-    0.3  # the relative error of the model's slopes, over the range that an unknown command may have
-)
+_SLOPE_ERROR = 0.3  # the relative error of the model's slopes, over the range of an unknown command
 _FURTHEST = 4.0  # units of distance from the training region, beyond which the process noise grows no more
 _NOVELTY_PERIOD = 4  # samples between two searches of that region, which are costly
 _MOVE_WEIGHT = 0.3  # scales a command's squared distance from its moving average to about its squared steps
@@ -122,7 +120,7 @@ def novelty(ekf: Ekf) -> float:
 @jit
 def _add_process_noise(ekf: Ekf) -> None:
     """Add Q. It is input-dependent: it grows outside the training region, and while the commands move."""
-    state, adjustments, scratch = ekf.state, ekf.adjustments, ekf.scratch
+    state, adjustments, scratch, walk = ekf.state, ekf.adjustments, ekf.scratch, ekf.noise.walk
     covariance, weights, sample = state.covariance, scratch.noise_weights, state.samples - 1
     if sample % _NOVELTY_PERIOD == 0:
         adjustments.novelty = novelty(ekf)
@@ -137,12 +135,12 @@ def _add_process_noise(ekf: Ekf) -> None:
         state.input_noise[i] = _MOVE_WEIGHT * state.noise_level * (move * move + unknown) / unit
         weights[min(1 + i, len(weights) - 1)] += state.input_noise[i]
     multiply(scratch.process_noise, weights, ekf.noise.process, ekf.every[: len(weights)])
-    first, block = ekf.n_factors, ekf.rates - ekf.n_factors
+    first, block, jump = ekf.n_factors, ekf.rates - ekf.n_factors, adjustments.jump_variance
     for i in range(block):
         row = covariance[first + i, first : ekf.rates]
         combine(row, 1.0, row, 1.0, scratch.process_noise[i * block :])
     for i in range(len(state.mean)):
-        covariance[i, i] += ekf.noise.walk[i] + (adjustments.jump_variance[i] if i < first else 0.0)
+        covariance[i, i] += walk[i] + (jump[i] if i < first else 0.0)
 
 
 @jit

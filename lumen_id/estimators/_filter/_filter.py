@@ -13,14 +13,14 @@ from lumen_id._errors import DivergenceError, LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import matching
 from lumen_id.estimators._filter import _glr, _step
-from lumen_id.estimators._filter._bank import Bank, Event, health_hypotheses
+from lumen_id.estimators._filter._bank import HORIZON, Bank, Event, health_hypotheses
 from lumen_id.estimators._filter._ekf import extrapolate
 from lumen_id.estimators._filter._gate import Gate
 from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
 from lumen_id.estimators._filter._noise import Noise, default_noise
 from lumen_id.estimators._filter._records import Ekf
 from lumen_id.estimators._filter._start import start
-from lumen_id.models import Channel, Model
+from lumen_id.models import Channel, Channels, Model
 from lumen_id.models.internal import as_model
 
 FACTORS = ("auto", "health", "effectiveness", "generic", "none")
@@ -146,7 +146,7 @@ class Filter:
         self._known = np.empty(0)  # while it waits, the last value of each command
         self.start_from(initial)
         hypotheses = health_hypotheses(self.model.ports, ekf.n_rates) if jumps and ekf.n_factors else []
-        self._load(Bank(ekf, hypotheses, _PATIENCE))
+        self._load(Bank(ekf, hypotheses, _PATIENCE, HORIZON, (np.empty(0), np.empty((0, 2)))))
 
     state = _part("state", "The model's delay-augmented state at the time of the last measurements.")
     offsets = _part("offsets", "What each sensor reads beyond the model's output.")
@@ -210,13 +210,9 @@ class Filter:
 
     def start_from(self, initial: Initial | None) -> None:
         """Replace ``initial`` for the runs that follow."""
-        factors = self.model.ports.health[: self.ekf.n_factors]
-        names = [factor.name for factor in factors]
-        means, variances = self.ekf.noise.health_mean, self.ekf.noise.health_start
-        means[:], variances[:] = (
-            [factor.nominal for factor in factors],
-            self.noise.health_start[: len(factors)],
-        )
+        factors = Channels(self.model.ports.health[: self.ekf.n_factors])
+        names, means, variances = factors.names, self.ekf.noise.health_mean, self.ekf.noise.health_start
+        means[:], variances[:] = factors.array("nominal"), self.noise.health_start[: len(factors)]
         if not isinstance(initial, Mapping | None):
             raise LumenError(f"Give initial health by name, as in {{'eta': 0.9}}, not as {initial!r:.60}.")
         for name, value in (initial or {}).items():
@@ -305,11 +301,8 @@ class Filter:
         except (TypeError, ValueError) as error:
             raise LumenError(f"{wanted}: {error}.") from error
         given, measured = (values[:, None] if values.ndim == 1 else values for values in (given, measured))
-        if (
-            given.ndim != 2
-            or given.shape[1] not in (len(ports.commands), len(self.ekf.delays))
-            or measured.shape != (len(given), len(ports.outputs))
-        ):
+        widths = (len(ports.commands),), (len(self.ekf.delays),)
+        if given.shape[1:] not in widths or measured.shape != (len(given), len(ports.outputs)):
             raise LumenError(f"{wanted}, but was given shapes {given.shape} and {measured.shape}.")
         return given, measured
 

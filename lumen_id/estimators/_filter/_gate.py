@@ -190,14 +190,13 @@ def _judge_repeat(gate: Gate, ekf: Ekf, j: int, far: bool, evidence: float) -> i
     state, ends, reading, noise = gate.state, gate.trained_readings, ekf.sample.readings[j], gate.noise[j]
     repeats, usual, step = state.repeats[j], state.usual_repeats[j], state.resolution[j]
     distance, noisy = abs(ekf.state.innovations[j]), state.jitter[j] > _NOISY
+    unusual = not _within(gate.usual_readings, j, reading)
     clipped = min(abs(reading - ends.low[j]), abs(reading - ends.high[j])) < _RETURN * noise  # as at no flow
     dither = noise**2 - step * step / 12.0  # the variance before rounding (Sheppard's correction)
     # A live sensor's chance of a repeat where it is highest: in the middle of a step.
     chance = math.erf(step / math.sqrt(8.0 * dither)) if noisy and dither > 0.0 and not clipped else 1.0
     streak_chance = math.exp(repeats * math.log(chance))
-    dropped_out = (
-        far and ekf.sample.outliers[j] > 0 and (noisy or not _within(gate.usual_readings, j, reading))
-    )
+    dropped_out = far and ekf.sample.outliers[j] > 0 and (noisy or unusual)
     state.stale[j] |= dropped_out or chance < _RARE or streak_chance < _INCREDIBLE
     if gate.questions_repeats:
         state.stale[j] |= _left_behind(state, j, distance, ekf.state.innovation_std[j], evidence)

@@ -12,7 +12,9 @@ from lumen_id._errors import LumenError
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports, StepFunction
 from lumen_id.models.internal import NoiseModel, TrainingRegion, call_step
 
-_HEADER = 8
+# The layout of the step. It goes on with the copy that gives each output, and then the inner model's own layout.
+_ADDRESS, _STATES, _COMMANDS, _HEALTH, _OUTPUTS, _COPIES, _GAINS, _LENGTH, _HEADER = range(9)
+_EFFECTIVENESS_SCALE, _GAIN_SCALE = 0.06, 0.01  # the usual change of each sort of factor
 
 
 def position_sensors(ports: Ports) -> dict[str, str]:
@@ -26,15 +28,14 @@ def position_sensors(ports: Ports) -> dict[str, str]:
 def _step(
     parameters: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, differentiate: int
 ) -> None:
-    address, n, n_commands, n_health = layout[0], layout[1], layout[2], layout[3]
-    n_outputs, copies, n_gains = layout[4], layout[5], layout[6]
-    # layout continues with the copy that gives each output, then the inner model's own layout.
-    inner_layout = numba.carray(layout, layout[7])[_HEADER + n_outputs :]
+    n, n_commands, n_health = layout[_STATES], layout[_COMMANDS], layout[_HEALTH]
+    n_outputs, copies, n_gains = layout[_OUTPUTS], layout[_COPIES], layout[_GAINS]
+    address, inner_layout = layout[_ADDRESS], numba.carray(layout, layout[_LENGTH])[_HEADER + n_outputs :]
     columns, rows, states = n + n_commands + n_health, n + n_outputs, copies * n
     width, factors = states + 2 * n_commands + n_gains, states + n_commands
     space = numba.carray(work, columns + rows + rows * columns + 1)
     point, value, slopes = space[:columns], space[columns:], space[columns + rows :]
-    stored = numba.carray(parameters, n_health + 1)
+    stored, inner_work = numba.carray(parameters, n_health + 1), slopes[rows * columns :]
     for i in range((states + n_outputs) * width if differentiate else 0):
         jacobian[i] = 0.0
     for copy in range(copies):
@@ -44,16 +45,7 @@ def _step(
             point[n + i] = z[states + i] * (1.0 if copy else z[factors + i])
         for i in range(n_health):
             point[n + n_commands + i] = stored[i]
-        call_step(
-            address,
-            stored[n_health:],
-            inner_layout,
-            point,
-            value,
-            slopes,
-            slopes[rows * columns :],
-            differentiate,
-        )
+        call_step(address, stored[n_health:], inner_layout, point, value, slopes, inner_work, differentiate)
         for r in range(rows):
             if r >= n and layout[_HEADER + r - n] != copy:
                 continue
@@ -83,14 +75,11 @@ class GenericFactors(Model):
 
     def __init__(self, model: Model, *, gains: bool, positions: Sequence[str]) -> None:
         ports = model.ports
-        factors = [_factor(f"effectiveness_{name}", 0.06) for name in ports.commands.names]
-        factors += [_factor(f"gain_{name}", 0.01) for name in ports.outputs.names if gains]
+        factors = [_factor(f"effectiveness_{name}", _EFFECTIVENESS_SCALE) for name in ports.commands.names]
+        factors += [_factor(f"gain_{name}", _GAIN_SCALE) for name in ports.outputs.names if gains]
         self.copies = 2 if positions else 1
-        super().__init__(
-            replace(ports, health=Channels(factors)),
-            np.tile(model.state_nominal, self.copies),
-            np.tile(model.state_scale, self.copies),
-        )
+        nominal, scale = np.tile([model.state_nominal, model.state_scale], self.copies)
+        super().__init__(replace(ports, health=Channels(factors)), nominal, scale)
         self.inner, self.gains, self.positions = model, gains, tuple(positions)
         self.summary.update(model.summary)
 

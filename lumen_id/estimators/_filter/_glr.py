@@ -181,7 +181,7 @@ def correlate(bank: Bank, ekf: Ekf) -> None:
 @jit
 def recall(bank: Bank, ekf: Ekf) -> None:
     """What each column of a fault with a memory will remember at the next sample, and what a new one will."""
-    state, model, readings = bank.state, ekf.state, ekf.sample.readings
+    state, model, readings, age = bank.state, ekf.state, ekf.sample.readings, bank.state.age
     for h in range(bank.first_sensor, len(bank.events)):
         i, function = bank.indices[h], bank.recalls[h]
         if not function:
@@ -191,31 +191,23 @@ def recall(bank: Bank, ekf: Ekf) -> None:
             measured = readings[i] if model.used[i] else np.nan
         else:
             signal, actual, j = model.past[i, ekf.delays[i]], model.applied[i], bank.position_sensors[i]
-            measured = (
-                bank.intercepts[i] + bank.slopes[i] * readings[j] if j >= 0 and model.used[j] else np.nan
-            )
+            position = readings[j] if j >= 0 and model.used[j] else np.nan
+            measured = bank.intercepts[i] + bank.slopes[i] * position
         state.first_recalled[h] = call(function, (actual, measured, 0.0, actual))
         for c in range(h * SLOTS, (h + 1) * SLOTS):
-            state.next_recalled[c] = call(
-                function, (signal, measured, float(state.age[c]), state.recalled[c])
-            )
+            state.next_recalled[c] = call(function, (signal, measured, float(age[c]), state.recalled[c]))
 
 
 @jit
 def weigh(bank: Bank) -> None:
     """Each hypothesis's likeliest onset and size, its log Bayes factor, and its probability."""
-    state, sizes, precisions = bank.state, bank.scratch.sizes, bank.precisions
+    state, sizes, precisions, means = bank.state, bank.scratch.sizes, bank.precisions, bank.means
     information, statistic, evidence = state.information, state.statistic, state.evidence
-    correlation, probabilities, means, largest = (
-        state.correlation,
-        state.probabilities,
-        bank.means,
-        bank.largest,
-    )
+    correlation, probabilities = state.correlation, state.probabilities
     for c in range(len(statistic)):  # the size with the largest posterior density
         pull = precisions[c] * means[c]
         shown, weight = correlation[c] + pull, information[c] + precisions[c]
-        sizes[c] = size = min(max(shown / weight, -largest[c]), largest[c])
+        sizes[c] = size = min(max(shown / weight, -bank.largest[c]), bank.largest[c])
         statistic[c] = size * (2.0 * shown - weight * size) - pull * means[c]
     top, score = -np.inf, 0.0
     for h in range(len(evidence)):

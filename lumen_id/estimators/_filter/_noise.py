@@ -18,9 +18,7 @@ RATE_DECAY = 1 - 1 / 5000  # per sample: a trend is not assumed to last for ever
 # On new runs a model's error lasts longer than in the fit, and it grows when commands move.
 _LASTING, _PER_MOVE = 10.0, 20.0
 _SHRINKAGE = 0.1  # of the fitted error covariance towards its diagonal
-_STATE_ERROR = (
-    0.05  # the state's noise per sample, as a share of the outputs' typical slow error, both in scales
-)
+_STATE_ERROR = 0.05  # the state's noise per sample over the outputs' typical slow error, both in scales
 # Generic factors stand in for causes that they only resemble, so they must move faster, with the operating point.
 _FASTER_EFFECTIVENESS, _FASTER_GAIN = 4, 10
 _NEAR = 0.3  # the share of the error's variance that arises close to the training data
@@ -74,11 +72,8 @@ class Noise:
         ports = model.ports
         m, block = len(ports.outputs), model.order + len(ports.outputs)
         shapes = [(m, m), (m,), (m,), (block, block), (len(ports.commands), block, block), (m,), (m, m)]
-        for (name, array), shape in zip(
-            self.pack("").items(),
-            [*shapes, *4 * [(len(ports.health),)], (m, *self.familiar.shape[-1:])],
-            strict=True,
-        ):
+        shapes += [*4 * [(len(ports.health),)], (m, *self.familiar.shape[-1:])]
+        for (name, array), shape in zip(self.pack("").items(), shapes, strict=True):
             if not np.isfinite(array).all():
                 raise LumenError(f"The noise level '{name}' is not finite. Give it finite variances.")
             if array.shape != shape:

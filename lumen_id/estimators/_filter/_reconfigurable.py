@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lumen_id.estimators._filter._bank import Bank, Hypothesis
+from lumen_id.estimators._filter._bank import Bank, Hypothesis, Positions
 from lumen_id.estimators._filter._filter import Filter
 from lumen_id.estimators._filter._gate import WILD_READING
 
@@ -14,10 +14,8 @@ _SLOWEST = 1.3  # the largest slowness of an actuator. At 1 it lags by `SLOW_LAG
 class ReconfigurableFilter(Filter):
     """Others may read ``ekf`` and ``bank`` by name, also in compiled code. Only these methods change them."""
 
-    def test(
-        self, hypotheses: Sequence[Hypothesis], horizon: int, positions: tuple[np.ndarray, np.ndarray]
-    ) -> None:
-        """Test these hypotheses from now on, and adopt none unasked. ``positions`` is as in `Bank`."""
+    def test(self, hypotheses: Sequence[Hypothesis], horizon: int, positions: Positions) -> None:
+        """Test these hypotheses from now on, and adopt none unasked."""
         self._load(Bank(self.ekf, hypotheses, np.inf, horizon, positions))
 
     def set_thresholds(self, thresholds: np.ndarray) -> None:
@@ -98,9 +96,7 @@ class ReconfigurableFilter(Filter):
         self.gate.state.kept, self._running = 0, self.ekf.state.samples > 0
 
     def _memories(self) -> list[np.ndarray]:
-        return [
-            part.memory for part in (self.ekf.sample, self.ekf.adjustments, self.ekf.state, self.gate.state)
-        ]
+        return [r.memory for r in (self.ekf.sample, self.ekf.adjustments, self.ekf.state, self.gate.state)]
 
     @property
     def now(self) -> int:
@@ -113,13 +109,9 @@ class ReconfigurableFilter(Filter):
 
     def sensitivity(self, factor: int) -> float:
         """How strongly a factor moves the model's state and outputs just now, in their scales."""
-        ekf = self.ekf
-        return float(
-            np.linalg.norm(ekf.state.jacobian[:, ekf.columns[factor]] / ekf.scale[ekf.n_factors : ekf.rates])
-        )
+        slopes = self.ekf.state.jacobian[:, self.ekf.columns[factor]]
+        return float(np.linalg.norm(slopes / self.ekf.scale[self.ekf.n_factors : self.ekf.rates]))
 
     def plausible(self) -> np.ndarray:
         """Which readings are neither missing nor wild, even if the filter is waiting and uses none."""
-        return (
-            np.abs(self.ekf.sample.readings - self.ekf.report.outputs) < WILD_READING * self.ekf.output_scale
-        )
+        return np.abs(self.ekf.sample.readings - self.outputs) < WILD_READING * self.ekf.output_scale

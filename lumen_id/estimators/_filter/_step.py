@@ -3,18 +3,9 @@
 import numpy as np
 
 from lumen_id._compiled import combine, finite, jit, pasted
-from lumen_id.estimators._filter import _gate, _glr
+from lumen_id.estimators._filter import _ekf, _gate, _glr
 from lumen_id.estimators._filter._bank import Bank
-from lumen_id.estimators._filter._ekf import (
-    condition,
-    copy,
-    correct,
-    expect,
-    extrapolate,
-    innovate,
-    linearize,
-    predict,
-)
+from lumen_id.estimators._filter._ekf import copy
 from lumen_id.estimators._filter._gate import GLITCH, Gate
 from lumen_id.estimators._filter._records import Ekf
 
@@ -26,23 +17,17 @@ _CONDITION_PERIOD = 64  # samples
 
 @jit
 def run(
-    ekf: Ekf,
-    gate: Gate,
-    bank: Bank,
-    commands: np.ndarray,
-    readings: np.ndarray,
-    reports: np.ndarray,
-    start: int,
+    ekf: Ekf, gate: Gate, bank: Bank, commands: np.ndarray, readings: np.ndarray, out: np.ndarray, start: int
 ) -> tuple[int, int]:
-    """Step from sample ``start`` until `_step` asks for attention. Return that sample and the request."""
-    for k in range(start, len(reports)):
+    """Step from sample ``start``, with reports to ``out``, until there is a request. Return its sample and it."""
+    for k in range(start, len(out)):
         copy(ekf.sample.commands[: commands.shape[1]], commands[k])
         copy(ekf.sample.readings[: readings.shape[1]], readings[k])
         request = _step(ekf, gate, bank)
-        copy(reports[k], ekf.report.values)
+        copy(out[k], ekf.report.values)
         if request != NOTHING:
             return k, request
-    return len(reports), NOTHING
+    return len(out), NOTHING
 
 
 @pasted  # compiling it apart from `run` would take seconds more
@@ -75,25 +60,22 @@ def _step(ekf: Ekf, gate: Gate, bank: Bank) -> int:
 @pasted
 def _time_update(ekf: Ekf, bank: Bank) -> None:
     """Predict the filter and the bank to this sample, and form the innovations."""
-    state, sample, testing = ekf.state, ekf.sample, len(bank.events) > 0
+    state, testing = ekf.state, len(bank.events) > 0
     if state.samples:
         if ekf.feedback and _take_inputs(ekf):  # they are those that have acted since the last sample
-            linearize(ekf)
-            extrapolate(ekf)
+            _ekf.linearize(ekf)
+            _ekf.extrapolate(ekf)
         if testing:
             _glr.propagate(bank, ekf)
-        predict(ekf)
-        _take_inputs(ekf)
+        _ekf.predict(ekf)
         if state.samples % _CONDITION_PERIOD == 0:
-            condition(ekf)
-        if testing:
-            _glr.move_valves(bank, ekf)
-            _glr.mix(bank, ekf)
-    else:
-        for i in range(len(state.past)):
-            state.past_variance[i, 0] = sample.input_variances[i]
-    linearize(ekf)
-    innovate(ekf)
+            _ekf.condition(ekf)
+    _take_inputs(ekf)
+    if testing and state.samples:
+        _glr.move_valves(bank, ekf)
+        _glr.mix(bank, ekf)
+    _ekf.linearize(ekf)
+    _ekf.innovate(ekf)
 
 
 @jit
@@ -110,7 +92,7 @@ def _take_inputs(ekf: Ekf) -> bool:
 def _measurement_update(ekf: Ekf, gate: Gate, bank: Bank) -> None:
     testing = len(bank.events) > 0
     _gate.admit(gate, ekf)
-    correct(ekf)
+    _ekf.correct(ekf)
     if testing:
         _glr.renew(bank)
         _glr.move_valves(bank, ekf)
@@ -119,7 +101,7 @@ def _measurement_update(ekf: Ekf, gate: Gate, bank: Bank) -> None:
         _glr.weigh(bank)
     if testing or ekf.state.corrected:
         _glr.mix(bank, ekf)
-    expect(ekf)
+    _ekf.expect(ekf)
     _report_plant(ekf)
     _report_health(ekf, bank)
     ekf.state.samples += 1
@@ -176,9 +158,7 @@ def _request(ekf: Ekf, gate: Gate, bank: Bank) -> int:
     if tests.standing and gate.glitches and not gate.state.restarted and samples <= _EARLY:
         for h in range(len(bank.events)):
             leader = h if tests.probabilities[h] > tests.probabilities[leader] else leader
-        if (
-            samples - 1 - tests.age[tests.best[leader]] <= GLITCH
-        ):  # only the end of a glitch in the first readings
+        if samples - 1 - tests.age[tests.best[leader]] <= GLITCH:  # the end of a glitch in the first readings
             return FALSE_START
     for value in ekf.state.value:
         total += value

@@ -25,16 +25,11 @@ class Coverage:
 
     def gaps(self) -> list[dict[str, Any]]:
         """Each such stretch's ``channel``, ``cause``, ``start`` and ``end``."""
-        found, ports = [], self._ports
-        for name, lapses, verdicts in [
-            *zip(ports.outputs.names, self._unread.T, self._verdicts.T, strict=True),
-            *zip(
-                ports.commands.names,
-                self._unknown.T,
-                np.where(np.isnan(self._commands), MISSING, WILD).T,
-                strict=True,
-            ),
-        ]:
+        found, names = [], self._ports.outputs.names + self._ports.commands.names
+        by_channel = np.c_[self._verdicts, np.where(np.isnan(self._commands), MISSING, WILD)].T
+        for name, verdicts, lapses in zip(
+            names, by_channel, [*self._unread.T, *self._unknown.T], strict=True
+        ):
             for first, end in stretches_of(lapses):
                 counts = np.bincount(verdicts[first:end], minlength=max(_CAUSES) + 1)
                 cause = _CAUSES[max(_CAUSES, key=counts.item)]

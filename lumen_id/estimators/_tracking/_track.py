@@ -45,30 +45,22 @@ def track(
         ``FACTOR`` and ``FACTOR_std`` for each factor, and ``jump``, which is 1 where a sudden change was
         confirmed (or, if smoothed, where it began). Its attributes are JSON: ``factors``; ``jumps``, each
         with its onset, factors and sizes; ``inseparable``, the groups of factors that this run cannot tell
-        apart; ``unobserved``, those that it does not show at all; ``model_problems``, from
-        its fit; ``gaps``, where a channel was missing, frozen
-        or implausible; ``outliers``, counted by sensor; ``extrapolated``, whether the commands were mostly
-        outside the training range; and ``not_assessed``, why the run cannot show that the plant is healthy, or
-        an empty text.
+        apart; ``unobserved``, those that it does not show at all; ``model_problems``, from its fit; ``gaps``,
+        where a channel was missing, frozen or implausible; ``outliers``, counted by sensor; ``extrapolated``,
+        whether the commands were mostly outside the training range; and ``not_assessed``, why the run cannot
+        show that the plant is healthy, or an empty text.
     """
     return Tracker(model, smooth=smooth, factors=factors, noise=noise)(data, initial)
 
 
 class Tracker:
-    """`track` for many runs with the same options."""
+    """`track` for many runs with the same options. ``options`` are those of the `Filter`."""
 
-    def __init__(
-        self,
-        model: Model | PathLike,
-        *,
-        smooth: bool = False,
-        factors: str = "auto",
-        noise: Noise | None = None,
-    ) -> None:
+    def __init__(self, model: Model | PathLike, *, smooth: bool = False, **options: Any) -> None:
         self._model, self._smooth = as_model(model), smooth
-        options: dict[str, Any] = {"model": self._model, "factors": factors, "noise": noise}
-        self._filter = PerThread(partial(Filter, **options))
-        self._plain = PerThread(partial(ReconfigurableFilter, **options, jumps=False, glitches=False))
+        self._filter = PerThread(partial(Filter, self._model, **options))
+        plain = partial(ReconfigurableFilter, self._model, **options, jumps=False, glitches=False)
+        self._plain = PerThread(plain)
 
     def __call__(self, data: Data, initial: Initial | None = None) -> xr.Dataset:
         run, tracker = one_run(data, "track"), self._filter()
@@ -134,9 +126,8 @@ def _smoothed(
 def _findings(tracker: Filter, trace: Trace, time: np.ndarray, coverage: Coverage) -> dict[str, object]:
     channels, prior = tracker.model.ports.health, np.sqrt(tracker.noise.health_start)
     jumped = {channels.names[jump.shares.argmax()] for jump in trace.jumps}
-    hidden = [
-        name for name in unobserved(channels.names, trace.health_std.min(axis=0), prior) if name not in jumped
-    ]
+    unseen = unobserved(channels.names, trace.health_std.min(axis=0), prior)
+    hidden = [name for name in unseen if name not in jumped]
     return {
         "factors": channels.names,
         "nominal": channels.array("nominal").tolist(),

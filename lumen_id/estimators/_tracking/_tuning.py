@@ -36,10 +36,7 @@ Series = tuple[np.ndarray, np.ndarray]  # commands and readings, with NaN where 
 _ROUNDS = 12
 _PROBES = 4  # white sequences from which the expectation is estimated (Hutchinson's estimator)
 _PIECE, _SAMPLES = 600, 9000  # the most samples in one pass, and in all
-_DECAY_ROUNDS, _DECAY_POWERS = (
-    (2, 5, 8),
-    (1, 0.2, 4),
-)  # when to try these multiples of the offsets' decay rate
+_DECAY_ROUNDS, _DECAY_POWERS = (2, 5, 8), (1, 0.2, 4)  # when to try these multiples of the offsets' decay
 _PRIOR = 2.0  # pseudo-observations that hold a level which the data say little about
 _STEP = 4.0  # the largest factor by which a round changes a level
 
@@ -66,9 +63,8 @@ def tune_noise(
     model = as_model(model)
     channels = model.ports.commands.names, model.ports.outputs.names
     runs, outliers = drop_outliers(read(data), *channels)
-    series = [
-        logged_signals(model, run) for run in drop_glitches(model, list(cut_idle(runs, *channels)), outliers)
-    ]
+    cleaned = drop_glitches(model, list(cut_idle(runs, *channels)), outliers)
+    series = [logged_signals(model, run) for run in cleaned]
     tracked, positions = with_factors(model, factors), list(position_sensors(model.ports).values())
     return tune_on_series(tracked, series, "none" if factors == "none" else "auto", positions, workers)
 

@@ -10,7 +10,7 @@ from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS, Prior, SensorFault
 
 
 class Lag(SensorFault):
-    mode = "lag"
+    mode, sentence = "lag", "Sensor {part} lags"
 
     def prior(self, channel):
         return Prior(0.4, mean=0.7, sign=1)
@@ -22,9 +22,6 @@ class Lag(SensorFault):
     @staticmethod
     def recall(signal, measured, age, memory):
         return memory + 0.1 * (signal - memory)
-
-    def words(self, part, size, unit):
-        return f"Sensor {part} lags"
 
 
 class Offset(ValveFault):

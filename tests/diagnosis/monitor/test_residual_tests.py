@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lumen_id import LumenError, Workers
-from lumen_id._compiled import array, jit
+from lumen_id._compiled import array
 from lumen_id._files import load_arrays, save_arrays
 from lumen_id.diagnosis import diagnose, fit_diagnoser, load_diagnoser
 from lumen_id.diagnosis._monitor._tests._base import ResidualTest
@@ -19,7 +19,6 @@ class Ripple(ResidualTest):
     amplitudes: np.ndarray = array("sensors")
 
     @staticmethod
-    @jit
     def update(test, residuals):
         amplitudes, total = test.amplitudes, 0.0
         for j in range(len(amplitudes)):

@@ -66,7 +66,6 @@ class Distance(ResidualTest):
         return bool(others > total / 2 and (others - m) / (2 * m) ** 0.5 > self.threshold)
 
     @staticmethod
-    @jit
     def update(test: "Distance", residuals: Residuals) -> float:
         whitener, errors, white, counted = test.whitener, test.errors, test.white, test.counted
         m, count, test.peak = len(errors), 0, test.peak * _PEAK_DECAY

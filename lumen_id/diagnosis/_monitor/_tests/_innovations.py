@@ -5,13 +5,11 @@ The cumulative ones use an exponentially weighted moving average (EWMA), in whic
 
 import numpy as np
 
-from lumen_id._compiled import array, inline, jit, variable
+from lumen_id._compiled import array, inline, variable
 from lumen_id.diagnosis._monitor._residuals import Residuals
 from lumen_id.diagnosis._monitor._tests._base import ResidualTest
 
-_CLIP = (
-    6.0  # standard deviations. An average counts no innovation for more, so that it forgets an outlier soon
-)
+_CLIP = 6.0  # standard deviations: an average counts none for more, so that it forgets an outlier soon
 
 
 @inline
@@ -34,13 +32,10 @@ class ChiSquare(ResidualTest):
     """The normalised innovation squared of one sample. Readings that the gate rejects count too."""
 
     @staticmethod
-    @jit
     def update(test: "ChiSquare", residuals: Residuals) -> float:
         total, count = 0.0, 0
         for j in range(len(residuals.used)):
-            total += residuals.signals.outliers[j] + (
-                residuals.whitened[j] ** 2 if residuals.used[j] else 0.0
-            )
+            total += residuals.whitened[j] ** 2 + residuals.signals.outliers[j]  # one that is not used is 0
             count += residuals.used[j]
         return _standardised(total, count)
 
@@ -52,7 +47,6 @@ class MeanShift(ResidualTest):
     means: np.ndarray = array("sensors")
 
     @staticmethod
-    @jit
     def update(test: "MeanShift", residuals: Residuals) -> float:
         means, total, count = test.means, 0.0, 0
         for j in range(len(means)):
@@ -70,7 +64,6 @@ class JointVariance(ResidualTest):
     mean: float = variable(0.0)
 
     @staticmethod
-    @jit
     def update(test: "JointVariance", residuals: Residuals) -> float:
         total, count = 0.0, 0
         for j in range(len(residuals.used)):
@@ -87,7 +80,6 @@ class SensorVariance(ResidualTest):
     means: np.ndarray = array("sensors")
 
     @staticmethod
-    @jit
     def update(test: "SensorVariance", residuals: Residuals) -> float:
         means, largest = test.means, 0.0
         for j in range(len(means)):

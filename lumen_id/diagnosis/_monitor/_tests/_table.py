@@ -5,69 +5,71 @@ fitted from then on calibrate and store its threshold. Stored ones keep the test
 """
 
 from collections.abc import Callable
-from functools import partial
-from operator import truediv
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import cast
 
-from lumen_id._compiled import entry_point
+import numpy as np
+
+from lumen_id._compiled import Record, array, entry_point, jit, variable
 from lumen_id._errors import LumenError
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._monitor._residuals import Residuals
-from lumen_id.diagnosis._monitor._tests._base import ResidualTest
+from lumen_id.diagnosis._monitor._tests import _innovations
+from lumen_id.diagnosis._monitor._tests._base import ResidualTest, call_update
 from lumen_id.diagnosis._monitor._tests._distance import Distance
-from lumen_id.diagnosis._monitor._tests._innovations import (
-    ChiSquare,
-    JointVariance,
-    MeanShift,
-    SensorVariance,
-)
 
 TESTS: dict[str, Callable[[Limits], ResidualTest]] = {  # by the name that a file stores
-    "chi-square": ChiSquare,
-    "mean shift": partial(MeanShift, weight=0.2),
-    "slow mean shift": partial(MeanShift, weight=0.04),
-    "variance": partial(JointVariance, weight=0.05),
-    "sensor variance": partial(SensorVariance, weight=0.1),
+    "chi-square": _innovations.ChiSquare,
+    "mean shift": partial(_innovations.MeanShift, weight=0.2),
+    "slow mean shift": partial(_innovations.MeanShift, weight=0.04),
+    "variance": partial(_innovations.JointVariance, weight=0.05),
+    "sensor variance": partial(_innovations.SensorVariance, weight=0.1),
     DISTANCE: Distance,
 }
 
 
-class Battery:
-    """The tests that ``limits`` has thresholds for. ``score`` is the largest of their ``values`` over those."""
+class Battery(Record):
+    """The tests that ``limits`` has thresholds for."""
+
+    _local = ("code", "records", "update")
+
+    code: np.ndarray
+    records: np.ndarray
+    thresholds: np.ndarray
+    residuals: Residuals
+    values: np.ndarray = array("tests")
+    score: float = variable(0.0)  # the largest value over its threshold
 
     def __init__(self, limits: Limits, residuals: Residuals) -> None:
         if newer := [name for name in limits.tests if name not in TESTS]:
-            raise LumenError(
-                f"The diagnoser uses a '{newer[0]}' test, which this release lacks. Upgrade lumen_id."
-            )
+            raise LumenError(f"This release lacks the diagnoser's '{newer[0]}' test. Upgrade lumen_id.")
+        super().__init__(tests=len(limits.tests))
         self._tests = {name: TESTS[name](limits) for name in limits.tests}
-        self._residuals, self._thresholds = residuals, list(limits.tests.values())
+        self.residuals, self.thresholds = residuals, np.array(list(limits.tests.values()))
         self.distance = cast(Distance, self._tests[DISTANCE])
-        self._load()
-        self.reset()
+        entry_point(run_tests, self)  # loaded now, so that no step has to wait for it
 
-    def update(self) -> float:
-        self.values = [update() for update in self._updates]
-        self.score = max(0.0, *map(truediv, self.values, self._thresholds))
-        return self.score
+    def _bind(self) -> None:
+        self.code, self.records = np.array([t.addresses(self.residuals) for t in self._tests.values()]).T
+
+    @cached_property
+    def update(self) -> Callable[[], float]:
+        return partial(entry_point(run_tests, self), self)
 
     def restart(self) -> None:
-        self.values, self.score = [0.0] * len(self._tests), 0.0
+        self.clear()
         for test in self._tests.values():
             test.restart()
 
     def reset(self) -> None:
-        self.restart()
-        for test in self._tests.values():
-            test.clear()
+        for record in (self, *self._tests.values()):
+            record.clear()
 
-    def _load(self) -> None:
-        calls = [(type(test).update, test, self._residuals) for test in self._tests.values()]
-        self._updates = [partial(entry_point(update, *records), *records) for update, *records in calls]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_updates": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._load()
+@jit
+def run_tests(battery: Battery) -> float:
+    battery.score = 0.0
+    for t in range(len(battery.values)):
+        battery.values[t] = call_update(battery.code[t], battery.records[t], battery.residuals)
+        battery.score = max(battery.score, battery.values[t] / battery.thresholds[t])
+    return battery.score
