@@ -3,6 +3,7 @@ from ._filter._bank import Event as Event
 from ._filter._bank import Hypothesis as Hypothesis
 from ._filter._bank import health_hypotheses as health_hypotheses
 from ._filter._ekf import SLOW_LAG as SLOW_LAG
+from ._filter._ekf import copy as copy
 from ._filter._filter import with_factors as with_factors
 from ._filter._gate import FROZEN as FROZEN
 from ._filter._gate import GLITCH as GLITCH
@@ -11,6 +12,7 @@ from ._filter._generic import GenericFactors as GenericFactors
 from ._filter._generic import position_sensors as position_sensors
 from ._filter._reconfigurable import ReconfigurableFilter as ReconfigurableFilter
 from ._filter._records import Ekf as Ekf
+from ._filter._smoother import Series as Series
 from ._initial_state import estimate_state as estimate_state
 from ._life._remaining import Limits as Limits
 from ._life._remaining import as_limits as as_limits
@@ -21,6 +23,5 @@ from ._tracking._signals import logged_signals as logged_signals
 from ._tracking._signals import naming as naming
 from ._tracking._signals import one_run as one_run
 from ._tracking._track import Tracker as Tracker
-from ._tracking._tuning import Series as Series
 from ._tracking._tuning import free_run as free_run
 from ._tracking._tuning import tune_on_series as tune_on_series

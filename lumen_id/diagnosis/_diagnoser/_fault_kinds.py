@@ -27,14 +27,18 @@ class Prior(NamedTuple):
 class FaultKind:
     """One way to fail. A fault is named ``prefix`` and then its part, and reports ``mode``."""
 
-    mode: ClassVar[str]
-    sentence: ClassVar[str]  # see `words`
-    prefix: ClassVar[str] = ""
-    holds: ClassVar[bool] = False  # whether it holds a valve still, at the command that its size gives
+    mode: str
+    sentence: str  # see `words`
+    prefix = ""
+    holds = False  # whether it holds a valve still, at the command that its size gives
+    grows = False  # whether its hypothesis estimates a rate per sample
+
+    def __init__(self, **fields: str | bool) -> None:
+        vars(self).update(fields)
 
     def size(self, estimate: float, age: int, memory: float) -> float:
         """The size to report, given the estimate of the hypothesis's own."""
-        return estimate
+        return estimate * (age + 1) if self.grows else estimate
 
     def words(self, part: str, size: float, unit: str) -> str:
         """The start of a sentence about the fault: ``sentence``, filled in. ``unit`` is a sensor's."""
@@ -73,7 +77,11 @@ class SensorFault(SignalFault):
 
 
 class ValveFault(SignalFault):
-    """A valve that is not where it was commanded."""
+    """A valve that is not where it was commanded. Unless a subclass has another `effect`, it is at ``memory``."""
+
+    @staticmethod
+    def effect(signal: float, age: float, memory: float) -> float:
+        return memory - signal
 
     def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
         """Make the filter model the confirmed fault, and say whether it does. Otherwise its noise is loosened."""
@@ -112,7 +120,7 @@ class Bias(SensorFault):
 
 
 class Drift(SensorFault):
-    mode, sized_by_error = "drift", True
+    mode, sized_by_error, grows = "drift", True, True
     sentence = "Sensor {part} drifts, to {error} {side},"
 
     def prior(self, channel: Channel) -> Prior:
@@ -121,9 +129,6 @@ class Drift(SensorFault):
     @staticmethod
     def effect(signal: float, age: float, memory: float) -> float:
         return age + 1.0
-
-    def size(self, estimate: float, age: int, memory: float) -> float:
-        return estimate * (age + 1)
 
 
 class Stuck(ValveFault):
@@ -134,10 +139,6 @@ class Stuck(ValveFault):
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(0.02, mean=1.0)
-
-    @staticmethod
-    def effect(signal: float, age: float, memory: float) -> float:
-        return memory - signal
 
     @staticmethod
     def recall(signal: float, measured: float, age: float, memory: float) -> float:
@@ -164,10 +165,6 @@ class Slow(ValveFault):
         return Prior(0.4, mean=0.7, sign=1)
 
     @staticmethod
-    def effect(signal: float, age: float, memory: float) -> float:
-        return memory - signal
-
-    @staticmethod
     def recall(signal: float, measured: float, age: float, memory: float) -> float:
         return memory + SLOW_LAG * (signal - memory)
 
@@ -184,43 +181,13 @@ class Slow(ValveFault):
 
 BIAS = Bias()
 KINDS: dict[str, SignalFault] = {kind.mode: kind for kind in (Gain(), BIAS, Drift(), Stuck(), Slow())}
-
-
 # The filter has the hypotheses of the next two. The others are found by counting samples.
-
-
-class HealthJump(FaultKind):
-    mode = "jump"
-    sentence = "{part} jumped by {size:+.3g}"
-
-
-class HealthRamp(FaultKind):
-    mode = "ramp"
-    sentence = "{part} ramped by {size:+.3g}"
-
-    def size(self, estimate: float, age: int, memory: float) -> float:
-        return estimate * (age + 1)
-
-
-class Frozen(FaultKind):
-    mode, prefix = "frozen", SensorFault.prefix
-    sentence = "Sensor {part} is frozen"
-
-
-class Missing(FaultKind):
-    mode, prefix = "missing", SensorFault.prefix
-    sentence = "Sensor {part} gives no valid reading"
-
-
-class LostCommand(FaultKind):
-    """A fault of the log and not of the plant, so it has no label and is never a finding."""
-
-    mode, prefix = Missing.mode, "command_"
-    sentence = "Command {part} has no valid value"
-
-
-HEALTH_JUMP, HEALTH_RAMP, FROZEN, MISSING = HealthJump(), HealthRamp(), Frozen(), Missing()
-LOST_COMMAND = LostCommand()
+HEALTH_JUMP = FaultKind(mode="jump", sentence="{part} jumped by {size:+.3g}")
+HEALTH_RAMP = FaultKind(mode="ramp", sentence="{part} ramped by {size:+.3g}", grows=True)
+FROZEN = FaultKind(mode="frozen", prefix=BIAS.prefix, sentence="Sensor {part} is frozen")
+MISSING = FaultKind(mode="missing", prefix=BIAS.prefix, sentence="Sensor {part} gives no valid reading")
+# A fault of the log and not of the plant, so it has no label and is never a finding.
+LOST_COMMAND = FaultKind(mode="missing", prefix="command_", sentence="Command {part} has no valid value")
 
 
 def kind_of(mode: str) -> FaultKind | None:

@@ -9,7 +9,7 @@ from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, FROZEN, FaultKind, 
 from lumen_id.diagnosis._monitor._open_loop import AGEING_RATE, AGEING_STEP
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._distance import Distance
-from lumen_id.estimators.internal import GLITCH, Event, ReconfigurableFilter
+from lumen_id.estimators.internal import GLITCH, ReconfigurableFilter
 
 ABRUPT = 10  # samples: a fault that takes longer to raise an alarm is gradual
 _MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
@@ -88,7 +88,7 @@ class Isolator:
         """Whether hypothesis ``h`` is only ageing, or the release of a stuck valve."""
         ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
         if self._bank.on_health[h]:
-            least = AGEING_RATE if hypothesis.event is Event.RAMP else AGEING_STEP
+            least = AGEING_RATE if kind.grows else AGEING_STEP
             return abs(self._bank.state.sizes[h]) < least * ekf.scale[hypothesis.index]
         return kind.holds and np.isfinite(ekf.adjustments.held[hypothesis.index])
 

@@ -101,18 +101,14 @@ class Monitor:
 
     def _group(self, case: Case) -> tuple[str, ...]:
         """The plausible names, likeliest first."""
-        if case.name:
-            return (case.name,)
         probabilities = case.probabilities
         plausible = (probabilities >= _PLAUSIBLE).nonzero()[0].tolist() or [int(probabilities.argmax())]
         plausible.sort(key=probabilities.item, reverse=True)
-        return tuple([self.labels[index] for index in plausible])
+        return (case.name,) if case.name else tuple([self.labels[index] for index in plausible])
 
     def _onset(self, case: Case, start: int) -> float:
         return max(start + case.onset, 0) * self.model.ports.dt
 
     def _finding(self, case: Case, start: int) -> Finding:
-        group, best, onset = self._group(case), float(case.probabilities.max()), self._onset(case, start)
-        return Finding(
-            name=group[0], probability=best, mode=case.mode, size=case.size, onset=onset, group=group
-        )
+        group, p, onset = self._group(case), float(case.probabilities.max()), self._onset(case, start)
+        return Finding(name=group[0], probability=p, mode=case.mode, size=case.size, onset=onset, group=group)

@@ -11,7 +11,7 @@ import numpy as np
 from lumen_id._compiled import Record, array, inline, jit, variable
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._monitor._signal_check import SETTLING
-from lumen_id.estimators.internal import Ekf
+from lumen_id.estimators.internal import Ekf, copy
 from lumen_id.models.internal import advance
 
 AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
@@ -78,10 +78,10 @@ def _follow_ageing(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool) -
 def predict_open_loop(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool, blind: bool) -> None:
     """Move both runs to the filter's last sample, restart one if that is due, and fill in ``expected``."""
     states, inputs, offsets, outputs = loop.states, loop.inputs, loop.offsets, loop.scratch_outputs
-    report, past, now, n_commands = ekf.report, ekf.state.past, ekf.state.samples - 1, ekf.n_commands
+    report, commands, now, n_commands = ekf.report, ekf.sample.inputs, ekf.state.samples - 1, ekf.n_commands
     for run in range(_RUNS if now else 0):
-        for i in range(n_commands if ekf.feedback else 0):
-            inputs[run, i] = past[i, 0]
+        if ekf.feedback:
+            copy(inputs[run, :n_commands], commands)
         advance(ekf.kernel, loop.delays, states[run], inputs[run : run + 1], outputs)
         for j in range(ekf.n_sensors):
             offsets[run, j] *= ekf.noise.decay[j]
@@ -94,20 +94,16 @@ def predict_open_loop(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool
     due = due and (loop.restarts or now <= START_UP) and not (alarmed or blind)
     for run in range(_RUNS):
         anew = now == 0 or (due and run == loop.older)
-        for i in range(len(report.state) if anew or (loop.guided and not alarmed) else 0):
-            states[run, i] = report.state[i]
+        if anew or (loop.guided and not alarmed):
+            copy(states[run], report.state)
         if anew:
-            for j in range(ekf.n_sensors):
-                offsets[run, j] = report.offsets[j]
-            for i in range(len(report.health)):
-                inputs[run, n_commands + i] = report.health[i]
-        for i in range(n_commands):
-            inputs[run, i] = past[i, 0]
+            copy(offsets[run], report.offsets)
+            copy(inputs[run, n_commands:], report.health)
+        copy(inputs[run, :n_commands], commands)
     run = loop.older = (loop.older + due) % _RUNS
     if loop.ages and not blind:
         _follow_ageing(loop, ekf, alarmed, only_ageing)
-    for i in range(len(report.state)):
-        loop.scratch_state[i] = states[run, i]
+    copy(loop.scratch_state, states[run])
     advance(ekf.kernel, loop.delays, loop.scratch_state, inputs[run : run + 1], outputs)
     for j in range(ekf.n_sensors):
         loop.expected[j] = outputs[0, j] + offsets[run, j]

@@ -1,17 +1,19 @@
 """One sample's way from the filter to the faults that are present: filter, residuals, tests, fault manager."""
 
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._compiled import entry_point
 from lumen_id._errors import DivergenceError
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._monitor._fault_manager import FaultManager
 from lumen_id.diagnosis._monitor._isolation import Case
-from lumen_id.diagnosis._monitor._residuals import Residuals
-from lumen_id.diagnosis._monitor._tests._table import Battery
+from lumen_id.diagnosis._monitor._residuals import Residuals, generate
+from lumen_id.diagnosis._monitor._tests._table import Battery, run_tests
 from lumen_id.estimators.internal import ReconfigurableFilter
 
 _RAISED = 1.01  # the least score under an alarm, whatever raised it
@@ -45,6 +47,7 @@ class Pipeline:
         self.tests = Battery(design.limits, self.residuals)
         self.manager = FaultManager(design, self.filter, self.residuals, self.tests)
         self._unknown = np.eye(len(design.labels))[-1]
+        self._load()
         self.reset()
 
     def reset(self, first: int = 0) -> None:
@@ -73,8 +76,8 @@ class Pipeline:
             signals.check_unfiltered(tracker.ekf, tracker.plausible(), tracker.waited)
             self.mode = Mode.WAITING
             return self._pause(flag, np.full(len(signals.lost), tracker.waited))
-        lapse = self.residuals.update(self._reconfigured, self._alarmed, self.manager.only_ageing)
-        score = max(self.tests.update(), tracker.bank.state.score)
+        lapse = self._generate(self.residuals, self._reconfigured, self._alarmed, self.manager.only_ageing)
+        score = max(self._run_tests(self.tests), tracker.bank.state.score)
         if lapse and signals.blind:
             self.mode = Mode.BLIND
             self.manager.pause()
@@ -129,3 +132,14 @@ class Pipeline:
         if not self.cases and (signals.empty or flag):
             self.cases = [Case(self._unknown, now, kind=MISSING if signals.empty else None)]
         return _RAISED if self.cases else 0.0
+
+    def _load(self) -> None:
+        self._generate = entry_point(generate, self.residuals, False, False, False)
+        self._run_tests = entry_point(run_tests, self.tests)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict.fromkeys(("_generate", "_run_tests"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load()

@@ -5,7 +5,7 @@ predictor has used no reading since before the disturbance. If the readings left
 it, where the fault would show, then the fault is refuted. If it is there after all, the tests find it again.
 """
 
-from lumen_id.diagnosis._diagnoser._fault_kinds import HealthRamp, SensorFault, ValveFault
+from lumen_id.diagnosis._diagnoser._fault_kinds import SensorFault, ValveFault
 from lumen_id.diagnosis._monitor._isolation import Case
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._table import Battery
@@ -25,7 +25,7 @@ def follow(case: Case, tracker: ReconfigurableFilter, signals: SignalCheck, test
         gone = _follow_sensor(case, tracker, signals)
     elif case.factor >= 0:
         change = tracker.ekf.state.mean.item(case.factor) - case.before
-        case.size = change if isinstance(case.kind, HealthRamp) else case.size
+        case.size = change if case.kind and case.kind.grows else case.size
         case.peak = max(case.peak, abs(change))
         gone = abs(change) < _GONE * case.peak and tests.distance.is_back(signals.on_time)
     else:

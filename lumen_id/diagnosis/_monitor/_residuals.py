@@ -1,11 +1,8 @@
 """Residual generation: what the residual tests and the classifier see of a sample."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
-
 import numpy as np
 
-from lumen_id._compiled import Record, array, entry_point, inline, jit, variable
+from lumen_id._compiled import Record, array, inline, jit, variable
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._monitor._open_loop import OpenLoop, predict_open_loop
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck, check_signals
@@ -22,8 +19,6 @@ def feature_names(outputs: list[str]) -> list[str]:
 
 
 class Residuals(Record):
-    _local = ("update",)
-
     ekf: Ekf
     nominal: Ekf  # goes on assuming a healthy plant, once the other is reconfigured
     signals: SignalCheck
@@ -31,7 +26,7 @@ class Residuals(Record):
     scale: np.ndarray  # the healthy standard deviations of `open_loop`
     # The innovations of a filter that assumes a healthy plant, whitened.
     whitened: np.ndarray = array("sensors")
-    used: np.ndarray = array("sensors", dtype=np.bool_)  # whether each has a value
+    used: np.ndarray = array("sensors", dtype=np.bool_)  # one that is not used is 0
     live: np.ndarray = array("sensors", dtype=np.bool_)  # or is between the readings of a slow sensor
     # The new readings, and those less the open-loop prediction. Both are NaN where nothing can be compared.
     readings: np.ndarray = array("sensors", initial=np.nan)
@@ -47,11 +42,6 @@ class Residuals(Record):
         super().__init__(sensors=len(ports.outputs), features=len(feature_names(ports.outputs.names)))
         self.signals, self.predictor = SignalCheck(len(ports.commands), limits.streaks), OpenLoop(design)
         self.scale = np.sqrt(np.diag(limits.residual_covariance))
-        entry_point(generate, self, False, False, False)  # loaded now, so that no step has to wait for it
-
-    @cached_property
-    def update(self) -> Callable[[bool, bool, bool], bool]:
-        return partial(entry_point(generate, self, False, False, False), self)
 
     def reset(self) -> None:
         for record in (self, self.signals, self.signals.repeats, self.signals.absences, self.predictor):
@@ -92,6 +82,5 @@ def _update_features(residuals: Residuals, alarmed: bool) -> None:
     for j in range(m):
         quick_direction[j] = quick[j] / np.sqrt(quick_square)
         steady_direction[j] = steady[j] / np.sqrt(steady_square)
-        if residuals.alarm_age <= _EARLY:
-            early_direction[j] = steady_direction[j]
+        early_direction[j] = steady_direction[j] if residuals.alarm_age <= _EARLY else early_direction[j]
     features[-1] = np.log(np.sqrt(steady_square))

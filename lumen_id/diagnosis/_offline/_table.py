@@ -34,9 +34,7 @@ class DiagnosisColumns:
         columns |= {f"p_{label}": column for label, column in zip(labels, self._probabilities.T, strict=True)}
         columns |= {"size": size, "onset": start + onset, "group": group, "capable": capable.astype(np.int8)}
         columns |= {"mode": mode, "faults": faults}
-        variables = {
-            name: ("time", column, {"units": "s" * (name == "onset")}) for name, column in columns.items()
-        }
+        variables = {n: ("time", column, {"units": "s" * (n == "onset")}) for n, column in columns.items()}
         for channel, mean, deviation in zip(ports.health, self._health.T, self._deviations.T, strict=True):
             variables.setdefault(channel.name, ("time", mean, {"units": channel.unit}))
             variables.setdefault(f"{channel.name}_std", ("time", deviation, {"units": channel.unit}))

@@ -144,10 +144,8 @@ def _add_process_noise(ekf: Ekf) -> None:
 
 
 @jit
-def _add_command_error(
-    ekf: Ekf, covariance: np.ndarray, rows: np.ndarray, slopes: np.ndarray, first: int
-) -> None:
-    """Add the effect of unknown commands to ``rows``, whose rows in the Jacobian are ``first + slopes``."""
+def _add_input_error(ekf: Ekf, target: np.ndarray, rows: np.ndarray, slopes: np.ndarray, first: int) -> None:
+    """Add the effect of unknown commands to a covariance's ``rows``. The Jacobian's are ``first + slopes``."""
     jacobian = ekf.state.jacobian
     for i in range(len(ekf.delays)):
         variance, column = ekf.state.past_variance[i, ekf.delays[i]], ekf.order + i
@@ -155,7 +153,7 @@ def _add_command_error(
             effect = variance * jacobian[first + slopes[r], column]
             for c in range(len(rows)):
                 share = 1.0 + _SLOPE_ERROR**2 * (r == c)
-                covariance[rows[r], rows[c]] += share * effect * jacobian[first + slopes[c], column]
+                target[rows[r], rows[c]] += share * effect * jacobian[first + slopes[c], column]
 
 
 @jit
@@ -173,7 +171,7 @@ def predict(ekf: Ekf) -> None:
     transpose_in_place(covariance)
     transition(ekf, state.forward, covariance, ekf.scratch.stored_rows)
     _add_process_noise(ekf)
-    _add_command_error(ekf, covariance, targets, ekf.sources, 0)
+    _add_input_error(ekf, covariance, targets, ekf.sources, 0)
     r = ekf.order
     for j in range(len(taps)):
         if taps[j] >= 0:
@@ -199,8 +197,7 @@ def condition(ekf: Ekf) -> None:
             share = (variance - ceiling[k]) / (variance * variance)
             copy(column, covariance[k])
             for i in range(len(column)):
-                for j in range(len(column)):
-                    covariance[i, j] -= share * column[i] * column[j]
+                combine(covariance[i, : len(column)], 1.0, covariance[i], -share * column[i], column)
 
 
 @jit
@@ -230,7 +227,7 @@ def innovate(ekf: Ekf) -> None:
     observation(ekf, state.direct, state.covariance, state.cross_covariance)
     transpose(scratch.transposed_cross, state.cross_covariance)
     observation(ekf, state.direct, scratch.transposed_cross, covariance)
-    _add_command_error(ekf, covariance, ekf.prompt, ekf.prompt, ekf.order)
+    _add_input_error(ekf, covariance, ekf.prompt, ekf.prompt, ekf.order)
     mean, correction, rates = state.mean, state.correction, state.squared_rates
     for j in range(m):
         tap, move = state.taps[j], (outputs[j] - previous[j]) ** 2 if state.samples else 0.0

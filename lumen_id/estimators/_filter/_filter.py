@@ -70,8 +70,7 @@ def with_factors(model: Model, factors: str, positions: Sequence[str] | None = N
         raise LumenError("This model has no health inputs. Fit it with --health, or track generic factors.")
     if factors in ("health", "none") or (factors == "auto" and model.ports.health):
         return model
-    if positions is None:
-        positions = list(position_sensors(model.ports).values())
+    positions = list(position_sensors(model.ports).values()) if positions is None else positions
     return GenericFactors(model, gains=factors != "effectiveness", positions=positions)
 
 
@@ -228,8 +227,7 @@ class Filter:
         self._step = partial(self._run, *in_place)
         self._set_prior = entry_point(start, self.ekf, self.gate)
         self._forget = entry_point(_glr.forget, bank, self.ekf)
-        if bank.hypotheses:
-            entry_point(extrapolate, self.ekf)
+        entry_point(extrapolate, self.ekf)  # for `_adopt`
 
     def _begin(self) -> None:
         """Start from this sample. Readings say nothing about a plant whose commands are not known."""

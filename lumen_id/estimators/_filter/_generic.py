@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numba
@@ -14,7 +14,8 @@ from lumen_id.models.internal import NoiseModel, TrainingRegion, call_step
 
 # The layout of the step. It goes on with the copy that gives each output, and then the inner model's own layout.
 _ADDRESS, _STATES, _COMMANDS, _HEALTH, _OUTPUTS, _COPIES, _GAINS, _LENGTH, _HEADER = range(9)
-_EFFECTIVENESS_SCALE, _GAIN_SCALE = 0.06, 0.01  # the usual change of each sort of factor
+_effectiveness = partial(Channel, nominal=1.0, scale=0.06, low=0.5, high=1.5)
+_gain = partial(_effectiveness, scale=0.01)
 
 
 def position_sensors(ports: Ports) -> dict[str, str]:
@@ -75,8 +76,8 @@ class GenericFactors(Model):
 
     def __init__(self, model: Model, *, gains: bool, positions: Sequence[str]) -> None:
         ports = model.ports
-        factors = [_factor(f"effectiveness_{name}", _EFFECTIVENESS_SCALE) for name in ports.commands.names]
-        factors += [_factor(f"gain_{name}", _GAIN_SCALE) for name in ports.outputs.names if gains]
+        factors = [_effectiveness(name=f"effectiveness_{name}") for name in ports.commands.names]
+        factors += [_gain(name=f"gain_{name}") for name in ports.outputs.names if gains]
         self.copies = 2 if positions else 1
         nominal, scale = np.tile([model.state_nominal, model.state_scale], self.copies)
         super().__init__(replace(ports, health=Channels(factors)), nominal, scale)
@@ -108,7 +109,3 @@ class GenericFactors(Model):
     @classmethod
     def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         raise LumenError("Generic factors are added when a filter is made. Load the model that they wrap.")
-
-
-def _factor(name: str, scale: float) -> Channel:
-    return Channel(name=name, nominal=1.0, scale=scale, low=0.5, high=1.5)

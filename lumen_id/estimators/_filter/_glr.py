@@ -9,9 +9,9 @@ own extended filter would follow it.
 
 import numpy as np
 
-from lumen_id._compiled import accumulate, add_moments, call, finite, inline, jit, multiply_lower
+from lumen_id._compiled import accumulate, add_moments, call, combine, finite, inline, jit, multiply_lower
 from lumen_id.estimators._filter._bank import PANEL, SLOTS, Bank, Event
-from lumen_id.estimators._filter._ekf import extrapolate, observation, transition
+from lumen_id.estimators._filter._ekf import copy, extrapolate, observation, transition
 from lumen_id.estimators._filter._records import Ekf
 
 _FADE = 0.97  # per sample, of the feedthrough that a lagged jump still cancels
@@ -114,9 +114,7 @@ def mix(bank: Bank, ekf: Ekf) -> None:
 
 @inline
 def _rounded(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    precise, single = source.ravel(), target.ravel()
-    for i in range(len(precise)):
-        single[i] = precise[i]
+    copy(target.ravel(), source.ravel())
     return target
 
 
@@ -145,8 +143,7 @@ def propagate(bank: Bank, ekf: Ekf) -> None:
         for r in range(len(ekf.sources)):
             slope = model.jacobian[ekf.sources[r], ekf.order + bank.indices[h]]
             _add_slots(h, signatures[model.targets[r]], slope, state.valve_error)
-    for c in range(bank.first_sensor * SLOTS, len(state.age)):
-        state.recalled[c] = state.next_recalled[c]
+    copy(state.recalled, state.next_recalled)
 
 
 @jit
@@ -228,8 +225,7 @@ def weigh(bank: Bank) -> None:
             gap = (top - evidence[h]) / temperature
             probabilities[h] = np.exp(-gap) if gap < _NEGLIGIBLE_GAP else 0.0
             total += probabilities[h]
-        for h in range(len(evidence)):
-            probabilities[h] /= total
+        combine(probabilities, 1.0 / total, probabilities, 0.0, probabilities)
 
 
 def adopt(bank: Bank, ekf: Ekf, probabilities: np.ndarray) -> None:

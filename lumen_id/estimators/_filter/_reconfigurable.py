@@ -32,7 +32,7 @@ class ReconfigurableFilter(Filter):
     def forget_evidence(self) -> None:
         """Let only onsets from now on count."""
         self._forget(self.bank, self.ekf)
-        self.gate.state.kept = 0
+        self.gate.state.kept = 0  # no rewind may bring it back
 
     def drop_sensor(self, sensor: int) -> None:
         self.ekf.adjustments.usable[sensor] = False
@@ -79,11 +79,10 @@ class ReconfigurableFilter(Filter):
 
     def pin_slow_states(self, values: np.ndarray | None) -> np.ndarray:
         """Return the factors, offsets and rates, after setting them to ``values`` if there are any."""
-        ekf = self.ekf
+        ekf, mean = self.ekf, self.ekf.state.mean
         rows = np.r_[: ekf.n_factors, ekf.offsets : ekf.rates + ekf.n_rates]
-        if values is not None:
-            ekf.state.mean[rows] = values
-        return ekf.state.mean[rows]
+        mean[rows] = mean[rows] if values is None else values
+        return mean[rows]
 
     def snapshot(self) -> list[np.ndarray]:
         """All that `restore` needs. The evidence for the hypotheses is no part of it."""

@@ -6,7 +6,7 @@ state. All is taken as linear in these. ``spread`` is the state's standard devia
 
 import numpy as np
 
-from lumen_id._compiled import finite, jit, solve
+from lumen_id._compiled import combine, finite, jit, solve
 from lumen_id.estimators._filter._ekf import copy, deviance, novelty, whiten
 from lumen_id.estimators._filter._gate import WILD_READING, Gate, leaps_out, unknown_variance
 from lumen_id.estimators._filter._records import FLOOR, Ekf
@@ -69,8 +69,7 @@ def _find_equilibrium(ekf: Ekf, slopes: np.ndarray) -> bool:
                 matrix[i, j] = (1 + _LEAK) * (i == j) - jacobian[i, j]
         if k < p:  # the static gain (I - A)⁻¹ B
             solve(matrix, move)
-        for i in range(n):
-            slopes[i, k] = move[i]
+        copy(slopes[:n, k], move)
         for r in range(n, len(slopes)):
             slopes[r, k] = jacobian[r, ekf.columns[k]]
             for i in range(n if k < p else 0):
@@ -106,8 +105,7 @@ def _expect(
 def _deviance(ekf: Ekf, at_rest: np.ndarray, per_spread: np.ndarray, spread: float) -> float:
     """Whiten the first readings under this spread, and return their `deviance`."""
     for j in range(ekf.n_sensors):
-        for i in range(ekf.n_sensors):
-            ekf.state.innovation_covariance[j, i] = at_rest[j, i] + spread * spread * per_spread[j, i]
+        combine(ekf.state.innovation_covariance[j, : len(at_rest)], 1.0, at_rest[j], spread**2, per_spread[j])
     whiten(ekf)
     return deviance(ekf)
 
@@ -115,16 +113,13 @@ def _deviance(ekf: Ekf, at_rest: np.ndarray, per_spread: np.ndarray, spread: flo
 @jit
 def _move_factors(ekf: Ekf, slopes: np.ndarray) -> None:
     """Put the factors in ``z`` where a Kalman update on the whitened readings puts them."""
-    state, noise, m, weights = ekf.state, ekf.noise, ekf.n_sensors, ekf.scratch.per_sensor
-    for j in range(m):
-        weights[j] = 0.0
-        for i in range(j, m):
-            weights[j] += state.whitener[i, j] * state.whitened[i]
+    state, noise, m = ekf.state, ekf.noise, ekf.n_sensors
     for k in range(ekf.n_factors):
         move, reach = 0.0, _REACH * np.sqrt(noise.health_start[k])
-        for j in range(m):
-            move += noise.health_start[k] * slopes[ekf.order + j, k] * weights[j]
-        state.z[ekf.columns[k]] = noise.health_mean[k] + min(max(move, -reach), reach)
+        for i in range(m):
+            for j in range(i + 1):
+                move += slopes[ekf.order + j, k] * state.whitener[i, j] * state.whitened[i]
+        state.z[ekf.columns[k]] = noise.health_mean[k] + min(max(noise.health_start[k] * move, -reach), reach)
 
 
 @jit
@@ -136,17 +131,15 @@ def _set_prior(ekf: Ekf, slopes: np.ndarray, inflation: float, spread: float) ->
     for k in range(p + n):
         variance[k] = noise.health_start[k] if k < p else (spread * ekf.scale[k]) ** 2
         mean[k], basis[k, k] = state.z[ekf.columns[k]], 1.0
-        for i in range(n):
-            basis[p + i, k] = slopes[i, k]
+        copy(basis[p : p + n, k], slopes[:, k])
         for j in range(m):
             for i in range(ekf.lines[j], ekf.lines[j + 1]):
                 mean[i], basis[i, k] = state.out[n + j], slopes[n + j, k]
     for i in range(size):
         for j in range(i + 1):
-            total = 0.0
             for k in range(p + n):
-                total += basis[i, k] * variance[k] * basis[j, k]
-            covariance[i, j] = covariance[j, i] = total
+                covariance[i, j] += basis[i, k] * variance[k] * basis[j, k]
+            covariance[j, i] = covariance[i, j]
         correction[i], in_line = 0.0, i >= ekf.rates + ekf.n_rates
         for k in range(p):
             correction[i] += basis[i, k] * (state.z[ekf.columns[k]] - noise.health_mean[k])

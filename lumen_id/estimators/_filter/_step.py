@@ -127,8 +127,7 @@ def _report_plant(ekf: Ekf) -> None:
         report.outputs[j], report.innovations[j] = state.outputs[j], state.innovations[j]
         report.whitened[j] = state.whitened[j] if state.used[j] else np.nan
         report.verdicts[j] = ekf.sample.verdicts[j]
-    for i in range(ekf.n_commands):
-        report.command_gaps[i] = ekf.sample.command_gaps[i]
+    copy(report.command_gaps, ekf.sample.command_gaps)
 
 
 @jit
@@ -143,8 +142,7 @@ def _report_health(ekf: Ekf, bank: Bank) -> None:
         mean_square = tests.sizes[h] ** 2 + 1.0 / (tests.information[c] + bank.precisions[c])
         weight = tests.belief * tests.probabilities[h] * mean_square
         if weight > 0.0:
-            for i in range(p):
-                signature[i] = tests.signatures[i, c]
+            copy(signature[:p], tests.signatures[:, c])
             for i in range(p):
                 combine(covariance[i], 1.0, covariance[i], weight * signature[i], signature)
     for i in range(len(report.health)):
@@ -154,14 +152,11 @@ def _report_health(ekf: Ekf, bank: Bank) -> None:
 
 @jit
 def _request(ekf: Ekf, gate: Gate, bank: Bank) -> int:
-    tests, samples, leader, total = bank.state, ekf.state.samples, 0, 0.0
+    tests, samples = bank.state, ekf.state.samples
     if tests.standing and gate.glitches and not gate.state.restarted and samples <= _EARLY:
-        for h in range(len(bank.events)):
-            leader = h if tests.probabilities[h] > tests.probabilities[leader] else leader
-        if samples - 1 - tests.age[tests.best[leader]] <= GLITCH:  # the end of a glitch in the first readings
+        onset = samples - 1 - tests.age[tests.best[tests.probabilities.argmax()]]
+        if onset <= GLITCH:  # the event is only the end of a glitch in the first readings
             return FALSE_START
-    for value in ekf.state.value:
-        total += value
-    if not finite(total):
+    if not finite(ekf.state.value.sum()):
         return DIVERGED
     return EVENT if tests.standing >= bank.patience else NOTHING

@@ -16,6 +16,7 @@ from lumen_id.models import Model
 
 _FAR = 20.0  # times the root mean square of the innovations that were accepted
 _BEYOND = 2.0  # and times the largest of them
+_RECURS = 3  # the fewest runs in which something recurs
 
 
 def drop_glitches(
@@ -27,21 +28,18 @@ def drop_glitches(
     which is that of `drop_outliers`.
     """
     tracker, names = Filter(model, factors="none", noise=noise, jumps=False), model.ports.outputs.names
-    innovations, accepted = [], []
+    traces = []
     for run in runs:
         with naming(run):
             trace = tracker.run(*logged_signals(model, run))
-        innovations.append(trace.innovations)
-        accepted.append(np.isfinite(trace.whitened))
+        traces.append((np.abs(np.nan_to_num(trace.innovations)).T, np.isfinite(trace.whitened).T))
     bad: list[dict[str, list[np.ndarray]]] = [{} for _ in runs]
     for j, name in enumerate(names):
         # The first innovations are those of an estimate that has yet to settle.
-        usual = np.concatenate(
-            [e[GLITCH:, j][used[GLITCH:, j]] for e, used in zip(innovations, accepted, strict=True)]
-        )
-        far = max(_FAR * np.sqrt(np.mean(usual**2)), _BEYOND * np.abs(usual).max()) if len(usual) else np.inf
-        found = [_glitches(e[:, j], used[:, j], far) for e, used in zip(innovations, accepted, strict=True)]
-        if sum(map(bool, found)) < max(len(runs) / 2, 3):
+        usual = np.concatenate([sizes[j, GLITCH:][used[j, GLITCH:]] for sizes, used in traces])
+        far = max(_FAR * np.sqrt(np.mean(usual**2)), _BEYOND * usual.max()) if len(usual) else np.inf
+        found = [_glitches((sizes[j] > far) & ~used[j]) for sizes, used in traces]
+        if sum(map(bool, found)) < max(len(runs) / 2, _RECURS):
             for own, rows in zip(bad, found, strict=True):
                 own.update({name: rows} if rows else {})
     cleaned = [without_rows(run, own, account) if own else run for run, own in zip(runs, bad, strict=True)]
@@ -50,10 +48,6 @@ def drop_glitches(
     return cleaned
 
 
-def _glitches(innovations: np.ndarray, accepted: np.ndarray, far: float) -> list[np.ndarray]:
+def _glitches(far: np.ndarray) -> list[np.ndarray]:
     """The rows of each brief stretch of far readings, unless the filter went on to follow them."""
-    sizes, found = np.abs(np.nan_to_num(innovations)), []
-    for first, end in stretches_of((sizes > far) & ~accepted):
-        if end - first < GLITCH or (end - first == GLITCH and end == len(sizes)):
-            found.append(np.arange(first, end))
-    return found
+    return [np.arange(a, end) for a, end in stretches_of(far) if end - a < GLITCH + (end == len(far))]

@@ -18,8 +18,6 @@ def inseparable(names: Sequence[str], covariance: np.ndarray, prior: np.ndarray)
     """
     deviations = np.sqrt(np.diag(covariance))
     uncertain = deviations > _UNCERTAIN * prior
-    if uncertain.sum() < 2:
-        return []
     scale = np.where(deviations > 0, deviations, 1.0)
     precision = np.linalg.pinv(covariance / np.outer(scale, scale), hermitian=True)
     alike = np.abs(precision) > _ALIKE * np.sqrt(np.abs(np.outer(np.diag(precision), np.diag(precision))))

@@ -15,7 +15,7 @@ from lumen_id.estimators._filter._filter import Filter, Initial, Jump, Trace
 from lumen_id.estimators._filter._gate import FROZEN, USED
 from lumen_id.estimators._filter._noise import Noise
 from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
-from lumen_id.estimators._filter._smoother import smooth_health
+from lumen_id.estimators._filter._smoother import Series, smooth_health
 from lumen_id.estimators._tracking._coverage import Coverage
 from lumen_id.estimators._tracking._reuse import PerThread
 from lumen_id.estimators._tracking._separability import inseparable, unobserved
@@ -83,11 +83,10 @@ class Tracker:
             raise LumenError(
                 f"No reading in {describe(run)} is near what the model predicts. Check its channels and units."
             )
+        estimates: tuple[np.ndarray, ...] = trace.health, trace.health_std
         if self._smooth:
             self._plain().start_from(initial)
-            estimates = _smoothed(self._plain(), trace, tracker.waited, commands, readings)
-        else:
-            estimates = trace.health, trace.health_std
+            estimates = _smoothed(self._plain(), trace, tracker.waited, (commands, readings))
         health, deviations = (np.array(estimate.T, order="C") for estimate in estimates)
         marks, variables = np.zeros(len(readings), np.int8), {}
         marks[[jump.onset if self._smooth else jump.found for jump in trace.jumps]] = 1
@@ -105,9 +104,10 @@ class Tracker:
 
 
 def _smoothed(
-    plain: ReconfigurableFilter, trace: Trace, first: int, commands: np.ndarray, readings: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    plain: ReconfigurableFilter, trace: Trace, first: int, series: Series
+) -> tuple[np.ndarray, ...]:
     """Look back over the readings that the causal filter accepted, from the sample at which it started."""
+    commands, readings = series
     accepted = np.where(trace.verdicts == USED, readings, np.nan)
     for column, values, frozen in zip(accepted.T, readings.T, (trace.verdicts == FROZEN).T, strict=True):
         # In hindsight, a sensor was frozen from its first repeat.
@@ -116,10 +116,9 @@ def _smoothed(
             if frozen[rows[end]]:
                 column[rows[start + 1 : end + 1]] = np.nan
     given = commands[first:].copy()
-    last_known = first - trace.command_gaps[first]
-    given[0] = commands[last_known, np.arange(commands.shape[1])]
+    given[0] = commands[first - trace.command_gaps[first], range(commands.shape[1])]  # the last known ones
     jumps = {max(j.onset - first, 1): j.sizes**2 / np.maximum(j.shares, 1e-9) for j in trace.jumps}
-    health, deviations = smooth_health(plain, given, accepted[first:], jumps)
+    health, deviations = smooth_health(plain, (given, accepted[first:]), jumps)
     return np.pad(health, ((first, 0), (0, 0)), "edge"), np.r_[trace.health_std[:first], deviations]
 
 

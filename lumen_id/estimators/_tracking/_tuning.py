@@ -8,7 +8,7 @@ expectation comes from passing white noise backward beside the innovations.
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +24,12 @@ from lumen_id.estimators._filter._filter import Filter, with_factors
 from lumen_id.estimators._filter._generic import position_sensors
 from lumen_id.estimators._filter._noise import VALVE_MOTION, Noise, default_noise
 from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
-from lumen_id.estimators._filter._smoother import FilteredSample, backwards
+from lumen_id.estimators._filter._smoother import FilteredSample, Series, backwards
 from lumen_id.estimators._tracking._reuse import PerThread
 from lumen_id.estimators._tracking._screening import drop_glitches
 from lumen_id.estimators._tracking._signals import logged_signals
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model, prototypes
-
-Series = tuple[np.ndarray, np.ndarray]  # commands and readings, with NaN where missing
 
 _ROUNDS = 12
 _PROBES = 4  # white sequences from which the expectation is estimated (Hutchinson's estimator)
@@ -47,9 +45,6 @@ class _Moments(NamedTuple):
     process: np.ndarray
     sensor: np.ndarray
     start: np.ndarray
-
-    def plus(self, other: "_Moments") -> "_Moments":
-        return _Moments(*map(np.add, self, other))
 
 
 def tune_noise(
@@ -85,8 +80,8 @@ def tune_on_series(
             options = [replace(noise, offset_decay=noise.offset_decay**power) for power in _DECAY_POWERS]
             noise = min(options, key=lambda option: _deviance(make(noise=option), pieces))
         parts = workers.map(partial(_moments, PerThread(partial(make, noise=noise))), list(enumerate(pieces)))
-        shown, expected = (reduce(_Moments.plus, side) for side in zip(*parts, strict=True))
-        noise = _improved(noise, shown, expected)
+        sides = (map(sum, zip(*side, strict=True)) for side in zip(*parts, strict=True))  # shown, expected
+        noise = _improved(noise, *map(_Moments._make, sides))
     # A valve's rare long moves are predicted far worse than its usual ones.
     return replace(noise, sensor_motion=np.maximum(noise.sensor_motion, 0.5 * VALVE_MOTION * positions))
 
@@ -123,7 +118,8 @@ def _moments(own: PerThread[ReconfigurableFilter], task: tuple[int, Series]) -> 
     # The first column is that of the innovations, and the others are probes.
     whitened = np.random.default_rng(seed).standard_normal((*readings.shape, 1 + _PROBES)) / np.sqrt(_PROBES)
     adjoints, samples = np.zeros((len(readings) + 1, len(ekf.scale), 1 + _PROBES)), deque[FilteredSample]()
-    for k, sample in backwards(own(), commands, readings, {}):
+    for sample in backwards(own(), (commands, readings), {}):
+        k = sample.index
         whitened[k, :, 0] = sample.whitened
         adjoints[k], whitened[k] = sample.back(adjoints[k + 1], whitened[k])
         samples.appendleft(sample)

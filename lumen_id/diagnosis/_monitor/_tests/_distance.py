@@ -1,6 +1,6 @@
 """The Mahalanobis distance of the open-loop residuals. Unlike the innovations, it lasts as long as a fault does."""
 
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,9 @@ _PEAK_DECAY = 0.95  # per sample
 _SWEEPS = 4  # of Gauss-Seidel, for the residuals of sensors that were not read
 _RIDGE = 1e-9  # keeps the correlation matrix definite
 
-Values = TypeVar("Values", float, np.ndarray)
-
 
 @jit
-def stabilised(value: Values, origin: float, bend: float) -> Values:
+def stabilised(value: float | np.ndarray, origin: float, bend: float) -> Any:
     """The inverse hyperbolic sine, under which errors that grow with the distance from ``origin`` are alike."""
     return np.arcsinh((value - origin) * bend) / bend
 

@@ -35,7 +35,7 @@ class ChiSquare(ResidualTest):
     def update(test: "ChiSquare", residuals: Residuals) -> float:
         total, count = 0.0, 0
         for j in range(len(residuals.used)):
-            total += residuals.whitened[j] ** 2 + residuals.signals.outliers[j]  # one that is not used is 0
+            total += residuals.whitened[j] ** 2 + residuals.signals.outliers[j]
             count += residuals.used[j]
         return _standardised(total, count)
 
@@ -67,8 +67,7 @@ class JointVariance(ResidualTest):
     def update(test: "JointVariance", residuals: Residuals) -> float:
         total, count = 0.0, 0
         for j in range(len(residuals.used)):
-            if residuals.used[j]:
-                total, count = total + _clipped(residuals.whitened[j]) ** 2, count + 1
+            total, count = total + _clipped(residuals.whitened[j]) ** 2, count + residuals.used[j]
         test.mean += test.weight * (_standardised(total, count) - test.mean)
         return test.mean / np.sqrt(_ewma_variance(test.weight))
 

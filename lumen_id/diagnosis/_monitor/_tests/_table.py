@@ -5,12 +5,12 @@ fitted from then on calibrate and store its threshold. Stored ones keep the test
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
 
-from lumen_id._compiled import Record, array, entry_point, jit, variable
+from lumen_id._compiled import Record, array, jit, variable
 from lumen_id._errors import LumenError
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._monitor._residuals import Residuals
@@ -31,7 +31,7 @@ TESTS: dict[str, Callable[[Limits], ResidualTest]] = {  # by the name that a fil
 class Battery(Record):
     """The tests that ``limits`` has thresholds for."""
 
-    _local = ("code", "records", "update")
+    _local = ("code", "records")
 
     code: np.ndarray
     records: np.ndarray
@@ -47,14 +47,9 @@ class Battery(Record):
         self._tests = {name: TESTS[name](limits) for name in limits.tests}
         self.residuals, self.thresholds = residuals, np.array(list(limits.tests.values()))
         self.distance = cast(Distance, self._tests[DISTANCE])
-        entry_point(run_tests, self)  # loaded now, so that no step has to wait for it
 
     def _bind(self) -> None:
         self.code, self.records = np.array([t.addresses(self.residuals) for t in self._tests.values()]).T
-
-    @cached_property
-    def update(self) -> Callable[[], float]:
-        return partial(entry_point(run_tests, self), self)
 
     def restart(self) -> None:
         self.clear()
