@@ -8,7 +8,6 @@ from ._filter._filter import with_factors as with_factors
 from ._filter._gate import FROZEN as FROZEN
 from ._filter._gate import GLITCH as GLITCH
 from ._filter._gate import WILD as WILD
-from ._filter._generic import GenericFactors as GenericFactors
 from ._filter._generic import position_sensors as position_sensors
 from ._filter._reconfigurable import ReconfigurableFilter as ReconfigurableFilter
 from ._filter._records import Ekf as Ekf
