@@ -116,17 +116,14 @@ class MonitorDesign:
         modes = tuple(header.get("modes", _UNLISTED_MODES))
         if newer := [mode for mode in modes if mode not in KINDS]:
             raise NewerPartError(f"It looks for '{newer[0]}' faults, which this one lacks. Upgrade lumen_id.")
+        stored = {name: part for name, part in _PARTS.items() if name in header}
         design = cls(
             valves=tuple(Valve(**valve) for valve in header["valves"]),
             noise=Noise.unpack(arrays, "noise_"),
             limits=Limits.unpack(with_prefix(arrays, "limit_"), header.get("tests", _UNLISTED_TESTS)),
             summary=header["summary"],
             modes=modes,
-            **{
-                name: unpack(*embedded((header, arrays), name, version))
-                for name, (version, unpack) in _PARTS.items()
-                if name in header
-            },
+            **{name: unpack(*embedded((header, arrays), name, v)) for name, (v, unpack) in stored.items()},
         )
         ports = design.model.ports
         suited = design.limits.suit(len(ports.outputs), len(design.hypotheses))

@@ -1,9 +1,10 @@
 """Diagnosis of recorded runs."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,14 +12,17 @@ import xarray as xr
 from lumen_id._files import PathLike
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, read
+from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser, as_diagnoser
 from lumen_id.diagnosis._offline._table import DiagnosisColumns
-from lumen_id.estimators.internal import PerThread, logged_signals, naming, one_run
+from lumen_id.estimators.internal import PerThread, Series, logged_signals, naming, one_run
 from lumen_id.models.internal import check_room
 
 _PROCESS_SAMPLES = 40_000  # with fewer, starting other processes costs more than it saves
 _COPIES = 12  # of a run's channels, that its diagnosis takes in memory
+
+Probe = Callable[[Monitor, Context], tuple[Any, ...]]
 
 
 def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = None) -> xr.Dataset:
@@ -38,10 +42,10 @@ def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = 
 
 def diagnosing(diagnoser: Diagnoser | PathLike, *, flag: str | None = None) -> Callable[[Data], xr.Dataset]:
     """`diagnose` as a function of the run alone, which keeps its monitor from one run to the next."""
-    return partial(_diagnose, monitors(as_diagnoser(diagnoser)), flag)
+    return partial(_diagnose, _monitors(as_diagnoser(diagnoser)), flag)
 
 
-def monitors(diagnoser: Diagnoser) -> Callable[[], Monitor]:
+def _monitors(diagnoser: Diagnoser) -> Callable[[], Monitor]:
     """A source of monitors at the start of a run, which makes one for each thread."""
     return partial(_at_start, PerThread(partial(Monitor, diagnoser)))
 
@@ -86,6 +90,24 @@ def diagnose_runs(
     """`diagnose` each run, in parallel."""
     task, runs = diagnosing(diagnoser, flag=flag), read(data)
     return list(workers_for(workers, sum(runs.lengths)).map(task, runs))
+
+
+def trace_runs(
+    diagnoser: Diagnoser, probe: Probe, series: Sequence[Series], workers: Workers | None
+) -> Iterator[list[np.ndarray]]:
+    """For each run, in parallel, what ``probe`` reads after each step of a monitor: tables with a row per sample."""
+    chosen = workers_for(workers, sum(len(readings) for _, readings in series))
+    return chosen.map(partial(_trace, _monitors(diagnoser), probe), series)
+
+
+def _trace(fresh: Callable[[], Monitor], probe: Probe, series: Series) -> list[np.ndarray]:
+    (commands, readings), monitor, tables = series, fresh(), list[np.ndarray]()
+    for k in range(len(readings)):
+        rows = probe(monitor, monitor.step(commands[k], readings[k]))
+        tables = tables or [np.empty((len(readings), *np.shape(row))) for row in rows]
+        for table, row in zip(tables, rows, strict=True):
+            table[k] = row
+    return tables
 
 
 def workers_for(workers: Workers | None, samples: int) -> Workers:

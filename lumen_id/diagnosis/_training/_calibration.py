@@ -1,17 +1,17 @@
 """Alarm limits from healthy data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN
 from lumen_id.diagnosis._monitor._monitor import Monitor
-from lumen_id.diagnosis._offline._diagnose import monitors, workers_for
+from lumen_id.diagnosis._offline._diagnose import trace_runs
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.diagnosis._threshold import alarm_threshold, heavy_tailed_threshold
 from lumen_id.estimators.internal import Series
@@ -27,15 +27,6 @@ _COARSE = 0.3  # the chance of a repeat from which a sensor is quiet or coarse
 
 
 @dataclass(frozen=True)
-class Observed:
-    """By healthy sample: every test's and hypothesis's statistic, the readings used, and their prediction."""
-
-    statistics: np.ndarray
-    readings: np.ndarray
-    expected: np.ndarray
-
-
-@dataclass(frozen=True)
 class Trial:
     """A diagnoser that never alarms, and its statistics on samples that it was ``fitted`` to and on others."""
 
@@ -44,25 +35,14 @@ class Trial:
     held_out: np.ndarray
 
 
-def observe_healthy(diagnoser: Diagnoser, series: Sequence[Series], workers: Workers | None) -> Observed:
-    chosen = workers_for(workers, sum(len(readings) for _, readings in series))
-    parts = list(chosen.map(partial(_observe, monitors(diagnoser)), series))
-    return Observed(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+def healthy_statistics(diagnoser: Diagnoser, series: Sequence[Series], workers: Workers | None) -> np.ndarray:
+    """A row for each sample, of every test's statistic and then every hypothesis's evidence."""
+    runs = trace_runs(diagnoser, _statistics, series, workers)
+    return np.concatenate([np.hstack(tables, dtype=np.float32) for tables in runs])
 
 
-def _observe(fresh: Callable[[], Monitor], series: Series) -> tuple[np.ndarray, ...]:
-    commands, readings = series
-    monitor = fresh()
-    limits, tests = monitor.diagnoser.limits, len(monitor.diagnoser.limits.tests)
-    statistics = np.empty((len(readings), tests + len(limits.hypotheses)), np.float32)
-    compared, expected = np.empty((2, *readings.shape))
-    for k in range(len(readings)):
-        monitor.step(commands[k], readings[k])
-        pipeline = monitor.pipeline
-        statistics[k, :tests] = pipeline.tests.values
-        statistics[k, tests:] = pipeline.filter.bank.state.evidence
-        compared[k], expected[k] = pipeline.residuals.readings, pipeline.residuals.predictor.expected
-    return statistics, compared, expected
+def _statistics(monitor: Monitor, _: object) -> tuple[ArrayLike, ...]:
+    return monitor.pipeline.tests.values, monitor.pipeline.filter.bank.state.evidence
 
 
 def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: float) -> Limits:

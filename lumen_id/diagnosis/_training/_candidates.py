@@ -13,10 +13,12 @@ from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
 from lumen_id.diagnosis._diagnoser._valves import Pairings, Valve, find_valves
+from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._monitor._tests._table import TESTS
+from lumen_id.diagnosis._offline._diagnose import trace_runs
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.diagnosis._training._autoregression import fit_autoregression
-from lumen_id.diagnosis._training._calibration import Trial, observe_healthy
+from lumen_id.diagnosis._training._calibration import Trial, healthy_statistics
 from lumen_id.diagnosis._training._residuals import PENALTY, describe_healthy
 from lumen_id.diagnosis._training._selection import HealthyData, split_folds
 from lumen_id.estimators import Noise
@@ -31,16 +33,11 @@ _RESIDUAL_SAMPLES, _MOST_WINDOWS, _SHORTEST_WINDOW = 10_000, 33, 600
 
 @dataclass(frozen=True)
 class Method:
-    """How a plant's diagnoser is made.
+    """How a plant's diagnoser is made."""
 
-    Attributes:
-        model, noise: A first model, whose filter finds the glitches that the signals alone do not show.
-        trials: From the healthy stretches without those to the scored candidates, best first.
-    """
-
-    model: Model
+    model: Model  # a first one, whose filter finds the glitches that the signals alone do not show
     noise: Noise | None
-    trials: Callable[[list[xr.Dataset]], Iterator[Trial]]
+    trials: Callable[[list[xr.Dataset]], Iterator[Trial]]  # from stretches without those, the best first
 
 
 def choose_method(
@@ -71,8 +68,7 @@ def _held_out_once(
     blank = _never_alarming(model, valves, noise, held_out)
     ranked = [_with_residuals(blank, fitted + held_out, restarts, workers) for restarts in (True, False)]
     for diagnoser, _ in sorted(ranked, key=lambda pair: pair[1]):
-        scores = [observe_healthy(diagnoser, part, workers).statistics for part in (fitted, held_out)]
-        yield Trial(diagnoser, *scores)
+        yield Trial(diagnoser, *(healthy_statistics(diagnoser, part, workers) for part in (fitted, held_out)))
 
 
 def _cross_validated(
@@ -86,10 +82,10 @@ def _cross_validated(
         blank = _never_alarming(model, (), noise, signals(model, folds[0][1]))
         return _with_residuals(blank, signals(model, parts), True, workers)[0]
 
-    def score(diagnoser: Diagnoser, parts: list[xr.Dataset]) -> np.ndarray:
-        return observe_healthy(diagnoser, signals(diagnoser.model, parts), workers).statistics
+    def score(training: list[xr.Dataset], held_out: list[xr.Dataset]) -> np.ndarray:
+        return healthy_statistics(diagnoser := train(training), signals(diagnoser.model, held_out), workers)
 
-    statistics = np.concatenate([score(train(training), held_out) for training, held_out in folds])
+    statistics = np.concatenate([score(*fold) for fold in folds])
     yield Trial(train(stretches), statistics[:0], statistics)
 
 
@@ -126,10 +122,14 @@ def _with_residuals(
     diagnoser = replace(blank, limits=replace(blank.limits, restarts=restarts))
     length = max(_RESIDUAL_SAMPLES // len(series), _SHORTEST_WINDOW)
     chosen = np.unique(np.linspace(0, len(series) - 1, _MOST_WINDOWS).round().astype(int))
-    seen = observe_healthy(diagnoser, [_most_excited(series[i], length) for i in chosen], workers)
-    scale = blank.model.ports.outputs.array("scale")
-    limits, cost = describe_healthy(diagnoser.limits, seen.readings, seen.expected, scale)
+    runs = trace_runs(diagnoser, _open_loop, [_most_excited(series[i], length) for i in chosen], workers)
+    (readings, expected), scale = np.hstack(list(runs)), blank.model.ports.outputs.array("scale")
+    limits, cost = describe_healthy(diagnoser.limits, readings, expected, scale)
     return replace(diagnoser, limits=limits), cost + PENALTY * (not restarts)
+
+
+def _open_loop(monitor: Monitor, _: object) -> tuple[np.ndarray, ...]:
+    return monitor.pipeline.residuals.readings, monitor.pipeline.residuals.predictor.expected
 
 
 def _most_excited(series: Series, length: int) -> Series:

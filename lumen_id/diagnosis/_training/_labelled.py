@@ -1,7 +1,5 @@
 """Learning from the runs with labelled faults."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,9 @@ from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._classifier._examples import Examples
 from lumen_id.diagnosis._diagnoser._design import label_order
 from lumen_id.diagnosis._labels import UNKNOWN, run_labels
+from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
-from lumen_id.diagnosis._offline._diagnose import monitors, workers_for
+from lumen_id.diagnosis._offline._diagnose import trace_runs
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.estimators.internal import logged_signals
 
@@ -36,11 +35,12 @@ def learn_labels(
     if not labels:
         return None
     log.info(f"Learning {len(labels)} labelled faults")
-    faulty = {index: mask for index, truth in enumerate(truths) if (mask := np.isin(truth, labels)).any()}
-    tasks = [(*logged_signals(diagnoser.model, runs[index]), mask) for index, mask in faulty.items()]
-    chosen = workers_for(workers, sum(map(len, faulty.values())))
-    rows, *found = zip(*chosen.map(partial(_alarmed_samples, monitors(diagnoser)), tasks), strict=True)
-    truth = np.concatenate([truths[index][own] for index, own in zip(faulty, rows, strict=True)])
+    faulty, samples = [index for index, truth in enumerate(truths) if np.isin(truth, labels).any()], []
+    traces = trace_runs(diagnoser, _seen, [logged_signals(diagnoser.model, runs[i]) for i in faulty], workers)
+    for index, (alarms, *tables) in zip(faulty, traces, strict=True):
+        rows = (alarms > 0) & np.isin(truths[index], labels)
+        samples.append([table[rows] for table in (*tables, truths[index], np.full(len(rows), index))])
+    features, explanations, truth, groups = map(np.concatenate, zip(*samples, strict=True))
     if silent := sorted(set(labels) - set(truth.tolist())):
         log.info(f"These faults never raised an alarm, so they cannot be named: {', '.join(silent)}.")
     if not len(truth):
@@ -48,26 +48,14 @@ def learn_labels(
 
     from lumen_id.diagnosis._classifier._classifier import FaultClassifier
 
-    (features, explanations), groups = map(np.concatenate, found), np.repeat([*faulty], [*map(len, rows)])
     classifier = FaultClassifier(estimator, seed=seed, workers=workers).fit(features, truth, groups).compiled_
     usual = {name: explanations[truth == name].mean(axis=0) for name in classifier.classes}
     directions = _directions(features[:, : len(diagnoser.model.ports.outputs)], truth, groups)
     return Examples(labels, classifier, _explained(diagnoser, labels, usual), *directions)
 
 
-def _alarmed_samples(
-    fresh: Callable[[], Monitor], task: tuple[np.ndarray, np.ndarray, np.ndarray]
-) -> tuple[np.ndarray, ...]:
-    """A run's faulty samples that raise an alarm, their features, and what the hypotheses say."""
-    (commands, readings, faulty), monitor = task, fresh()
-    alarmed, explanations = np.zeros(len(faulty), bool), np.empty((len(faulty), len(monitor.labels)))
-    features = np.empty((len(faulty), len(monitor.pipeline.residuals.features)))
-    for k in range(len(faulty)):
-        context = monitor.step(commands[k], readings[k])
-        alarmed[k], explanations[k] = context.alarm, context.probabilities
-        features[k] = monitor.pipeline.residuals.features
-    rows = np.flatnonzero(alarmed & faulty)
-    return rows, features[rows], explanations[rows]
+def _seen(monitor: Monitor, context: Context) -> tuple[Any, ...]:
+    return context.alarm, monitor.pipeline.residuals.features, context.probabilities
 
 
 def _explained(diagnoser: Diagnoser, labels: list[str], usual: dict[str, np.ndarray]) -> np.ndarray:
