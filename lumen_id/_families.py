@@ -15,7 +15,7 @@ class Family:
 
     Attributes:
         model: Its subclass of `Model`.
-        fit: A list of `Method`: the kinds of candidate that `fit` tries, if the family is learned from runs alone.
+        fit: The list of each `CandidateKind` that `fit` tries, if the family is learned from runs alone.
         prior: ``prior(model, freedom, feedback)`` gives a `Structure` that is centred on the model, if the
             family can be adapted.
         slow: Whether `compare` leaves it out by default.
@@ -36,17 +36,17 @@ FAMILIES = {
         ("linear", "wiener", "hammerstein", "neural"),
         Family(
             "lumen_id.models:Network",
-            fit="lumen_id.fitting._networks._methods:METHODS",
+            fit="lumen_id.fitting._networks._table:CANDIDATES",
             prior="lumen_id.fitting._networks._structure:network_prior",
         ),
     ),
     "narx": Family(
         "lumen_id.models:Narx",
-        fit="lumen_id.fitting._families._narx:METHODS",
+        fit="lumen_id.fitting._families._narx:CANDIDATES",
         prior="lumen_id.fitting._families._narx:narx_prior",
     ),
     "ensemble": Family(
-        "lumen_id.models:Ensemble", fit="lumen_id.fitting._families._ensemble:METHODS", slow=True
+        "lumen_id.models:Ensemble", fit="lumen_id.fitting._families._ensemble:CANDIDATES", slow=True
     ),
     "greybox": Family("lumen_id.models:GreyBox"),
     "engine": Family("lumen_id.engine:Engine"),

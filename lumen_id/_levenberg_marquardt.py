@@ -18,7 +18,7 @@ class Attempt(NamedTuple, Generic[Point]):
     promised: float = 1.0
 
 
-class Schedule(NamedTuple):
+class DampingRule(NamedTuple):
     """The damping after a failure, given how many came before it, and after a success, given the gain ratio."""
 
     attempts: int
@@ -30,21 +30,21 @@ def _by_gain_ratio(damping: float, ratio: float) -> float:
     return max(damping * max(_FASTEST_FALL, 1 - (2 * min(ratio, 1) * _OPTIMISM - 1) ** 3), _LEAST_DAMPING)
 
 
-# After Nielsen (1999). It is the only schedule that reads `Attempt.promised`.
-NIELSEN = Schedule(9, lambda damping, failures: damping * (2.0 + 2 * failures), _by_gain_ratio)
+# After Nielsen (1999). It is the only rule that reads `Attempt.promised`.
+NIELSEN = DampingRule(9, lambda damping, failures: damping * (2.0 + 2 * failures), _by_gain_ratio)
 
 
-def marquardt(factor: float, attempts: int, least_raised: float = 0.0) -> Schedule:
-    """Marquardt's schedule: up or down by one factor."""
-    return Schedule(attempts, lambda old, _: max(factor * old, least_raised), lambda old, _: old / factor)
+def marquardt(factor: float, attempts: int, least_raised: float = 0.0) -> DampingRule:
+    """Marquardt's rule: up or down by one factor."""
+    return DampingRule(attempts, lambda old, _: max(factor * old, least_raised), lambda old, _: old / factor)
 
 
 def damped_step(
-    attempt: Callable[[float], Attempt[Point]], cost: float, damping: float, schedule: Schedule = NIELSEN
+    attempt: Callable[[float], Attempt[Point]], cost: float, damping: float, rule: DampingRule = NIELSEN
 ) -> tuple[Attempt[Point] | None, float]:
     """Raise the damping until ``attempt(damping)`` lowers ``cost``. Gives that attempt, and the next damping."""
-    for failures in range(schedule.attempts):
+    for failures in range(rule.attempts):
         if (step := attempt(damping)).cost < cost:
-            return step, schedule.lowered(damping, (cost - step.cost) / step.promised)
-        damping = schedule.raised(damping, failures)
+            return step, rule.lowered(damping, (cost - step.cost) / step.promised)
+        damping = rule.raised(damping, failures)
     return None, damping

@@ -14,10 +14,10 @@ from lumen_id.datasets._logs._formats import READERS
 from lumen_id.datasets._recording import Column, Recording, Table
 from lumen_id.engine import HEALTH, Engine, fault_ranges, simulate
 from lumen_id.engine._plant._conditions import FAULT_KINDS
-from lumen_id.fitting._networks._methods import METHODS
+from lumen_id.fitting._networks._table import CANDIDATES
 from lumen_id.fitting._optimiser._estimate import Structure
 from lumen_id.fitting._search._candidates import Candidate
-from lumen_id.fitting._search._search import Method
+from lumen_id.fitting._search._search import CandidateKind
 from lumen_id.models import Kernel, Model, StepFunction, to_torch
 
 
@@ -96,7 +96,7 @@ def propose_lags(search):
     return [Candidate.start(structure, structure.centre, search.sample)]
 
 
-LAGS = [Method(propose_lags)]
+LAGS = [CandidateKind(propose_lags)]
 
 
 def lags_prior(model, freedom, feedback):
@@ -141,7 +141,9 @@ def test_a_new_candidate_wins_where_it_scores_best_and_only_there(monkeypatch):
         return fit(run, inputs="u", outputs="y", family="linear", order=4, effort="quick", workers=1).family
 
     assert winner([1, -0.7]) == "linear"
-    monkeypatch.setattr("lumen_id.fitting._networks._methods.METHODS", [*METHODS, Method(propose_lags)])
+    monkeypatch.setattr(
+        "lumen_id.fitting._networks._table.CANDIDATES", [*CANDIDATES, CandidateKind(propose_lags)]
+    )
     assert winner([1, -0.7]) == "lags"
     assert winner([1, -1.5, 0.8]) == "linear"
 

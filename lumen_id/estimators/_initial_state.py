@@ -20,7 +20,7 @@ _NEIGHBOURS, _NEIGHBOURS_PER_STATE = 20, 4  # the fewest training points that st
 _EXAMPLES, _STARTS = 200, 4  # training states that are tried, and those of them that are refined
 _PAST_MODES, _PAST_CORRELATION = 32, 0.995  # the most for an input's past; the latter is over one sample
 _ITERATIONS, _CONVERGED = 60, 1e-4  # the latter is the squared Newton decrement
-_FIRST_DAMPING, _SCHEDULE = 1e-3, marquardt(factor=8, attempts=20, least_raised=1.0)
+_FIRST_DAMPING, _RULE = 1e-3, marquardt(factor=8, attempts=20, least_raised=1.0)
 
 
 class _Prior(NamedTuple):
@@ -58,9 +58,7 @@ def _misfit(window: _Window, unknowns: np.ndarray, differentiate: bool) -> np.nd
     n, m, p = kernel.n_states, kernel.n_inputs, len(unknowns)
     rows = np.zeros((targets.size, p + 1))
     dz, dout = np.zeros((n + m, p + 1)), np.zeros((len(out), p + 1))
-    slow, variance = np.zeros((kernel.n_outputs, p + 1)), np.zeros(kernel.n_outputs)
-    for j in range(kernel.n_outputs):
-        variance[j] = slow_variance[j]
+    slow, variance = np.zeros((kernel.n_outputs, p + 1)), slow_variance.copy()
     for i in range(n):
         out[i] = start[i, p]
         for c in range(p):
@@ -129,7 +127,7 @@ def _solve(window: _Window, unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         curvature, slope = np.maximum(curvature, 0.0) + 1.0, axes.T @ (normal[:-1, -1] + unknowns)
         if slope @ (slope / curvature) < _CONVERGED:
             break
-        step, damping = damped_step(attempt, cost, damping, _SCHEDULE)
+        step, damping = damped_step(attempt, cost, damping, _RULE)
         if step is None:
             break
         unknowns, cost = step.point, step.cost

@@ -17,7 +17,7 @@ from lumen_id.fitting._data._late_outliers import without_late_outliers
 from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._search._candidates import best_of
-from lumen_id.fitting._search._search import Method, Search
+from lumen_id.fitting._search._search import CandidateKind, Search
 from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models import Model
 
@@ -67,7 +67,7 @@ def fit(
     hidden = None if hidden is None else whole_number("hidden", hidden, 1, MAX_HIDDEN)
     trainer, runs = Trainer(effort, seed, workers), read(data)
     # The limit on threads reaches only the libraries that are loaded by then, so the family's come first.
-    methods = FAMILIES[family].load("fit")
+    kinds = FAMILIES[family].load("fit")
 
     def search_on(training: Training, trainer: Trainer) -> Search:
         sample = training.subset(trainer.effort.samples)
@@ -79,16 +79,17 @@ def fit(
 
     with threadpool_limits(1):
         training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
-        model = _best_model(methods, search_on(training, trainer))
+        model = _best_model(kinds, search_on(training, trainer))
         if (cleaned := without_late_outliers(training, model)) is None:
             return model
         log.info("The model's residuals show more bad samples, so it is fitted again without them.")
-        return _best_model(methods, search_on(cleaned, Trainer(effort, seed, trainer.workers)))
+        return _best_model(kinds, search_on(cleaned, Trainer(effort, seed, trainer.workers)))
 
 
-def _best_model(methods: Sequence[Method], search: Search) -> Model:
-    proposed = [(method, method.propose(search)) for method in methods if method.applies(search)]
-    trained = [(method, method.train(search, starts)) for method, starts in proposed]
+def _best_model(kinds: Sequence[CandidateKind], search: Search) -> Model:
+    """Propose, train, score and choose. The winner is then refitted on all the data, and reported on."""
+    proposed = [(kind, kind.propose(search)) for kind in kinds if kind.applies(search)]
+    trained = [(kind, kind.train(search, starts)) for kind, starts in proposed]
     scores = [best_of(candidates).score for _, candidates in trained]
     winner, candidates = trained[np.argmin(scores)]
     return winner.finish(search, candidates)

@@ -25,8 +25,7 @@ class Finding:
     """One piece of advice.
 
     Attributes:
-        kind: ``constant``, ``weak``, ``collinear``, ``unexplained``, ``two-level``, ``feedback``
-            or ``missing``.
+        kind: ``constant``, ``weak``, ``collinear``, ``unexplained``, ``two-level``, ``feedback`` or ``missing``.
         serious: Whether a model fitted to this data is likely to be wrong.
     """
 
@@ -142,9 +141,8 @@ def _about_commands(table: xr.Dataset) -> Iterator[Finding]:
             yield Finding("two-level", name, False, message)
         if row["feedback"] > THRESHOLD:
             message = (
-                f"'{name}' reacts to the outputs, so a controller was running. `fit` then uses the "
-                "prediction error, which stays unbiased. Set points must move, "
-                "or the data shows only the controller."
+                f"'{name}' reacts to the outputs, so a controller was running. `fit` then uses the prediction "
+                "error, which stays unbiased. Set points must move, or the data shows only the controller."
             )
             yield Finding("feedback", name, False, message)
 

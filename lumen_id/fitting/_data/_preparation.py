@@ -3,24 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id import datasets
 from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
-from lumen_id.datasets import (
-    Runs,
-    channel_matrix,
-    channel_name,
-    check_sample_time,
-    cut_idle,
-    describe,
-    drop_outliers,
-    has_channel,
-    sample_time,
-)
+from lumen_id.datasets import Runs, channel_matrix, channel_name, check_sample_time, describe, has_channel
 from lumen_id.datasets.internal import TRAIN, check_memory, common_filtering, filtering
 from lumen_id.fitting._data._training import FOLDS, Segment, Training
 from lumen_id.models import Channel, Channels, Ports
@@ -28,7 +19,7 @@ from lumen_id.models.internal import hold_gaps, like_training
 
 MIN_SAMPLES, MAX_CHANNELS = 50, 100
 _STEP = 0.3  # of an input's standard deviation: the timing of a smaller step hardly matters
-_UNSURE = 20  # samples that are left out after a step of unknown timing, while that is a small part of a run
+_UNSURE = 20  # samples left out after a step of unknown timing, while that is under a quarter of a run
 _BLOCK = 2**18  # samples that are converted at a time
 _NEAR_RANGE = 0.25  # of a health factor's range: 1 or 0 is its healthy value if it lies this near
 _MOSTLY_AT_REST = 0.6  # of the runs
@@ -36,24 +27,15 @@ _HELD = 0.03  # of a command's standard deviation: smaller moves count as a hold
 _SHORTEST_HOLD, _LONGEST_HOLD = 5, 200  # samples that show a run to be at rest, and that are looked at
 _LENGTH_PER_HOLD, _SURE_HOLD = 60, 100  # With few runs the hold must be this part of a run, or these samples.
 _TREND_Z, _LEAST_TREND = 4.5, 0.05  # a trend that counts, in standard errors and in standard deviations
-
-
-class _Statistics(NamedTuple):
-    """Of a channel's known values. Each is a number, or an array by run."""
-
-    samples: Any
-    mean: Any
-    variance: Any
-    low: Any
-    high: Any
+_EMPTY = (0, 0.0, 0.0, np.inf, -np.inf)  # the count, mean, variance, least and largest of no values
 
 
 def screened(
     runs: Runs, inputs: Sequence[str], outputs: Sequence[str], *, keep_idle: bool = False
 ) -> tuple[Runs, dict[str, Any]]:
     """The span that is learned from and judged on, without its bad samples, and the account of those."""
-    runs, outliers = drop_outliers(runs, inputs, outputs)
-    return runs if keep_idle else cut_idle(runs, inputs, outputs), outliers
+    runs, outliers = datasets.drop_outliers(runs, inputs, outputs)
+    return runs if keep_idle else datasets.cut_idle(runs, inputs, outputs), outliers
 
 
 def prepare(
@@ -80,11 +62,11 @@ def prepare_for(ports: Ports, runs: Runs, *, keep_idle: bool = False) -> Trainin
 
 def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str]) -> Ports:
     wanted, n_inputs = (*inputs, *health, *outputs), len(inputs) + len(health)
-    units, summaries = [""] * len(wanted), np.empty((len(wanted), len(_Statistics._fields), len(runs)))
+    units, summaries = [""] * len(wanted), np.empty((len(wanted), len(_EMPTY), len(runs)))
     manners = [set[str]() for _ in wanted]
     for index, run in enumerate(runs.lazily()):
         if not index:
-            first, names, dt = run, [channel_name(run, name) for name in wanted], sample_time(run)
+            first, names, dt = run, [channel_name(run, name) for name in wanted], datasets.sample_time(run)
         check_sample_time(run, dt)
         for j, name in enumerate(names):
             units[j] = units[j] or _unit(run, name)
@@ -92,7 +74,7 @@ def _ports(runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Se
             summaries[j, :, index] = _summarise(_column(run, name, units[j], hold=j < n_inputs))
     where = describe(first) if len(runs) == 1 else f"all {len(runs)} runs, from {describe(first)} on"
     channels = [
-        replace(_channel(name, unit, _Statistics(*summary), where), filtering=common_filtering(manner))
+        replace(_channel(name, unit, summary, where), filtering=common_filtering(manner))
         for name, unit, summary, manner in zip(names, units, summaries, manners, strict=True)
     ]
     commands, sensors = Channels(channels[: len(inputs)]), Channels(channels[n_inputs:])
@@ -156,10 +138,10 @@ def _segment(index: int, run: xr.Dataset, ports: Ports, runs: int) -> Segment:
                     values = channel_matrix(block, [channel.name], [channel.unit])[:, 0]
                     target[:] = (values - channel.nominal) / channel.scale
             matrix[np.isinf(matrix)] = np.nan
-    gaps = np.argwhere(np.isnan(inputs[:-1]) & ~np.isnan(inputs[1:]))
+    ends, columns = np.nonzero(np.isnan(inputs[:-1]) & ~np.isnan(inputs[1:]))
     hold_gaps(inputs, ports.inputs.names, run)
     # If an input stepped while it was missing, nobody knows when, and the response would mislead.
-    steps = gaps[np.abs(inputs[gaps[:, 0] + 1, gaps[:, 1]] - inputs[gaps[:, 0], gaps[:, 1]]) > _STEP, 0]
+    steps = ends[np.abs(inputs[ends + 1, columns] - inputs[ends, columns]) > _STEP]
     for row in steps if 4 * _UNSURE * len(steps) < len(inputs) else ():
         outputs[row : row + _UNSURE] = np.nan
     at_rest = _starts_at_rest(inputs[:, : len(ports.commands)], outputs, runs)
@@ -186,16 +168,16 @@ def check_names(
     return inputs, outputs, health
 
 
-def _summarise(values: np.ndarray) -> _Statistics:
+def _summarise(values: np.ndarray) -> tuple[float, ...]:
     if not (known := np.isfinite(values)).all():
         values = values[known]
-    if not len(values):
-        return _Statistics(0, 0.0, 0.0, np.inf, -np.inf)
-    return _Statistics(len(values), values.mean(), values.var(), values.min(), values.max())
+    return (len(values), values.mean(), values.var(), values.min(), values.max()) if known.any() else _EMPTY
 
 
-def _channel(name: str, unit: str, runs: _Statistics, where: str) -> Channel:
-    count, low, high = runs.samples.sum(), float(runs.low.min()), float(runs.high.max())
+def _channel(name: str, unit: str, summary: np.ndarray, where: str) -> Channel:
+    """From each run's `_summarise`."""
+    counts, means, variances, lows, highs = summary
+    count, low, high = counts.sum(), float(lows.min()), float(highs.max())
     if count < MIN_SAMPLES:
         raise LumenError(
             f"Channel '{name}' has {count:.0f} values in {where}, and a fit needs at least {MIN_SAMPLES}. "
@@ -206,8 +188,8 @@ def _channel(name: str, unit: str, runs: _Statistics, where: str) -> Channel:
             f"Channel '{name}' is constant ({low:g}) in {where}, so nothing can be learned about it. "
             "Leave it out, or add runs in which it varies."
         )
-    mean = math.fsum(runs.samples * runs.mean) / count
-    scale = math.sqrt(math.fsum(runs.samples * (runs.variance + (runs.mean - mean) ** 2)) / count)
+    mean = math.fsum(counts * means) / count
+    scale = math.sqrt(math.fsum(counts * (variances + (means - mean) ** 2)) / count)
     return Channel(name=name, unit=unit, nominal=float(mean), scale=scale, low=low, high=high)
 
 

@@ -1,7 +1,7 @@
 """Standardised runs, and the parts of them that a fit searches on and holds out."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lumen_id.datasets.internal import GAP, TRAIN, Split, deal, training_spans
-from lumen_id.models import Channels, Ports
+from lumen_id.models import Channel, Channels, Ports
 
 FOLDS = 4  # One run in this many is held out. From fewer runs, blocks are.
 _FOLD_ORDER = (2, 1, 3, 0)  # Runs are sorted by length, so the middle folds are the most typical.
@@ -101,14 +101,16 @@ class Training:
     def with_parts(self, parts: Iterable[np.ndarray]) -> Self:
         return self.with_segments(replace(s, part=part) for s, part in zip(self.segments, parts, strict=True))
 
+    def with_channels(self, change: Callable[[Channel], Channel]) -> Self:
+        """The same data with each input, and then each output, described anew."""
+        names = ("commands", "health", "outputs")
+        groups: dict[str, Any] = {name: Channels(map(change, getattr(self.ports, name))) for name in names}
+        return replace(self, ports=replace(self.ports, **groups))
+
     def with_delays(self, delays: np.ndarray) -> Self:
         """The same data for a model with these dead times: the inputs', then the outputs'."""
-        ports, left = self.ports, iter(delays.tolist())
-        commands, health, outputs = (
-            Channels([replace(channel, delay=next(left)) for channel in group])
-            for group in (ports.commands, ports.health, ports.outputs)
-        )
-        return replace(self, ports=replace(ports, commands=commands, health=health, outputs=outputs))
+        left = iter(delays.tolist())
+        return self.with_channels(lambda channel: replace(channel, delay=next(left)))
 
     def split(self) -> Self:
         """Mark a quarter as held out.

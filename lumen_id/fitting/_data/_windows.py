@@ -12,6 +12,12 @@ def shifted_rows(values: np.ndarray, rows: np.ndarray, shifts: np.ndarray) -> np
     return values[np.maximum(rows[..., None] + shifts, 0), np.arange(len(shifts))]
 
 
+def delayed_inputs(training: Training) -> np.ndarray:
+    """The inputs of all segments end to end, as the model feels them."""
+    shifts = -training.ports.inputs.delays
+    return np.vstack([shifted_rows(s.inputs, np.arange(len(s)), shifts) for s in training.segments])
+
+
 def windows(
     training: Training, length: int, limit: int, *, shifted: bool = False, complete: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:

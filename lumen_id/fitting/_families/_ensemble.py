@@ -13,7 +13,8 @@ import numpy as np
 from lumen_id._progress import log
 from lumen_id.datasets.internal import TRAIN, interleaved_folds
 from lumen_id.fitting._data._training import Segment, Training
-from lumen_id.fitting._families._likelihood import JoinedSegments, LikelihoodTrainer, check_device
+from lumen_id.fitting._data._windows import delayed_inputs
+from lumen_id.fitting._families._likelihood import LikelihoodTrainer, check_device
 from lumen_id.fitting._networks._growth import add_units, whiten
 from lumen_id.fitting._networks._nonlinear import network_starts, refit, train_networks
 from lumen_id.fitting._networks._structure import structure_of, weights_of, with_weights
@@ -21,9 +22,9 @@ from lumen_id.fitting._optimiser._estimate import Estimate, assess
 from lumen_id.fitting._optimiser._optimiser import improve
 from lumen_id.fitting._search._candidates import Candidate, best_of, is_stable
 from lumen_id.fitting._search._report import REGION_POINTS, finished_model
-from lumen_id.fitting._search._search import Method, Search
+from lumen_id.fitting._search._search import CandidateKind, Search
 from lumen_id.fitting._search._trainer import EFFORTS
-from lumen_id.models import Channels, Ensemble, Model, Ports
+from lumen_id.models import Ensemble, Model
 from lumen_id.models.internal import MemberNoise, Weights
 
 Members = list[Estimate]
@@ -60,13 +61,13 @@ def _ensemble(search: Search, trained: list[Candidate]) -> Ensemble:
     model, members, states = _maximise_likelihood(members, training, steps, seed, search.device)
     noise, inputs = _calibrate(model, members, training, network), network.ports.inputs
     picked = np.linspace(0, training.samples - 1, min(training.samples, REGION_POINTS)).astype(int)
-    felt = JoinedSegments.of(training).inputs[picked, :-1] * inputs.array("scale") + inputs.array("nominal")
+    felt = delayed_inputs(training)[picked] * inputs.array("scale") + inputs.array("nominal")
     visited = np.column_stack([states[picked].reshape(len(picked), -1), felt])
     found = {"summary": network.summary | {"members": _MEMBERS}, "error_covariance": network.error_covariance}
     return model.replace(ports=network.ports, noise=noise, visited=visited, **found)
 
 
-METHODS = [Method(_starts, train_networks, _ensemble)]
+CANDIDATES = [CandidateKind(_starts, train_networks, _ensemble)]
 
 
 def _start_member(base: Estimate, training: Training, iterations: int, seed: int, index: int) -> Estimate:
@@ -100,7 +101,8 @@ def _maximise_likelihood(
     members: Members, training: Training, steps: int, seed: int, device: str
 ) -> tuple[Ensemble, Members, np.ndarray]:
     """The ensemble on standardised signals, its members, and their filtered states at every sample."""
-    random, ports = np.random.default_rng(seed), _standardised(training.ports)
+    ports = training.with_channels(lambda channel: replace(channel, nominal=0.0, scale=1.0)).ports
+    random = np.random.default_rng(seed)
     model = Ensemble(ports, list(map(weights_of, members)), _start_noise(members, random))
     trainer = LikelihoodTrainer(model, list(map(_rates, members)), training, members[0].one_step, device)
     limits, states = [_REFINED * m.variances() for m in members], _filtered(model, members, training)
@@ -138,14 +140,6 @@ def _start_noise(members: Members, random: np.random.Generator) -> MemberNoise:
     gain = np.array([member.gain if member.one_step else np.zeros((n, p)) for member in members])
     levels = np.hstack([levels, levels + _FIRST_GROWTH])
     return MemberNoise(gain, levels, np.zeros((*levels.shape, _NOISE_UNITS)), hidden)
-
-
-def _standardised(ports: Ports) -> Ports:
-    groups = {
-        name: Channels(replace(channel, nominal=0.0, scale=1.0) for channel in getattr(ports, name))
-        for name in ("commands", "health", "outputs")
-    }
-    return Ports(dt=ports.dt, **groups)
 
 
 def _at_start(model: Ensemble, members: Members, training: Training) -> Iterator[tuple[Segment, np.ndarray]]:

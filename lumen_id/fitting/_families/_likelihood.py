@@ -7,16 +7,14 @@ wrong state instead, so that the gain also learns to recover from one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 import torch
 
 from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._data._windows import shifted_rows
+from lumen_id.fitting._data._windows import delayed_inputs
 from lumen_id.models import Ensemble
 from lumen_id.models.internal import MemberNoise, Weights
 
@@ -29,28 +27,6 @@ _BETAS = (0.9, 0.99)
 _LOG_VARIANCES = (-30, 20)  # within which single precision is safe
 _STEEPEST = 1e9  # stands in for an infinite slope
 _WEIGHT_DECAY = 2e-3  # on the noise model's mixing weights
-
-
-@dataclass(frozen=True)
-class JoinedSegments:
-    """All segments end to end, standardised. ``inputs`` have their dead times applied and end with a 1.
-
-    Attributes:
-        ends: For each sample, where its segment ends.
-        delays: The outputs' dead times.
-    """
-
-    inputs: np.ndarray
-    outputs: np.ndarray
-    ends: np.ndarray
-    delays: np.ndarray
-
-    @classmethod
-    def of(cls, training: Training) -> Self:
-        ports, segments, lengths = training.ports, training.segments, training.lengths
-        inputs = np.vstack([shifted_rows(s.inputs, np.r_[: len(s)], -ports.inputs.delays) for s in segments])
-        outputs, ends = np.concatenate([s.outputs for s in segments]), np.repeat(lengths.cumsum(), lengths)
-        return cls(np.c_[inputs, np.ones(len(inputs))], outputs, ends, ports.outputs.delays)
 
 
 def check_device(name: str) -> None:
@@ -83,17 +59,19 @@ class LikelihoodTrainer:
     def __init__(
         self, model: Ensemble, rates: list[Weights], training: Training, feedback: bool, device: str
     ) -> None:
-        joined, tensor = JoinedSegments.of(training), partial(_tensor, device)
-        self._device, self._feedback = device, feedback
+        self._device, self._feedback, tensor = device, feedback, partial(_tensor, device)
+        outputs, delays = np.vstack([s.outputs for s in training.segments]), training.ports.outputs.delays
         self._origins, self._rates = self._blocks(model.weights), self._blocks(rates)
         self._moves = [torch.zeros_like(block, requires_grad=True) for block in self._origins]
         self._noise = {name: tensor(array, trained=True) for name, array in vars(model.noise).items()}
-        self._onset = tensor(np.zeros((model.members, 1, len(joined.delays))), trained=True)
-        self._inputs, self._outputs = tensor(joined.inputs), tensor(np.nan_to_num(joined.outputs))
-        self._seen, self._ends = tensor(np.isfinite(joined.outputs)), torch.tensor(joined.ends, device=device)
-        self._delays = {int(delay): tensor(joined.delays == delay) for delay in np.unique(joined.delays)}
-        self._clock = torch.arange(_WINDOW + int(joined.delays.max()), device=device)[:, None, None]
-        self._arrived = (self._clock[..., None] >= torch.tensor(joined.delays, device=device)).float()
+        self._onset = tensor(np.zeros((model.members, 1, len(delays))), trained=True)
+        # All segments end to end. The inputs end with a 1, and ``_ends`` says where each sample's segment ends.
+        self._inputs = tensor(np.c_[delayed_inputs(training), np.ones(len(outputs))])
+        self._outputs, self._seen = tensor(np.nan_to_num(outputs)), tensor(np.isfinite(outputs))
+        self._ends = torch.tensor(np.repeat(training.lengths.cumsum(), training.lengths), device=device)
+        self._delays = {int(delay): tensor(delays == delay) for delay in np.unique(delays)}
+        self._clock = torch.arange(_WINDOW + int(delays.max()), device=device)[:, None, None]
+        self._arrived = (self._clock[..., None] >= torch.tensor(delays, device=device)).float()
         gain, *variances = self._noise.values()
         self._groups = [self._moves, [gain], [*variances, self._onset]]
         self._optimiser = torch.optim.Adam([{"params": group} for group in self._groups], betas=_BETAS)

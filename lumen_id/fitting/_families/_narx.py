@@ -19,7 +19,7 @@ from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess
 from lumen_id.fitting._optimiser._optimiser import posterior
 from lumen_id.fitting._optimiser._passes import Derivatives
 from lumen_id.fitting._search._candidates import Candidate, ranked
-from lumen_id.fitting._search._search import Method, Search
+from lumen_id.fitting._search._search import CandidateKind, Search
 from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models import Kernel, Narx, Ports
 from lumen_id.models.internal import Factor, Terms, narx_kernel
@@ -94,7 +94,7 @@ def _train(search: Search, starts: list[Candidate]) -> list[Candidate]:
     return [trainer.grow(starts[0], partial(_extensions, search), trainer.effort.iterations // 2, _SHARE)]
 
 
-METHODS = [Method(_starts, _train)]
+CANDIDATES = [CandidateKind(_starts, _train)]
 
 
 def _denoised(search: Search) -> Training:

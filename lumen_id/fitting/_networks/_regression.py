@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 from lumen_id._levenberg_marquardt import Attempt, damped_step, marquardt
 from lumen_id.fitting._optimiser._optimiser import damping_scale
 
-_ITERATIONS, _FIRST_DAMPING, _SCHEDULE = 20, 0.1, marquardt(factor=4, attempts=8)
+_ITERATIONS, _FIRST_DAMPING, _RULE = 20, 0.1, marquardt(factor=4, attempts=8)
 _DIRECT_RIDGE, _MIXING_RIDGE = 1e-6, 1e-2
 
 
@@ -58,7 +58,7 @@ def regress(
 
     for _ in range(_ITERATIONS if len(hidden) else 0):
         matrix, gradient = best.system(z)
-        step, damping = damped_step(attempt, best.cost(precision), damping, _SCHEDULE)
+        step, damping = damped_step(attempt, best.cost(precision), damping, _RULE)
         if step is None:
             break
         best = step.point

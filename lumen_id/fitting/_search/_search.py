@@ -39,7 +39,7 @@ class Search:
     _results: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     def once(self, work: Callable[["Search"], Result]) -> Result:
-        """``work(self)``, which several methods need, and only the first pays for."""
+        """``work(self)``, which several kinds of candidate need, and only the first pays for."""
         if work not in self._results:
             self._results[work] = work(self)
         return self._results[work]
@@ -54,14 +54,14 @@ def refit_best(search: Search, trained: list[Candidate]) -> Model:
 
 
 @dataclass(frozen=True)
-class Method:
+class CandidateKind:
     """One kind of candidate model.
 
     Attributes:
         propose: Gives starting points on ``search.sample``.
         train: Trains them there. It may drop some and grow others.
         finish: If one of the trained candidates wins, makes the model from them and all the data.
-        applies: Whether the method takes part in this search.
+        applies: Whether it takes part in this search.
     """
 
     propose: Callable[[Search], list[Candidate]]

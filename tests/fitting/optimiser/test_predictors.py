@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lumen_id.fitting._data._training import Segment, Training
-from lumen_id.fitting._families._likelihood import JoinedSegments, LikelihoodTrainer
+from lumen_id.fitting._families._likelihood import LikelihoodTrainer
 from lumen_id.fitting._networks._structure import Form, NetworkStructure
 from lumen_id.fitting._optimiser._estimate import Estimate, assess
 from lumen_id.models import Channel, Channels, Ensemble, Ports
@@ -53,13 +53,10 @@ def test_the_optimiser_agrees_with_an_ensemble(output_delays, gain_size):
 
 def test_torch_agrees_with_an_ensemble():
     model, training = case((1, 4), 0.2)
-    trainer, joined = (
-        LikelihoodTrainer(model, model.weights, training, False, "cpu"),
-        JoinedSegments.of(training),
-    )
+    trainer = LikelihoodTrainer(model, model.weights, training, False, "cpu")
     inputs, measured, seen = (
-        torch.tensor(values, dtype=torch.float32)[:, None, None].expand(-1, 2, 1, -1)
-        for values in (joined.inputs, np.nan_to_num(joined.outputs), np.isfinite(joined.outputs))
+        values[:, None, None].expand(-1, 2, 1, -1)
+        for values in (trainer._inputs, trainer._outputs, trainer._seen)
     )
     _, predicted = trainer._roll(torch.zeros(2, 1, ORDER), inputs, measured, seen)
     expected = ensemble_predictions(model, training.segments[0])
