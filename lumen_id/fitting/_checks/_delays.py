@@ -16,7 +16,7 @@ _SAMPLES = 150_000  # that the search looks at
 _WINDOWS = 12_000  # rows of its regression
 _SIGNIFICANT = 5.0  # standard deviations of a cross-correlation that make its lag worth a regression
 _LAGS, _REGRESSORS, _OWN_LAGS = 200, 300, 16  # the most: of one command, of all, and of the output itself
-_LENGTH_PER_LAG, _SAMPLES_PER_LAG = 6, 12  # the least of each
+_LENGTH_PER_LAG, _SAMPLES_PER_LAG = 6, 12  # samples that a lag needs, of a run and in all
 _LATE, _TOO_LATE = 0.7, 0.8  # of the lags: a later peak moves them, and a later onset is not trusted
 # Evidence, in units of the Bayesian information criterion's penalty for one parameter: for moving the lags, for a
 # response to stand clear, what the lags before it may explain, and for a sharp start.

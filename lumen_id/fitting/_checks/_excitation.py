@@ -13,7 +13,8 @@ _LAG_CYCLES = 0.4  # of the bandwidth's frequency, between lags: just under the 
 _ROWS = 20_000  # of a regression
 _LEVELS, _MOVE, _DWELL = 20, 0.1, 0.01  # in a range, a move's share of it, and a level's share of the time
 _PLENTY = 1000  # moves, at which counting stops, so that a long record costs little
-_SHIFT, _SHIFTED, _SAMPLES_PER_SHIFT = 10, 100, 40  # the most shifts of one input and of all
+_SHIFT, _SHIFTED = 10, 100  # the most shifts of one input, and of all
+_LENGTH_PER_SHIFT, _SAMPLES_PER_SHIFT = 10, 40  # samples that a shift needs, of a run and in all
 _OWN_LAGS, _TIME_SCALES, _SCALE_RATIO = 8, 6, 3.0  # of an output's past, and of the inputs' low-pass filters
 _LEAST_FREEDOM = 10  # degrees of freedom for an F-test
 
@@ -64,7 +65,7 @@ def moves_and_levels(training: Training, column: int) -> tuple[int, int]:
 def collinearity(training: Training) -> tuple[np.ndarray, np.ndarray]:
     """The share of each input's variance that the others explain, shifted or not, and which does most."""
     count = len(training.ports.inputs)
-    by_data = training.typical_length // _SHIFT, training.samples // (_SAMPLES_PER_SHIFT * count)
+    by_data = training.typical_length // _LENGTH_PER_SHIFT, training.samples // (_SAMPLES_PER_SHIFT * count)
     reach = min(_SHIFT, _SHIFTED // count, *by_data)
     inputs, _ = windows(training, 2 * reach + 1, _ROWS // 2)
     shares, partners = np.zeros(count), np.zeros(count, int)

@@ -8,7 +8,7 @@ from lumen_id.fitting._data._windows import columns, gram, least_squares, window
 THRESHOLD = 0.05  # of a command's innovations: where the outputs explain more, a controller was running
 _LAGS, _OUTPUT_LAGS = 30, 6  # the most, of each channel
 _REGRESSORS, _OUTPUT_REGRESSORS = 120, 60  # the most, of all commands and of all outputs
-_LENGTH_PER_LAG, _SAMPLES_PER_LAG, _WINDOWS_PER_REGRESSOR = 8, 30, 4  # the least of each
+_LENGTH_PER_LAG, _SAMPLES_PER_LAG, _WINDOWS_PER_REGRESSOR = 8, 30, 4  # samples that each needs
 _WINDOWS = 6000
 _STRAIGHT, _SCHEDULED = 1e-3, 0.6  # a second difference within a hold or ramp, and their share in a schedule
 _REWEIGHTINGS, _CAUCHY_SCALE, _LEAST_SCALE = 4, 3, 1e-4  # the scale is in median absolute innovations

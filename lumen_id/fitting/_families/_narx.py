@@ -25,7 +25,7 @@ from lumen_id.models import Kernel, Narx, Ports
 from lumen_id.models.internal import Factor, Terms, narx_kernel
 
 _LAGS, _DEGREES, _TERM_COUNTS = (1, 2, 3, 5, 8), (1, 2, 3), (3, 4, 6, 9, 14, 22)
-_LENGTH_PER_LAG, _WINDOWS_PER_TERM = 10, 5  # the least of each
+_LENGTH_PER_LAG, _WINDOWS_PER_TERM = 10, 5  # samples that a lag needs of a run, and a term of the regression
 _FEWEST_WINDOWS, _WINDOWS = 20, 5000
 _FIRST_POOL, _LATER_POOL = 500, 1500  # nonlinear terms to choose from: for an output at first, later for all
 _LINEAR_PRIOR, _PRODUCT_PRIOR = 10.0, 0.3  # standard deviations of a coefficient

@@ -11,7 +11,7 @@ from lumen_id.models.internal import Weights
 
 HORIZON = 30  # samples to look back and ahead
 _REGRESSORS, _SHORTEST = 240, 4  # Many channels shorten the horizon to keep to these, but not below this.
-_HORIZONS_PER_RUN, _SAMPLES_PER_REGRESSOR = 5, 12  # the least of each
+_HORIZONS_PER_RUN, _SAMPLES_PER_REGRESSOR = 5, 12  # the fewest that the data must hold
 _FEWEST_WINDOWS, _WINDOWS = 10, 6000
 _RIDGE = 1e-8
 _FAST_POLE = 0.5  # a radius within which no pole is moved
