@@ -1,4 +1,4 @@
-"""Functions of a few numbers, which compiled code calls by address. It is then compiled once for all of them."""
+"""Functions that compiled code calls by address. It is then compiled once for all of them."""
 
 from collections.abc import Callable
 from functools import cache
@@ -23,13 +23,14 @@ def _compiled(function: Any) -> Any:
 
 
 @intrinsic
-def call(typing: Any, address: Any, numbers: Any) -> Any:
-    """The value of the function at ``address``, for a tuple of floats."""
+def call(typing: Any, address: Any, arguments: Any) -> Any:
+    """The number that the function at ``address`` returns for a tuple of floats, or of records."""
+    if all(isinstance(kind, types.Number) for kind in arguments):
+        arguments = types.UniTuple(types.float64, len(arguments))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * len(numbers))
-        return builder.call(
-            builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1])
-        )
+        code, given = values[0], cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.DoubleType(), [argument.type for argument in given])
+        return builder.call(builder.inttoptr(code, kind.as_pointer()), given)
 
-    return types.float64(types.int64, types.UniTuple(types.float64, len(numbers))), generate
+    return types.float64(types.int64, arguments), generate

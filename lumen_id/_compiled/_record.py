@@ -7,7 +7,7 @@ to them. A record is passed as one pointer, and its arrays are only borrowed: co
 import hashlib
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar, cast
@@ -83,20 +83,10 @@ class Record:
     _local: ClassVar[tuple[str, ...]] = ()  # what `_bind` sets. A copy or a pickle leaves it out
 
     def __init__(self, **sizes: int) -> None:
-        self.allocate(**sizes)
-
-    def allocate(self, *shapes: Mapping[type, Mapping[str, Any]], **sizes: int) -> None:
         """Make the declared arrays and variables."""
-        wanted = {
-            name: _Array((1,), v.dtype.type, v.initial)
-            for name, v in _declared(type(self), _Variable).items()
-        }
+        variables = _declared(type(self), _Variable)
+        wanted = {name: _Array((1,), v.dtype.type, v.initial) for name, v in variables.items()}
         wanted |= _declared(type(self), _Array)
-        for kind, group in (item for part in shapes for item in part.items()):
-            for names, shape in group.items():
-                wanted |= dict.fromkeys(
-                    names.split(), _Array(shape if isinstance(shape, tuple) else (shape,), kind, 0)
-                )
         self._places, end = {}, 0
         for name, field in wanted.items():
             shape = tuple(int(sizes[size] if isinstance(size, str) else size) for size in field.shape)
@@ -120,20 +110,13 @@ class Record:
         """Give every `array` and `variable` its initial value."""
         self.memory[:] = self._initial
 
-    def words_before(self, name: str | None = None) -> np.ndarray:
-        return self.memory[: self._places[name][2] // 8 if name else None]
-
     def _bind(self) -> None:
         """Set the fields that are valid in this process only."""
-
-    @property
-    def handle(self) -> Any:
-        return self
 
     @cached_property
     def _table(self) -> "_Table":
         if "memory" not in vars(self):
-            self.allocate()
+            Record.__init__(self)
         self._bind()
         names = [name for name in inspect.get_annotations(type(self)) if not name.startswith("_")]
         return _Table({name: self._cells.get(name) or getattr(self, name) for name in (*names, "memory")})

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numba
-from llvmlite import ir
 
 from lumen_id._compiled import Record, callback
 from lumen_id.diagnosis._diagnoser._limits import Limits
@@ -32,16 +31,6 @@ class ResidualTest(Record):
         self.clear()
 
     def addresses(self, residuals: Residuals) -> tuple[int, int]:
-        """Where `call_update` finds the code and this record, in this process."""
+        """Where compiled code finds the code and this record, in this process."""
         signature = numba.float64(numba.typeof(self), numba.typeof(residuals))
         return _compiled(self.update, signature).address, self._address
-
-
-@numba.extending.intrinsic
-def call_update(typing: Any, code: Any, test: Any, residuals: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, *records = values
-        kind = ir.FunctionType(ir.DoubleType(), [record.type for record in records])
-        return builder.call(builder.inttoptr(address, kind.as_pointer()), records)
-
-    return numba.float64(code, test, residuals), generate

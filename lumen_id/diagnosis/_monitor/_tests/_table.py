@@ -10,12 +10,12 @@ from typing import cast
 
 import numpy as np
 
-from lumen_id._compiled import Record, array, jit, variable
+from lumen_id._compiled import Record, array, call, jit, variable
 from lumen_id._errors import LumenError
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._monitor._residuals import Residuals
 from lumen_id.diagnosis._monitor._tests import _innovations
-from lumen_id.diagnosis._monitor._tests._base import ResidualTest, call_update
+from lumen_id.diagnosis._monitor._tests._base import ResidualTest
 from lumen_id.diagnosis._monitor._tests._distance import Distance
 
 TESTS: dict[str, Callable[[Limits], ResidualTest]] = {  # by the name that a file stores
@@ -65,6 +65,6 @@ class Battery(Record):
 def run_tests(battery: Battery) -> float:
     battery.score = 0.0
     for t in range(len(battery.values)):
-        battery.values[t] = call_update(battery.code[t], battery.records[t], battery.residuals)
+        battery.values[t] = call(battery.code[t], (battery.records[t], battery.residuals))
         battery.score = max(battery.score, battery.values[t] / battery.thresholds[t])
     return battery.score
