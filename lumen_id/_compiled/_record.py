@@ -119,7 +119,8 @@ class Record:
             Record.__init__(self)
         self._bind()
         names = [name for name in inspect.get_annotations(type(self)) if not name.startswith("_")]
-        return _Table({name: self._cells.get(name) or getattr(self, name) for name in (*names, "memory")})
+        table = _Table({name: self._cells.get(name) or getattr(self, name) for name in (*names, "memory")})
+        return vars(self).setdefault("_table", table)  # of two threads that come here at once, the first wins
 
     @cached_property
     def _address(self) -> int:

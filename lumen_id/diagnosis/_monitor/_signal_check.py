@@ -5,11 +5,13 @@ from numpy.typing import ArrayLike
 
 from lumen_id._compiled import Record, array, finite, inline, jit, variable
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN, SLOWEST
-from lumen_id.estimators.internal import FROZEN, WILD, Ekf
+from lumen_id.estimators.internal import FROZEN, GLITCH, WILD, Ekf
 
 SETTLING = 10  # samples in which the filter finds the state again once the commands are known
 _LIVE_REPEATS = 10  # the most that a sensor which was frozen may repeat itself, to seem alive
 _INTERVALS = 4  # between readings, from which a sensor's period is taken
+# Glitches are rare. A sensor with more outliers than two glitches make, among about so many readings, has a fault.
+_MOST_OUTLIERS, _RECENT = 2 * GLITCH, 32
 
 
 class Streaks(Record):
@@ -42,6 +44,8 @@ class SignalCheck(Record):
     on_time: np.ndarray = array("sensors", dtype=np.bool_)  # or at least not overdue, at the sensor's rate
     used: np.ndarray = array("sensors", dtype=np.bool_)
     pending: np.ndarray = array("sensors", dtype=np.bool_)  # whether it is held back, and may prove a glitch
+    recent_outliers: np.ndarray = array("sensors")  # a leaky count
+    glitch: np.ndarray = array("sensors", dtype=np.bool_)  # whether it is pending, and few others were
     outliers: np.ndarray = array("sensors")  # the normalised innovation squared of a reading that is rejected
     cleaned: np.ndarray = array("sensors")  # readings, or estimates where they were not used
     filled: np.ndarray = array("sensors")  # or only for a possible glitch, and between those of a slow sensor
@@ -125,6 +129,9 @@ def check_signals(check: SignalCheck, ekf: Ekf) -> None:
         absent, usual = absences.length[j], absences.usual[j]
         check.fresh[j], check.on_time[j] = present and not withheld, absent <= usual
         check.used[j], check.pending[j] = state.used[j], sample.outliers[j] > 0 and usable
+        if check.fresh[j]:
+            check.recent_outliers[j] += check.pending[j] - check.recent_outliers[j] / _RECENT
+        check.glitch[j] = check.pending[j] and check.recent_outliers[j] <= _MOST_OUTLIERS
         if check.fresh[j] or not usable:  # an outlier stands until its sensor is read again
             rejected = check.pending[j] or sample.verdicts[j] == FROZEN
             check.outliers[j] = (state.innovations[j] / state.innovation_std[j]) ** 2 if rejected else 0.0

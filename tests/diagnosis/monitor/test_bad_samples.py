@@ -154,6 +154,12 @@ def test_so_does_the_capability_monitor(rig, rig_diagnoser):
         assert np.mean((scores > 1)[700:] & (clean <= 1)[700:]) < 0.02, seed
 
 
+def test_outliers_that_keep_coming_are_a_fault_and_not_glitches(rig, rig_diagnoser):
+    run = rig(130, 500)
+    run["flow"][200:] += np.tile([0.5, -0.5, 0.0], 100)
+    assert diagnose(rig_diagnoser, run)["alarm"][260:].all()
+
+
 def test_a_glitch_or_a_start_in_motion_leaves_a_run_healthy(rig, rig_diagnoser):
     for seed in range(6):
         run = rig(120 + seed, 400).isel(time=slice(17 + seed, None))

@@ -69,7 +69,7 @@ class Distance(ResidualTest):
         m, count, test.peak = len(errors), 0, test.peak * _PEAK_DECAY
         for j in range(m):
             error, origin, bend = residuals.open_loop[j], test.origins[j], test.bends[j]
-            counted[j] = finite(error) and not residuals.signals.pending[j]
+            counted[j] = finite(error) and not residuals.signals.glitch[j]
             if finite(error):
                 if bend:
                     error = stabilised(residuals.readings[j], origin, bend)
