@@ -64,7 +64,7 @@ def read_settings(arguments: argparse.Namespace) -> "Settings":
     """The channel map, with the options applied over it."""
     from lumen_id.datasets.internal import load_settings
 
-    settings = load_settings(arguments.map, {key: getattr(arguments, key) for key in _KEYS.split()})
+    settings = load_settings(arguments.map, **{key: getattr(arguments, key) for key in _KEYS.split()})
     for name, seconds in arguments.clock_offset or ():
         settings.files.setdefault(name, {})["clock_offset"] = seconds
     return settings

@@ -1,4 +1,4 @@
-from ._excitation import excite as excite
+from ._excitation._design import excite as excite
 from ._import import Imported as Imported
 from ._import import import_logs as import_logs
 from ._logs._sources import Data as Data

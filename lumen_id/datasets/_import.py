@@ -10,7 +10,7 @@ import xarray as xr
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets._logs._sources import Data, sources
-from lumen_id.datasets._read import report_skipped, stream
+from lumen_id.datasets._read import stream
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._settings import ChannelMap, load_settings
 from lumen_id.datasets._storage._open import stored_kind
@@ -33,7 +33,7 @@ def import_logs(
 
     ``out`` is a ``.nc`` file, a ``.csv`` file, or a new folder for a campaign in parts.
     """
-    settings = load_settings(channel_map, {})
+    settings = load_settings(channel_map)
     target, found = as_path(out), list(sources(data))
     if any(isinstance(s, Path) and s.resolve() == target.resolve() and not stored_kind(s) for s in found):
         raise LumenError(f"{out} is one of the logs, and would be replaced. Choose another name.")
@@ -41,11 +41,10 @@ def import_logs(
     skipped: list[str] = []
 
     def runs() -> Iterator[xr.Dataset]:
-        for part in stream(found, settings, skipped):
+        for part in stream(found, settings, skipped, skip_bad):
             for run in part:
                 names[name := unused(run.attrs["name"], names)] = None
                 yield run.assign_attrs(name=name)
-        report_skipped(skipped, bool(names), skip_bad)
 
     if not target.suffix or os.fspath(out).endswith(("/", os.sep)):
         save_parts(runs(), target)

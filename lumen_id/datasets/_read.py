@@ -13,10 +13,12 @@ from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.datasets._limits import STORED_IN_MEMORY, check_size
 from lumen_id.datasets._logs._maps import derive, is_kept
-from lumen_id.datasets._logs._sources import Data, Source, as_stored, group_title, groups, naming, recordings
-from lumen_id.datasets._recording import Column, Recording, counted
+from lumen_id.datasets._logs._sources import Data, Source, as_stored, groups, naming, recordings, title
+from lumen_id.datasets._notes import counted
+from lumen_id.datasets._recording import Column, Recording
 from lumen_id.datasets._resampling._resample import is_uniform, resample
-from lumen_id.datasets._run import REMOVED_BY, default_role, is_text, make_run, printable
+from lumen_id.datasets._resampling._stamps import TIME_OF_DAY
+from lumen_id.datasets._run import REMOVED, REMOVED_BY, default_role, is_text, make_run, printable
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._screening._burn import cut_to_burns
 from lumen_id.datasets._screening._checks import mask_no_reading
@@ -54,61 +56,52 @@ def read(
         skip_bad: Go on without logs that cannot be read, and list them in the result's ``skipped``.
             By default every such log is named in one error.
     """
-    options = {
-        "rate": rate,
-        "time": time,
-        "time_unit": time_unit,
-        "causal": causal,
-        "burn": burn,
-        "merge": merge,
-    }
-    settings = load_settings(channel_map, options)
+    settings = load_settings(
+        channel_map, rate=rate, time=time, time_unit=time_unit, causal=causal, burn=burn, merge=merge
+    )
     if isinstance(data, Runs) and data and not _changes_runs(settings):
         return data
     skipped: list[str] = []
     parts, values = [], 0
-    for part in stream(data, settings, skipped):
+    for part in stream(data, settings, skipped, skip_bad):
         values += part.values_in_memory
         check_size(
             values, "Store the logs with `lumen-id import` first: stored runs are read as they are needed."
         )
         parts.append(part)
-    report_skipped(skipped, any(parts), skip_bad)
     runs = Runs.join(parts)
     runs.skipped = tuple(skipped)
     return runs
 
 
-def report_skipped(skipped: list[str], any_read: bool, skip_bad: bool) -> None:
-    """Raise one error for the logs that could not be read, or with ``skip_bad`` only report them."""
-    if not any_read and not skipped:
-        raise LumenError("No data was given. Pass at least one log or run.")
-    if len(skipped) == 1 and not any_read:
-        raise LumenError(skipped[0])
-    if skipped and not (skip_bad and any_read):
-        raise LumenError(
-            "\n".join([*skipped, f"Mend or leave out {counted(len(skipped), 'log')}, named above."])
-        )
-    for message in skipped:
-        log.warning("Skipped: %s", message)
-
-
 def each_source(
-    data: Data, settings: Settings, skipped: list[str], work: Callable[[list[Source]], Result]
+    data: Data, settings: Settings, skipped: list[str], skip_bad: bool, work: Callable[[list[Source]], Result]
 ) -> Iterator[Result]:
-    """Do ``work`` on each source. One that fails adds its message to ``skipped``, and the rest go on."""
+    """Do ``work`` on each source. One that fails adds its message to ``skipped``, and the rest go on.
+
+    At the end, raise one error for those that failed, or with ``skip_bad`` only report them.
+    """
+    any_read = False
     for group in groups(data, settings):
         try:
-            with naming(group_title(group)):
+            with naming(title(group[0]) if len(group) == 1 else "the logs to merge"):
                 result = work(group)
         except LumenError as error:
             skipped.append(printable(str(error)))
         else:
+            any_read |= bool(result)
             yield result
             del result
+    if not any_read and len(skipped) < 2:
+        raise LumenError(skipped[0] if skipped else "No data was given. Pass at least one log or run.")
+    if skipped and not (skip_bad and any_read):
+        advice = f"Mend or leave out {counted(len(skipped), 'log')}, named above."
+        raise LumenError("\n".join([*skipped, advice]))
+    for message in skipped:
+        log.warning("Skipped: %s", message)
 
 
-def stream(data: Data, settings: Settings, skipped: list[str]) -> Iterator[Runs]:
+def stream(data: Data, settings: Settings, skipped: list[str], skip_bad: bool) -> Iterator[Runs]:
     """The runs of each source in turn, so that only one log is in memory at a time."""
     memory = STORED_IN_MEMORY
 
@@ -127,7 +120,7 @@ def stream(data: Data, settings: Settings, skipped: list[str]) -> Iterator[Runs]
             check_size(values := values + Runs(new).values_in_memory)
         return Runs(runs)
 
-    return each_source(data, settings, skipped, work)
+    return each_source(data, settings, skipped, skip_bad, work)
 
 
 def _changes_runs(settings: Settings) -> bool:
@@ -145,29 +138,23 @@ def _ready(dataset: xr.Dataset) -> xr.Dataset | None:
     channels = [dataset.variables[name] for name in dataset.data_vars]
     if not time.size or any(channel.dims != ("time",) for channel in channels) or not is_uniform(time.values):
         return None
-    if {"name", "source"} <= dataset.attrs.keys() and all(
-        {"units", "role"} <= c.attrs.keys() for c in channels
-    ):
+    described = all({"units", "role"} <= channel.attrs.keys() for channel in channels)
+    if described and {"name", "source"} <= dataset.attrs.keys():
         return dataset
     run = dataset.copy()
     run.attrs = {"name": "run", "source": "", **dataset.attrs}
     for name in run.data_vars:
         channel = run.variables[name]
-        defaults = {
-            "units": channel.attrs.get("unit", ""),
-            "role": default_role(str(name), text=is_text(channel.values)),
-        }
-        channel.attrs = {**defaults, **channel.attrs}
+        role = default_role(str(name), text=is_text(channel.values))
+        channel.attrs = {"units": channel.attrs.get("unit", ""), "role": role, **channel.attrs}
     return run
 
 
 def _finish(recording: Recording, settings: Settings) -> list[xr.Dataset]:
     notes = recording.notes
-    recording.tables = [
-        replace(table, columns=[mask_no_reading(column, notes) for column in table.columns])
-        for table in recording.tables
-    ]
-    time, columns, unfiltered = resample(recording, _without_gaps(recording, settings))
+    for table in recording.tables:
+        table.columns = [mask_no_reading(column, notes) for column in table.columns]
+    time, columns, unfiltered = resample(recording, settings)
     columns = _derived(columns, unfiltered, settings, notes)
     earlier = list(recording.metadata.get("processing", ()))
     metadata = {**recording.metadata, **clock_start(recording), "processing": earlier + notes}
@@ -191,10 +178,9 @@ def _derived(
     columns: list[Column], unfiltered: dict[str, np.ndarray], settings: Settings, notes: list[str]
 ) -> list[Column]:
     """The channels to keep, derived ones included, and what the filter against aliasing removed from each."""
-    earlier = [column for column in columns if column.name.endswith(tuple(REMOVED_BY.values()))]
-    if earlier and (unfiltered or settings.channels):  # it no longer fits the channels
-        names = {column.name for column in earlier}
-        columns, unfiltered = [column for column in columns if column.name not in names], {}
+    recorded = [column for column in columns if not column.name.endswith(REMOVED)]
+    if len(recorded) < len(columns) and (unfiltered or settings.channels):
+        columns, unfiltered = recorded, {}  # what an earlier filter removed no longer fits the channels
     kept = [column for column in derive(columns, settings, notes) if is_kept(column, settings)]
     if not unfiltered:
         return kept
@@ -208,18 +194,10 @@ def _derived(
     ]
 
 
-def _without_gaps(recording: Recording, settings: Settings) -> Settings:
-    """A simulator takes long steps where nothing happens, and they are no gaps."""
-    solved = [table.time for table in recording.tables if table.axis and table.axis.solver and len(table) > 1]
-    if settings.max_gap or not solved:
-        return settings
-    return replace(settings, max_gap=1.01 * max(float((time[1:] - time[:-1]).max()) for time in solved))
-
-
 def clock_start(recording: Recording) -> dict[str, str]:
     """The wall-clock time of second zero, where the log tells it."""
     origin = next((table.origin for table in recording.tables if table.origin is not None), None)
     if origin is None or not 0 <= origin < 1e11:
         return {}
     start = datetime.fromtimestamp(origin, UTC).replace(tzinfo=None)
-    return {"start": (start if origin > 2 * 86400 else start.time()).isoformat()}
+    return {"start": (start if origin > TIME_OF_DAY else start.time()).isoformat()}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from lumen_id.datasets._run import attribute_value, default_role, is_text
+from lumen_id.datasets._run import attribute_value, default_role, encode_labels, is_text
 
 _SWITCH = {"false": 0.0, "true": 1.0}
 UNNAMED_STAMP = "stamp"  # for a time that was put before each line, as a serial monitor does
@@ -101,6 +101,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.time) if self.time is not None else len(self.columns[0].values)
 
+    @property
+    def from_solver(self) -> bool:
+        return self.axis is not None and self.axis.solver
+
     def take(self, rows: slice | np.ndarray) -> "Table":
         columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, time=self.time[rows], breaks=[])
@@ -130,10 +134,6 @@ class Recording:
         return str(self.metadata.get("time_source", found))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def tidy(text: str) -> str:
     """Text without control characters, outer spaces or the mark that keeps it from being a formula."""
     text = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", text))
@@ -147,6 +147,19 @@ def unused(name: str, taken: Collection[str]) -> str:
         number += 1
         candidate = f"{name}_{number}"
     return candidate
+
+
+def encode_text(text: Any) -> tuple[np.ndarray, list[str]]:
+    """`encode_labels` for the text of a column, which may be an Arrow array. A null has the code -1."""
+    if isinstance(text, np.ndarray):
+        return encode_labels(text)
+    coded = text.combine_chunks().dictionary_encode()
+    return coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
+
+
+def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
+    """The rows that have each code, from 0 up. There are at most `MAX_CHANNELS` codes, so 16 bits sort them."""
+    return np.split(np.argsort(codes.astype(np.int16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def numbers_or_text(values: np.ndarray, *, label: bool = False) -> np.ndarray:

@@ -19,6 +19,7 @@ ROLES = ("command", "sensor", "reference", "truth", "label")
 HEALTHY = "healthy"  # the label of a sample without a fault
 # How the coordinates are named that hold what a filter against aliasing removed from a channel.
 REMOVED_BY = {manner: f" (removed by {manner} filter)" for manner in ("causal", "centred")}
+REMOVED = tuple(REMOVED_BY.values())
 _RATE_TOLERANCE = 1e-3
 
 
@@ -47,6 +48,12 @@ def stretches_of(flags: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(np.r_[False, flags, False])).reshape(-1, 2)
 
 
+def constant_stretches(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first index and the length of each stretch of equal values: their run-length encoding."""
+    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]][: len(values)])
+    return starts, np.diff(starts, append=len(values))
+
+
 def attribute_value(value: Any) -> Any:
     """An attribute from a binary file as a plain number or text, if it is a single one."""
     if getattr(value, "shape", ()) is None:  # how HDF5 gives an empty one
@@ -68,10 +75,10 @@ def decode_labels(codes: np.ndarray, labels: Sequence[str]) -> np.ndarray:
 
 def encode_labels(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """A code per sample, and the text of each code. Labels seldom change, so only changes are looked up."""
-    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]][: len(values)])
+    starts, lengths = constant_stretches(values)
     table: dict[str, int] = {}
     codes = [table.setdefault(str(label), len(table)) for label in values[starts]]
-    return np.repeat(np.array(codes, np.int32), np.diff(np.r_[starts, len(values)])), list(table)
+    return np.repeat(np.array(codes, np.int32), lengths), list(table)
 
 
 def make_run(
@@ -122,11 +129,10 @@ def make_run(
         attributes = {"units": str((units or {}).get(channel) or ""), "role": role}
         variables[channel] = xr.Variable(("time",), values, attributes, fastpath=True)
     attributes = {"name": str(name), "source": "", **(metadata or {})}
-    removed = {key: variables.pop(key) for key in list(variables) if key.endswith(tuple(REMOVED_BY.values()))}
+    removed = {key: variables.pop(key) for key in list(variables) if key.endswith(REMOVED)}
     # Given a ready index, xarray does not import dask and pint to see whether the time is one of their arrays.
-    index = xr.indexes.PandasIndex(
-        pd.Index(seconds, name="time", copy=False), "time", seconds.dtype, fastpath=True
-    )
+    stamps = pd.Index(seconds, name="time", copy=False)
+    index = xr.indexes.PandasIndex(stamps, "time", seconds.dtype, fastpath=True)
     run = xr.Dataset(variables, xr.Coordinates.from_xindex(index), attributes)
     run.variables["time"].attrs["units"] = "s"
     return run.assign_coords(removed) if removed else run
@@ -213,7 +219,7 @@ def channel_matrix(run: xr.Dataset, names: Sequence[str], units: Sequence[str] |
         units = [units] * len(names) if isinstance(units, str) else name_list([unit or "" for unit in units])
         if len(units) != len(names):
             raise LumenError(f"There are {len(units)} units for {len(names)} channels. Give one for each.")
-    matrix = np.empty((len(_time(run)), len(names)))
+    matrix = np.empty((len(time_of(run)), len(names)))
     for column, name in enumerate(names):
         variable = run.variables[channel_name(run, name)]
         values, what = variable.values, f"Channel '{name}' of {describe(run)}"
@@ -224,7 +230,7 @@ def channel_matrix(run: xr.Dataset, names: Sequence[str], units: Sequence[str] |
     return matrix
 
 
-def _time(run: xr.Dataset) -> np.ndarray:
+def time_of(run: xr.Dataset) -> np.ndarray:
     time = run.variables.get("time")
     if time is None or time.dims != ("time",) or time.dtype.kind not in "fiu":
         raise LumenError("This Dataset has no 'time' in seconds. Make it a run with read(dataset).")
@@ -233,7 +239,7 @@ def _time(run: xr.Dataset) -> np.ndarray:
 
 def sample_time(run: xr.Dataset) -> float:
     """Seconds between samples."""
-    time = _time(run := as_run(run))
+    time = time_of(run := as_run(run))
     if len(time) < 2:
         raise LumenError(f"There are fewer than two samples in {describe(run)}. Use a longer log.")
     return float(f"{(time[-1] - time[0]) / (len(time) - 1):.12g}")
@@ -243,7 +249,7 @@ def check_sample_time(run: xr.Dataset, dt: float) -> None:
     """Refuse a run that is sampled at another rate than ``1 / dt``, or that skips samples."""
     if not issubclass(type(dt), Real) or not 0 < dt < np.inf:
         raise LumenError(f"The sample time must be a positive number of seconds, not {dt!r:.60}.")
-    time = _time(run := as_run(run))
+    time = time_of(run := as_run(run))
     if len(time) < 2:
         return
     steps = np.diff(time)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -42,7 +43,7 @@ class Runs(Sequence[xr.Dataset]):
             if uses[name] > 1:
                 taken.add(new := unused(f"{name}_{uses[name]}", taken))
                 joined._entries[index] = (
-                    entry.renamed(new) if isinstance(entry, StoredRun) else entry.assign_attrs(name=new)
+                    replace(entry, name=new) if isinstance(entry, StoredRun) else entry.assign_attrs(name=new)
                 )
         return joined
 

@@ -114,7 +114,7 @@ def names_file(pattern: str, path: Path) -> bool:
     return any(name == pattern or fnmatch(name, pattern) for name in (path.name, path.stem, str(path)))
 
 
-def load_settings(channel_map: ChannelMap | None, overrides: Mapping[str, Any]) -> Settings:
+def load_settings(channel_map: ChannelMap | None, **overrides: Any) -> Settings:
     """Read and check a channel map. Overrides that are not None replace its values."""
     if isinstance(channel_map, Settings):
         settings = channel_map
@@ -132,12 +132,10 @@ def load_settings(channel_map: ChannelMap | None, overrides: Mapping[str, Any]) 
 
 def _build(content: Mapping[str, Any]) -> Settings:
     settings = Settings(**_checked(Settings, content, "the channel map"))
-    files = {
-        str(pattern): dict(_checked(Settings, changes, f"[files.{pattern}]"))
-        for pattern, changes in settings.files.items()
-    }
-    for pattern, changes in files.items():
-        for key in changes:
+    files = {}
+    for pattern, changes in settings.files.items():
+        files[str(pattern)] = _checked(Settings, changes, f"[files.{pattern}]")
+        for key in files[str(pattern)]:
             check_choice(f"key in [files.{pattern}]:", key, (*_PER_FILE, "clock_offset"))
     rules = {
         name: ChannelRule(**_checked(ChannelRule, rule, f"[channels.{name}]"))

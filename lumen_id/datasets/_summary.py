@@ -11,8 +11,9 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
 from lumen_id.datasets._logs._maps import derive, is_kept
 from lumen_id.datasets._logs._sources import Data, Source, recordings
-from lumen_id.datasets._read import clock_start, each_source, report_skipped
-from lumen_id.datasets._recording import Column, Recording, counted, unused
+from lumen_id.datasets._notes import count_note, counted
+from lumen_id.datasets._read import clock_start, each_source
+from lumen_id.datasets._recording import Column, Recording, unused
 from lumen_id.datasets._resampling._resample import gap_limit
 from lumen_id.datasets._run import encode_labels
 from lumen_id.datasets._screening._burn import burn_channels, find_burns
@@ -71,11 +72,8 @@ class RunSummary:
     time_source: str
 
     def headline(self) -> str:
-        parts = [
-            f"{counted(self.samples, 'row')} over {self.duration_s:.7g} s",
-            counted(len(self.channels), "channel"),
-        ]
-        parts.append(f"time from {self.time_source}")
+        parts = [f"{counted(self.samples, 'row')} over {self.duration_s:.7g} s"]
+        parts += [counted(len(self.channels), "channel"), f"time from {self.time_source}"]
         parts += [f"clock zero at {self.start}"] * bool(self.start)
         return ", ".join(parts + [f"burn from {start:.6g} to {end:.6g} s" for start, end in self.burns[:5]])
 
@@ -132,10 +130,8 @@ def _draft_of_map(summary: Summary) -> Iterator[str]:
         if len(seen) < len(summary.runs):
             yield f"# {source!r} is not in every log, so it is left as it is.\n"
             continue
-        name = unused(
-            re.sub(r"\W+", "_", source).strip("_") or "channel",
-            taken | (summary.runs[0].channels.keys() - {source}),
-        )
+        others = summary.runs[0].channels.keys() - {source}
+        name = unused(re.sub(r"\W+", "_", source).strip("_") or "channel", taken | others)
         taken.add(name)
         channel = seen[0]
         rule = {"source": source, "role": channel.role}
@@ -159,14 +155,13 @@ def summarize(
 
     The options are those of `read`. Here ``rate`` only serves logs without a time column.
     """
-    settings = load_settings(channel_map, {"rate": rate})
+    settings = load_settings(channel_map, rate=rate)
     skipped: list[str] = []
 
     def work(group: list[Source]) -> list[RunSummary]:
         return [_summarize_run(recording, settings) for recording in recordings(group, settings)]
 
-    runs = [run for found in each_source(data, settings, skipped, work) for run in found]
-    report_skipped(skipped, bool(runs), skip_bad)
+    runs = [run for found in each_source(data, settings, skipped, skip_bad, work) for run in found]
     return Summary(runs, skipped, settings)
 
 
@@ -179,8 +174,7 @@ def _summarize_run(recording: Recording, settings: Settings) -> RunSummary:
     for table in tables:
         time = table.time - first
         series.update({column.name: (time, column) for column in table.columns if is_kept(column, settings)})
-        if repeated := int((np.diff(time) == 0).sum()):
-            notes.append(counted(repeated, "repeated time stamp"))
+        notes += count_note((np.diff(time) == 0).sum(), "repeated time stamp", "{}")
     sensors = [name for name, (_, column) in series.items() if column.role == "sensor" and not column.text]
     names = [settings.burn] if settings.burn in sensors else burn_channels(sensors)
     burns = (
@@ -204,9 +198,8 @@ def _summarize_run(recording: Recording, settings: Settings) -> RunSummary:
 def _summarize_channel(time: np.ndarray, column: Column) -> ChannelSummary:
     known = column.values != "" if column.text else np.isfinite(column.values)
     stamps = time if known.all() else time[known]
-    steps = np.diff(stamps)
-    gaps = steps[steps > gap_limit(stamps)]
-    pauses = gaps[gaps > 10 * gap_limit(stamps)]
+    steps, limit = np.diff(stamps), gap_limit(stamps)
+    gaps, pauses = steps[steps > limit], steps[steps > 10 * limit]
     span = steps.sum() - pauses.sum()
     codes, labels = encode_labels(column.values) if column.text else (None, [])
     numeric = not column.text and known.any()
@@ -225,19 +218,17 @@ def _summarize_channel(time: np.ndarray, column: Column) -> ChannelSummary:
         longest_gap_s=float(gaps.max(initial=0)),
         problems=problems(time, column),
         labels=labels[:20],
-        outline=_outline(stamps, values[known]),
+        outline=_outline(stamps, values[known], limit),
     )
 
 
-def _outline(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _outline(time: np.ndarray, values: np.ndarray, gap: float) -> np.ndarray:
     """The lowest and highest value in each of a few hundred bins, with NaN in the longest gaps."""
     if not len(time):
         return np.empty((2, 0))
-    limit = max(gap_limit(time), 3 * (time[-1] - time[0]) / _OUTLINE_BINS)
+    limit = max(gap, 3 * (time[-1] - time[0]) / _OUTLINE_BINS)
     if len(time) > 2 * _OUTLINE_BINS:
         starts = np.unique(np.searchsorted(time, np.linspace(time[0], time[-1], _OUTLINE_BINS)))
-        values = np.column_stack(
-            [np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)]
-        ).ravel()
-        time = np.repeat(time[starts], 2)
+        extremes = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        time, values = np.repeat(time[starts], 2), np.ravel(extremes, order="F")
     return np.insert(np.array([time, values]), np.flatnonzero(np.diff(time) > limit) + 1, np.nan, axis=1)

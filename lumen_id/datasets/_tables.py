@@ -1,9 +1,12 @@
 """Writing runs and per-sample results as CSV or netCDF."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import xarray as xr
 
 from lumen_id._errors import LumenError
@@ -12,13 +15,15 @@ from lumen_id.datasets._run import channel_matrix, encode_labels, is_text
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._storage._write import as_path, each_run, plain_run, save_runs
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _BATCH_CELLS = 2**18
+# Joins strings or arrays of them, row by row. The last argument is the separator.
+_join = partial(pc.binary_join_element_wise, null_handling="replace")
 
 
 def _cell(text: str) -> str:
     """Text, quoted if need be, and marked so that no spreadsheet runs it. `read` removes the mark."""
-    text = f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    text = f"'{text}" if text.startswith(_FORMULA_STARTS) else text
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',"\n\r') else text
 
 
@@ -63,9 +68,6 @@ def _values(run: xr.Dataset, name: str, unit: str) -> np.ndarray:
 
 def _cells(values: np.ndarray) -> Any:
     """The values as Arrow strings. A float takes its shortest exact form, and never looks like an integer."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if is_text(values):
         codes, labels = encode_labels(values)
         return pa.array(list(map(_cell, labels)), pa.string()).take(codes)
@@ -73,13 +75,6 @@ def _cells(values: np.ndarray) -> Any:
     if values.dtype.kind != "f":
         return cells
     return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")), _join(cells, ".0", ""), cells)
-
-
-def _join(*parts: Any) -> Any:
-    """Join strings or arrays of them, row by row. The last part is the separator."""
-    import pyarrow.compute as pc
-
-    return pc.binary_join_element_wise(*parts, null_handling="replace")
 
 
 def _lines(columns: list[Any]) -> Any:

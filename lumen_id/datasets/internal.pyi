@@ -1,5 +1,5 @@
 from ._limits import check_memory as check_memory
-from ._recording import counted as counted
+from ._notes import counted as counted
 from ._resampling._anti_alias import common_filtering as common_filtering
 from ._resampling._anti_alias import filtering as filtering
 from ._resampling._anti_alias import refiltered as refiltered

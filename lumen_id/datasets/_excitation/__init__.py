@@ -1,5 +1,1 @@
 """Test sequences for identification."""
-
-from lumen_id.datasets._excitation._design import excite
-
-__all__ = ["excite"]

@@ -7,6 +7,8 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 
+_CLIP = 1.2  # standard deviations at which a multisine is clipped, to lower its crest factor
+
 
 @dataclass(frozen=True)
 class Request:
@@ -63,9 +65,8 @@ def _low_crest(count: int, lines: np.ndarray, amplitudes: np.ndarray, phases: np
         spectrum[lines] = amplitudes * phases
         signal = np.fft.irfft(spectrum, count)
         signal /= np.abs(signal).max()
-        phases = np.exp(
-            1j * np.angle(np.fft.rfft(signal.clip(-1.2 * signal.std(), 1.2 * signal.std()))[lines])
-        )
+        limit = _CLIP * signal.std()
+        phases = np.exp(1j * np.angle(np.fft.rfft(signal.clip(-limit, limit))[lines]))
     return signal
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._recording import Column, Recording, counted
+from lumen_id.datasets._notes import as_missing
+from lumen_id.datasets._recording import Column, Recording
 from lumen_id.datasets._run import decode_labels, matching, pick
 from lumen_id.datasets._settings import ChannelRule, Settings
 from lumen_id.datasets._units import convert, linear_map, normalise, split_header
@@ -66,10 +67,8 @@ def _apply(column: Column, name: str, rule: ChannelRule, notes: list[str]) -> Co
     if column.name != name:
         notes.append(f"renamed '{column.name}' to '{name}'")
     if column.text:
-        if replace(rule, source=None, drop=False, role=None, unit=None) != ChannelRule() or rule.role not in (
-            None,
-            "label",
-        ):
+        numeric = replace(rule, source=None, drop=False, role=None, unit=None) != ChannelRule()
+        if numeric or rule.role not in (None, "label"):
             raise LumenError(f"'{column.name}' holds text, so the channel map can only rename or drop it.")
         return Column(name, values, "", "label")
     unusable = np.isin(values, rule.missing or [])
@@ -86,9 +85,7 @@ def _apply(column: Column, name: str, rule: ChannelRule, notes: list[str]) -> Co
         unit = normalise(rule.to)
     if rule.valid:
         unusable |= (values < rule.valid[0]) | (values > rule.valid[1])
-    if unusable.any():
-        values = np.where(unusable, np.nan, values)
-        notes.append(f"{counted(int(unusable.sum()), 'invalid value')} of '{name}' read as missing")
+    values = as_missing(values, unusable, "invalid value", f"'{name}'", notes)
     if rule.role == "label":
         levels, codes = np.unique(values, return_inverse=True)
         values = decode_labels(codes, ["" if np.isnan(level) else f"{level:.15g}" for level in levels])

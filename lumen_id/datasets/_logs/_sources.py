@@ -133,9 +133,8 @@ def _unmapped(source: Source, settings: Settings) -> Iterator[Recording]:
                 cancelled.set()
     elif isinstance(source, xr.Dataset):
         found = from_dataset(source)
-        settings = (
-            Settings(rate=settings.rate) if "time" in source.coords and "source" in source.attrs else settings
-        )
+        if "time" in source.coords and "source" in source.attrs:
+            settings = Settings(rate=settings.rate)
     else:
         found = from_frame(source)
     for recording in split_runs(found, settings):
@@ -167,14 +166,9 @@ def groups(data: Data, settings: Settings) -> Iterable[list[Source]]:
         return ([source] for source in sources(data))
     group = list(sources(data))
     for pattern, changes in settings.files.items():
-        if "clock_offset" in changes and not any(
-            isinstance(s, Path) and names_file(pattern, s) for s in group
-        ):
+        named = any(isinstance(source, Path) and names_file(pattern, source) for source in group)
+        if "clock_offset" in changes and not named:
             raise LumenError(
                 f"A clock offset is given for '{pattern}', but no log has that name. Check its spelling."
             )
     return [group] if group else []
-
-
-def group_title(group: list[Source]) -> str:
-    return title(group[0]) if len(group) == 1 else "the logs to merge"

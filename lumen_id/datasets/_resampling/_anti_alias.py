@@ -8,7 +8,7 @@ training logs were filtered: ``causal``, ``centred`` or ``none``. An empty text 
 import numpy as np
 import xarray as xr
 
-from lumen_id.datasets._run import REMOVED_BY, channel_name, stretches_of
+from lumen_id.datasets._run import REMOVED, REMOVED_BY, channel_name, stretches_of
 
 ORDER, CUTOFF = 4, 0.35  # of a Butterworth filter; the cutoff is a share of the new rate
 DELAY = 2.613 / (2 * np.pi * CUTOFF)  # of that filter when it is causal, in new samples
@@ -21,7 +21,7 @@ def filtering(run: xr.Dataset, channel: str) -> str:
     for manner, suffix in REMOVED_BY.items():
         if name + suffix in run.variables:
             return manner
-    kept = any(str(other).endswith(tuple(REMOVED_BY.values())) for other in run.coords)
+    kept = any(str(other).endswith(REMOVED) for other in run.coords)
     return "" if not kept and any(NOTE in note for note in run.attrs.get("processing", ())) else "none"
 
 

@@ -6,12 +6,15 @@ from itertools import pairwise
 import numpy as np
 
 from lumen_id.datasets._limits import check_size
-from lumen_id.datasets._recording import Column, Recording, Table, counted
+from lumen_id.datasets._notes import count_note, counted
+from lumen_id.datasets._recording import Column, Recording, Table
 from lumen_id.datasets._resampling._anti_alias import CUTOFF, DELAY, NOTE, ORDER
 from lumen_id.datasets._resampling._stamps import typical_step
+from lumen_id.datasets._run import constant_stretches
 from lumen_id.datasets._settings import Settings
 
 _EXACT = 2e-3  # of a step: stamps this close to a grid are on it
+_HELD = ("command", "reference", "label")  # the roles whose values last until the next one
 _SOLVER_POINTS = 100  # the most grid points for each of a variable-step solver's own, unless a rate is given
 
 
@@ -65,9 +68,10 @@ def pace(time: np.ndarray) -> Pace:
     return Pace(spread, _rounded(usual.mean(), 0.01), time[0], False)
 
 
-def _solver_pace(time: np.ndarray) -> Pace:
-    """A stiff solver takes most of its steps in an instant, and those say nothing about the rest of the run."""
-    found, finest = pace(time), (time[-1] - time[0]) / (_SOLVER_POINTS * len(time))
+def _table_pace(table: Table) -> Pace:
+    time, found = table.time, pace(table.time)
+    # A stiff solver takes most of its steps in an instant, and those say nothing about the rest of the run.
+    finest = (time[-1] - time[0]) / (_SOLVER_POINTS * len(time)) if table.from_solver else 0
     return found if found.step >= finest else Pace(found.time, _rounded(finest, 0.25), time[0], False)
 
 
@@ -84,9 +88,8 @@ def _step_candidates(stamps: np.ndarray, steps: np.ndarray) -> list[float]:
 def _rounded(step: float, tolerance: float) -> float:
     """The nearby step, or step of a nearby rate, with the fewest digits."""
     for digits in range(1, 7):
-        near = min(
-            1 / float(f"{1 / step:.{digits}g}"), float(f"{step:.{digits}g}"), key=lambda s: abs(s - step)
-        )
+        of_rate, of_step = 1 / float(f"{1 / step:.{digits}g}"), float(f"{step:.{digits}g}")
+        near = min(of_rate, of_step, key=lambda other: abs(other - step))
         if abs(near / step - 1) <= tolerance:
             return near
     return step
@@ -94,10 +97,9 @@ def _rounded(step: float, tolerance: float) -> float:
 
 def _spread(time: np.ndarray) -> np.ndarray:
     """Move samples that share a stamp apart, towards the next stamp and never earlier."""
-    starts = np.flatnonzero(np.r_[True, np.diff(time) > 0])
+    starts, counts = constant_stretches(time)
     if len(starts) == len(time):
         return time
-    counts = np.diff(np.r_[starts, len(time)])
     room = np.minimum(np.r_[np.diff(time[starts]), np.inf], typical_step(time))
     return time + (np.arange(len(time)) - np.repeat(starts, counts)) * np.repeat(room / counts, counts)
 
@@ -115,7 +117,7 @@ def resample(
 
     A uniform table at the right rate is returned as it is.
     """
-    paces = [_solver_pace(t.time) if t.axis and t.axis.solver else pace(t.time) for t in recording.tables]
+    paces = list(map(_table_pace, recording.tables))
     main = max(paces, key=lambda found: len(found.time))
     step = 1 / settings.rate if settings.rate and abs(settings.rate * main.step - 1) > 1e-5 else main.step
     same = all(np.array_equal(table.time, main.time) for table in recording.tables)
@@ -127,46 +129,29 @@ def resample(
     for found in paces if main.regular else ():
         if found.regular and abs(found.step / main.step - 1) < _EXACT:
             # Its last sample belongs to the grid point at or after it.
-            end = max(
-                end, main.anchor + main.step * np.ceil((found.time[-1] - main.anchor) / main.step - _EXACT)
-            )
+            point = np.ceil((found.time[-1] - main.anchor) / main.step - _EXACT)
+            end = max(end, main.anchor + main.step * point)
     last = max(first, np.floor((end - main.anchor) / step + _EXACT))
     check_size(
         (last - first + 1) * (len(recording.names) + 1), "Choose a lower --rate, or check the time column."
     )
-    grid = _Grid(main.anchor + np.arange(first, last + 1) / (1 / step), step, settings)
-
+    # A simulator takes long steps where nothing happens, and they are no gaps.
+    solved = [np.diff(table.time).max(initial=0) for table in recording.tables if table.from_solver]
+    max_gap = settings.max_gap or 1.01 * float(max(solved, default=0))
+    grid = _Grid(main.anchor + np.arange(first, last + 1) / (1 / step), step, max_gap, settings.causal)
     alive = np.zeros(len(grid.time), bool)
     for found in paces:
-        alive |= grid.latest(found.time, max(settings.max_gap or 0, gap_limit(found.time), step))[1]
-    columns = []
+        alive |= grid.latest(found.time, max(max_gap, gap_limit(found.time), step))[1]
+    columns, own_grid = [], main.regular and step == main.step
     for table, found in zip(recording.tables, paces, strict=True):
-        columns += grid.place(
-            table, found, alive, direct=found is main and main.regular and step == main.step
-        )
-    recording.notes += _report(recording.tables, grid)
+        columns += grid.place(table, found, alive, direct=found is main and own_grid)
+    recording.notes += grid.notes(recording.tables)
     return grid.time, columns, grid.unfiltered
-
-
-def _report(tables: list[Table], grid: "_Grid") -> list[str]:
-    rows = counted(max(map(len, tables)), "row")
-    manner = "causally" if grid.settings.causal else "without delay, so not causally"
-    notes = [f"resampled {rows} to {len(grid.time):,} at {1 / grid.step:.6g} Hz, {manner}"]
-    if repeated := sum(int((np.diff(table.time) == 0).sum()) for table in tables):
-        notes.append(f"spread out {counted(repeated, 'repeated time stamp')}")
-    if gaps := sum(
-        int((np.diff(t.time) > (grid.settings.max_gap or gap_limit(t.time))).sum()) for t in tables
-    ):
-        notes.append(f"left {counted(gaps, 'gap')} unfilled")
-    if grid.unfiltered:
-        delay = f", which delays them by {DELAY * grid.step:.3g} s" if grid.settings.causal else ""
-        notes.append(f"filtered {counted(len(grid.unfiltered), 'sensor')} {NOTE}{delay}")
-    return notes
 
 
 def _is_held(column: Column) -> bool:
     """Commands, references and labels are held, and so are switches: whole numbers with a few levels."""
-    if column.text or column.role in ("command", "reference", "label"):
+    if column.role in _HELD:
         return True
     known = column.values[np.isfinite(column.values)]
     return bool(
@@ -178,8 +163,25 @@ def _is_held(column: Column) -> bool:
 class _Grid:
     time: np.ndarray
     step: float
-    settings: Settings
+    max_gap: float  # seconds, or 0 to tell it from each clock
+    causal: bool
     unfiltered: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def gap(self, stamps: np.ndarray) -> float:
+        return self.max_gap or gap_limit(stamps)
+
+    def notes(self, tables: list[Table]) -> list[str]:
+        rows = counted(max(map(len, tables)), "row")
+        manner = "causally" if self.causal else "without delay, so not causally"
+        repeated = sum((np.diff(table.time) == 0).sum() for table in tables)
+        gaps = sum((np.diff(table.time) > self.gap(table.time)).sum() for table in tables)
+        delay = f", which delays them by {DELAY * self.step:.3g} s" if self.causal else ""
+        return [
+            f"resampled {rows} to {len(self.time):,} at {1 / self.step:.6g} Hz, {manner}",
+            *count_note(repeated, "repeated time stamp", "spread out {}"),
+            *count_note(gaps, "gap", "left {} unfilled"),
+            *count_note(len(self.unfiltered), "sensor", f"filtered {{}} {NOTE}{delay}"),
+        ]
 
     def latest(self, stamps: np.ndarray, age: float) -> tuple[np.ndarray, np.ndarray]:
         """For each grid point, the last sample at or before it, and whether that is at most ``age`` old."""
@@ -189,7 +191,7 @@ class _Grid:
 
     def place(self, table: Table, found: Pace, alive: np.ndarray, *, direct: bool) -> list[Column]:
         """The table's columns on the grid. With ``direct``, each row has a grid point of its own."""
-        rows, fresh = self.latest(found.time, max(self.settings.max_gap or 0, 0.95 * self.step))
+        rows, fresh = self.latest(found.time, max(self.max_gap, 0.95 * self.step))
         columns = []
         for column in table.columns:
             values = column.values
@@ -197,37 +199,32 @@ class _Grid:
                 placed = np.where((rows >= 0) & alive, values[rows], "")
             elif not (known := np.isfinite(values)).any():
                 placed = np.full(len(self.time), np.nan)
-            elif direct and column.role not in ("command", "reference", "label"):
+            elif direct and column.role not in _HELD:
                 placed = np.where(fresh, values[rows], np.nan)
             elif _is_held(column):
-                last, begun = self.latest(found.time[known], np.inf)
-                limit = (
-                    np.inf
-                    if column.role != "sensor"
-                    else self.settings.max_gap or gap_limit(found.time[known])
-                )
-                placed = np.where(
-                    begun & alive & self.latest(found.time[known], limit)[1], values[known][last], np.nan
-                )
+                stamps = found.time[known]
+                last, recent = self.latest(stamps, np.inf)
+                if column.role == "sensor":
+                    recent &= self.latest(stamps, self.gap(stamps))[1]
+                placed = np.where(recent & alive, values[known][last], np.nan)
             else:
                 placed = self._sensor(column.name, found.time[known], values[known])
             columns.append(Column(column.name, placed, column.unit, column.role))
         return columns
 
     def _sensor(self, name: str, stamps: np.ndarray, values: np.ndarray) -> np.ndarray:
-        limit = self.settings.max_gap or gap_limit(stamps)
-        steps = np.diff(stamps)
+        limit, steps = self.gap(stamps), np.diff(stamps)
         own = steps[steps <= gap_limit(stamps)].mean() if limit and steps.any() else np.inf
         faster = own < 0.75 * self.step
         limit = max(limit, 0.999 * self.step) if faster else limit
         rows, known = self.latest(stamps, limit)
-        if not self.settings.causal:
+        if not self.causal:
             known = (rows >= 0) & (np.r_[steps, np.inf][rows] <= limit)
             known |= self.latest(stamps, min(own, self.step) / 2)[1]
 
         def sampled(signal: np.ndarray) -> np.ndarray:
             return np.where(
-                known, signal[rows] if self.settings.causal else np.interp(self.time, stamps, signal), np.nan
+                known, signal[rows] if self.causal else np.interp(self.time, stamps, signal), np.nan
             )
 
         if not faster:
@@ -243,7 +240,7 @@ class _Grid:
         result = np.empty(len(values))
         for start, end in pairwise([0, *gaps, len(values)]):
             change = values[start:end] - values[start]
-            if self.settings.causal:
+            if self.causal:
                 result[start:end] = sosfilt(sections, change)
             else:
                 padding = min(end - start - 1, round(6 * self.step / own_step))

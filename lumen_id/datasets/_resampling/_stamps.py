@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lumen_id._errors import LumenError
-from lumen_id.datasets._recording import UNNAMED_STAMP, Column
+from lumen_id.datasets._recording import UNNAMED_STAMP, Column, encode_text
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import SECONDS, normalise
 
@@ -16,6 +18,8 @@ _STAMP = (
     r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp][Mm])? ?(?:Z|UTC|GMT)?"
     r"(?:(?P<zone>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?$"
 )
+DAY = SECONDS["d"]
+TIME_OF_DAY = 2 * DAY  # an origin before this Unix time has no date
 YEAR = 3.2e7  # seconds; no test is longer
 YEAR_1904 = -2_082_844_800.0  # LabVIEW's zero, as Unix time
 _LABVIEW = (3e9, 5e9)  # its seconds from 1999 to 2062, which as Unix time would be after 2065
@@ -51,14 +55,14 @@ def to_seconds(
     known = values[np.isfinite(values[:1000]).nonzero()]
     middle = np.median(known) if len(known) else np.nan
     zero = _reference(since) if since else _implied_zero(middle, scale)
-    if not len(known) or (zero is None and scale != SECONDS["d"]):
+    if not len(known) or (zero is None and scale != DAY):
         return values if scale == 1 else values / round(1 / scale) if scale < 1 else values * scale, None
     first = known[np.argmax(np.abs(known - middle) * scale < YEAR)]
     seconds = (values - first) * scale
     # A large count resolves only some microseconds, and one of days is often printed with too few digits.
     digits = min(9, int(np.ceil(-np.log10(4 * np.spacing(abs(middle) + 1e-9) * scale))) - 1)
     step = typical_step(seconds[:1000])
-    if scale == SECONDS["d"] and (step > 0.1 or (step > 4e-3 and abs(step - round(step, 3)) < 1e-4)):
+    if scale == DAY and (step > 0.1 or (step > 4e-3 and abs(step - round(step, 3)) < 1e-4)):
         digits = min(digits, 3)
     return np.round(seconds, digits), None if zero is None else round(zero + float(first * scale), digits)
 
@@ -96,13 +100,13 @@ def _reference(text: str) -> float | None:
 
 def _implied_zero(count: float, scale: float) -> float | None:
     """The Unix time of count zero, where the count is too large to be elapsed time."""
-    if scale == SECONDS["d"]:
+    if scale == DAY:
         return next(
             (-day * scale for low, high, day in (_DATENUM, _SERIAL, _JULIAN) if low < count < high), None
         )
     if scale == 1 and _LABVIEW[0] < count < _LABVIEW[1]:
         return YEAR_1904
-    return 0.0 if _EPOCH[0] < count * scale < _EPOCH[1] else None
+    return 0.0 if unix_scale(count * scale) == 1 else None
 
 
 def _is_round(value: float) -> bool:
@@ -122,29 +126,18 @@ def _guess_scale(column: Column) -> float:
     # Their few digits make the steps uneven, so take the mean of the usual ones.
     steps = np.diff(values)
     step = float(steps[abs(steps / step - 1) < 0.5].mean()) if datenum and step in steps else step
-    if (
-        datenum
-        and step < 1e-3
-        and not _is_round(step)
-        and not _is_round(1 / step)
-        and _is_round(step * 86400)
-    ):
-        return SECONDS["d"]
+    odd = not _is_round(step)
+    if datenum and step < 1e-3 and odd and not _is_round(1 / step) and _is_round(step * DAY):
+        return DAY
     uneven_counts = step >= 4 and np.all(steps[steps > 0] % 1 == 0) and np.mean(steps == step) < 0.9
     # Whole numbers are as often milliseconds, except under the names that this package gives to seconds.
     counts = step >= 2 and step % 1 == 0 and column.name.casefold() not in ("time", "t")
-    slow = step in (30, 3600, 86400) or (step % 60 == 0 and step < 2000)  # as a historian logs
+    slow = step in (30, 3600, DAY) or (step % 60 == 0 and step < 2000)  # as a historian logs
     usual = (step < 20 and not uneven_counts and not counts) or (slow and column.name != UNNAMED_STAMP)
-    days = (
-        20_000 < middle < 80_000
-        and step < 0.05
-        and not _is_round(step)
-        and _is_round(round(step * 86400, 3) or np.pi)
-    ) or (
-        datenum
-        and (step == 1 or step < 1e-3 or (step < 1 and not _is_round(step) and _is_round(step * 1440)))
-    )
-    if (usual or (_EPOCH[0] < middle < _EPOCH[1] and step < 100)) and not days:
+    serial = 20_000 < middle < 80_000 and step < 0.05 and odd and _is_round(round(step * DAY, 3) or np.pi)
+    in_minutes = step < 1 and odd and _is_round(step * 1440)
+    days = serial or (datenum and (step == 1 or step < 1e-3 or in_minutes))
+    if (usual or (scale == 1 and step < 100)) and not days:
         return 1.0
     other = "d" if days else "ms" if step < 2000 else "us"
     raise LumenError(
@@ -162,15 +155,10 @@ def _from_dates(dates: np.ndarray) -> tuple[np.ndarray, float | None]:
 
 
 def _arrow(values: Any) -> Any:
-    import pyarrow as pa
-
     return pa.chunked_array([pa.array(values, pa.string())]) if isinstance(values, np.ndarray) else values
 
 
 def _from_text(column: Column, settings: Settings, dates: Column | None) -> tuple[np.ndarray, float | None]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     text = _arrow(column.values)
     if dates is not None:
         text = pc.binary_join_element_wise(_arrow(dates.values), text, " ")
@@ -197,13 +185,11 @@ def _from_text(column: Column, settings: Settings, dates: Column | None) -> tupl
         steps = np.diff(seconds[known])
         seconds[known[1:]] += period * np.cumsum((steps < -0.9 * period) * 1.0 - (steps > 0.9 * period))
         return np.round(seconds - seconds[known[:1]].sum(), 9), float(seconds[known[:1]].sum())
-    return _with_dates(seconds, part("date").combine_chunks().dictionary_encode(), column.name)
+    return _with_dates(seconds, part("date"), column.name)
 
 
 def _time_of_day(part: Any, name: str, settings: Settings) -> tuple[np.ndarray, float]:
     """Seconds since midnight, and after how many this clock turns over."""
-    import pyarrow.compute as pc
-
     first, second, third, zone, zone_minutes = (
         part(key).cast("float64").to_numpy() for key in ("first", "second", "third", "zone", "zone_minutes")
     )
@@ -225,13 +211,12 @@ def _time_of_day(part: Any, name: str, settings: Settings) -> tuple[np.ndarray, 
     half = pc.utf8_lower(part("half")).fill_null("").to_numpy()
     hours = np.where(half == "", first, first % 12 + 12 * (half == "pm"))
     shift = np.nan_to_num(3600 * zone + np.copysign(60 * np.nan_to_num(zone_minutes), zone))
-    return 3600 * hours + 60 * second + np.nan_to_num(third) + fraction - shift, 86400.0
+    return 3600 * hours + 60 * second + np.nan_to_num(third) + fraction - shift, DAY
 
 
-def _with_dates(seconds: np.ndarray, coded: Any, name: str) -> tuple[np.ndarray, float | None]:
+def _with_dates(seconds: np.ndarray, dates: Any, name: str) -> tuple[np.ndarray, float | None]:
     """Add the dates, read with the day or the month first: whichever makes one unbroken log."""
-    texts = coded.dictionary.to_pylist()
-    codes = coded.indices.fill_null(-1).to_numpy()
+    codes, texts = encode_text(dates)
     readings = []
     for day_first in (True, False):
         days = np.array([*(_date(text, day_first) for text in texts), np.nan])[codes]
@@ -244,7 +229,7 @@ def _with_dates(seconds: np.ndarray, coded: Any, name: str) -> tuple[np.ndarray,
     readings = [reading for reading in readings if reading[0] == max(other[0] for other in readings)]
     if not np.array_equal(readings[0][1], readings[-1][1], equal_nan=True):
         readings = [
-            r for r in readings if np.nanmax(np.abs(np.diff(r[1]))) < max(86400, 2 * typical_step(r[1]))
+            r for r in readings if np.nanmax(np.abs(np.diff(r[1]))) < max(DAY, 2 * typical_step(r[1]))
         ]
         if len(readings) != 1:
             raise LumenError(
@@ -254,16 +239,15 @@ def _with_dates(seconds: np.ndarray, coded: Any, name: str) -> tuple[np.ndarray,
     _, time, origin = readings[0]
     # Where the date is open but elapsed time is not, keep only the time of day.
     dotted = "." in texts[0]
-    return time, origin if dotted or origin == readings[-1][2] else origin % 86400
+    return time, origin if dotted or origin == readings[-1][2] else origin % DAY
 
 
 def _date(text: str, day_first: bool) -> float:
     """Midnight as Unix time, or NaN."""
     if match := re.fullmatch(r"(\d\d?)[-/.](\d\d?)[-/.](\d\d|\d{4})", text):
         day, month = (match[1], match[2]) if day_first else (match[2], match[1])
-        date = pd.to_datetime(
-            f"{match[3].rjust(4, '#').replace('##', '20')}-{month}-{day}", format="%Y-%m-%d", errors="coerce"
-        )
+        year = f"20{match[3]}"[-4:]
+        date = pd.to_datetime(f"{year}-{month}-{day}", format="%Y-%m-%d", errors="coerce")
     else:
         date = pd.to_datetime(text, format="mixed", errors="coerce")
     return np.nan if pd.isna(date) else date.timestamp()

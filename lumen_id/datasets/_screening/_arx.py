@@ -1,6 +1,7 @@
 """The robust ARX model whose residuals show glitches, and what counts as one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ ABRUPT = 0.2  # of its peak: a glitch is at least this large at both its ends,
 UNRESOLVED = 3  # unless it has so few samples that no shape shows
 LEFTOVER = 0.1  # of the residuals that a glitch explains: how much may remain after it
 FEW = 0.05  # of the samples: more pulses than this are what the signal is like
-MAD = 1.4826  # standard deviations per median absolute deviation
+_MAD = 1.4826  # standard deviations per median absolute deviation
 
 
 @dataclass(frozen=True)
@@ -37,22 +38,29 @@ class Stretches:
         place = np.arange(self.lengths.sum()) - np.repeat(self.lengths.cumsum() - self.lengths, self.lengths)
         return self.rows[np.minimum(place, np.repeat(self.lengths, self.lengths) - 1 - place) < 2 * ORDER]
 
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, self.lengths.cumsum()[:-1])
+
     def kept(self, chosen: np.ndarray) -> "Stretches":
-        counts = np.array([part.sum() for part in np.split(chosen, self.lengths.cumsum()[:-1])])
+        counts = np.array([part.sum() for part in self.split(chosen)])
         return Stretches(counts[counts > 0])
 
     def extended(self, values: np.ndarray) -> np.ndarray:
         """``values`` with each gap bridged, and each stretch at rest before and after."""
         parts = []
-        for part in np.split(values, self.lengths.cumsum()[:-1]):
+        for part in self.split(values):
             known = np.flatnonzero(~np.isnan(part))
-            if len(known) < len(part):
-                part = (
-                    np.interp(np.arange(len(part)), known, part[known]) if len(known) else np.zeros(len(part))
-                )
+            if not len(known):
+                part = np.zeros(len(part))
+            elif len(known) < len(part):
+                part = np.interp(np.arange(len(part)), known, part[known])
             first, last = (np.full(PAD, np.sort(end)[len(end) // 2]) for end in (part[:7], part[-7:]))
             parts += [first, part, last]
         return np.concatenate(parts)
+
+    def each_extended(self, signals: np.ndarray) -> np.ndarray:
+        """`extended` for each row, of which there may be none."""
+        return np.reshape([self.extended(row) for row in signals], (-1, (self.lengths + 2 * PAD).sum()))
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,11 @@ class Arx:
     numerators: np.ndarray
     residuals: np.ndarray
     deviation: float
+
+
+def robust_std(errors: np.ndarray) -> Any:
+    """The standard deviation of errors about zero, along the last axis, from their median size."""
+    return _MAD * np.median(np.abs(errors), axis=-1)
 
 
 def usual_range(values: np.ndarray) -> float:
@@ -93,7 +106,7 @@ def fit_arx(sensor: np.ndarray, inputs: np.ndarray, rows: np.ndarray) -> Arx:
         for signal, numerator in zip(inputs, numerators, strict=True):
             residuals -= np.convolve(signal, numerator)[: len(sensor)]
         residuals -= np.median(residuals[some])
-        deviation = max(MAD * float(np.median(np.abs(residuals[some]))), floor)
+        deviation = max(float(robust_std(residuals[some])), floor)
         used = (np.abs(residuals[some[:, None] - np.arange(ORDER + 1)]) < THRESHOLD * deviation).all(axis=1)
         if used.all():
             break

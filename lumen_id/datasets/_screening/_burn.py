@@ -77,14 +77,17 @@ def _ramp(values: np.ndarray) -> int:
     return max(entered, int(np.argmax(rise <= 0.02 * np.nanmax(rise))) if np.isfinite(rise).any() else 0)
 
 
-def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Dataset]:
-    time = run.variables["time"].values
+def cut_to_burns(run: xr.Dataset, settings: Settings) -> list[xr.Dataset]:
+    """A run for each burn."""
+    if isinstance(settings.burn, str):
+        names = [channel_name(run, settings.burn)]
+    else:
+        names = burn_channels(channels_with_role(run, "sensor"))
+    time, burns = run.variables["time"].values, []
     for name in names:
         values = channel_matrix(run, [name])[:, 0]
         if burns := find_burns(time, values, settings.burn_threshold):
             break
-    else:
-        return []
     pieces = []
     for number, (start, end) in enumerate(burns, 1):
         margin = settings.burn_margin or 0
@@ -106,16 +109,7 @@ def _cut(run: xr.Dataset, names: list[str], settings: Settings) -> list[xr.Datas
         if len(burns) > 1:
             piece.attrs["name"] = f"{run.attrs.get('name', 'run')}_burn_{number}"
         pieces.append(piece)
-    return pieces
-
-
-def cut_to_burns(run: xr.Dataset, settings: Settings) -> list[xr.Dataset]:
-    """A run for each burn."""
-    named = isinstance(settings.burn, str)
-    names = (
-        [channel_name(run, str(settings.burn))] if named else burn_channels(channels_with_role(run, "sensor"))
-    )
-    if pieces := _cut(run, names, settings):
+    if pieces:
         return pieces
     where = f"in {', '.join(map(repr, names))}" if names else "without a chamber pressure or thrust"
     raise LumenError(

@@ -17,7 +17,6 @@ from lumen_id.datasets._screening._arx import (
     INPUT_LAGS,
     LEFTOVER,
     LONGEST,
-    MAD,
     NEIGHBOURS,
     ORDER,
     PAD,
@@ -27,6 +26,7 @@ from lumen_id.datasets._screening._arx import (
     Arx,
     Stretches,
     fit_arx,
+    robust_std,
 )
 
 _WAKE = 48  # samples after a step in which a residual may recur
@@ -73,8 +73,7 @@ def sensor_glitches(values: np.ndarray, inputs: np.ndarray, stretches: Stretches
     if known.mean() < 0.8:  # it is read at a fraction of the rate, so it has a clock of its own
         found[known] = sensor_glitches(values[known], inputs[:, known], stretches.kept(known))
         return found
-    rows = stretches.rows
-    extended = np.array([stretches.extended(signal) for signal in inputs]).reshape(-1, rows[-1] + 1 + PAD)
+    rows, extended = stretches.rows, stretches.each_extended(inputs)
     dropouts = _dropouts(values, inputs, stretches)
     for _ in range(3):  # one glitch can hide another
         usable = known & ~found & ~dropouts
@@ -101,7 +100,7 @@ def _additive_outliers(
     onsets = rows[np.abs(residuals[rows]) > THRESHOLD * levels[rows]]
     near = np.arange(NEIGHBOURS)
     sides = (onsets[:, None] - 1 - near, onsets[:, None] + LONGEST + ORDER + near)
-    local = np.max([MAD * np.median(np.abs(residuals[side]), axis=1) for side in sides], axis=0)
+    local = np.max([robust_std(residuals[side]) for side in sides], axis=0)
     large = np.abs(residuals[onsets]) > THRESHOLD * local
     onsets, local = onsets[large], np.maximum(local[large], arx.deviation)
     spoiled = np.zeros((len(onsets), LONGEST), bool)
@@ -139,21 +138,20 @@ def _additive_outliers(
 def _dropouts(values: np.ndarray, inputs: np.ndarray, stretches: Stretches) -> np.ndarray:
     """Where a sensor that is never still leaps to one value, holds it exactly, and leaps back, unasked."""
     found = np.zeros(len(values), bool)
-    for rows in np.split(np.arange(len(values)), stretches.lengths.cumsum()[:-1]):
+    for rows in stretches.split(np.arange(len(values))):
         known = rows[~np.isnan(values[rows])]
         steps = np.abs(np.diff(values[known]))
         plateaus = stretches_of(steps == 0)
         leaps = np.r_[np.inf, steps, np.inf][plateaus + np.array([0, 1])].min(axis=1)
         resolution = steps[steps > 0].min(initial=np.inf)
-        for first, last in plateaus[
-            (np.diff(plateaus)[:, 0] >= 2) & (leaps > THRESHOLD * resolution)
-        ].tolist():
+        sudden = (np.diff(plateaus)[:, 0] >= 2) & (leaps > THRESHOLD * resolution)
+        for first, last in plateaus[sudden].tolist():
             before = steps[max(first - 1 - NEIGHBOURS, 0) : first][::-1]
             sides = [side for side in (before, steps[last : last + 1 + NEIGHBOURS]) if len(side)]
             around = np.concatenate([[], *(side[1:] for side in sides)])
             if len(around) < NEIGHBOURS or np.mean(around == 0) > 0.3:
                 continue
-            if min(side[0] for side in sides) > THRESHOLD * MAD * np.median(around):
+            if min(side[0] for side in sides) > THRESHOLD * robust_std(around):
                 plateau = known[first : last + 1]
                 found[plateau] = not _commanded(plateau, values, inputs)
     return found if found.mean() <= 2 * FEW else np.zeros(len(values), bool)
@@ -162,7 +160,6 @@ def _dropouts(values: np.ndarray, inputs: np.ndarray, stretches: Stretches) -> n
 def _commanded(plateau: np.ndarray, values: np.ndarray, inputs: np.ndarray) -> bool:
     """Whether the sensor shows this value just while the inputs have theirs, as that of a shut valve does."""
     middle = plateau[len(plateau) // 2]
-    same = (np.abs(inputs - inputs[:, middle, None]) <= FEW * np.ptp(inputs, axis=1, keepdims=True)).all(
-        axis=0
-    )
+    tolerance = FEW * np.ptp(inputs, axis=1, keepdims=True)
+    same = (np.abs(inputs - inputs[:, middle, None]) <= tolerance).all(axis=0)
     return bool(min(same[plateau].mean(), np.mean(values[same] == values[middle])) > 0.75)

@@ -10,7 +10,6 @@ from lumen_id.datasets._screening._arx import (
     INPUT_LAGS,
     LEFTOVER,
     LONGEST,
-    MAD,
     PAD,
     ROWS,
     THRESHOLD,
@@ -18,6 +17,7 @@ from lumen_id.datasets._screening._arx import (
     Arx,
     Stretches,
     fit_arx,
+    robust_std,
     usual_range,
 )
 
@@ -27,7 +27,7 @@ _FAR = 5.0  # times its usual range: an input that is further off is suspect, wh
 def input_glitches(inputs: np.ndarray, sensors: list[np.ndarray], stretches: Stretches) -> np.ndarray:
     """Which values of ``inputs`` are brief excursions that the sensors show to have never reached the plant."""
     rows, found = stretches.rows, np.zeros(inputs.shape, bool)
-    extended = np.array([stretches.extended(signal) for signal in inputs])
+    extended = stretches.each_extended(inputs)
     excursions = np.array([_excursions(signal, rows) for signal in extended])
     suspect = np.count_nonzero(excursions, axis=0) > 0
     if not suspect.any():
@@ -84,7 +84,7 @@ def _unanswered(
 def _excursions(signal: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """How far an input leaps from its running median where that is rare for it, and elsewhere 0."""
     away = signal - median_filter(signal, 2 * UNRESOLVED + 1, mode="nearest")
-    size = max(THRESHOLD * MAD * np.median(np.abs(away[rows])), FEW * usual_range(signal[rows]))
+    size = max(THRESHOLD * robust_std(away[rows]), FEW * usual_range(signal[rows]))
     rare = np.abs(away) > size
     away *= rare if rare[rows].mean() <= FEW else False
     # A longer leap counts only if it also leaves the range that the input otherwise keeps to.

@@ -9,11 +9,11 @@ import xarray as xr
 
 from lumen_id._arguments import name_list
 from lumen_id._progress import log
-from lumen_id.datasets._recording import counted
+from lumen_id.datasets._notes import counted
 from lumen_id.datasets._run import channel_matrix, channel_name, has_channel
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._screening._arx import Stretches
-from lumen_id.datasets._screening._checks import _NO_READING
+from lumen_id.datasets._screening._checks import no_reading
 from lumen_id.datasets._screening._glitches import sensor_glitches
 from lumen_id.datasets._screening._input_glitches import input_glitches
 
@@ -118,9 +118,7 @@ def _screen(batch: list[Piece], inputs: list[str], outputs: list[str]) -> np.nda
             row /= np.nanquantile(np.abs(row), 0.98) or np.nanmax(np.abs(row)) or 1.0
 
     def screen_sensors() -> np.ndarray:
-        known = np.array([stretches.extended(row)[stretches.rows] for row in commands]).reshape(
-            -1, bad.shape[1]
-        )
+        known = stretches.each_extended(commands)[:, stretches.rows]
         return np.array([sensor_glitches(row, known, stretches) for row in sensors])
 
     glitches = screen_sensors()
@@ -139,8 +137,7 @@ def _impossible(values: np.ndarray) -> np.ndarray:
     sizes = np.abs(values[np.isfinite(values)])
     usual = max(float(np.median(sizes)), 1.0) if len(sizes) else 1.0
     bad = np.abs(values) > min(_ABSURD * usual, float(np.finfo(np.float32).max))
-    lowest = np.fmin.reduce(values[~bad], initial=np.inf)
-    return bad | ((values == lowest) & np.isclose(lowest, _NO_READING, rtol=1e-7, atol=0).any())
+    return bad | (values == no_reading(values[~bad]))
 
 
 def without_rows(run: xr.Dataset, bad: dict[str, list[np.ndarray]], account: dict[str, Any]) -> xr.Dataset:

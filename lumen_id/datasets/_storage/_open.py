@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,15 @@ import xarray as xr
 from xarray.core import indexing
 
 from lumen_id._errors import LumenError
-from lumen_id._files import check_stamp, reading
+from lumen_id._files import check_stamp, reading, stamp
 from lumen_id.datasets._limits import check_memory
 from lumen_id.datasets._run import attribute_value, decode_labels, make_run
 from lumen_id.datasets._storage._hdf5 import PACKING, open_hdf5, unpack
 from lumen_id.datasets._storage._write import CHUNK, FORMAT, RESERVED, variable_name
 
 _WINDOW = 2 * CHUNK  # samples; a run of up to this many is short
-_KEYS = (
-    "lumen_id_kind",
-    "lumen_id_format",
-    "id",
-    "samples",
-    "long_name",
-    "units",
-    "role",
-    "labels",
-    "dtype",
-    "metadata",
-    *PACKING,
-)
+_FILE_KEYS = (*stamp("runs", FORMAT), "id", "samples")
+_VARIABLE_KEYS = ("long_name", "units", "role", "labels", "dtype", "metadata", *PACKING)
 _AFTER_EDITING = "To store a part, select it from read(path), and save that with save_runs."
 
 
@@ -55,7 +45,7 @@ class _StoredFile:
         variables = [name for name in file if name not in RESERVED or name in written]
         if odd := [name for name in variables if getattr(file[name], "shape", ()) != file["time"].shape]:
             raise LumenError(f"{path} was edited: '{odd[0]}' is not one value per sample. Drop it.")
-        self.attributes = {name: _attributes(file[name]) for name in ("time", *variables)}
+        self.attributes = {name: _attributes(file[name], _VARIABLE_KEYS) for name in ("time", *variables)}
         if (unit := self.attributes["time"].get("units", "s")) not in ("s", "seconds"):
             raise LumenError(f"{path} was edited: its time is in {unit}. Store it in seconds.")
         added = [name for name in variables if not _is_ours(name, self.attributes[name])]
@@ -131,8 +121,8 @@ def _opened(path: Path) -> Iterator[Any]:
 _read_ahead = lru_cache(maxsize=1)(_StoredFile.read)
 
 
-def _attributes(node: Any) -> dict[str, Any]:
-    return {key: attribute_value(node.attrs[key]) for key in _KEYS if key in node.attrs}
+def _attributes(node: Any, keys: tuple[str, ...] = _FILE_KEYS) -> dict[str, Any]:
+    return {key: attribute_value(node.attrs[key]) for key in keys if key in node.attrs}
 
 
 class _OnDisk(xr.backends.BackendArray):
@@ -154,22 +144,18 @@ class _OnDisk(xr.backends.BackendArray):
         return self._file.decoded(self._variable, values[:: rows.step])
 
 
+@dataclass(eq=False)
 class StoredRun:
     """A run in a stored file. It is kept once built, unless its file is too large to keep in memory."""
 
-    def __init__(self, file: _StoredFile, index: int) -> None:
-        self.name: str = file.names[index]
-        self._file, self._index = file, index
-        self._run: xr.Dataset | None = None
+    name: str
+    _file: _StoredFile
+    _index: int
+    _run: xr.Dataset | None = field(default=None, init=False)
 
     @property
     def samples(self) -> int:
         return int(self._file.ends[self._index] - self._file.starts[self._index])
-
-    def renamed(self, name: str) -> "StoredRun":
-        other = StoredRun(self._file, self._index)
-        other.name = name
-        return other
 
     def load(self, *, lazy: bool = False) -> xr.Dataset:
         """With ``lazy``, a long run that is on disk stays there, but for its time."""
@@ -186,12 +172,9 @@ class StoredRun:
                 f"The time of run '{self.name}' in {file.path} goes back, so its samples may be another's. "
                 + _AFTER_EDITING
             )
-        details = {
-            file.attributes[variable]["long_name"]: file.attributes[variable] for variable in variables
-        }
-        values = list(map(file.decoded, loaded, columns)) or [np.broadcast_to(0.0, len(time))] * len(
-            variables
-        )
+        details = {file.attributes[name]["long_name"]: file.attributes[name] for name in variables}
+        placeholders = [np.broadcast_to(0.0, len(time))] * len(variables)
+        values = list(map(file.decoded, loaded, columns)) or placeholders
         with reading(file.path, "runs"):
             run = make_run(
                 time,
@@ -224,4 +207,4 @@ def open_runs(path: Path, *, memory: int) -> list[StoredRun]:
     """Open a stored file. Its samples stay on disk if they take more than ``memory`` bytes."""
     with _opened(path) as file:
         stored = _StoredFile(path, file, memory)
-    return [StoredRun(stored, index) for index in range(len(stored.names))]
+    return [StoredRun(name, stored, index) for index, name in enumerate(stored.names)]

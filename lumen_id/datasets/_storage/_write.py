@@ -17,7 +17,7 @@ import xarray as xr
 from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic, stamp
-from lumen_id.datasets._run import as_run, describe, encode_labels, is_text, printable
+from lumen_id.datasets._run import as_run, describe, encode_labels, is_text, printable, time_of
 from lumen_id.datasets._storage._shield import PatientFile, uninterrupted
 
 FORMAT = 1
@@ -37,10 +37,8 @@ class PlainRun(NamedTuple):
 
 def each_run(runs: Any) -> Iterable[Any]:
     """Runs as they come, whether they are given as one or as several."""
-    several = (
-        isinstance(runs, Iterable) and not isinstance(runs, str | Mapping) and not hasattr(runs, "shape")
-    )
-    return runs if several else [runs]
+    single = isinstance(runs, str | Mapping) or hasattr(runs, "shape") or not isinstance(runs, Iterable)
+    return [runs] if single else runs
 
 
 def as_path(path: Any) -> Path:
@@ -57,14 +55,13 @@ def variable_name(channel: str) -> str:
 
 
 def plain_run(run: xr.Dataset) -> PlainRun:
-    if "time" not in run.variables or run.variables["time"].dtype.kind not in "fiu":
-        raise LumenError("This Dataset has no 'time' in seconds. Make it a run with read(dataset).")
-    channels = {}
+    time, channels = time_of(run), {}
     for name, variable in run.variables.items():
         if variable.dims != ("time",):
             raise LumenError(f"'{name}' in {describe(run)} is not one value per sample. Drop it first.")
-        channels[str(name)] = variable.values, variable.attrs
-    return PlainRun(channels.pop("time")[0], channels, run.attrs)
+        if name != "time":
+            channels[str(name)] = variable.values, variable.attrs
+    return PlainRun(time, channels, run.attrs)
 
 
 @dataclass

@@ -25,7 +25,7 @@ def without_late_outliers(training: Training, model: Model) -> Training | None:
         marks = np.column_stack([sensor_glitches(column, inputs, stretches) for column in residuals.T])
         total += np.nansum(residuals**2, axis=0)
         spoiled += np.sum(residuals**2, axis=0, where=marks)
-        for (i, piece), own in zip(batch, np.split(marks, stretches.lengths.cumsum()[:-1]), strict=True):
+        for (i, piece), own in zip(batch, stretches.split(marks), strict=True):
             found += [(i, j, piece.offset + np.flatnonzero(bad)) for j, bad in enumerate(own.T) if bad.any()]
     if not (spoiled > _MATERIAL * total).any():
         return None

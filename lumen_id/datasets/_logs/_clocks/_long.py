@@ -9,7 +9,8 @@ import pandas as pd
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import plain
-from lumen_id.datasets._recording import KEY_NAME, LABEL_NAME, Column, Table, counted, numbers_or_text
+from lumen_id.datasets._notes import count_note, counted
+from lumen_id.datasets._recording import KEY_NAME, LABEL_NAME, Column, Table, numbers_or_text, rows_by_code
 from lumen_id.datasets._units import normalise, split_headers
 
 # Keys that also name whole tests. A block of rows for each is then a run for each.
@@ -32,7 +33,7 @@ def _word(column: Column) -> str:
 
 def by_channel(table: Table, notes: list[str]) -> list[Table]:
     """A table for each name of a long table, or for each kind of message. Any other table stays as it is."""
-    if not (table.axis and table.axis.solver) and (keys := _keys(table)):
+    if not table.from_solver and (keys := _keys(table)):
         return _by_name(table, keys, notes)
     return _by_message(table, notes) if table.messages else [table]
 
@@ -57,9 +58,8 @@ def _keys(table: Table) -> list[Column]:
         other_job = _UNIT.fullmatch(word) or _QUALITY.fullmatch(word) or LABEL_NAME.search(word)
         if column.declared_role or other_job or (column.text and column in _values(table, keys)):
             continue
-        if (column.text or (named and _are_codes(column.values))) and _is_key(
-            table, column, keys, named=named
-        ):
+        may_name = column.text or (named and np.all(column.values[:1000] % 1 == 0))  # text or whole numbers
+        if may_name and _is_key(table, column, keys, named=named):
             keys.append(column)
     return keys
 
@@ -71,10 +71,7 @@ def _is_key(table: Table, column: Column, keys: list[Column], *, named: bool) ->
     """
     values = _values(table, [*keys, column])
     generic = all(_VALUE.fullmatch(_word(value)) for value in values)
-    if not values:
-        return False
-    count = len(pd.unique(column.values))
-    if 2 * count > len(table):
+    if not values or 2 * (count := len(pd.unique(column.values))) > len(table):
         return False
     changes = np.flatnonzero(column.values[1:] != column.values[:-1])
     # Beside other measurements, a channel that happens to be called "value" says little.
@@ -102,10 +99,6 @@ def _once_at_each_time(table: Table, column: Column) -> bool:
     return bool(pd.DataFrame({0: table.time, 1: column.values}).duplicated().mean() < 1 - _ONCE)
 
 
-def _are_codes(values: np.ndarray) -> bool:
-    return bool(np.all(values[:1000] % 1 == 0))
-
-
 def _names(table: Table, keys: list[Column]) -> tuple[np.ndarray, list[str]]:
     """A code for each row, and the name of each code. Only keys that tell channels apart are in the name."""
     codes, names = np.zeros(len(table), np.int64), [""]
@@ -129,25 +122,18 @@ def _by_name(table: Table, keys: list[Column], notes: list[str]) -> list[Table]:
     if quality:  # the three grades of OPC are good, uncertain and bad
         grades, words = pd.factorize(quality.values)
         bad = np.array([word.casefold().startswith(("bad", "invalid")) for word in words])[grades]
-        notes += [f"{counted(int(bad.sum()), 'value')} with a bad '{quality.name}' read as missing"] * bool(
-            bad.any()
-        )
+        notes += count_note(bad.sum(), "value", f"{{}} with a bad '{quality.name}' read as missing")
     codes, names = _names(table, keys)
-    edges = np.cumsum(np.bincount(codes))[:-1]
     tables = []
-    for (name, unit), rows in zip(
-        split_headers(names), np.split(np.argsort(codes, kind="stable"), edges), strict=True
-    ):
+    for (name, unit), rows in zip(split_headers(names), rows_by_code(codes), strict=True):
         if not name:
             notes.append(f"dropped {counted(len(rows), 'row')} without a name")
             continue
         stated = sorted({normalise(text) for text in pd.unique(units.values[rows]) if text}) if units else []
         if len(stated) > 1:
             raise LumenError(f"'{name}' is given in {' and in '.join(stated)}. Export it in one unit.")
-        columns = [_part(column, rows, bad[rows]) for column in values]
-        columns = [
-            column for column in columns if column.text or np.isfinite(column.values).any()
-        ] or columns[:1]
+        parts = [_part(column, rows, bad[rows]) for column in values]
+        columns = [part for part in parts if part.text or np.isfinite(part.values).any()] or parts[:1]
         for column in columns:
             lone = len(columns) == 1 and (len(values) == 1 or _VALUE.fullmatch(_word(column)))
             if lone or not _word(column).startswith("raw"):  # the unit is that of the scaled value

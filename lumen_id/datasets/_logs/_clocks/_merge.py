@@ -1,7 +1,7 @@
 """Joining the files of several loggers that recorded one test."""
 
-from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._timeline import common_origin
 from lumen_id.datasets._recording import Recording, Table, unused
 from lumen_id.datasets._resampling._resample import pace
+from lumen_id.datasets._resampling._stamps import DAY, TIME_OF_DAY
 from lumen_id.datasets._run import pick
 
 _MAX_POINTS = 2**21
@@ -25,7 +26,7 @@ def shifted(recording: Recording, seconds: float) -> Recording:
 def merge(logs: list[Recording], align: str | None) -> Recording:
     """One recording, named after the first. With ``align``, that shared channel sets the clock offsets."""
     origins = [table.origin for log in logs for table in log.tables if table.origin is not None]
-    if origins and min(origins) < 86400 * 2:  # a logger that knows only the time of day
+    if origins and min(origins) < TIME_OF_DAY:  # a logger that knows only the time of day
         logs = [replace(log, tables=list(map(_time_of_day, log.tables))) for log in logs]
     tables = iter(common_origin([table for log in logs for table in log.tables]))
     logs = [replace(log, tables=[next(tables) for _ in log.tables]) for log in logs]
@@ -39,13 +40,13 @@ def merge(logs: list[Recording], align: str | None) -> Recording:
                 f"{spans[0][1]:.6g} s. Pass --clock-offset {log.name}=SECONDS, or --align CHANNEL."
             )
     notes = [f"{log.name}: {note}" for log in logs for note in log.notes]
-    taken: Counter[str] = Counter()
+    taken: set[str] = set()
     for log in logs:
         for _, column in log.columns():
             if column.name in taken:
                 notes.append(f"{log.name}: renamed '{column.name}' to '{log.name}.{column.name}'")
                 column.name = unused(f"{log.name}.{column.name}", taken)
-            taken[column.name] += 1
+            taken.add(column.name)
     sources = [{key: log.metadata.get(key) for key in ("source", "source_sha256")} for log in logs]
     notes.append(f"merged {', '.join(log.name for log in logs)}")
     clocks = "; ".join(f"{log.name}: {log.time_source}" for log in logs)
@@ -54,7 +55,7 @@ def merge(logs: list[Recording], align: str | None) -> Recording:
 
 
 def _time_of_day(table: Table) -> Table:
-    return table if table.origin is None else replace(table, origin=table.origin % 86400)
+    return table if table.origin is None else replace(table, origin=table.origin % DAY)
 
 
 def _signal(log: Recording, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -67,28 +68,24 @@ def _signal(log: Recording, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _offset(reference: Recording, other: Recording, name: str) -> float:
     """The seconds to add to the other clock, from the peak of the correlation over the overlap."""
-    from scipy.signal import fftconvolve
+    from scipy.signal import correlate, correlation_lags
 
     signals = [_signal(log, name) for log in (reference, other)]
     longest = max(time[-1] - time[0] for time, _ in signals)
     step = max(min(pace(time).step for time, _ in signals) / 2, longest / _MAX_POINTS)
     one, two = (np.interp(np.arange(t[0], t[-1], step), t, (v - v.mean()) / v.std()) for t, v in signals)
 
-    def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return fftconvolve(first, second[::-1])
-
+    overlap = partial(correlate, method="fft")
     ones, twos = np.ones(len(one)), np.ones(len(two))
     count, sum_one, sum_two = np.round(overlap(ones, twos)), overlap(one, twos), overlap(ones, two)
-    spread_one, spread_two = (
-        overlap(one**2, twos) - sum_one**2 / count,
-        overlap(ones, two**2) - sum_two**2 / count,
-    )
+    spread_one = overlap(one**2, twos) - sum_one**2 / count
+    spread_two = overlap(ones, two**2) - sum_two**2 / count
     # An overlap counts only if it holds much of the variation of one of the two.
     telling = (spread_one > 0.5 * len(one)) | (spread_two > 0.5 * len(two))
     scale = np.sqrt(np.maximum(spread_one, 1e-3) * np.maximum(spread_two, 1e-3))
     correlation = np.where(telling, (overlap(one, two) - sum_one * sum_two / count) / scale, 0)
     peak = int(correlation.argmax())
-    lags = signals[0][0][0] - signals[1][0][0] + step * (np.arange(len(correlation)) - len(two) + 1)
+    lags = signals[0][0][0] - signals[1][0][0] + step * correlation_lags(len(one), len(two))
     if correlation[peak] < 0.8:
         raise LumenError(
             f"'{name}' in '{other.name}' does not resemble that in '{reference.name}' at any offset. "

@@ -9,7 +9,8 @@ import numpy as np
 from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._choice import set_clocks
 from lumen_id.datasets._logs._clocks._long import by_channel
-from lumen_id.datasets._recording import Column, Recording, Table, counted, tidy, unused
+from lumen_id.datasets._notes import as_missing, count_note, counted
+from lumen_id.datasets._recording import Recording, Table, encode_text, tidy, unused
 from lumen_id.datasets._resampling._resample import is_uniform
 from lumen_id.datasets._resampling._stamps import typical_step
 from lumen_id.datasets._run import decode_labels, encode_labels
@@ -23,9 +24,8 @@ def split_runs(log: Recording, settings: Settings) -> list[Recording]:
     runs = []
     notes = list(log.notes)
     for key in dict.fromkeys(table.run for table in log.tables):
-        tables = [
-            _with_plain_text(t) for t in set_clocks([t for t in log.tables if t.run == key], settings, notes)
-        ]
+        timed = set_clocks([table for table in log.tables if table.run == key], settings, notes)
+        tables = list(map(_with_plain_text, timed))
         name = f"{log.name}_{key}" if key else log.name
         parts = _by_run_column(tables[0]) if len(tables) == 1 else None
         for part_name, part in parts or [(name, tables)]:
@@ -57,14 +57,13 @@ def _joined(tables: list[Table]) -> list[Table]:
     joined = []
     for table in tables:
         others = alike.setdefault((len(table), table.origin, table.time[[0, -1]].tobytes()), [])
-        same = next(
-            (other for other in others if np.array_equal(other.time, table.time, equal_nan=True)), None
-        )
-        if same is None:
+        for other in others:
+            if np.array_equal(other.time, table.time, equal_nan=True):
+                other.columns = other.columns + table.columns
+                break
+        else:
             others.append(table)
             joined.append(table)
-        else:
-            same.columns = same.columns + table.columns
     return joined
 
 
@@ -81,10 +80,11 @@ def common_origin(tables: list[Table]) -> list[Table]:
 
 def _with_plain_text(table: Table) -> Table:
     """The table with its text, and any dates that are not its clock, as arrays of shared strings."""
-    columns = [
-        replace(column, values=_labels(column)) if column.text or column.values.dtype.kind == "M" else column
-        for column in table.columns
-    ]
+    columns = list(table.columns)
+    for index, column in enumerate(columns):
+        if column.text or column.values.dtype.kind == "M":
+            codes, labels = encode_text(column.values)
+            columns[index] = replace(column, values=np.array([*map(tidy, labels), ""], object)[codes])
     return replace(table, columns=columns)
 
 
@@ -98,28 +98,15 @@ def _finish_columns(tables: list[Table], notes: list[str]) -> None:
                 notes.append(f"renamed another '{column.name}' to '{name}'")
             column.name = name
             taken.add(name)
-            if column.words is not None and len(
-                words := column.words.filter(np.isnan(column.values)).drop_null()
-            ):
-                example = words[0].as_py()[:30]
-                notes.append(
-                    f"{counted(len(words), 'cell')} of '{name}' with text such as {example!r} read as missing"
-                )
-            column.words = None
+            words = [] if column.words is None else column.words.filter(np.isnan(column.values)).drop_null()
+            if len(words):
+                what = f"'{name}' with text such as {words[0].as_py()[:30]!r}"
+                notes.append(f"{counted(len(words), 'cell')} of {what} read as missing")
+            column.words, values = None, column.values
             if column.text:
-                column.values = decode_labels(*encode_labels(column.values))
-            if not column.text and (count := int(np.count_nonzero(np.isinf(column.values)))):
-                notes.append(f"{counted(count, 'infinite value')} of '{name}' read as missing")
-                column.values = np.where(np.isinf(column.values), np.nan, column.values)
-
-
-def _labels(column: Column) -> np.ndarray:
-    if isinstance(column.values, np.ndarray):
-        codes, labels = encode_labels(column.values)
-    else:
-        coded = column.values.combine_chunks().dictionary_encode()
-        codes, labels = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pylist()
-    return np.array([*map(tidy, labels), ""], object)[codes]
+                column.values = decode_labels(*encode_labels(values))
+            else:
+                column.values = as_missing(values, np.isinf(values), "infinite value", f"'{name}'", notes)
 
 
 def _by_run_column(table: Table) -> list[tuple[str, list[Table]]] | None:
@@ -149,8 +136,7 @@ def _forward(table: Table, notes: list[str], *, pauses: bool) -> list[Table]:
     if (steps < 0).sum() > 4 * (steps > 0).sum():
         table = table.take(slice(None, None, -1))
         notes.append("reversed the rows, which ran from last to first")
-    solver = table.axis is not None and table.axis.solver
-    if solver:
+    if table.from_solver:
         table = _after_events(table, notes)
     step = typical_step(table.time)
     corrupt = _corrupt(table.time, step)
@@ -158,14 +144,13 @@ def _forward(table: Table, notes: list[str], *, pauses: bool) -> list[Table]:
     steps = np.diff(table.time)
     # A step back by a few samples is a late row, unless it goes back to where the clock started.
     restart = (steps < -5 * step) | ((steps < -1.5 * step) & (table.time[1:] <= table.time[0]))
-    pause = (steps > step * max(10 * len(table), 1000)) & (pauses and not solver)
+    pause = (steps > step * max(10 * len(table), 1000)) & (pauses and not table.from_solver)
     if restart.sum() > max(3, len(table) / 5):
         raise LumenError(
             "Its time column keeps going back. Sort the rows, or name another column with --time."
         )
-    pieces = [
-        table.take(slice(*rows)) for rows in pairwise([0, *np.flatnonzero(restart | pause) + 1, len(table)])
-    ]
+    edges = [0, *np.flatnonzero(restart | pause) + 1, len(table)]
+    pieces = [table.take(slice(*rows)) for rows in pairwise(edges)]
     kept = [piece for piece in pieces if len(piece) > _STRAY] or [max(pieces, key=len)]
     if dropped := int(corrupt.sum()) + len(table) - sum(map(len, kept)):
         notes.append(f"dropped {counted(dropped, 'row')} with a corrupt time stamp")
@@ -190,9 +175,7 @@ def _after_events(table: Table, notes: list[str]) -> Table:
         turns = (table.time - time[0]) / even.mean()
         regular = kept & ~(events & (abs(turns - np.round(turns)) > 0.01))
         kept = regular if is_uniform(table.time[regular]) else kept
-    notes.append(
-        f"dropped {counted(int((~kept).sum()), 'extra row')} at events, and kept the values after them"
-    )
+    notes += count_note((~kept).sum(), "extra row", "dropped {} at events, and kept the values after them")
     return table.take(kept)
 
 

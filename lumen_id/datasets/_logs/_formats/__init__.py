@@ -24,25 +24,20 @@ from lumen_id.datasets._settings import Settings
 Reader = Callable[[Path, Settings], Recording]
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", ".asc", ".lvm", ".rpt", ".jsonl", ".ndjson")
+# The reader and the extensions of each format that `format_of` knows by its first bytes.
+_BINARY: dict[str, tuple[Reader, list[str]]] = {
+    "workbook": (read_workbook, [".xlsx", ".xlsm", ".xls", ".ods"]),
+    "HDF5": (read_hdf5, [".h5", ".hdf5", ".hdf"]),
+    "netCDF": (read_netcdf, [".nc", ".nc4", ".cdf"]),
+    "Parquet": (read_parquet, [".parquet", ".pq"]),
+    "MDF": (read_mdf, [".mf4", ".mdf"]),
+    "MATLAB": (read_matlab, [".mat"]),
+    "Modelica": (read_modelica, []),
+    "TDMS": (read_tdms, [".tdms"]),
+}
 READERS: dict[str, Reader] = {
     **dict.fromkeys((*_TEXT, *COMPRESSED), read_text),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
-    **dict.fromkeys((".nc", ".nc4", ".cdf"), read_netcdf),
-    **dict.fromkeys((".parquet", ".pq"), read_parquet),
-    **dict.fromkeys((".mf4", ".mdf"), read_mdf),
-    ".mat": read_matlab,
-    ".tdms": read_tdms,
-}
-_BY_CONTENT: dict[str, Reader] = {
-    "workbook": read_workbook,
-    "HDF5": read_hdf5,
-    "netCDF": read_netcdf,
-    "Parquet": read_parquet,
-    "MDF": read_mdf,
-    "MATLAB": read_matlab,
-    "Modelica": read_modelica,
-    "TDMS": read_tdms,
+    **{suffix: reader for reader, suffixes in _BINARY.values() for suffix in suffixes},
 }
 
 
@@ -51,11 +46,12 @@ def read_log(path: Path, settings: Settings) -> Recording:
     suffix = path.suffix.lower()
     if not path.stat().st_size:
         raise LumenError("It is empty. Check that its export finished.")
-    reader = READERS.get(suffix, read_text)
     if found := format_of(path):
-        reader = _BY_CONTENT[found]
-    elif reader in _BY_CONTENT.values():  # such as a table of text that was named .xls
-        reader = read_text
+        reader, _ = _BINARY[found]
+    elif any(suffix in suffixes for _, suffixes in _BINARY.values()):
+        reader = read_text  # such as a table of text that was named .xls
+    else:
+        reader = READERS.get(suffix, read_text)
     recording = reader(path, settings)
     recording.name = printable(Path(path.stem).stem if suffix in COMPRESSED else path.stem)
     return recording

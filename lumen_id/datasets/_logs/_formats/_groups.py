@@ -73,10 +73,8 @@ def _vectors(group: Group, notes: list[str]) -> Iterator[Array]:
     """Each array of a group as one vector, or as one for each of its fields or columns."""
     clocks = {array.values.size for array in group.arrays if is_time_name(array.name)}
     for array in group.arrays:
-        values, attributes = (
-            np.squeeze(array.values) if array.values.ndim > 1 else array.values,
-            array.attributes,
-        )
+        values = np.squeeze(array.values) if array.values.ndim > 1 else array.values
+        attributes = array.attributes
         samples = {len(array.axis.stamps.values)} if array.axis and array.axis.stamps else clocks
         if values.ndim == 1 and values.dtype.names:
             parts = [(part, values[part]) for part in values.dtype.names]
@@ -126,13 +124,10 @@ def from_groups(groups: list[Group], notes: list[str]) -> Recording:
     """Groups such as ``run_1`` are runs. Elsewhere, a shared name gets its group's in front."""
     check_size(sum(array.values.size for group in groups for array in group.arrays))
     tops = {group.path[0] for group in groups if group.path and _RUN_NAME.fullmatch(group.path[0])}
-    found = [
-        (group, table)
-        for group in groups
-        for table in _tables(
-            group, group.path[0] if len(tops) > 1 and tops & {*group.path[:1]} else "", notes
-        )
-    ]
+    found = []
+    for group in groups:
+        run = group.path[0] if len(tops) > 1 and tops & {*group.path[:1]} else ""
+        found += [(group, table) for table in _tables(group, run, notes)]
     if not found:
         raise LumenError(
             f"It holds no arrays of numbers{': ' * bool(notes)}{'; '.join(notes[:3])}. "

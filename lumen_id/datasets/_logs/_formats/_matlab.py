@@ -91,9 +91,8 @@ def _groups(path: tuple[str, ...], content: Mapping[str, Any], notes: list[str])
         group.arrays += signals
         del content["time"], content["signals"]
     for name, value in content.items():
-        cells = (
-            list(value) if isinstance(value, list) or getattr(value, "dtype", None) == np.dtype("O") else None
-        )
+        is_cell_array = isinstance(value, list) or getattr(value, "dtype", None) == np.dtype("O")
+        cells = list(value) if is_cell_array else []
         if name.startswith("__"):
             continue
         if isinstance(value, dict):
@@ -105,10 +104,10 @@ def _groups(path: tuple[str, ...], content: Mapping[str, Any], notes: list[str])
             group.attributes[name] = value
         elif cells and all(isinstance(cell, str) for cell in cells):
             group.arrays.append(Array(name, np.array(cells, object)))
-        elif cells is None and type(value) is np.ndarray:
-            group.arrays.append(Array(name, value))
-        elif cells is not None:
+        elif is_cell_array:
             notes.append(f"left out the cell array '{name}'")
+        elif type(value) is np.ndarray:
+            group.arrays.append(Array(name, value))
         else:
             what = "MATLAB objects" if name == "None" else f"the MATLAB object '{name}'"
             notes.append(f"left out {what}: only MATLAB reads tables, time series and categorical arrays")
@@ -144,12 +143,6 @@ def _simulink_signals(variable: str, content: Mapping[str, Any]) -> list[Array]:
             values = values.reshape(-1, values.shape[-1], order="F").T
         fits = axis is not None and time.size in values.shape
         name = label or title or block.rpartition("/")[2] or unnamed
-        arrays.append(
-            Array(
-                name,
-                values,
-                {key: signal[key] for key in ("unit", "units") if isinstance(signal.get(key), str)},
-                axis if fits else None,
-            )
-        )
+        units = {key: signal[key] for key in ("unit", "units") if isinstance(signal.get(key), str)}
+        arrays.append(Array(name, values, units, axis if fits else None))
     return arrays

@@ -8,7 +8,8 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels, check_size
-from lumen_id.datasets._recording import Axis, Column, Recording, Table, counted, tidy
+from lumen_id.datasets._notes import count_note
+from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import normalise
 
@@ -49,12 +50,8 @@ def read_modelica(path: Path, settings: Settings) -> Recording:
     check_channels(int((places[:, 0] > _PARAMETERS).sum()))
     check_size(sum(len(content[f"data_{n}"]) * (places[:, 0] == n).sum() for n in numbers))
     rows = {number: _by_variable(content[f"data_{number}"]) for number in numbers}
-    tables = {
-        number: Table(
-            [], axis=Axis("Modelica's time", stamps=Column("time", rows[number][0], "s"), solver=True)
-        )
-        for number in numbers
-    }
+    times = {number: Column("time", rows[number][0], "s") for number in numbers}
+    tables = {n: Table([], axis=Axis("Modelica's time", stamps=times[n], solver=True)) for n in numbers}
     parameters = {}
     for name, remark, (number, column) in zip(names, remarks, places.tolist(), strict=True):
         number = number or numbers[0]  # 0 is the time, which may have aliases too
@@ -65,9 +62,7 @@ def read_modelica(path: Path, settings: Settings) -> Recording:
             tables[number].columns.append(
                 Column(name, values if column > 0 else -values, normalise(unit[1] if unit else ""))
             )
-    notes = [f"kept {counted(len(parameters), 'parameter')} in the attribute 'file_attributes'"] * bool(
-        parameters
-    )
+    notes = count_note(len(parameters), "parameter", "kept {} in the attribute 'file_attributes'")
     metadata = {"file_attributes": parameters} if parameters else {}
     return Recording([table for table in tables.values() if table.columns], metadata, notes)
 

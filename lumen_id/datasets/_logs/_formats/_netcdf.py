@@ -12,23 +12,13 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_size
 from lumen_id.datasets._logs._clocks._names import says_time
 from lumen_id.datasets._logs._formats._groups import Array, Group, as_column, from_groups
-from lumen_id.datasets._recording import Axis, Recording, counted
+from lumen_id.datasets._notes import as_missing
+from lumen_id.datasets._recording import Axis, Recording
 from lumen_id.datasets._run import attribute_value
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._storage._hdf5 import PACKING, unpack
 from lumen_id.datasets._units import SECONDS
 
-# What netCDF leaves in samples that were never written. Bytes have none, since every value of theirs is in use.
-_DEFAULT_FILL = {
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-    "i2": -32767,
-    "i4": -2147483647,
-    "i8": -9223372036854775806,
-    "u2": 65535,
-    "u4": 4294967295,
-    "u8": 18446744073709551614,
-}
 _OUR_ATTRIBUTES = ("start", "processing", "time_source", "burn")  # another program means other things by them
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
@@ -57,10 +47,7 @@ def physical_values(
             # The range is of the packed values. Many files give it for the unpacked ones, and then as floats.
             packed = not (np.asarray(limit).dtype.kind == "f" and stored.dtype.kind != "f")
             invalid |= beyond(stored if packed and "_Unsigned" not in attributes else values, limit)
-    if count := int((invalid & ~np.isnan(values)).sum()) if invalid.any() else 0:
-        notes.append(f"{counted(count, 'unwritten or invalid value')} of '{name}' read as missing")
-        return np.where(invalid, np.nan, values)
-    return values
+    return as_missing(values, invalid & ~np.isnan(values), "unwritten or invalid value", f"'{name}'", notes)
 
 
 def _valid_range(attributes: Mapping[str, Any]) -> list[Any]:
@@ -75,12 +62,9 @@ def _time_axis(name: str, variable: xr.Variable, values: np.ndarray) -> Axis | N
     unit, since, _ = column.unit.partition(" since ")
     calendar = str(attributes.get("calendar", "standard")).casefold()
     early = re.search(r" since (\d{1,4})[-/]", column.unit)
-    if since and (
-        calendar not in _CALENDARS or (early and int(early[1]) < 1583 and calendar != _CALENDARS[2])
-    ):
-        column.unit = (
-            f"{unit} since a date of another calendar"  # a model's, or the Julian: only elapsed time counts
-        )
+    julian = early and int(early[1]) < 1583 and calendar != "proleptic_gregorian"
+    if since and (julian or calendar not in _CALENDARS):  # such as a model's: only elapsed time counts
+        column.unit = f"{unit} since a date of another calendar"
     marked = attributes.get("axis") == "T" or attributes.get("standard_name") == "time"
     counter = values.dtype.kind in "iu" and np.array_equal(values, np.arange(len(values)))
     named = (says_time(name) or name == "t") and not unit and not counter
@@ -89,21 +73,20 @@ def _time_axis(name: str, variable: xr.Variable, values: np.ndarray) -> Axis | N
     return None
 
 
-def _values(dataset: xr.Dataset, notes: list[str], *, raw: bool) -> dict[Any, np.ndarray]:
-    values = {name: variable.values for name, variable in dataset.variables.items()}
-    for name, variable in dataset.variables.items() if raw else ():
-        unwritten = None if "_FillValue" in variable.attrs else _DEFAULT_FILL.get(variable.dtype.str[1:])
-        values[name] = physical_values(str(name), values[name], variable.attrs, unwritten, notes)
-    return values
+def _unpacked(name: str, variable: xr.Variable, notes: list[str]) -> np.ndarray:
+    from h5netcdf.legacyapi import default_fillvals
+
+    # What netCDF leaves in samples that were never written. Bytes have none, since all their values are in use.
+    by_default = "_FillValue" not in variable.attrs and variable.dtype.itemsize > 1
+    unwritten = default_fillvals.get(variable.dtype.str[1:]) if by_default else None
+    return physical_values(name, variable.values, variable.attrs, unwritten, notes)
 
 
 def _axes(dataset: xr.Dataset, values: dict[Any, np.ndarray], above: dict[Any, Axis]) -> dict[Any, Axis]:
     """The dimensions that are time. A group sees those of the groups above it, unless it has its own."""
     own = {n: _time_axis(str(n), v, values[n]) for n, v in dataset.variables.items() if v.dims == (n,)}
     lengths = {name: len(axis.stamps.values) for name, axis in above.items() if axis.stamps}
-    seen = {
-        name: above[name] for name, length in lengths.items() if dataset.sizes.get(name, length) == length
-    }
+    seen = {name: above[name] for name, size in lengths.items() if dataset.sizes.get(name, size) == size}
     return {name: axis for name, axis in (seen | own).items() if axis}
 
 
@@ -140,7 +123,8 @@ def _from_datasets(datasets: Mapping[str, xr.Dataset], *, raw: bool) -> Recordin
     axes: dict[tuple[str, ...], dict[Any, Axis]] = {(): {}}
     by_path = {tuple(filter(None, place.split("/"))): dataset for place, dataset in datasets.items()}
     for path in sorted(by_path, key=len):
-        values = _values(by_path[path], notes, raw=raw)
+        variables = by_path[path].variables.items()
+        values = {name: _unpacked(str(name), v, notes) if raw else v.values for name, v in variables}
         axes[path] = _axes(by_path[path], values, axes[path[:-1]])
         groups.append(_group(path, by_path[path], values, axes[path], notes))
     recording = from_groups(groups, notes)

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from xml.etree.ElementTree import fromstring, iterparse
 
@@ -45,17 +46,11 @@ def in_xlsx(path: Path, sheet: str) -> Cells:
 
 def _part_of(archive: zipfile.ZipFile, sheet: str) -> str:
     """The member of the archive that holds a sheet."""
-    entry = next(
-        s
-        for s in fromstring(archive.read("xl/workbook.xml")).iterfind("*/{*}sheet")
-        if s.get("name") == sheet
-    )
+    sheets = fromstring(archive.read("xl/workbook.xml")).iterfind("*/{*}sheet")
+    entry = next(entry for entry in sheets if entry.get("name") == sheet)
     link = next(value for key, value in entry.items() if key.endswith("}id"))
-    target = next(
-        r.attrib["Target"]
-        for r in fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        if r.get("Id") == link
-    )
+    relations = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = next(relation.attrib["Target"] for relation in relations if relation.get("Id") == link)
     return "xl/" + target.removeprefix("/").removeprefix("xl/")
 
 
@@ -92,9 +87,7 @@ def in_ods(path: Path, sheet: str) -> Cells:
                 for cell in element:
                     columns = int(cell.get(f"{_TABLE}number-columns-repeated", 1))
                     if cell.get(_VALUE_TYPE) == "percentage":
-                        yield from (
-                            (row + down, column + right) for down in range(rows) for right in range(columns)
-                        )
+                        yield from product(range(row, row + rows), range(column, column + columns))
                     column += columns
                 row += rows
                 element.clear()

@@ -58,25 +58,20 @@ _NOT_READ = {
 }
 
 
-def _first_bytes(path: Path) -> bytes:
+def opener_of(path: Path) -> Callable[..., Any]:
+    """What opens this file: ``open``, unless it is compressed."""
     with path.open("rb") as file:
-        return file.read(_LENGTH)
-
-
-def unpacker(path: Path) -> Callable[..., Any] | None:
-    """What opens this file, if it is compressed."""
-    head = _first_bytes(path)
-    return next((opener for start, opener in COMPRESSED.values() if head.startswith(start)), None)
+        head = file.read(_LENGTH)
+    return next((opener for start, opener in COMPRESSED.values() if head.startswith(start)), open)
 
 
 def format_of(path: Path) -> str | None:
     """The binary format that a file has, or None if it may be text. One that is not read is an error."""
-    head, opener = _first_bytes(path), unpacker(path)
-    if opener:
-        with opener(path, "rb") as file:
-            head = file.read(_LENGTH)
+    opener = opener_of(path)
+    with opener(path, "rb") as file:
+        head = file.read(_LENGTH)
     found = next((name for name, start in _READ.items() if re.match(start, head, re.DOTALL)), None)
-    if found and opener:
+    if found and opener is not open:
         raise LumenError(f"It is a compressed {found} file, and only text is read compressed. {_UNPACK}")
     for start, (kind, remedy) in () if found else _NOT_READ.items():
         if re.match(start, head, re.DOTALL):

@@ -12,7 +12,7 @@ from typing import Any
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import MAX_CELL_BYTES, check_size
 from lumen_id.datasets._logs._clocks._names import is_time_name
-from lumen_id.datasets._logs._formats import _percent
+from lumen_id.datasets._logs._formats._percent import Cells, in_ods, in_xls, in_xlsx
 from lumen_id.datasets._logs._formats._text._delimited import is_sideways, read_rows, read_sideways
 from lumen_id.datasets._logs._formats._text._header import HEAD_ROWS, Header, Rows, find_header, is_value
 from lumen_id.datasets._recording import Recording
@@ -31,16 +31,16 @@ class _Fraction(str):
     """A number that the sheet shows times 100, with a percent sign."""
 
 
-def _percent_finder(path: Path) -> Callable[[Path, str], _percent.Cells]:
+def _percent_finder(path: Path) -> Callable[[Path, str], Cells]:
     """The finder for this kind of workbook, once it is known to fit in memory."""
     if not zipfile.is_zipfile(path):
-        return _percent.in_xls
+        return in_xls
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_CELL_BYTES:
             raise LumenError(f"It unpacks to over {MAX_CELL_BYTES >> 20} MB. Save it as CSV.")
         if "xl/workbook.bin" in archive.namelist():
             raise LumenError("It is a binary Excel workbook (.xlsb). Save it as .xlsx or CSV.")
-        return _percent.in_ods if "content.xml" in archive.namelist() else _percent.in_xlsx
+        return in_ods if "content.xml" in archive.namelist() else in_xlsx
 
 
 def read_workbook(path: Path, settings: Settings) -> Recording:
@@ -48,16 +48,15 @@ def read_workbook(path: Path, settings: Settings) -> Recording:
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
     percentages = _percent_finder(path)
+    merges = percentages is not in_ods
     sheets, errors = {}, {}
     with path.open("rb") as raw, CalamineWorkbook.from_filelike(raw) as book:
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [pick(settings.sheet, names, "it", "sheet")] if settings.sheet else names
         for name in names:
             try:
-                merges = percentages is not _percent.in_ods
-                rows = _rows(
-                    book.get_sheet_by_name(name, load_merged_cells=merges), percentages(path, name), merges
-                )
+                cells = book.get_sheet_by_name(name, load_merged_cells=merges)
+                rows = _rows(cells, percentages(path, name), merges)
                 if is_sideways(rows[:HEAD_ROWS], settings):
                     sheets[name] = read_sideways(rows, settings, _read_formatted)
                 else:
@@ -81,7 +80,7 @@ def read_workbook(path: Path, settings: Settings) -> Recording:
     return Recording(tables, notes=notes)
 
 
-def _rows(sheet: Any, percentages: _percent.Cells, merges: bool) -> Rows:
+def _rows(sheet: Any, percentages: Cells, merges: bool) -> Rows:
     """The cells as text. The text of merged cells stands in each of them."""
     check_size(sheet.height * sheet.width)
     rows = [list(map(_spell, row)) for row in sheet.to_python()]
@@ -89,22 +88,17 @@ def _rows(sheet: Any, percentages: _percent.Cells, merges: bool) -> Rows:
         return rows
     top, left = sheet.start
 
-    def holds(row: int, column: int) -> bool:
-        return 0 <= row - top < len(rows) and 0 <= column - left < len(rows[0])
+    def text_at(row: int, column: int) -> str | None:
+        inside = 0 <= row - top < len(rows) and 0 <= column - left < len(rows[0])
+        return rows[row - top][column - left] if inside else None
 
     for row, column in percentages:
-        if (
-            holds(row, column)
-            and re.fullmatch(r"[-+.\de]+", cell := rows[row - top][column - left])
-            and is_value(cell)
-        ):
-            rows[row - top][column - left] = _Fraction(cell)
+        if (text := text_at(row, column)) and re.fullmatch(r"[-+.\de]+", text) and is_value(text):
+            rows[row - top][column - left] = _Fraction(text)
     for (first_row, first_column), (last_row, last_column) in sheet.merged_cell_ranges if merges else ():
-        if holds(first_row, first_column) and not is_value(
-            text := rows[first_row - top][first_column - left]
-        ):
+        if (text := text_at(first_row, first_column)) is not None and not is_value(text):
+            span = slice(first_column - left, last_column - left + 1)
             for line in rows[first_row - top : last_row - top + 1]:
-                span = slice(first_column - left, last_column - left + 1)
                 line[span] = [text] * len(line[span])
     return rows
 

@@ -9,20 +9,8 @@ from lumen_id.datasets._logs._formats._text._delimited import read_delimited
 from lumen_id.datasets._logs._formats._text._ecosim import read_ecosim
 from lumen_id.datasets._logs._formats._text._json import read_json_lines
 from lumen_id.datasets._logs._formats._text._lvm import read_lvm
-from lumen_id.datasets._logs._formats._text._scope import (
-    START_AND_INCREMENT,
-    X_AXIS,
-    read_side_header,
-    read_start_and_increment,
-    read_tagged_header,
-    read_x_axis,
-)
-from lumen_id.datasets._logs._formats._text._wrapped import (
-    JSON_LIST,
-    MONITOR_STAMP,
-    read_json_lists,
-    read_serial_monitor,
-)
+from lumen_id.datasets._logs._formats._text._scope import SCOPE_READERS
+from lumen_id.datasets._logs._formats._text._wrapped import WRAPPED_READERS
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 
@@ -31,12 +19,8 @@ _READERS = {
     r"\ALabVIEW Measurement": read_lvm,
     r"^#(Group|Calc|Status) *= ": read_ecosim,
     r'(?s)\A\s*\[?\s*\{\s*"|^\{\s*"[^\n]*\}\s*^\{\s*"': read_json_lines,
-    START_AND_INCREMENT: read_start_and_increment,
-    X_AXIS: read_x_axis,
-    r'^"?HResolution *"?,(.*\n)+?,': read_tagged_header,
-    r'^"?Sample Interval"?([,;\t])[^,;\t\n]*\1[^,;\t\d\n]*\1 *[-+.\d][^,;\t\n]*\1 *[-+.\d]': read_side_header,
-    rf"{MONITOR_STAMP} *[-+\d].*\n+{MONITOR_STAMP}": read_serial_monitor,
-    rf"{JSON_LIST}\n\[[-\d\"].*,.*\],? *$": read_json_lists,
+    **SCOPE_READERS,
+    **WRAPPED_READERS,
 }
 _NOT_READ = {
     r"(?i)\s*<(\?xml|!doctype|html|table|svg)": "an XML or HTML document. Export its table as CSV",

@@ -18,7 +18,8 @@ from lumen_id.datasets._logs._formats._text._header import (
     is_value,
     remedy_for_extra_cells,
 )
-from lumen_id.datasets._recording import LABEL_NAME, Column, Recording, Table, counted
+from lumen_id.datasets._notes import count_note
+from lumen_id.datasets._recording import LABEL_NAME, Column, Recording, Table
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import looks_like_unit, normalise
 
@@ -116,9 +117,8 @@ class _Cells:
 
     def _without_unit(self, cells: Any) -> Any:
         """Cells such as "40%" or "1.5 bar" without their unit, if it is this column's only one."""
-        found = (
-            pc.unique(pc.struct_field(pc.extract_regex(cells, _WITH_UNIT), "unit")).drop_null().to_pylist()
-        )
+        units = pc.struct_field(pc.extract_regex(cells, _WITH_UNIT), "unit")
+        found = pc.unique(units).drop_null().to_pylist()
         if len(found) != 1 or not looks_like_unit(found[0]) or self.unit not in ("", normalise(found[0])):
             return cells
         self.unit = normalise(found[0])
@@ -137,9 +137,8 @@ class _Cells:
         if known.any() and not label and self._is_numeric(numbers[known], real):
             return Column(self.name, numbers, self.unit, words=pc.if_else(blank, None, words))
         flags = pc.index_in(pc.utf8_lower(words), pa.array(["false", "true"]))
-        if len(flags) - flags.null_count == len(real) and not (
-            known.any() or label or LABEL_NAME.search(self.name)
-        ):
+        switch = len(flags) - flags.null_count == len(real) and not known.any()
+        if switch and not (label or LABEL_NAME.search(self.name)):
             return Column(self.name, flags.cast(pa.float64()).to_numpy().copy())
         if known.any():
             words = pc.coalesce(words, pa.array(numbers, mask=~known).cast(pa.string()))
@@ -228,12 +227,10 @@ class TableBuilder:
         return pa.array(~again) if np.any(again) else None
 
     def finish(self) -> Recording:
-        if self.malformed:
-            self.notes.append(
-                f"dropped {counted(self.malformed, 'row')} cut off or with the wrong number of cells"
-            )
-        if self.breaks:
-            self.notes.append(f"dropped {counted(len(self.breaks), 'repeated header row')}")
+        self.notes += count_note(
+            self.malformed, "row", "dropped {} cut off or with the wrong number of cells"
+        )
+        self.notes += count_note(len(self.breaks), "repeated header row", "dropped {}")
         if not self.rows:
             raise LumenError("It has no complete row of data. Check that its export finished.")
         columns = []

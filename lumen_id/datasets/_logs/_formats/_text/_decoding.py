@@ -10,7 +10,7 @@ from typing import IO
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import MAX_CELL_BYTES, check_size
-from lumen_id.datasets._logs._formats._signatures import unpacker
+from lumen_id.datasets._logs._formats._signatures import opener_of
 from lumen_id.datasets._settings import Settings
 
 BLOCK = 2**20
@@ -39,7 +39,7 @@ class Text:
 def open_text(path: Path, settings: Settings) -> Iterator[Text]:
     import chardet
 
-    opener = unpacker(path) or open
+    opener = opener_of(path)
     size = _unpacked_size(path)
     check_size(size / _BYTES_A_VALUE)
     with opener(path, "rb") as raw:
@@ -74,8 +74,8 @@ class _Trickle(io.FileIO):
 
 
 def _unpacked_size(path: Path) -> int:
-    size, opener = path.stat().st_size, unpacker(path)
-    if opener is None:
+    size, opener = path.stat().st_size, opener_of(path)
+    if opener is open:
         return size
     with _Trickle(path) as raw, opener(raw, "rb") as file:
         unpacked = len(file.read(_UNPACKED_SAMPLE))
@@ -98,6 +98,5 @@ def _blocks(file: IO[str]) -> Iterator[str]:
                 if line.count('"') % 2:
                     break
         check_size((total := total + len(block)) / _BYTES_A_VALUE)
-        yield (
-            (block.replace("\0", "") if "\0" in block else block).removeprefix("\ufeff").removesuffix("\x1a")
-        )
+        block = block.replace("\0", "") if "\0" in block else block
+        yield block.removeprefix("\ufeff").removesuffix("\x1a")

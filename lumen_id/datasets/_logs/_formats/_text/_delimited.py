@@ -138,10 +138,8 @@ def _parse(block: str, builder: TableBuilder, delimiter: str) -> tuple[list[Any]
 
 def _has_open_quote(block: str, delimiter: str) -> bool:
     """Whether a stray quote would swallow rows of data as if they were one cell."""
-    quoted = block.split('"')[1::2]
-    return any("\n" in cell and cell.count(delimiter) > cell.count("\n") for cell in quoted) or bool(
-        block.count('"') % 2
-    )
+    parts = block.split('"')
+    return len(parts) % 2 == 0 or any(0 < cell.count("\n") < cell.count(delimiter) for cell in parts[1::2])
 
 
 def _checked_end(block: str, delimiter: str, builder: TableBuilder) -> str:
@@ -204,11 +202,8 @@ def read_sideways(
     header = find_header(turned[:HEAD_ROWS])
     recording = read(turned, header, settings)
     first = recording.tables[0].columns[0]
-    rises = (
-        not first.text
-        and first.values[0] < first.values[-1]
-        and (first.values[1:] >= first.values[:-1]).all()
-    )
+    values = first.values
+    rises = not first.text and values[0] < values[-1] and (values[1:] >= values[:-1]).all()
     if not rises and not header.cells and settings.layout is None:
         raise LumenError(
             f"It could hold {len(rows)} channels of {len(turned)} samples, or {len(turned)} channels of "

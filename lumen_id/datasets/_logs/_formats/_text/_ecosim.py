@@ -1,7 +1,6 @@
 """EcosimPro's reports: a block for each point in time, with a line ``name= value<tab>(unit)`` for each variable."""
 
 import re
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ import pyarrow.csv
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels, check_size
 from lumen_id.datasets._logs._formats._text._decoding import Text
-from lumen_id.datasets._recording import Axis, Column, Recording, Table, counted, numbers_or_text, tidy
+from lumen_id.datasets._notes import count_note
+from lumen_id.datasets._recording import Axis, Column, Recording, Table, numbers_or_text, rows_by_code, tidy
 from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import normalise
 
@@ -36,7 +36,7 @@ def _lines(content: str, notes: list[str]) -> Any:
             column_types={"name": pa.dictionary(pa.int32(), pa.string()), "rest": pa.large_string()}
         ),
     )
-    notes += [f"skipped {counted(len(others), 'line')} without one name and one value"] * bool(others)
+    notes += count_note(len(others), "line", "skipped {} without one name and one value")
     return lines.unify_dictionaries().combine_chunks()
 
 
@@ -63,19 +63,17 @@ def read_ecosim(text: Text, settings: Settings) -> Recording:
     points = np.cumsum(codes == codes[0]) - 1
     check_channels(len(names))
     check_size(len(names) * (points[-1] + 1))
-    order = np.argsort(codes.astype(np.int16), kind="stable")
     columns = {
         name: _variable(name, rest.take(rows), points[rows], points[-1] + 1)
-        for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=True)
+        for name, rows in zip(names, rows_by_code(codes), strict=True)
     }
     about = {name: columns.pop(name).values for name in names if name[:1] == "#" or name == "ESI"}
     if "TIME" not in columns:
         raise LumenError("It is an EcosimPro report without TIME. Add that to the reported variables.")
     time = columns.pop("TIME")
     time.unit = time.unit or "s"
-    statuses = Counter(about.get("#Status", ()))
-    if failed := sum(count for status, count in statuses.items() if status.endswith("_NOK")):
-        notes.append(f"has {counted(failed, 'point')} at which EcosimPro's solver failed")
+    failed = sum(status.endswith("_NOK") for status in about.get("#Status", ()))
+    notes += count_note(failed, "point", "has {} at which EcosimPro's solver failed")
     cases = [
         about[key].astype(str) for key in ("#Group", "#Case") if key in about and len(set(about[key])) > 1
     ]

@@ -11,7 +11,8 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import is_time_name
 from lumen_id.datasets._logs._formats._axes import remark_axis
-from lumen_id.datasets._recording import UNNAMED_STAMP, Axis, counted, tidy
+from lumen_id.datasets._notes import count_note
+from lumen_id.datasets._recording import UNNAMED_STAMP, Axis, tidy
 from lumen_id.datasets._units import looks_like_unit, normalise, split_header, split_headers
 
 Rows = list[list[str]]
@@ -101,16 +102,14 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
     remarks = [i for i, line in zip(above, lines, strict=True) if remark_axis([line])]
     named = [i for i in named if i not in unit_rows and i not in remarks]
     if not named:
-        notes = [f"skipped {counted(len(above), 'row')} above the data"] * bool(above)
-        return Header(
-            [], [f"column_{n + 1}" for n in range(width)], [""] * width, filled[first], notes, axis, commas
-        )
+        names = [f"column_{n + 1}" for n in range(width)]
+        notes = count_note(len(above), "row", "skipped {} above the data")
+        return Header([], names, [""] * width, filled[first], notes, axis, commas)
 
     def merit(index: int) -> tuple[bool, bool, int]:
         cells = set(map(str.strip, rows[index])) - {""}
-        title = any(
-            ":" in cell and is_value(cell) for cell in cells
-        )  # no channel is named after a time of day
+        # No channel is named after a time of day.
+        title = any(":" in cell and is_value(cell) for cell in cells)
         return len(cells) >= len(numeric) and not title, _has_time(rows[index]), index
 
     # A merged cell has its text in its first cell only. Under a row of such groups, the names may have gaps.
@@ -121,11 +120,8 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
                 low if low.strip() else up for up, low in zip_longest(rows[upper], rows[lower], fillvalue="")
             ]
     top = max(named, key=merit)
-    titled = [
-        i
-        for i in above
-        if i != top and _UNITS_LINE.fullmatch(rows[i][0].strip()) and _has_time(rows[top][:1])
-    ]
+    titled = [i for i in above if i != top and _UNITS_LINE.fullmatch(rows[i][0].strip())]
+    titled = titled if _has_time(rows[top][:1]) else []
     unit_rows = [i for i in unit_rows if i >= top - 1][-1:] or titled[-1:]
     # Rows of numbers right under the header are data, even if a cell of theirs is damaged.
     start = filled[first]
@@ -153,7 +149,7 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
     if top - 1 in named:
         names, units = _with_groups(names, units, rows[top - 1])
     skipped = sum(index < start for index in above) - 1 - len(unit_rows)
-    notes += [f"skipped {counted(skipped, 'row')} above the data"] * bool(skipped)
+    notes += count_note(skipped, "row", "skipped {} above the data")
     return Header(cells, names, units, start, notes, axis, commas)
 
 
@@ -199,11 +195,8 @@ def _has_time(row: list[str]) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     cells = [cell.strip() for cell in row if cell.strip() and not is_value(cell)]
-    return bool(cells) and 2 * sum(map(looks_like_unit, cells)) >= len(cells) and not _names_time(cells)
-
-
-def _names_time(cells: list[str]) -> bool:
-    return any(is_time_name(cell) and not looks_like_unit(cell) for cell in cells)
+    others = [cell for cell in cells if not looks_like_unit(cell)]
+    return bool(cells) and 2 * len(others) <= len(cells) and not any(map(is_time_name, others))
 
 
 def _names(cells: list[str], unit_row: list[str]) -> tuple[list[str], list[str]]:

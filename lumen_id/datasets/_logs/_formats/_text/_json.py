@@ -17,7 +17,8 @@ from lumen_id.datasets._limits import MAX_CHANNELS, check_channels, check_size
 from lumen_id.datasets._logs._clocks._names import is_time_name, plain
 from lumen_id.datasets._logs._formats._groups import as_column
 from lumen_id.datasets._logs._formats._text._decoding import Text
-from lumen_id.datasets._recording import KEY_NAME, Column, Recording, Table, counted
+from lumen_id.datasets._notes import count_note
+from lumen_id.datasets._recording import KEY_NAME, Column, Recording, Table
 from lumen_id.datasets._settings import Settings
 
 _UNIT_KEYS = ("unit", "units")
@@ -64,8 +65,7 @@ def _line_by_line(content: str, notes: list[str]) -> pa.Table:
     records = [record for record in parsed if record is not None]
     if 2 * len(records) < len(parsed):
         return pa.table({})
-    if skipped := len(parsed) - len(records):
-        notes.append(f"skipped {counted(skipped, 'line')} without a whole JSON object")
+    notes += count_note(len(parsed) - len(records), "line", "skipped {} without a whole JSON object")
     arrays = {}
     for name, cells in pd.json_normalize(records).items():
         try:

@@ -13,12 +13,13 @@ import pandas as pd
 from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._formats._axes import real_start, waveform_axis
+from lumen_id.datasets._logs._formats._groups import as_column
 from lumen_id.datasets._logs._formats._text._decoding import Text
 from lumen_id.datasets._logs._formats._text._delimited import is_cut_off
 from lumen_id.datasets._recording import Axis, Column, Recording, Table, tidy
 from lumen_id.datasets._resampling._stamps import YEAR_1904
 from lumen_id.datasets._settings import Settings
-from lumen_id.datasets._units import normalise, split_header
+from lumen_id.datasets._units import normalise
 
 _END = "***End_of_Header***"
 _SPECIAL = re.compile(r"\*{3}Start_Special\*{3}.*?\*{3}End_Special\*{3}[^\n]*", re.DOTALL)
@@ -131,15 +132,12 @@ def _tables(segments: list[_Segment], details: dict[str, str], separator: str) -
         rows = np.isfinite(x) if x is not None else _rows_with_samples(segments, columns[0], longest[0])
         table = Table([], axis=_axis(segments, columns[0], x, rows, details))
         for column in columns:
-            name, unit = split_header(names[column] or f"column_{column}")
-            label = normalise(first.cell("Y_Unit_Label", column))
-            name = names[column] if label and unit not in ("", label) else name
-            table.columns.append(Column(name, frame[column].to_numpy()[rows], label or unit))
+            name, label = names[column] or f"column_{column}", first.cell("Y_Unit_Label", column)
+            table.columns.append(as_column(name, frame[column].to_numpy()[rows], {"units": label}))
         if columns is longest and len(comments := frame[width].cat.categories):
             labels = np.array([*map(_unescaped, map(str, comments)), ""], object)
-            table.columns.append(
-                Column("Comment", labels[frame[width].cat.codes.to_numpy()[rows]], "", "label")
-            )
+            codes = frame[width].cat.codes.to_numpy()[rows]
+            table.columns.append(Column("Comment", labels[codes], "", "label"))
         if rows.any():
             yield table
 

@@ -14,8 +14,8 @@ from lumen_id.datasets._settings import Settings
 from lumen_id.datasets._units import SECONDS, normalise, split_header
 
 _INCREMENT = re.compile(r"(?i)([,;\t]) *(?:increment\b|tinc *=)")
-START_AND_INCREMENT = r"(?i)^(?=.*[,;\t] *start\b).*[,;\t] *increment\b.*\n[a-z]|[,;\t] *tinc *="
-X_AXIS = r"^x-axis([,;\t]).*\nsecond\1"
+_START_AND_INCREMENT = r"(?i)^(?=.*[,;\t] *start\b).*[,;\t] *increment\b.*\n[a-z]|[,;\t] *tinc *="
+_X_AXIS = r"^x-axis([,;\t]).*\nsecond\1"
 _TIME, _VALUE = 3, 4  # columns after that of Tektronix's settings
 
 
@@ -37,7 +37,7 @@ def _header(names: dict[int, tuple[str, str]], rows: Rows, start: int) -> Header
     return Header([], [name for name, _ in named], [unit for _, unit in named], start, [])
 
 
-def read_start_and_increment(text: Text, settings: Settings) -> Recording:
+def _read_start_and_increment(text: Text, settings: Settings) -> Recording:
     """Rigol's form: ``X,CH1,Start,Increment`` over ``Sequence,Volt,-1e-3,5e-5``, or ``CH1V,t0=-1e-3,tInc=5e-5``."""
     rows, delimiter = top_rows(text, separator=_INCREMENT.findall(text.head)[0])
     top = next(index for index, row in enumerate(rows) if _INCREMENT.search(delimiter.join(row)))
@@ -65,16 +65,16 @@ def read_start_and_increment(text: Text, settings: Settings) -> Recording:
     return recording
 
 
-def read_x_axis(text: Text, settings: Settings) -> Recording:
+def _read_x_axis(text: Text, settings: Settings) -> Recording:
     """Keysight's form, in which channels are numbers: ``x-axis,1,2`` over ``second,Volt,Volt``."""
-    rows, delimiter = top_rows(text, separator=re.findall(X_AXIS, text.head, re.MULTILINE)[0])
+    rows, delimiter = top_rows(text, separator=re.findall(_X_AXIS, text.head, re.MULTILINE)[0])
     top = next(index for index, row in enumerate(rows) if row[0] == "x-axis")
     names = ["time", *("CH" * cell.isdigit() + cell for cell in map(tidy, rows[top][1:]))]
     named = zip_longest(names, map(normalise, rows[top + 1]), fillvalue="")
     return read_body(text, _header(dict(enumerate(named)), rows, top + 2), rows, delimiter, settings)
 
 
-def read_tagged_header(text: Text, settings: Settings) -> Recording:
+def _read_tagged_header(text: Text, settings: Settings) -> Recording:
     """Yokogawa's form: a tag such as ``HResolution`` before each row of settings, and none before the samples."""
     rows, delimiter = top_rows(text, separator=",")
     tagged = {index: list(map(tidy, row)) for index, row in enumerate(rows) if row[0][:1].isalpha()}
@@ -92,7 +92,7 @@ def read_tagged_header(text: Text, settings: Settings) -> Recording:
     return recording
 
 
-def read_side_header(text: Text, settings: Settings) -> Recording:
+def _read_side_header(text: Text, settings: Settings) -> Recording:
     """Tektronix's form: three columns of settings, then time and value, and all that again for each channel."""
     rows, delimiter = top_rows(text, separator=re.findall(r'Sample Interval"?([,;\t])', text.head)[0])
     starts = sorted(
@@ -102,10 +102,8 @@ def read_side_header(text: Text, settings: Settings) -> Recording:
     for number, start in enumerate(starts, 1):
         details = {row[start].strip(): tidy(row[start + 1]) for row in rows if len(row) > start + 1}
         names[start + _TIME] = "time", normalise(details.get("Horizontal Units") or "s")
-        names[start + _VALUE] = (
-            details.get("Source") or f"CH{number}",
-            normalise(details.get("Vertical Units", "")),
-        )
+        unit = normalise(details.get("Vertical Units", ""))
+        names[start + _VALUE] = details.get("Source") or f"CH{number}", unit
     rows = [[cell if index in names else "" for index, cell in enumerate(row)] for row in rows]
     head = "\n".join([*map(delimiter.join, rows), *text.head.split("\n", HEAD_ROWS)[HEAD_ROWS:]])
     recording = read_body(replace(text, head=head), _header(names, rows, 0), rows, delimiter, settings)
@@ -115,3 +113,11 @@ def read_side_header(text: Text, settings: Settings) -> Recording:
         for time, channel in zip(columns[::2], columns[1::2], strict=False)
     ]
     return recording
+
+
+SCOPE_READERS = {  # by what their first lines show
+    _START_AND_INCREMENT: _read_start_and_increment,
+    _X_AXIS: _read_x_axis,
+    r'^"?HResolution *"?,(.*\n)+?,': _read_tagged_header,
+    r'^"?Sample Interval"?([,;\t])[^,;\t\n]*\1[^,;\t\d\n]*\1 *[-+.\d][^,;\t\n]*\1 *[-+.\d]': _read_side_header,
+}

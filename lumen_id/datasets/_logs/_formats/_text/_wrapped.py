@@ -9,17 +9,17 @@ from lumen_id.datasets._logs._formats._text._delimited import read_delimited, to
 from lumen_id.datasets._recording import Recording
 from lumen_id.datasets._settings import Settings
 
-MONITOR_STAMP = r"^\[?((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d(?:\.\d+)?)(?: ->|\]) "
-JSON_LIST = r"^\[(.*)\],? *$"
+_MONITOR_STAMP = r"^\[?((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d(?:\.\d+)?)(?: ->|\]) "
+_JSON_LIST = r"^\[(.*)\],? *$"
 
 
 def _changed(text: Text, change: Callable[[str], str]) -> Text:
     return replace(text, head=change(text.head), rest=map(change, text.rest))
 
 
-def read_serial_monitor(text: Text, settings: Settings) -> Recording:
+def _read_serial_monitor(text: Text, settings: Settings) -> Recording:
     """A terminal puts ``12:00:01.250 -> `` or ``[12:00:01.250] `` before each line, the header included."""
-    stamp, before_words = (re.compile(MONITOR_STAMP + end, re.MULTILINE) for end in ("", "(?=[A-Za-z])"))
+    stamp, before_words = (re.compile(_MONITOR_STAMP + end, re.MULTILINE) for end in ("", "(?=[A-Za-z])"))
     _, delimiter = top_rows(replace(text, head=stamp.sub("", text.head)))
     text = _changed(
         text, lambda block: stamp.sub(rf'"\1"{delimiter}', before_words.sub(f"time{delimiter}", block))
@@ -27,7 +27,13 @@ def read_serial_monitor(text: Text, settings: Settings) -> Recording:
     return read_delimited(text, settings)
 
 
-def read_json_lists(text: Text, settings: Settings) -> Recording:
+def _read_json_lists(text: Text, settings: Settings) -> Recording:
     return read_delimited(
-        _changed(text, lambda block: re.sub(JSON_LIST, r"\1", block, flags=re.MULTILINE)), settings
+        _changed(text, lambda block: re.sub(_JSON_LIST, r"\1", block, flags=re.MULTILINE)), settings
     )
+
+
+WRAPPED_READERS = {  # by what their first lines show
+    rf"{_MONITOR_STAMP} *[-+\d].*\n+{_MONITOR_STAMP}": _read_serial_monitor,
+    rf"{_JSON_LIST}\n\[[-\d\"].*,.*\],? *$": _read_json_lists,
+}
