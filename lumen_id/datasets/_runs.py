@@ -87,7 +87,7 @@ class Runs(Sequence[xr.Dataset]):
         if isinstance(index, slice):
             return Runs(self._entries[index])
         if isinstance(index, list | np.ndarray):
-            index = np.flatnonzero(index) if np.asarray(index).dtype == bool else index
+            index = np.arange(len(self))[index] if np.asarray(index).dtype == bool else index
             return Runs(self[position] for position in index)
         if isinstance(index, str):
             if index not in (names := self.names):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -97,6 +97,14 @@ def split_headers(headers: Sequence[str]) -> list[tuple[str, str]]:
         (header, "") if name in qualified and re.search(r"\(([A-Za-z]|[Mm]in)\)$", header) else (name, unit)
         for header, (name, unit) in zip(headers, split, strict=True)
     ]
+
+
+def only_unit(name: str, spellings: Iterable[str | None]) -> str:
+    """The unit that the rows of a channel state, or "". They may spell it in several ways."""
+    units = sorted({normalise(str(text)) for text in spellings if text})
+    if len(units) > 1:
+        raise LumenError(f"'{name}' is given in {' and in '.join(units)}. Export it in one unit.")
+    return "".join(units)
 
 
 @cache

@@ -45,6 +45,8 @@ def test_values_in_other_types():
     assert runs[1.0].attrs["name"] == "run_2"
     assert runs[[2, "run"]].names == ["run_3", "run"]
     assert runs[np.array([False, False, True])].names == ["run_3"]
+    with pytest.raises(IndexError):
+        runs[[True, False]]
     sequence = d.excite("u_a", seed=-2.0, start=0.25, max_rate={"u_a": None}, band=np.array([0.1, 1]))
     assert sequence.u_a[0] == 0.25
 

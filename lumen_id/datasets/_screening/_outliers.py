@@ -109,7 +109,7 @@ def _screen(batch: list[Piece], inputs: list[str], outputs: list[str]) -> np.nda
     """Which samples are bad, a row for each input and output."""
     stretches = Stretches(np.array([rows.stop - rows.start for _, _, rows in batch]))
     values = np.array([_column(batch, name) for name in (*inputs, *outputs)])
-    bad = np.array([_impossible(row) for row in values])
+    bad = np.array([_impossible(row) for row in values], bool)
     values[bad] = np.nan
     commands, sensors = values[: len(inputs)], values[len(inputs) :]
     for row in commands:  # on one scale, for the regression
@@ -119,7 +119,8 @@ def _screen(batch: list[Piece], inputs: list[str], outputs: list[str]) -> np.nda
 
     def screen_sensors() -> np.ndarray:
         known = stretches.each_extended(commands)[:, stretches.rows]
-        return np.array([sensor_glitches(row, known, stretches) for row in sensors])
+        found = [sensor_glitches(row, known, stretches) for row in sensors]
+        return np.array(found, bool).reshape(sensors.shape)
 
     glitches = screen_sensors()
     if len(inputs):

@@ -164,3 +164,12 @@ def test_one_json_list_of_samples_or_a_list_on_each_line(tmp_path):
 def test_json_values_that_change_type(tmp_path):
     run = read_json(tmp_path, [{"time": t, "p": "ERR" if t == 1 else p, "on": t > 1} for t, p, _ in ROWS])
     np.testing.assert_array_equal([run.p, run.on], [WIDE.p.where(TIME != 1), TIME > 1])
+
+
+def test_json_may_spell_a_unit_in_several_ways(tmp_path):
+    def records(later):
+        return [{"time": t, "p": {"value": p, "unit": "bar" if t < 2 else later}} for t, p, _ in ROWS]
+
+    assert read_json(tmp_path, records("Bar")).p.units == "bar"
+    with pytest.raises(LumenError, match="'p' is given in bar and in psi"):
+        read_json(tmp_path, records("psi"))

@@ -135,3 +135,10 @@ def test_what_never_idles_for_long_stays_whole():
         {"u_valve": step, "u_noise": random.normal(size=samples), "p": step + random.normal(size=samples)},
     ):
         assert cut_idle(as_runs(log)).lengths == [len(log["p"])]
+
+
+def test_commands_are_screened_without_sensors():
+    log = rig(2)
+    log["u_valve"][310] = -9999
+    assert drop_outliers(as_runs(log), ["u_valve"], [])[1]["u_valve"]["count"] == 1
+    assert drop_outliers(as_runs(log), [], [])[1] == {}

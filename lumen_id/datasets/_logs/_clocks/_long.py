@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lumen_id._errors import LumenError
 from lumen_id.datasets._limits import check_channels
 from lumen_id.datasets._logs._clocks._names import plain
 from lumen_id.datasets._notes import count_note, counted
 from lumen_id.datasets._recording import KEY_NAME, LABEL_NAME, Column, Table, numbers_or_text, rows_by_code
-from lumen_id.datasets._units import normalise, split_headers
+from lumen_id.datasets._units import only_unit, split_headers
 
 # Keys that also name whole tests. A block of rows for each is then a run for each.
 _ALSO_OF_TESTS = re.compile(r"(series|measurement|point|item)?(name|id|key)?")
@@ -129,15 +128,13 @@ def _by_name(table: Table, keys: list[Column], notes: list[str]) -> list[Table]:
         if not name:
             notes.append(f"dropped {counted(len(rows), 'row')} without a name")
             continue
-        stated = sorted({normalise(text) for text in pd.unique(units.values[rows]) if text}) if units else []
-        if len(stated) > 1:
-            raise LumenError(f"'{name}' is given in {' and in '.join(stated)}. Export it in one unit.")
+        stated = only_unit(name, pd.unique(units.values[rows])) if units else ""
         parts = [_part(column, rows, bad[rows]) for column in values]
         columns = [part for part in parts if part.text or np.isfinite(part.values).any()] or parts[:1]
         for column in columns:
             lone = len(columns) == 1 and (len(values) == 1 or _VALUE.fullmatch(_word(column)))
             if lone or not _word(column).startswith("raw"):  # the unit is that of the scaled value
-                column.unit = stated[0] if stated else unit or column.unit
+                column.unit = stated or unit or column.unit
             column.name = name if lone else f"{name}.{column.name}"
         tables.append(replace(table, columns=columns, time=table.time[rows], breaks=[]))
     notes.append(f"made a channel of each name in {' and '.join(repr(key.name) for key in keys)}")

@@ -20,6 +20,7 @@ from lumen_id.datasets._logs._formats._text._decoding import Text
 from lumen_id.datasets._notes import count_note
 from lumen_id.datasets._recording import KEY_NAME, Column, Recording, Table
 from lumen_id.datasets._settings import Settings
+from lumen_id.datasets._units import only_unit
 
 _UNIT_KEYS = ("unit", "units")
 _LAST_LINES = 2**20  # characters that hold the last two lines
@@ -113,10 +114,8 @@ def _columns(table: pa.Table) -> Iterator[Column]:
         if unit_key is None:
             yield as_column(name, _values(cells), {})
         elif key == "value":
-            units = [str(unit) for unit in pc.unique(table[f"{parent}.{unit_key}"]).drop_null().to_pylist()]
-            if len(units) > 1:
-                raise LumenError(f"'{parent}' is given in {' and in '.join(units)}. Export it in one unit.")
-            yield as_column(parent, _values(cells), {"units": "".join(units)})
+            unit = only_unit(parent, pc.unique(table[f"{parent}.{unit_key}"]).to_pylist())
+            yield as_column(parent, _values(cells), {"units": unit})
 
 
 def _values(cells: Any) -> np.ndarray:
