@@ -4,14 +4,17 @@ import argparse
 import math
 from functools import partial
 
+from lumen_id import fitting, models, reports
 from lumen_id._families import learned_families
-from lumen_id.cli._batch import Batch
+from lumen_id.cli._batch import write_each
 from lumen_id.cli._options import (
     Commands,
     add_channels,
     add_command,
     add_effort,
+    add_results,
     add_workers,
+    keywords,
     names,
     print_json,
     print_table,
@@ -31,10 +34,9 @@ def register(commands: Commands) -> None:
     for parser in (predict, validate):
         parser.add_argument("model", metavar="MODEL")
         add_data(parser, many=parser is validate)
-    for parser in (advise, compare, validate):
-        parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    advise.add_argument("--json", action="store_true", help="print the results as JSON")
     for parser in (compare, validate):
-        parser.add_argument("--report", metavar="FILE.html", help="draw the results")
+        add_results(parser)
 
     compare.add_argument(
         "--models", type=names, default=",".join(learned_families(slow=False)), metavar="A,B",
@@ -61,19 +63,15 @@ def register(commands: Commands) -> None:
 
 def _advise(arguments: argparse.Namespace) -> None:
     """Check logs before a fit: weak or collinear excitation, dead times and feedback."""
-    from lumen_id.fitting import advise
-
-    advice = advise(
-        read_data(arguments), inputs=arguments.inputs, outputs=arguments.outputs, health=arguments.health
-    )
+    advice = fitting.advise(read_data(arguments), **keywords(arguments, "inputs", "outputs", "health"))
     if arguments.json:
         print_json(advice.to_json())
         return
     print_table(
         ["input", "moves", "levels", "bandwidth [Hz]", "order", "redundant", "feedback"],
         [
-            [*row[:-2], f"{row[-2]:.0%}", f"{row[-1]:.0%}"]
-            for row in advice.inputs.to_dataframe().itertuples()
+            [*figures, f"{redundant:.0%}", f"{feedback:.0%}"]
+            for *figures, redundant, feedback in advice.inputs.to_dataframe().itertuples()
         ],
     )
     print()
@@ -93,20 +91,15 @@ def _advise(arguments: argparse.Namespace) -> None:
 
 def _compare(arguments: argparse.Namespace) -> None:
     """Fit several model families, and rank them on held-out runs."""
-    from lumen_id.fitting import compare, fit
-
     runs = read_data(arguments)
     with workers(arguments) as pool:
-        options = {
-            name: getattr(arguments, name) for name in ("inputs", "outputs", "health", "seed", "effort")
-        }
-        comparison = compare(runs, families=arguments.models, workers=pool, **options)
+        options = keywords(arguments, "inputs", "outputs", "health", "seed", "effort")
+        comparison = fitting.compare(runs, families=arguments.models, workers=pool, **options)
         if arguments.out:
-            fit(runs, family=next(iter(comparison.validations)), workers=pool, **options).save(arguments.out)
+            best = fitting.fit(runs, family=next(iter(comparison.validations)), workers=pool, **options)
+            best.save(arguments.out)
     if arguments.report:
-        from lumen_id.reports import comparison_report
-
-        comparison_report(comparison, arguments.report)
+        reports.comparison_report(comparison, arguments.report)
     if arguments.json:
         print_json(comparison.to_json())
         return
@@ -117,28 +110,21 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 def _predict(arguments: argparse.Namespace) -> int:
     """Run a model freely over the inputs of a log."""
-    from lumen_id.datasets import write_table
     from lumen_id.fitting.internal import predict_run
-    from lumen_id.models import load_model
 
-    model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)
-    batch = Batch(runs, partial(predict_run, model, warmup=arguments.warmup, interval=arguments.interval))
-    write_table(batch.results(), arguments.out)
-    return batch.exit_status()
+    model, runs = models.load_model(arguments.model), read_data(arguments, skip_bad=True)
+    work = partial(predict_run, model, warmup=arguments.warmup, interval=arguments.interval)
+    return exit_status(runs, write_each(runs, work, arguments.out))
 
 
 def _validate(arguments: argparse.Namespace) -> int:
     """Measure a model's errors by output and horizon, and test its residuals."""
-    from lumen_id.fitting import validate
     from lumen_id.fitting.internal import WHITE
-    from lumen_id.models import load_model
 
-    model, runs = load_model(arguments.model), read_data(arguments, skip_bad=True)
-    validation = validate(model, runs, warmup=arguments.warmup, horizon=arguments.horizon)
+    model, runs = models.load_model(arguments.model), read_data(arguments, skip_bad=True)
+    validation = fitting.validate(model, runs, warmup=arguments.warmup, horizon=arguments.horizon)
     if arguments.report:
-        from lumen_id.reports import validation_report
-
-        validation_report(validation, arguments.report)
+        reports.validation_report(validation, arguments.report)
     if arguments.json:
         print_json(validation.to_json())
     else:

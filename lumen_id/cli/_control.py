@@ -3,8 +3,20 @@
 import argparse
 import sys
 
+from lumen_id import evaluation, reports
 from lumen_id._controllers import CONTROLLERS, ORACLE
-from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
+from lumen_id._files import check_writable
+from lumen_id.cli._options import (
+    Commands,
+    add_command,
+    add_results,
+    add_workers,
+    keywords,
+    names,
+    print_json,
+    print_table,
+    workers,
+)
 
 
 def cases(text: str) -> list[int]:
@@ -40,34 +52,21 @@ def register(commands: Commands) -> None:
         help="with --env: their names; X_ref is the set point of X",
     )
     parser.add_argument("--dt", type=float, metavar="SECONDS", help="with --env: its sample time")
-    parser.add_argument("--json", action="store_true", help="print every figure as JSON")
-    parser.add_argument("--report", metavar="FILE.html", help="also write a report")
+    add_results(parser)
     add_workers(parser)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Compare controllers in closed loop, on the same episodes."""
-    from lumen_id._files import check_writable
-    from lumen_id.evaluation import evaluate
-
     if arguments.report:
         check_writable(arguments.report)
     if any(":" in name for name in (*arguments.controller, arguments.env or "")):
         sys.path.append("")  # module:NAME may be in the current folder
+    options = keywords(
+        arguments, "episodes", "seed", "envelope", "valves", "model", "env", "observations", "dt"
+    )
     with workers(arguments) as pool:
-        result = evaluate(
-            arguments.case,
-            arguments.controller,
-            episodes=arguments.episodes,
-            seed=arguments.seed,
-            envelope=arguments.envelope,
-            valves=arguments.valves,
-            model=arguments.model,
-            env=arguments.env,
-            observations=arguments.observations,
-            dt=arguments.dt,
-            workers=pool,
-        )
+        result = evaluation.evaluate(arguments.case, arguments.controller, workers=pool, **options)
     if arguments.json:
         print_json(result.summary())
     else:
@@ -80,6 +79,4 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             print("\nDifferences in percentage error, with paired 95 % intervals:")
             print_table(*result.difference_table())
     if arguments.report:
-        from lumen_id.reports import evaluation_report
-
-        evaluation_report(result, arguments.report)
+        reports.evaluation_report(result, arguments.report)

@@ -3,19 +3,26 @@
 import argparse
 from typing import Any
 
+from lumen_id import datasets, reports
 from lumen_id._errors import check_choice
 from lumen_id._progress import log
-from lumen_id.cli._options import Commands, add_command, assignment, names, print_json, print_table
+from lumen_id.cli._options import (
+    Commands,
+    add_command,
+    add_results,
+    assignment,
+    keywords,
+    names,
+    print_json,
+    print_table,
+)
 from lumen_id.cli._reading import add_data, exit_status, read_settings
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "info", _info)
     add_data(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--report", metavar="FILE.html", help="write a page with the tables and overview plots"
-    )
+    add_results(parser)
     parser.add_argument("--plot", metavar="FILE.png", help="write an overview plot")
     parser.add_argument("--draft-map", metavar="FILE.toml", help="write a first draft of a channel map")
 
@@ -51,17 +58,13 @@ def register(commands: Commands) -> None:
 
 def _info(arguments: argparse.Namespace) -> int:
     """Take a first look at logs, as they were recorded."""
-    from lumen_id.datasets import summarize
-
-    summary = summarize(arguments.data, channel_map=read_settings(arguments), skip_bad=True)
+    summary = datasets.summarize(arguments.data, channel_map=read_settings(arguments), skip_bad=True)
     if arguments.draft_map:
         summary.write_map(arguments.draft_map)
-    if arguments.report or arguments.plot:
-        from lumen_id.reports import overview_plot, overview_report
-
-        for write, path in (overview_report, arguments.report), (overview_plot, arguments.plot):
-            if path:
-                write(summary, path)
+    if arguments.report:
+        reports.overview_report(summary, arguments.report)
+    if arguments.plot:
+        reports.overview_plot(summary, arguments.plot)
     if arguments.json:
         print_json(summary.to_dict())
         return exit_status(summary)
@@ -74,39 +77,25 @@ def _info(arguments: argparse.Namespace) -> int:
 
 def _import(arguments: argparse.Namespace) -> int:
     """Put logs on a uniform grid and store them as runs."""
-    from lumen_id.datasets import import_logs
-
-    result = import_logs(arguments.data, arguments.out, channel_map=read_settings(arguments), skip_bad=True)
+    result = datasets.import_logs(
+        arguments.data, arguments.out, channel_map=read_settings(arguments), skip_bad=True
+    )
     log.info("Stored %d run%s in %s", len(result.names), "s" * (len(result.names) > 1), arguments.out)
     return exit_status(result)
 
 
 def _excite(arguments: argparse.Namespace) -> None:
     """Design a test sequence within amplitude and rate limits."""
-    from lumen_id.datasets import excite, write_table
-
     limits = dict.fromkeys(arguments.inputs, (0.0, 1.0)) | _by_input(arguments.range, arguments.inputs)
-    run = excite(
-        limits,
-        signal=arguments.signal,
-        duration=arguments.duration,
-        rate=arguments.rate,
-        max_rate=_by_input(arguments.max_rate, arguments.inputs),
-        band=arguments.band,
-        start=_by_input(arguments.start, arguments.inputs),
-        rest=arguments.rest,
-        seed=arguments.seed,
-    )
-    write_table(run, arguments.out)
+    max_rate, start = (_by_input(pairs, arguments.inputs) for pairs in (arguments.max_rate, arguments.start))
+    options = keywords(arguments, "signal", "duration", "rate", "band", "rest", "seed")
+    run = datasets.excite(limits, max_rate=max_rate, start=start, **options)
+    datasets.write_table(run, arguments.out)
     for name in limits:
         values = run[name].values
         fastest = abs(values[1:] - values[:-1]).max() * arguments.rate
         log.info(
-            "%s: from %.4g to %.4g, changing by up to %.4g a second",
-            name,
-            values.min(),
-            values.max(),
-            fastest,
+            f"{name}: from {values.min():.4g} to {values.max():.4g}, changing by up to {fastest:.4g} a second"
         )
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+from lumen_id import reports
 from lumen_id._workers import Workers
 from lumen_id.cli._options import Commands, add_command, add_workers
 
@@ -14,6 +15,4 @@ def register(commands: Commands) -> None:
 
 def _demo(arguments: argparse.Namespace) -> None:
     """Run the whole chain on the built-in engine, and write a report."""
-    from lumen_id.reports import demo
-
-    print(demo(arguments.out, workers=Workers(arguments.workers)))
+    print(reports.demo(arguments.out, workers=Workers(arguments.workers)))

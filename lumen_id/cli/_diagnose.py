@@ -2,14 +2,14 @@
 
 import argparse
 import json
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from lumen_id import diagnosis, models, reports
 from lumen_id._progress import log
-from lumen_id.cli._batch import Batch
-from lumen_id.cli._options import Commands, add_command, add_workers, names, workers
-from lumen_id.cli._reading import add_data, read_data
+from lumen_id.cli._batch import write_each
+from lumen_id.cli._options import Commands, add_command, add_repeated, add_workers, keywords, names, workers
+from lumen_id.cli._reading import add_data, exit_status, read_data
 
 
 def register(commands: Commands) -> None:
@@ -37,7 +37,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--outputs", type=names, metavar="C,D", help="sensors (default: the other channels)")
     parser.add_argument("--label", metavar="COLUMN", help="names each sample's fault, or says healthy")
     parser.add_argument("--model", metavar="MODEL", help="a fitted model (default: fit one)")
-    parser.add_argument("--valve", type=_valve, action="append", default=[], metavar="NAME=COMMAND:POSITION")
+    add_repeated(parser, "--valve", _valve, "NAME=COMMAND:POSITION", "a valve's command and position sensor")
     parser.add_argument(
         "--false-alarm-rate",
         type=float,
@@ -71,51 +71,36 @@ def _track(arguments: argparse.Namespace) -> int:
 
     The exit status is 1 if a run could not be read or was not assessed.
     """
-    from lumen_id.datasets import write_table
     from lumen_id.estimators.internal import Tracker
-    from lumen_id.models import load_model
 
-    task = Tracker(load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
+    task = Tracker(models.load_model(arguments.model), smooth=arguments.smooth, factors=arguments.factors)
     runs = read_data(arguments, skip_bad=True)
-    batch, results, unassessed = Batch(runs, task), [], []
-    with workers(arguments) as chosen:
+    results, unassessed = [], []
 
-        def noted() -> Iterator[Any]:
-            for result in batch.results(partial(chosen.map, compiled=True)):
-                name = result.attrs["name"]
-                for group in json.loads(result.attrs["inseparable"]):
-                    log.info(f"{name}: these sensors and commands cannot separate {', '.join(group)}.")
-                if reason := json.loads(result.attrs["not_assessed"]):
-                    log.warning(f"{name}: Not assessed. {reason}")
-                    unassessed.append(name)
-                results.extend([result] if arguments.report else [])
-                yield result
+    def note(result: Any) -> None:
+        name = result.attrs["name"]
+        for group in json.loads(result.attrs["inseparable"]):
+            log.info(f"{name}: these sensors and commands cannot separate {', '.join(group)}.")
+        if reason := json.loads(result.attrs["not_assessed"]):
+            log.warning(f"{name}: Not assessed. {reason}")
+            unassessed.append(name)
+        if arguments.report:
+            results.append(result)
 
-        write_table(noted(), arguments.out)
+    with workers(arguments) as pool:
+        failures = write_each(runs, task, arguments.out, mapper=partial(pool.map, compiled=True), note=note)
     if arguments.report:
-        from lumen_id.reports import health_report
-
-        health_report(results, arguments.report)
-    return batch.exit_status() or int(bool(unassessed))
+        reports.health_report(results, arguments.report)
+    return exit_status(runs, failures or unassessed)
 
 
 def _fit_diagnoser(arguments: argparse.Namespace) -> None:
     """Learn healthy behaviour and any labelled faults, and calibrate the alarm."""
-    from lumen_id.diagnosis import fit_diagnoser
-    from lumen_id.models import load_model
-
-    model = load_model(arguments.model) if arguments.model else None
-    with workers(arguments) as chosen:
-        diagnoser = fit_diagnoser(
-            read_data(arguments),
-            inputs=arguments.inputs,
-            outputs=arguments.outputs,
-            label=arguments.label,
-            model=model,
-            valves=dict(arguments.valve),
-            false_alarm_rate=arguments.false_alarm_rate,
-            seed=arguments.seed,
-            workers=chosen,
+    model = models.load_model(arguments.model) if arguments.model else None
+    options = keywords(arguments, "inputs", "outputs", "label", "false_alarm_rate", "seed")
+    with workers(arguments) as pool:
+        diagnoser = diagnosis.fit_diagnoser(
+            read_data(arguments), model=model, valves=dict(arguments.valve), workers=pool, **options
         )
     diagnoser.save(arguments.out)
     ports = diagnoser.model.ports
@@ -133,27 +118,22 @@ def _diagnose(arguments: argparse.Namespace) -> int:
 
     The exit status is 1 if a run could not be read or was not assessed.
     """
-    from lumen_id.datasets import write_table
-    from lumen_id.diagnosis import load_diagnoser, status, verdict
     from lumen_id.diagnosis.internal import diagnosing, workers_for
 
-    diagnoser = load_diagnoser(arguments.diagnoser)
+    diagnoser = diagnosis.load_diagnoser(arguments.diagnoser)
     runs = read_data(arguments, skip_bad=True)
-    batch, results, verdicts = Batch(runs, diagnosing(diagnoser, flag=arguments.flag)), [], []
-    found: list[str] = []
-    with workers(arguments) as chosen:
+    work, results, verdicts, found = diagnosing(diagnoser, flag=arguments.flag), [], [], []
 
-        def noted() -> Iterator[Any]:
-            for result in batch.results(workers_for(chosen, sum(runs.lengths)).map):
-                verdicts.append(f"{result.attrs['name']}: {verdict(result)}")
-                found.append(status(result))
-                results.extend([result] if arguments.report else [])
-                yield result
+    def note(result: Any) -> None:
+        verdicts.append(f"{result.attrs['name']}: {diagnosis.verdict(result)}")
+        found.append(diagnosis.status(result))
+        if arguments.report:
+            results.append(result)
 
-        write_table(noted(), arguments.out)
+    with workers(arguments) as pool:
+        mapper = workers_for(pool, sum(runs.lengths)).map
+        failures = write_each(runs, work, arguments.out, mapper=mapper, note=note)
     if arguments.report:
-        from lumen_id.reports import diagnosis_report
-
-        diagnosis_report(diagnoser, results, arguments.report)
+        reports.diagnosis_report(diagnoser, results, arguments.report)
     print("\n".join(verdicts))
-    return batch.exit_status() or int("not assessed" in found)
+    return exit_status(runs, failures or "not assessed" in found)

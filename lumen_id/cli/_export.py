@@ -2,6 +2,7 @@
 
 import argparse
 
+from lumen_id import models
 from lumen_id._progress import log
 from lumen_id.cli._options import Commands, add_command
 
@@ -20,7 +21,5 @@ def register(commands: Commands) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     """Write a model as a file that torch or CasADi loads without lumen_id."""
-    from lumen_id.models import export, load_model
-
-    card = export(load_model(arguments.model), arguments.out, to=arguments.to)
+    card = models.export(models.load_model(arguments.model), arguments.out, to=arguments.to)
     log.info("Wrote %s. Its channels and its state at rest are in %s.", arguments.out, card)

@@ -1,8 +1,8 @@
 """The ``fit`` command."""
 
 import argparse
-from typing import TYPE_CHECKING
 
+from lumen_id import fitting, models
 from lumen_id._errors import LumenError
 from lumen_id._families import learned_families
 from lumen_id.cli._options import (
@@ -10,15 +10,14 @@ from lumen_id.cli._options import (
     add_channels,
     add_command,
     add_effort,
+    add_repeated,
     add_workers,
     assignment,
+    keywords,
     print_table,
     workers,
 )
 from lumen_id.cli._reading import add_data, read_data
-
-if TYPE_CHECKING:
-    from lumen_id.models import Model
 
 
 def register(commands: Commands) -> None:
@@ -32,14 +31,7 @@ def register(commands: Commands) -> None:
     add_effort(parser)
     parser.add_argument("--order", type=int, metavar="N", help="fix the number of states, or of NARX lags")
     parser.add_argument("--hidden", type=int, metavar="N", help="fix the number of hidden units")
-    parser.add_argument(
-        "--delay",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="CHANNEL=SECONDS",
-        help="a known dead time",
-    )
+    add_repeated(parser, "--delay", assignment, "CHANNEL=SECONDS", "a known dead time")
     parser.add_argument(
         "--feedback",
         action=argparse.BooleanOptionalAction,
@@ -53,45 +45,33 @@ def register(commands: Commands) -> None:
 
 def _fit(arguments: argparse.Namespace) -> None:
     """Fit a model to runs, or adapt one to a changed plant."""
-    from lumen_id import fitting, load_model
-
-    shared = {name: getattr(arguments, name) for name in ("effort", "feedback", "keep_idle", "seed")}
+    shared = keywords(arguments, "effort", "feedback", "keep_idle", "seed")
     with workers(arguments) as pool:
         if arguments.start:
-            start = load_model(arguments.start)
+            start = models.load_model(arguments.start)
             _check_unchanged(arguments, start)
             model = fitting.adapt(start, read_data(arguments), workers=pool, **shared)
         else:
-            model = fitting.fit(
-                read_data(arguments),
-                inputs=arguments.inputs,
-                outputs=arguments.outputs,
-                health=arguments.health,
-                family=arguments.model or "neural",
-                order=arguments.order,
-                hidden=arguments.hidden,
-                delays=dict(arguments.delay),
-                device=arguments.device,
-                workers=pool,
-                **shared,
-            )
+            form = keywords(arguments, "inputs", "outputs", "health", "order", "hidden", "device")
+            form |= {"family": arguments.model or "neural", "delays": dict(arguments.delay)}
+            model = fitting.fit(read_data(arguments), workers=pool, **form, **shared)
     model.save(arguments.out)
     print(model)
     ports, held_out = model.ports, model.summary["held_out"]
     bad = {name: found["count"] for name, found in model.summary["outliers"].items()}
+    figures = {channel.name: (held_out[channel.name], channel.noise) for channel in ports.outputs}
     print_table(
         ("channel", "unit", "dead time (s)", "held-out RMS error", "sensor noise", "bad samples"),
-        [(c.name, c.unit, c.delay * ports.dt, "", "", bad.get(c.name, 0)) for c in ports.commands]
-        + [
-            (c.name, c.unit, c.delay * ports.dt, held_out[c.name], c.noise, bad.get(c.name, 0))
-            for c in ports.outputs
+        [
+            (c.name, c.unit, c.delay * ports.dt, *figures.get(c.name, ("", "")), bad.get(c.name, 0))
+            for c in (*ports.commands, *ports.outputs)
         ],
     )
     if hasattr(model, "equations"):
         print(f"\n{model.equations()}")
 
 
-def _check_unchanged(arguments: argparse.Namespace, start: "Model") -> None:
+def _check_unchanged(arguments: argparse.Namespace, start: "models.Model") -> None:
     """With --from, the options that shape a model may only repeat what it already is."""
     groups = {"inputs": start.ports.commands, "outputs": start.ports.outputs, "health": start.ports.health}
     for option, group in groups.items():

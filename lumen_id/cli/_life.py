@@ -3,8 +3,20 @@
 import argparse
 import math
 
-from lumen_id.cli import _options
-from lumen_id.cli._options import Commands, add_command, assignment, names, print_json, print_table
+from lumen_id import datasets, diagnosis, estimators, models, reports
+from lumen_id.cli._options import (
+    Commands,
+    add_command,
+    add_repeated,
+    add_results,
+    add_workers,
+    assignment,
+    keywords,
+    names,
+    print_json,
+    print_table,
+    workers,
+)
 from lumen_id.cli._reading import add_data, exit_status, read_data
 
 
@@ -33,13 +45,8 @@ def register(commands: Commands) -> None:
         help="by recorded times, then by dates and numbers in file names (default); or oldest first as given",
     )
     parser.add_argument("--history", metavar="OUT", help="write the health history, as .csv or .nc")
-    parser.add_argument(
-        "--fleet",
-        action="append",
-        metavar="PATH",
-        help="other units' histories: a folder or file; may repeat",
-    )
-    _add_outputs(parser)
+    add_repeated(parser, "--fleet", str, "PATH", "other units' histories: a folder or file; may repeat")
+    add_results(parser)
 
     parser = add_command(commands, "score", _score)
     parser.add_argument("diagnoser", metavar="DIAGNOSER", help="a diagnoser file")
@@ -48,9 +55,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--size", metavar="COLUMN", help="each fault's true size (default: the run's metadata)"
     )
-    parser.add_argument(
-        "--same", type=names, action="append", metavar="A,B", help="fault names that count as one; may repeat"
-    )
+    add_repeated(parser, "--same", names, "A,B", "fault names that count as one; may repeat")
     parser.add_argument(
         "--within",
         type=float,
@@ -58,13 +63,8 @@ def register(commands: Commands) -> None:
         metavar="SECONDS",
         help="the delay that a detectable size must meet",
     )
-    _options.add_workers(parser)
-    _add_outputs(parser)
-
-
-def _add_outputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--report", metavar="FILE.html", help="write a report")
+    add_workers(parser)
+    add_results(parser)
 
 
 def _limits(text: str) -> list[tuple[str, float]]:
@@ -81,20 +81,16 @@ def _life(arguments: argparse.Namespace) -> int:
 
     DATA holds one unit's firings. The exit status is 1 if no life remains, or if it was not assessed.
     """
-    from lumen_id.datasets import write_table
-    from lumen_id.estimators import fit_fleet, life
-    from lumen_id.models import load_model
-
-    model, limits = load_model(arguments.model), dict(arguments.limit)
-    fleet = fit_fleet(arguments.fleet, limits=limits) if arguments.fleet else None
+    model, limits = models.load_model(arguments.model), dict(arguments.limit)
+    fleet = estimators.fit_fleet(arguments.fleet, limits=limits) if arguments.fleet else None
     runs = read_data(arguments, skip_bad=True)
-    result = life(model, runs, limits=limits, fleet=fleet, clock=arguments.clock, order=arguments.order)
+    result = estimators.life(
+        model, runs, limits=limits, fleet=fleet, clock=arguments.clock, order=arguments.order
+    )
     if arguments.history:
-        write_table(result.history, arguments.history)
+        datasets.write_table(result.history, arguments.history)
     if arguments.report:
-        from lumen_id.reports import life_report
-
-        life_report(result, arguments.report)
+        reports.life_report(result, arguments.report)
     if arguments.json:
         print_json(result.to_json())
     else:
@@ -103,28 +99,17 @@ def _life(arguments: argparse.Namespace) -> int:
         print(life_summary(result), end="\n\n")
         print_table(*life_table(result))
         print(f"\n{order_words(result)}")
-    return exit_status(runs) or int(bool(result.skipped) or result.status in ("worn out", "not assessed"))
+    return exit_status(runs, result.skipped or result.status in ("worn out", "not assessed"))
 
 
 def _score(arguments: argparse.Namespace) -> int:
     """Detection and isolation figures over labelled runs."""
-    from lumen_id.diagnosis import load_diagnoser, score
-
-    diagnoser, runs = load_diagnoser(arguments.diagnoser), read_data(arguments, skip_bad=True)
-    with _options.workers(arguments) as workers:
-        scores = score(
-            diagnoser,
-            runs,
-            label=arguments.label,
-            size=arguments.size,
-            same=arguments.same or (),
-            within=arguments.within,
-            workers=workers,
-        )
+    diagnoser, runs = diagnosis.load_diagnoser(arguments.diagnoser), read_data(arguments, skip_bad=True)
+    options = keywords(arguments, "label", "size", "same", "within")
+    with workers(arguments) as pool:
+        scores = diagnosis.score(diagnoser, runs, workers=pool, **options)
     if arguments.report:
-        from lumen_id.reports import score_report
-
-        score_report(scores, arguments.report)
+        reports.score_report(scores, arguments.report)
     if arguments.json:
         print_json(scores.to_json())
     else:
@@ -134,4 +119,4 @@ def _score(arguments: argparse.Namespace) -> int:
         for table in score_tables(scores):
             print()
             print_table(*table)
-    return exit_status(runs) or int(bool(scores.skipped))
+    return exit_status(runs, scores.skipped)

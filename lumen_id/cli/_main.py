@@ -1,4 +1,4 @@
-"""The entry point. Command modules import the API inside their handlers, so that ``--help`` is instant."""
+"""The entry point. Commands reach the API through its lazy packages, so that ``--help`` is instant."""
 
 import argparse
 import logging
@@ -39,13 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         return _run(argv)
-    except LumenError as error:
-        log.error("lumen-id: %s", error)
     except MemoryError:
         log.error("lumen-id: out of memory. Split the data into shorter runs, or use fewer --workers.")
     except BrokenPipeError:
         return 141
-    except OSError as error:
+    except (LumenError, OSError) as error:
         log.error("lumen-id: %s", error)
     except KeyboardInterrupt:
         log.error(_INTERRUPTED)

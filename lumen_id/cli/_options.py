@@ -34,6 +34,13 @@ def assignment(text: str) -> tuple[str, float]:
     return name.strip(), float(value)
 
 
+def add_repeated(
+    parser: argparse._ActionsContainer, option: str, parse: Callable[[str], Any], metavar: str, text: str
+) -> None:
+    """An option that may be given several times. Its value is the list of what ``parse`` makes of each."""
+    parser.add_argument(option, type=parse, action="append", default=[], metavar=metavar, help=text)
+
+
 def add_channels(parser: argparse.ArgumentParser, *, required: bool) -> None:
     """The channels of a fit."""
     add = parser.add_argument
@@ -53,6 +60,11 @@ def add_effort(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
 
 
+def add_results(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument("--report", metavar="FILE.html", help="also write a report")
+
+
 def add_workers(parser: argparse.ArgumentParser, *, cluster: bool = True) -> None:
     parser.add_argument("--workers", type=int, metavar="N", help="local cores to use (default: all)")
     if cluster:
@@ -61,6 +73,11 @@ def add_workers(parser: argparse.ArgumentParser, *, cluster: bool = True) -> Non
 
 def workers(arguments: argparse.Namespace) -> Workers:
     return Workers(arguments.workers, scheduler=arguments.scheduler)
+
+
+def keywords(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The options that go unchanged to the API's keywords of the same names."""
+    return {name: getattr(arguments, name) for name in names}
 
 
 def print_json(value: Any) -> None:

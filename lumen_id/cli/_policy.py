@@ -2,14 +2,11 @@
 
 import argparse
 import math
-from typing import TYPE_CHECKING
 
+from lumen_id import control, diagnosis, models
 from lumen_id._errors import LumenError
-from lumen_id.cli._options import Commands, add_command, print_table
-
-if TYPE_CHECKING:
-    from lumen_id.control import Task
-    from lumen_id.models import Model
+from lumen_id._files import check_writable
+from lumen_id.cli._options import Commands, add_command, add_repeated, keywords, print_table
 
 
 def register(commands: Commands) -> None:
@@ -27,9 +24,7 @@ def register(commands: Commands) -> None:
         ("--limit", "bounds on an output; either may be left out"),
         ("--command", "a command's bounds (default: those of the model's training data)"),
     ):
-        parser.add_argument(
-            option, type=span, action="append", default=[], metavar="NAME=LOW:HIGH", help=text
-        )
+        add_repeated(parser, option, span, "NAME=LOW:HIGH", text)
     parser.add_argument("--action", choices=("rate", "absolute", "correction"), default="rate")
     parser.add_argument(
         "--bound",
@@ -60,41 +55,28 @@ def span(text: str) -> tuple[str, tuple[float, float]]:
 
 def _train_policy(arguments: argparse.Namespace) -> None:
     """Train a policy inside a surrogate, with stable-baselines3."""
-    from lumen_id import control
-    from lumen_id._files import check_writable
     from lumen_id.control.internal import as_surrogate
-    from lumen_id.diagnosis import Diagnoser
 
     source = as_surrogate(arguments.model)
-    task = _task(arguments, source.model if isinstance(source, Diagnoser) else source)
+    task = _task(arguments, source.model if isinstance(source, diagnosis.Diagnoser) else source)
     check_writable(arguments.out)
+    design = control.PolicyDesign(
+        context=not arguments.no_context, **keywords(arguments, "action", "bound", "stack")
+    )
+    options = keywords(arguments, "algorithm", "steps", "discount", "seed", "device")
     policy = control.train_policy(
-        source,
-        task,
-        algorithm=arguments.algorithm,
-        steps=arguments.steps,
-        design=control.PolicyDesign(
-            action=arguments.action,
-            bound=arguments.bound,
-            stack=arguments.stack,
-            context=not arguments.no_context,
-        ),
-        curriculum=not arguments.no_curriculum,
-        discount=arguments.discount,
-        seed=arguments.seed,
-        device=arguments.device,
+        source, task, design=design, curriculum=not arguments.no_curriculum, **options
     )
     policy.save(arguments.out)
     print(policy)
     print_table(("output", "mean error in the surrogate (%)"), list(policy.summary["errors"].items()))
 
 
-def _task(arguments: argparse.Namespace, model: "Model") -> "Task":
-    from lumen_id.control import model_task
+def _task(arguments: argparse.Namespace, model: "models.Model") -> "control.Task":
     from lumen_id.engine import engine_task
 
     if arguments.track and not arguments.envelope:
-        return model_task(
+        return control.model_task(
             model, dict(arguments.track), limits=dict(arguments.limit), commands=dict(arguments.command)
         )
     names = model.ports.commands.names

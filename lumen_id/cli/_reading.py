@@ -3,11 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from lumen_id import datasets
 from lumen_id._progress import log
-from lumen_id.cli._options import assignment
+from lumen_id.cli._options import add_repeated, assignment, keywords
 
 if TYPE_CHECKING:
-    from lumen_id.datasets import Imported, Runs, Summary
     from lumen_id.datasets.internal import Settings
 
 _KEYS = "rate recorded_rate time time_unit time_format layout decimal encoding sheet max_gap causal burn merge align"
@@ -18,7 +18,8 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
     parser.add_argument(
         "data", metavar="DATA", nargs="+" if many else None, help="a log, a folder of logs, or stored runs"
     )
-    add = parser.add_argument_group("reading logs").add_argument
+    group = parser.add_argument_group("reading logs")
+    add = group.add_argument
     add("--map", metavar="FILE.toml", help="a channel map; `info --draft-map` writes a first one")
     add(
         "--rate",
@@ -50,13 +51,7 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
         const=True,
         help="join the logs into one run, as from several loggers",
     )
-    add(
-        "--clock-offset",
-        type=assignment,
-        action="append",
-        metavar="LOG=SECONDS",
-        help="add this to a log's clock",
-    )
+    add_repeated(group, "--clock-offset", assignment, "LOG=SECONDS", "add this to a log's clock")
     add("--align", metavar="CHANNEL", help="with --merge, find the clock offsets from this shared channel")
 
 
@@ -64,21 +59,21 @@ def read_settings(arguments: argparse.Namespace) -> "Settings":
     """The channel map, with the options applied over it."""
     from lumen_id.datasets.internal import load_settings
 
-    settings = load_settings(arguments.map, **{key: getattr(arguments, key) for key in _KEYS.split()})
-    for name, seconds in arguments.clock_offset or ():
+    settings = load_settings(arguments.map, **keywords(arguments, *_KEYS.split()))
+    for name, seconds in arguments.clock_offset:
         settings.files.setdefault(name, {})["clock_offset"] = seconds
     return settings
 
 
-def read_data(arguments: argparse.Namespace, *, skip_bad: bool = False) -> "Runs":
+def read_data(arguments: argparse.Namespace, *, skip_bad: bool = False) -> "datasets.Runs":
     """The runs of DATA. A command that passes ``skip_bad`` returns `exit_status` of them."""
-    from lumen_id.datasets import read
-
-    return read(arguments.data, channel_map=read_settings(arguments), skip_bad=skip_bad)
+    return datasets.read(arguments.data, channel_map=read_settings(arguments), skip_bad=skip_bad)
 
 
-def exit_status(result: "Runs | Summary | Imported") -> int:
-    """1, with a last word on it, if any log was skipped."""
+def exit_status(
+    result: "datasets.Runs | datasets.Summary | datasets.Imported", failed: object = False
+) -> int:
+    """1 if the command ``failed`` or, with a last word on it, if any log was skipped."""
     if result.skipped:
         log.warning("The result leaves out %d of the logs, which could not be read.", len(result.skipped))
-    return int(bool(result.skipped))
+    return int(bool(result.skipped or failed))
