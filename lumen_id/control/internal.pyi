@@ -7,6 +7,7 @@ from ._simulation._environment import RewardOption as RewardOption
 from ._simulation._episode import MAX_EPISODES as MAX_EPISODES
 from ._simulation._episode import NEVER as NEVER
 from ._simulation._episode import check_faults as check_faults
+from ._simulation._episode import delay_taps as delay_taps
 from ._simulation._episode import stream as stream
 from ._simulation._faults import draw_faults as draw_faults
 from ._simulation._loop import check_rate as check_rate

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 import platformdirs
 
 from lumen_id._errors import LumenError
+from lumen_id._files import Packed, load_arrays, save_arrays
 from lumen_id._progress import log
 
 Fitted = TypeVar("Fitted")
@@ -58,3 +59,9 @@ def cached(
     except LumenError as error:
         log.warning(f"{error} Set LUMEN_ID_CACHE to a writable folder, to keep the {kind} for next time.")
     return fitted
+
+
+def cached_arrays(kind: str, recipe: Any, make: Callable[[], Packed]) -> Packed:
+    """The same for a header and arrays, where an object has no file of its own."""
+    load = partial(load_arrays, kind=kind, version=1)
+    return cached(kind, recipe, make, lambda packed, path: save_arrays(path, kind, 1, *packed), load)

@@ -1,23 +1,22 @@
 """The logs from which controllers learn the built-in engine, and the MPC's settings on it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id import estimators, fitting
 from lumen_id._arguments import whole_number
-from lumen_id._files import load_arrays, save_arrays
+from lumen_id._files import Packed
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Briefing, Controller, MpcSettings, RandomReferences, Scenario, TrackingEnv
 from lumen_id.datasets import Runs
 from lumen_id.engine import HEALTH, case_scenario, make_env, simulate
 from lumen_id.estimators import Noise
-from lumen_id.evaluation._cache import cached
+from lumen_id.evaluation._cache import cached_arrays
 from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption, training_episodes
 from lumen_id.models import Channels, Model
 
@@ -53,14 +52,13 @@ class EngineKnowledge(Learned):
 
     @cached_property
     def noise(self) -> Noise:
-        from lumen_id.estimators import tune_noise
+        def make() -> Packed:
+            logs = self._under_mpc(TrackingEnv(self._tuning_scenario()), _SERVICE_EPISODES // 2)
+            tuned = estimators.tune_noise(self.model, logs, factors="none", workers=self._workers)
+            return {}, replace(tuned, offset_decay=np.ones_like(tuned.offset_decay)).pack("")
 
-        def make() -> Noise:
-            logs = self._under_mpc(self.model, TrackingEnv(self._tuning_scenario()), _SERVICE_EPISODES // 2)
-            tuned = tune_noise(self.model, logs, factors="none", workers=self._workers)
-            return replace(tuned, offset_decay=np.ones_like(tuned.offset_decay))
-
-        return cached("noise", self._recipe_with_model(), make, _save_noise, _load_noise)
+        _, arrays = cached_arrays("noise", self._recipe_with_model(), make)
+        return Noise.unpack(arrays, "")
 
     def _fit(self) -> Model:
         logs = partial(simulate, "health", noise=0.0, workers=self._workers, **self._engine)
@@ -78,37 +76,25 @@ class EngineKnowledge(Learned):
         first = self._plain_mpc(self._fit_to(tests, order=order, effort="quick"), env)
         return self._fit_to(tests[:6] + training_episodes(env, _Dithered(first), 50), order=order)
 
-    def _fit_to(
-        self,
-        logs: Runs,
-        *,
-        order: int,
-        hidden: int | None = None,
-        health: Sequence[str] = (),
-        effort: str = "normal",
-    ) -> Model:
-        from lumen_id.fitting import fit
-
+    def _fit_to(self, logs: Runs, **form: Any) -> Model:
+        """A model that is told the engine's delays and noise levels. ``form`` holds options of `fit`."""
         scenario = case_scenario(2, **self._engine)
         commands, sensors = scenario.ports.commands, scenario.sensors
-        model = fit(
+        model = fitting.fit(
             logs,
             inputs=commands.names,
             outputs=sensors.names,
-            health=health,
-            order=order,
-            hidden=hidden,
-            effort=effort,
             delays={channel.name: channel.delay * scenario.ports.dt for channel in (*commands, *sensors)},
             feedback=False,
             workers=self._workers,
+            **form,
         )
         pairs = zip(model.ports.outputs, sensors, strict=True)
         outputs = Channels(replace(own, noise=math.hypot(own.noise, sensor.noise)) for own, sensor in pairs)
         return model.replace(ports=replace(model.ports, outputs=outputs))
 
     def _service_logs(self) -> Runs:
-        return self._under_mpc(self.model, make_env(3, **self._engine), _SERVICE_EPISODES)
+        return self._under_mpc(make_env(3, **self._engine), _SERVICE_EPISODES)
 
     def _tuning_scenario(self) -> Scenario:
         return replace(case_scenario(3, **self._engine), wear=True)
@@ -120,7 +106,7 @@ class _Dithered(Controller):
     Without them, the valves would move together, and no fit could tell their effects apart.
     """
 
-    _QUIET, _SIZE, _CHANCE, _PACE = 12, 0.04, 0.08, 0.4  # samples, a share, and two rates per sample
+    _QUIET, _SIZE, _CHANCE, _SMOOTHING = 12, 0.04, 0.08, 0.4  # samples, a share, and two rates per sample
 
     def __init__(self, controller: Controller) -> None:
         self._controller, self.sensors = controller, controller.sensors
@@ -138,7 +124,7 @@ class _Dithered(Controller):
         count = len(self._start)
         due = self._random.random(count) < self._CHANCE
         self._level = np.where(due, self._random.normal(0, self._SIZE, count), self._level)
-        self._shift = self._shift + self._PACE * (self._level - self._shift)
+        self._shift = self._shift + self._SMOOTHING * (self._level - self._shift)
         return self._controller.step(measurements, setpoint, context) * np.exp(self._shift)
 
 
@@ -158,11 +144,3 @@ def engine_briefing(
     return EngineKnowledge(envelope, valves, model, as_workers(workers)).briefing(
         make_env(envelope=envelope, valves=valves)
     )
-
-
-def _save_noise(noise: Noise, path: Path) -> None:
-    save_arrays(path, "noise", 1, {}, noise.pack(""))
-
-
-def _load_noise(path: Path) -> Noise:
-    return Noise.unpack(load_arrays(path, "noise", 1)[1], "")

@@ -34,7 +34,6 @@ class _Job:
     case: Case
     make_env: Callable[[], Any]
     seeds: range
-    keep_first: bool
 
 
 def evaluate(
@@ -72,9 +71,14 @@ def evaluate(
         )
     named, workers = name_controllers(controllers), as_workers(workers)
     knowledge: Learned
+    makers: dict[Case, Callable[[], Any]]
     if env is None:
         valves = whole_number("valves", valves, 2, 6)
-        makers = _engine_cases(cases, envelope, valves)
+        if not (
+            chosen := [whole_number("cases", case, 1, 7) for case in listed(2 if cases is None else cases)]
+        ):
+            raise LumenError("Name at least one case, from 1 to 7.")
+        makers = {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}
         knowledge = EngineKnowledge(envelope, valves, model, workers)
     elif cases is None:
         plant = ForeignPlant(env, observations, dt)
@@ -93,15 +97,15 @@ def evaluate(
     size = int(np.clip(episodes * len(makers) // (_JOBS_PER_WORKER * workers.count), 1, _LARGEST_JOB))
     seeds = range(seed, seed + episodes)
     jobs = [
-        _Job(case, make, seeds[start : start + size], start == 0)
+        _Job(case, make, seeds[start : start + size])
         for case, make in makers.items()
         for start in range(0, episodes, size)
     ]
     rows, examples = [], {}
-    results = workers.map(partial(_run_job, named, knowledge), jobs)
+    results = workers.map(partial(_run_job, named, knowledge, seed), jobs)
     for job, (own, runs) in zip(jobs, results, strict=True):
         rows += own
-        if job.keep_first:
+        if job.seeds[0] == seed:
             examples[job.case] = runs
         if job.seeds[-1] == seeds[-1]:
             log.info(f"Finished {'case ' * (env is None)}{job.case}")
@@ -111,18 +115,10 @@ def evaluate(
     return Evaluation(plant=plant_name, task=first.task, episodes=pd.DataFrame(rows), examples=examples)
 
 
-def _engine_cases(
-    cases: int | Iterable[int] | None, envelope: str, valves: int
-) -> dict[Case, Callable[[], Any]]:
-    chosen = [whole_number("cases", case, 1, 7) for case in listed(2 if cases is None else cases)]
-    if not chosen:
-        raise LumenError("Name at least one case, from 1 to 7.")
-    return {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}
-
-
 def _run_job(
-    controllers: dict[str, Choice], knowledge: Learned, job: _Job
+    controllers: dict[str, Choice], knowledge: Learned, first_seed: int, job: _Job
 ) -> tuple[list[dict[str, Any]], dict[str, xr.Dataset]]:
+    """A row of figures per seed and controller, and the runs of ``first_seed`` if it is among them."""
     env = job.make_env()
     briefing, rows, kept = knowledge.briefing(env), [], dict[str, xr.Dataset]()
     oracle = next((label for label, choice in controllers.items() if choice == ORACLE), None)
@@ -143,6 +139,6 @@ def _run_job(
                 | episode_metrics(run, env.task)
                 | {"flag_delay_s": np.nan if loss is None else flag_delay(run, loss)}
             )
-        if job.keep_first and not kept:
+        if seed == first_seed:
             kept = runs
     return rows, kept

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from gymnasium.envs.registration import load_env_creator
 
+from lumen_id import fitting
 from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
 from lumen_id._workers import Workers
@@ -89,14 +90,13 @@ class Adapter:
         commands = tuple(Command(f"u_{i}", low, high) for i, (low, high) in enumerate(bounds))
         self._actions = [command.name for command in commands]
         self._middle = np.array([(command.low + command.high) / 2 for command in commands])
-        self._steps, self._timed_out = (env.spec and env.spec.max_episode_steps) or _LONGEST, False
+        time_limit = env.spec and env.spec.max_episode_steps
+        self._steps, self._timed_out = time_limit or _LONGEST, False
         surveys = [self._survey(TRAINING_SEED + number, tracked) for number in range(_SURVEY)]
         setpoints, self.dt = np.concatenate(surveys), float(self._recorder.sample_time)
         # The time limit counts the inner environment's steps, of which a wrapper may take several for one.
-        longest = max(map(len, surveys)) - 1
-        self._steps = (
-            longest if self._timed_out or not (env.spec and env.spec.max_episode_steps) else self._steps
-        )
+        if self._timed_out or not time_limit:
+            self._steps = max(map(len, surveys)) - 1
         duration = self._steps * self.dt
         references = RandomReferences(
             setpoints.min(axis=0).tolist(),
@@ -171,17 +171,15 @@ class ForeignKnowledge(Learned):
         return Runs(runs)
 
     def _fit(self) -> Model:
-        from lumen_id.fitting import fit
-
         env, logs = self._plant.make(), self._excitation()
         moving = [name for name in env.sensors.names if any(np.ptp(run[name].values) != 0 for run in logs)]
-        return fit(logs, inputs=env.task.command_names, outputs=moving, feedback=False, workers=self._workers)
+        return fitting.fit(
+            logs, inputs=env.task.command_names, outputs=moving, feedback=False, workers=self._workers
+        )
 
     def _service_logs(self) -> Runs:
         env = self._plant.make()
-        return self._under_mpc(
-            self.model, env, int(np.clip(_SERVICE * env.dt / env.task.duration, 3, _MOST_EPISODES))
-        )
+        return self._under_mpc(env, int(np.clip(_SERVICE * env.dt / env.task.duration, 3, _MOST_EPISODES)))
 
     def _tuning_scenario(self) -> Scenario:
         env = self._plant.make()

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from lumen_id import diagnosis
-from lumen_id._files import PathLike, load_arrays, save_arrays
+from lumen_id._files import Packed, PathLike
 from lumen_id._workers import Workers
 from lumen_id.control import (
     Briefing,
@@ -22,7 +21,7 @@ from lumen_id.control import (
 from lumen_id.control.internal import check_rate
 from lumen_id.datasets import Runs
 from lumen_id.estimators import Noise
-from lumen_id.evaluation._cache import cached, fingerprint
+from lumen_id.evaluation._cache import cached, cached_arrays, fingerprint
 from lumen_id.models import Model, load_model
 from lumen_id.models.internal import as_model
 
@@ -72,25 +71,26 @@ class Learned(ABC):
 
     @cached_property
     def diagnoser(self) -> "diagnosis.Diagnoser":
-        from lumen_id.diagnosis import Diagnoser, fit_diagnoser, load_diagnoser
+        def make() -> "diagnosis.Diagnoser":
+            return diagnosis.fit_diagnoser(self._service_logs(), model=self.model, workers=self._workers)
 
-        def make() -> Diagnoser:
-            return fit_diagnoser(self._service_logs(), model=self.model, workers=self._workers)
-
-        return cached("diagnoser", self._recipe_with_model(), make, Diagnoser.save, load_diagnoser)
+        return cached(
+            "diagnoser", self._recipe_with_model(), make, diagnosis.Diagnoser.save, diagnosis.load_diagnoser
+        )
 
     @cached_property
     def gains(self) -> PIGains:
-        def make() -> PIGains:
-            return tune_pi(self.model, self._tuning_scenario(), seed=TRAINING_SEED)
+        def make() -> Packed:
+            return vars(tune_pi(self.model, self._tuning_scenario(), seed=TRAINING_SEED)), {}
 
-        return cached("gains", self._recipe_with_model(), make, _save_gains, _load_gains)
+        header, _ = cached_arrays("gains", self._recipe_with_model(), make)
+        return PIGains.from_json(header)
 
     def _recipe_with_model(self) -> Any:
         return [self.recipe, self._given and fingerprint(*self._given.pack())]
 
-    def _under_mpc(self, model: Model, env: TrackingEnv, episodes: int) -> Runs:
-        return training_episodes(env, self._plain_mpc(model, env), episodes)
+    def _under_mpc(self, env: TrackingEnv, episodes: int) -> Runs:
+        return training_episodes(env, self._plain_mpc(self.model, env), episodes)
 
     def _plain_mpc(self, model: Model, env: TrackingEnv) -> Mpc:
         return Mpc(model, env.task.watching(model.ports.outputs.names), settings=self.settings)
@@ -100,11 +100,3 @@ class Learned(ABC):
         if self._given:
             check_rate(self._given, env.dt)
         return Briefing(task=env.task, dt=env.dt, sensors=env.sensors, knowledge=self)
-
-
-def _save_gains(gains: PIGains, path: Path) -> None:
-    save_arrays(path, "gains", 1, vars(gains), {})
-
-
-def _load_gains(path: Path) -> PIGains:
-    return PIGains.from_json(load_arrays(path, "gains", 1)[0])

@@ -67,19 +67,18 @@ class Evaluation:
             **({"total": [self.task.minimise]} if self.task.minimise else {}),
         }
 
+        steps = {name: np.concatenate(rows[name].tolist()) for name in ("settling_s", "overshoot")}
+        plain = {name: rows[name] for name in _PLAIN} | steps
+
         def reduced(statistic: Any) -> dict[str, Any]:
             def of(values: Any) -> float:
                 known = np.asarray(values, np.float64)
                 return float(statistic(known[~np.isnan(known)])) if (~np.isnan(known)).any() else np.nan
 
-            return (
-                {
-                    group: {name: of(rows[f"{group}_{name}"]) for name in names}
-                    for group, names in groups.items()
-                }
-                | {name: of(rows[name]) for name in _PLAIN}
-                | {name: of(np.concatenate(rows[name].tolist())) for name in ("settling_s", "overshoot")}
-            )
+            by_output = {
+                group: {name: of(rows[f"{group}_{name}"]) for name in groups[group]} for group in groups
+            }
+            return by_output | {name: of(values) for name, values in plain.items()}
 
         return {"episodes": len(rows), **reduced(np.mean), "tail": reduced(lambda v: np.quantile(v, TAIL))}
 
@@ -92,10 +91,7 @@ class Evaluation:
             kind: Keep only episodes of this kind.
             pooled: Take all cases together. Their episodes of one seed are not independent, and count as one.
         """
-        rows = self.episodes
-        if kind is not None:
-            check_choice("kind of episode", kind, KINDS)
-            rows = rows[rows["kind"] == kind]
+        rows = self._of_kind(kind)
         columns = {name: [f"mape_{name}"] for name in self.task.tracked}
         if len(columns) > 1:
             columns["sum"] = [f"mape_{name}" for name in self.task.tracked]
@@ -104,15 +100,8 @@ class Evaluation:
             arms = dict(iter(part.groupby("controller", sort=False)))
             for (baseline, before), (controller, after) in combinations(arms.items(), 2):
                 for output, names in columns.items():
-                    tables = (
-                        arm.assign(error=arm[names].sum(axis=1)).pivot(
-                            index="seed", columns="case", values="error"
-                        )
-                        for arm in (after, before)
-                    )
-                    entries.append(
-                        (case, controller, baseline, output, *_paired(*(t.to_numpy() for t in tables)))
-                    )
+                    difference = _paired(_errors(after, names), _errors(before, names))
+                    entries.append((case, controller, baseline, output, *difference))
         figures = [f"{name}{end}" for name in ("mean", "tail") for end in ("", "_low", "_high")]
         return pd.DataFrame(entries, columns=["case", "controller", "baseline", "output", *figures])
 
@@ -121,7 +110,7 @@ class Evaluation:
         tracked, minimised = self.task.tracked, [self.task.minimise] if self.task.minimise else []
         header = ["case", "controller", "episodes", *(f"{name} %" for name in tracked)]
         header += [*(f"{name} % (p90)" for name in tracked), "settling s (p90)", "travel", "over limit s"]
-        rows, lines = self.episodes if kind is None else self.episodes[self.episodes["kind"] == kind], []
+        rows, lines = self._of_kind(kind), []
         for (case, controller), part in rows.groupby(["case", "controller"], sort=False):
             mean = self.figures(part)
             values = [*mean["mape"].values(), *mean["tail"]["mape"].values(), mean["tail"]["settling_s"]]
@@ -140,6 +129,12 @@ class Evaluation:
             for row in summed.to_dict("records")
         ]
 
+    def _of_kind(self, kind: str | None) -> pd.DataFrame:
+        if kind is None:
+            return self.episodes
+        check_choice("kind of episode", kind, KINDS)
+        return self.episodes[self.episodes["kind"] == kind]
+
     def __repr__(self) -> str:
         header, lines = self.table()
         return pd.DataFrame(lines, columns=header).to_string(index=False)
@@ -155,8 +150,14 @@ def _interval(row: Any, name: str) -> str:
     return f"{value:+.3f}" + ("" if np.isnan(low) else f" ({low:+.3f} to {high:+.3f})")
 
 
+def _errors(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """The sum of these columns, as seeds by cases. It is NaN where an episode is left out."""
+    summed = rows.assign(error=rows[columns].sum(axis=1))
+    return summed.pivot(index="seed", columns="case", values="error").to_numpy()
+
+
 def _paired(after: np.ndarray, before: np.ndarray) -> tuple[float, ...]:
-    """The tables are seeds by cases, with NaN where an episode is left out."""
+    """The differences in the mean and in the tail of two tables of `_errors`, each with its interval."""
     from scipy.special import stdtrit
 
     change, count = after - before, len(after)

@@ -13,10 +13,16 @@ from lumen_id.diagnosis import verdict
 from lumen_id.reports._demo_chain import FACTORS, LEAK, SENSORS, TURBINE_LOSS, Chain, run_chain
 from lumen_id.reports._diagnosis import add_diagnosis
 from lumen_id.reports._evaluation import add_episode
-from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets, plot
+from lumen_id.reports._page import BAND_95, RED, STAND_IN, Page, finish_grid, mark_onsets, plot, shade
 
 _AGEING = FACTORS[:3]
 _TRUTH: dict[str, Any] = {"color": "k", "linestyle": "--", "linewidth": 0.9}
+_NEXT = {
+    "see what the training runs hold": "info runs.nc",
+    "fire with a random fault": "simulate --case 7 --runs 1 --seed 1 --envelope public --out test.nc",
+    "diagnose that firing": "diagnose diagnoser.nc test.nc --out flags.csv --report test.html",
+    "train a policy in the surrogate": "train-policy diagnoser.nc --envelope public --out policy.nc",
+}
 
 
 def demo(folder: PathLike = "lumen-demo", *, workers: Workers | None = None) -> str:
@@ -32,13 +38,7 @@ def demo(folder: PathLike = "lumen-demo", *, workers: Workers | None = None) -> 
         _draw_overview(axes, chain)
     _report(chain, findings).save(out / "report.html")
     lines = [f"{title:<9} {text}" for title, text in findings.items()]
-    return "\n".join(
-        [
-            *lines,
-            "These figures are those of a stand-in engine, not of LUMEN.",
-            f"Report: {out / 'report.html'}",
-        ]
-    )
+    return "\n".join([*lines, STAND_IN, f"Report: {out / 'report.html'}"])
 
 
 def _percent(values: xr.DataArray, truth: xr.DataArray) -> float:
@@ -53,7 +53,7 @@ def _findings(chain: Chain) -> dict[str, str]:
     alarms = diagnosis["time"].to_numpy()[(diagnosis["alarm"] > 0) & (diagnosis["time"] >= LEAK.onset)]
     delay = f"alarm after {alarms[0] - LEAK.onset:.2f} s" if len(alarms) else "no alarm"
     tracking = [
-        f"{label} {' / '.join(f'{error:.2f}' for error in _tracking(run, chain, TURBINE_LOSS.onset))} %"
+        f"{label} {' / '.join(f'{error:.2f}' for error in _tracking(run, chain))} %"
         for label, run in chain.episodes.items()
     ]
     return {
@@ -67,8 +67,8 @@ def _findings(chain: Chain) -> dict[str, str]:
     }
 
 
-def _tracking(run: xr.Dataset, chain: Chain, start: float) -> list[float]:
-    late = run.sel(time=slice(start, None))
+def _tracking(run: xr.Dataset, chain: Chain) -> list[float]:
+    late = run.sel(time=slice(TURBINE_LOSS.onset, None))
     return [_percent(late[f"{name}_true"], late[f"{name}_ref"]) for name in chain.task.tracked]
 
 
@@ -76,8 +76,7 @@ def _report(chain: Chain, findings: dict[str, str]) -> Page:
     page, model = Page("lumen_id on its built-in engine"), chain.diagnoser.model
     page.text(
         "A surrogate is fitted to noisy test runs of an expander-bleed engine. It shares no equation with "
-        "the engine, and everything below comes from it. The figures are those of a stand-in engine, not "
-        "of LUMEN."
+        f"the engine, and everything below comes from it. {STAND_IN}"
     )
     page.table(["Step", "Result"], list(findings.items()))
     with page.figure(
@@ -128,7 +127,7 @@ def _report(chain: Chain, findings: dict[str, str]) -> Page:
     page.table(
         ["Controller", *(f"{name} error after the fault, %" for name in chain.task.tracked)],
         [
-            [label, *(round(error, 2) for error in _tracking(run, chain, TURBINE_LOSS.onset))]
+            [label, *(round(error, 2) for error in _tracking(run, chain))]
             for label, run in chain.episodes.items()
         ],
     )
@@ -136,29 +135,14 @@ def _report(chain: Chain, findings: dict[str, str]) -> Page:
 
     page.heading("Next")
     page.table(
-        ["In this folder, run", "To"],
-        [
-            ("lumen-id info runs.nc", "see what the training runs hold"),
-            (
-                "lumen-id simulate --case 7 --runs 1 --seed 1 --envelope public --out test.nc",
-                "fire with a random fault",
-            ),
-            (
-                "lumen-id diagnose diagnoser.nc test.nc --out flags.csv --report test.html",
-                "diagnose that firing",
-            ),
-            (
-                "lumen-id train-policy diagnoser.nc --envelope public --out policy.nc",
-                "train a policy in the surrogate",
-            ),
-        ],
+        ["In this folder, run", "To"], [(f"lumen-id {command}", aim) for aim, command in _NEXT.items()]
     )
     return page
 
 
 def _draw_factor(axis: Any, chain: Chain, number: int) -> None:
     (worn, health), name = chain.ageing, _AGEING[number]
-    mean, band, colour = health[name], 1.96 * health[f"{name}_std"], f"C{number}"
+    mean, band, colour = health[name], BAND_95 * health[f"{name}_std"], f"C{number}"
     axis.fill_between(worn["time"], mean - band, mean + band, color=colour, alpha=0.25, linewidth=0)
     axis.plot(worn["time"], mean, color=colour, label=name)
     axis.plot(worn["time"], worn[name], **_TRUTH)
@@ -178,10 +162,7 @@ def _draw_overview(axes: np.ndarray, chain: Chain) -> None:
     diagnose.plot(leaking["time"], 100 * diagnosis[LEAK.name], label="estimate")
     diagnose.plot(leaking["time"], 100 * leaking[LEAK.name], label="truth", **_TRUTH)
     names = " and ".join(finding["name"] for finding in json.loads(diagnosis.attrs["findings"])) or "unnamed"
-    shade = {"color": RED, "alpha": 0.1, "linewidth": 0, "transform": diagnose.get_xaxis_transform()}
-    diagnose.fill_between(
-        leaking["time"], 0, 1, where=diagnosis["alarm"] > 0, label=f"alarm: {names}", **shade
-    )
+    shade(diagnose, leaking["time"], diagnosis["alarm"] > 0, color=RED, alpha=0.1, label=f"alarm: {names}")
     diagnose.set_ylabel("LOX leak, % of flow")
     for colour, (label, run) in zip(("C1", "C0"), chain.episodes.items(), strict=True):
         control.plot(run["time"], run["r_of_true"], color=colour, label=label)

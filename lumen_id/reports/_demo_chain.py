@@ -81,17 +81,13 @@ def _simulate(campaign: str | None = None, **options: Any) -> Runs:
 def _identify() -> tuple[Runs, "models.Model"]:
     runs = _simulate("health", runs=16, duration=30, health=FACTORS)
     ports = engine.case_scenario(2, envelope=ENVELOPE).ports
-    known = [
-        channel
-        for channel in (*ports.commands, *ports.outputs)
-        if channel.name in (*SENSORS, *ports.commands.names)
-    ]
+    channels = (*ports.commands, *(channel for channel in ports.outputs if channel.name in SENSORS))
     model = fitting.fit(
         runs,
         inputs=ports.commands.names,
         outputs=SENSORS,
         health=FACTORS,
-        delays={channel.name: channel.delay * ports.dt for channel in known},
+        delays={channel.name: channel.delay * ports.dt for channel in channels},
         feedback=False,
         effort="quick",
         workers=_ALONE,

@@ -1,7 +1,7 @@
 """The post-test report."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,7 @@ from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis import Diagnoser, status, verdict
 from lumen_id.diagnosis.internal import SEPARATOR, SLOWEST, as_diagnoser
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
-from lumen_id.reports._page import RED, Page, finish_grid, mark_onsets
+from lumen_id.reports._page import RED, Page, as_results, finish_grid, mark_onsets
 
 _MOST_RESIDUALS, _MOST_BANDS = 15, 8
 _GOOD = {"healthy": True, "fault": False, "not assessed": None}
@@ -23,9 +23,7 @@ def diagnosis_report(
 ) -> None:
     """Write what `diagnose` found in one run or several as a self-contained page."""
     diagnoser = as_diagnoser(diagnoser)
-    runs = (
-        list(results) if isinstance(results, Iterable) and not isinstance(results, xr.Dataset) else [results]
-    )
+    runs = as_results(results)
     found = [status(run) for run in runs]
     if not runs:
         raise LumenError("There is no diagnosis to report. Pass what diagnose or diagnose_runs returned.")

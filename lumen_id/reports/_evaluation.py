@@ -1,26 +1,25 @@
 """The report of a closed-loop evaluation."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from lumen_id._files import PathLike
 from lumen_id.control import Task
+from lumen_id.evaluation import Evaluation
 from lumen_id.evaluation.internal import figure_text, true_values
-from lumen_id.reports._page import RED, Page
-
-if TYPE_CHECKING:
-    from lumen_id.evaluation import Evaluation
+from lumen_id.reports._page import RED, STAND_IN, Page
 
 _KINDS = {
+    "ordinary": "Ordinary episodes",
     "stuck": "Episodes with a stuck valve",
     "unreachable": "Other episodes in which the oracle loses a set point",
 }
 
 
-def evaluation_report(result: "Evaluation", path: PathLike) -> None:
+def evaluation_report(result: Evaluation, path: PathLike) -> None:
     """Write the tables, the spread of the errors and an episode of each case as one HTML page."""
     rows = result.episodes
     page = Page(f"Controllers on {result.plant}")
@@ -29,7 +28,7 @@ def evaluation_report(result: "Evaluation", path: PathLike) -> None:
         f"Every controller ran the same {rows['seed'].nunique()} episodes of each case, from seed "
         f"{rows['seed'].min()}. Errors are in percent of the set point. A step has settled once every "
         "output stays within 2 %. p90 is the 90th percentile."
-        + " The figures are those of a stand-in engine, not of LUMEN."
+        + f" {STAND_IN}"
         * result.plant.startswith("the built-in")
     )
     page.heading("All episodes")
@@ -44,25 +43,16 @@ def evaluation_report(result: "Evaluation", path: PathLike) -> None:
     columns |= {"recovery_s": "recovery s", "degraded_s": "flag up s"}
     grouped = {"settled_mape": "settled {} %", "iae": "IAE {}"}
     entries = result.summary()
-    page.table(
-        [
-            "case",
-            "controller",
-            *(t.format(n) for t in grouped.values() for n in result.task.tracked),
-            *columns.values(),
-        ],
-        [
-            _line(e, [*(v for group in grouped for v in e[group].values()), *(e[c] for c in columns)])
-            for e in entries
-        ],
-    )
+    header = [title.format(name) for title in grouped.values() for name in result.task.tracked]
+    figures = [[*(v for group in grouped for v in e[group].values()), *map(e.get, columns)] for e in entries]
+    _add_table(page, entries, [*header, *columns.values()], figures)
     if limits := list(entries[0]["limit_s"]):
         page.heading("Seconds over each limit")
         enforced = [limit.name for limit in result.task.enforced]
         header = [name + " (only reported)" * (name not in enforced) for name in limits]
-        page.table(["case", "controller", *header], [_line(e, list(e["limit_s"].values())) for e in entries])
+        _add_table(page, entries, header, [e["limit_s"].values() for e in entries])
     if rows["kind"].nunique() > 1:
-        for kind, title in {"ordinary": "Ordinary episodes", **_KINDS}.items():
+        for kind, title in _KINDS.items():
             if share := (rows["kind"] == kind).mean():
                 page.heading(f"{title}: {100 * share:.0f} %")
                 page.table(*result.table(kind=kind))
@@ -96,14 +86,12 @@ def add_episode(page: Page, runs: Mapping[str, xr.Dataset], task: Task) -> None:
 
 def _mark_limits(axis: Any, task: Task, name: str) -> None:
     low, high = axis.get_ylim()
-    for bound in (
-        bound for limit in task.enforced if limit.name == name for bound in (limit.low, limit.high)
-    ):
+    for bound in np.ravel([(limit.low, limit.high) for limit in task.enforced if limit.name == name]):
         if low <= bound <= high:
             axis.axhline(bound, color=RED, linewidth=0.8)
 
 
-def _add_spread(page: Page, result: "Evaluation") -> None:
+def _add_spread(page: Page, result: Evaluation) -> None:
     rows, tracked = result.episodes, result.task.tracked
     cases, controllers = rows["case"].unique().tolist(), rows["controller"].unique().tolist()
     with page.figure("Each episode's error, and a bar at the median.", len(tracked), row_height=2.2) as axes:
@@ -121,11 +109,14 @@ def _add_spread(page: Page, result: "Evaluation") -> None:
         axes[0, 0].figure.legend(axes[0, 0].lines[::2], controllers, loc="outside upper center", ncols=5)
 
 
-def _line(entry: dict[str, Any], values: list[float]) -> list[Any]:
-    return [entry["case"], entry["controller"], *map(figure_text, values)]
+def _add_table(page: Page, entries: list[dict[str, Any]], header: list[str], figures: list[Any]) -> None:
+    """A row of ``figures`` for each case and controller."""
+    pairs = zip(entries, figures, strict=True)
+    rows = [[entry["case"], entry["controller"], *map(figure_text, own)] for entry, own in pairs]
+    page.table(["case", "controller", *header], rows)
 
 
-def _verdict(result: "Evaluation") -> str:
+def _verdict(result: Evaluation) -> str:
     rows = result.episodes
     errors = (
         rows[[f"mape_{name}" for name in result.task.tracked]].sum(axis=1).groupby(rows["controller"]).mean()

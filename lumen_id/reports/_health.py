@@ -1,7 +1,7 @@
 """The health report."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.reports._page import Page, finish_grid, mark_onsets, thinned
+from lumen_id.reports._page import BAND_95, Page, as_results, finish_grid, mark_onsets, thinned
 
 MOST_PLOTTED = 12  # runs
 _MOST_GAPS = 6  # that are spelled out
@@ -20,9 +20,7 @@ _FINDINGS |= {"model_problems": "[]", "outliers": "{}", "extrapolated": "false",
 
 def health_report(results: xr.Dataset | Sequence[xr.Dataset], path: PathLike) -> None:
     """Write what `track` found in one run or several as a self-contained page."""
-    runs = (
-        list(results) if isinstance(results, Iterable) and not isinstance(results, xr.Dataset) else [results]
-    )
+    runs = as_results(results)
     if not all(isinstance(run, xr.Dataset) and "factors" in run.attrs for run in runs):
         raise LumenError("A health report takes the results of track(model, run), and then a path.")
     page = Page("Health report")
@@ -33,7 +31,7 @@ def health_report(results: xr.Dataset | Sequence[xr.Dataset], path: PathLike) ->
         if len(runs) > 1:
             page.heading(health.attrs["name"])
         rows = [
-            (name, usual, float(health[name][-1]), 1.96 * float(health[f"{name}_std"][-1]))
+            (name, usual, float(health[name][-1]), BAND_95 * float(health[f"{name}_std"][-1]))
             for name, usual in zip(found["factors"], found["nominal"], strict=True)
         ]
         _add_verdict(page, found, rows)
@@ -88,7 +86,7 @@ def plot_health(page: Page, health: xr.Dataset, factors: list[str], onsets: list
     caption = "Health factors with 95 % bands. A dashed line marks the onset of a sudden change."
     with page.figure(caption, -(-len(factors) // columns), columns, row_height=1.6) as axes:
         for axis, name in zip(axes.flat, factors, strict=False):
-            mean, band = shown[name].to_numpy(), 1.96 * shown[f"{name}_std"].to_numpy()
+            mean, band = shown[name].to_numpy(), BAND_95 * shown[f"{name}_std"].to_numpy()
             axis.fill_between(time, mean - band, mean + band, alpha=0.25, linewidth=0)
             axis.plot(time, mean)
             axis.set_title(name, loc="left")

@@ -16,6 +16,7 @@ from lumen_id.reports._life_text import UNITS, life_summary, life_table, order_w
 from lumen_id.reports._page import Page, plot
 
 _LISTED = 40
+_BAND_90 = 1.645  # standard deviations
 
 
 def life_report(life: Life, path: PathLike) -> None:
@@ -55,7 +56,7 @@ def life_report(life: Life, path: PathLike) -> None:
             firing["duration_s"],
             *(firing["health"][name] for name in names),
             _jumps(firing),
-            _left_out(firing),
+            gap_words(firing["gaps"], firing["outliers"]),
         ]
         for firing in life.firings[-_LISTED:]
     ]
@@ -100,16 +101,16 @@ def _draw_history(
         values = history[name].values
         panel.plot(ages, values, ".-" if len(ages) < 60 else "-", label="estimate")
         if f"{name}_std" in history:
-            band = 1.645 * history[f"{name}_std"].values
+            band = _BAND_90 * history[f"{name}_std"].values
             panel.fill_between(ages, values - band, values + band, alpha=0.25, linewidth=0)
         if name in limits:
             panel.axhline(limits[name], color="C3", linestyle="--", label="limit")
         panel.margins(y=0.15)
         panel.set(ylabel=name, ylim=panel.get_ylim(), xlim=(min(ages[0], 0), end))
         if remaining and remaining.forecast is not None and name in remaining.forecast:
-            ahead = remaining.forecast[name]
-            panel.plot(ahead["time"], ahead[1], color="C1", label="forecast")
-            panel.fill_between(ahead["time"], ahead[0], ahead[2], color="C1", alpha=0.2, linewidth=0)
+            time, (lower, median, upper) = remaining.forecast["time"], remaining.forecast[name]
+            panel.plot(time, median, color="C1", label="forecast")
+            panel.fill_between(time, lower, upper, color="C1", alpha=0.2, linewidth=0)
         elif remaining and name == names[0] and 0 < remaining.median < np.inf:
             low, high = np.minimum(remaining.age + np.array(remaining.interval()), end)
             panel.axvspan(low, high, color="C1", alpha=0.2, linewidth=0, label="end of life")
@@ -121,10 +122,6 @@ def _reach(remaining: RemainingLife) -> float:
     if np.isinf(remaining.median):
         return remaining.age
     return min(1.1 * remaining.quantile(0.97), max(3 * remaining.median, remaining.age))
-
-
-def _left_out(firing: Mapping[str, Any]) -> str:
-    return gap_words(firing["gaps"], firing["outliers"])
 
 
 def _jumps(firing: Mapping[str, Any]) -> str:

@@ -11,8 +11,8 @@ _NAMED = 12  # firings whose order is spelled out
 def life_summary(life: Life) -> str:
     """The remaining life in plain words."""
     problems = "".join(f"Problem with the model: {problem} " for problem in life.model_problems)
-    doubt = f"Not assessed. {life.not_assessed} Going by what is known: " * (life.status == "not assessed")
-    return problems + doubt + _prediction(life)
+    caveat = f"Not assessed. {life.not_assessed} Going by what is known: " * (life.status == "not assessed")
+    return problems + caveat + _prediction(life)
 
 
 def order_words(life: Life) -> str:

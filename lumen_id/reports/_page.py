@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
 from typing import Any
@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from lumen_id._files import PathLike, atomic
 
 RED = "#b3362c"
+BAND_95 = 1.96  # standard deviations
+STAND_IN = "The figures are those of a stand-in engine, not of LUMEN."
 _POINTS = 4000
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -95,9 +97,21 @@ def plot(
         figure.savefig(target, format="png")
 
 
+def as_results(results: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]:
+    """The result of one run or those of several, as a list."""
+    return (
+        list(results) if isinstance(results, Iterable) and not isinstance(results, xr.Dataset) else [results]
+    )
+
+
 def thinned(series: xr.Dataset) -> xr.Dataset:
     """As many samples as a plot can show."""
     return series.isel(time=slice(None, None, -(-series.sizes["time"] // _POINTS)))
+
+
+def shade(axis: Any, time: Any, where: Any, **style: Any) -> None:
+    """Shade the whole height of a plot at the times ``where`` is true."""
+    axis.fill_between(time, 0, 1, where=where, transform=axis.get_xaxis_transform(), linewidth=0, **style)
 
 
 def mark_onsets(axis: Any, onsets: list[float]) -> None:

@@ -1,19 +1,17 @@
 """Reports on a validation, and on a comparison of families."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id import fitting
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import describe_outliers
 from lumen_id.fitting import Validation
 from lumen_id.fitting.internal import WHITE
 from lumen_id.models import Channel
-from lumen_id.reports._page import Page, finish_grid, thinned
-
-if TYPE_CHECKING:
-    from lumen_id.fitting import Comparison
+from lumen_id.reports._page import Page, finish_grid, shade, thinned
 
 _LISTED = 30
 
@@ -21,11 +19,11 @@ _LISTED = 30
 def validation_report(validation: Validation, path: PathLike) -> None:
     """Write errors, residual tests, step responses and gains as one HTML page."""
     page = Page(f"Validation of the {validation.model.family} model")
-    add_validation(page, validation)
+    _add_validation(page, validation)
     page.save(path)
 
 
-def comparison_report(comparison: "Comparison", path: PathLike) -> None:
+def comparison_report(comparison: "fitting.Comparison", path: PathLike) -> None:
     """Write the ranking, then the winner's validation, as one HTML page."""
     page = Page("Model families compared")
     page.text(
@@ -36,11 +34,11 @@ def comparison_report(comparison: "Comparison", path: PathLike) -> None:
     for family, reason in comparison.failures.items():
         page.text(f"Not ranked: {family}. {reason}")
     page.heading(f"The best: {comparison.best.family}")
-    add_validation(page, next(iter(comparison.validations.values())))
+    _add_validation(page, next(iter(comparison.validations.values())))
     page.save(path)
 
 
-def add_validation(page: Page, validation: Validation) -> None:
+def _add_validation(page: Page, validation: Validation) -> None:
     """Add all that ``validation`` found to ``page``."""
     warnings = validation.warnings
     for warning in warnings[:_LISTED]:
@@ -89,13 +87,9 @@ def _free_run(page: Page, validation: Validation) -> None:
             left.set_ylabel(_label(channel))
             right.set_ylabel("error")
             for plot in (left, right):
-                plot.fill_between(
-                    time, 0, 1, where=shown["outside"].values, transform=plot.get_xaxis_transform(),
-                    color="tab:red", alpha=0.15, linewidth=0,
-                )  # fmt: skip
+                shade(plot, time, shown["outside"].values, color="tab:red", alpha=0.15)
         axes[0, 0].legend(markerscale=4)
-        for plot in axes[-1]:
-            plot.set_xlabel("time [s]")
+        finish_grid(axes, axes.size, "time [s]")
 
 
 def _runs(page: Page, validation: Validation) -> None:
@@ -129,6 +123,12 @@ def _horizon(page: Page, validation: Validation) -> None:
         axes[0, 0].legend()
 
 
+def _label_columns(axes: np.ndarray, titles: list[str], label: str) -> None:
+    for top, title in zip(axes[0], titles, strict=True):
+        top.set_title(title)
+    finish_grid(axes, axes.size, label)
+
+
 def _correlation(plot: Any, tests: xr.Dataset, name: str) -> None:
     lags, band = tests["lag"].values, tests[f"{name}_band"].values
     plot.fill_between(lags, -band, band, alpha=0.25, linewidth=0)
@@ -148,9 +148,7 @@ def _residuals(page: Page, validation: Validation) -> None:
             row[0].set_ylabel(name)
             for plot, source in zip(row[1:], ports.commands.names, strict=True):
                 _correlation(plot, tests.sel(input=source), "input_correlation")
-        for top, bottom, title in zip(axes[0], axes[-1], ["own past", *ports.commands.names], strict=True):
-            top.set_title(title)
-            bottom.set_xlabel("lag [samples]")
+        _label_columns(axes, ["own past", *ports.commands.names], "lag [samples]")
 
 
 def _responses(page: Page, validation: Validation) -> None:
@@ -167,9 +165,7 @@ def _responses(page: Page, validation: Validation) -> None:
                 for direction, style in (("up", "-"), ("down", "--")):
                     plot.plot(own["time"], own["response"].sel(direction=direction), style, label=direction)
                 plot.axhline(float(own["static_gain"]), color="0.4", linestyle=":")
-        for top, bottom, title in zip(axes[0], axes[-1], ports.inputs.names, strict=True):
-            top.set_title(title)
-            bottom.set_xlabel("time [s]")
+        _label_columns(axes, ports.inputs.names, "time [s]")
         axes[0, 0].legend()
     gains = responses["static_gain"].values
     if np.isnan(gains).all():

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lumen_id import LumenError
 from lumen_id.control import Command, Limit, RandomReferences, Task
 from lumen_id.datasets import make_run
 from lumen_id.evaluation import Evaluation, episode_metrics
@@ -69,3 +70,10 @@ def test_paired_intervals_cover_the_true_difference():
         covered.append([row[f"{name}_low"] < 0.3 < row[f"{name}_high"] for name in ("mean", "tail")])
         assert row["mean_high"] - row["mean_low"] < 0.15
     assert (np.mean(covered, axis=0) >= 0.89).all()
+
+
+@pytest.mark.parametrize("method", [Evaluation.table, Evaluation.differences])
+def test_a_misspelt_kind_of_episode_is_refused(method):
+    result = Evaluation(plant="", task=TASK, episodes=pd.DataFrame({"kind": ["stuck"]}), examples={})
+    with pytest.raises(LumenError, match="ordinary, stuck, unreachable"):
+        method(result, kind="stuk")

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from lumen_id._arguments import number, store, whole_number
-from lumen_id.control._simulation._episode import Episode, ModelScenario, fault_names, stream
+from lumen_id.control._simulation._episode import Episode, ModelScenario, delay_taps, fault_names, stream
 from lumen_id.control._simulation._faults import Fault, FaultRange
 from lumen_id.control._task._references import Narrowed
 from lumen_id.control._task._task import Task
@@ -66,6 +66,7 @@ class SurrogateScenario:
     randomisation: Randomisation
     diagnosed: bool = False
     progress: float = 1.0
+    flag = False
 
     @property
     def ports(self) -> Ports:
@@ -74,10 +75,6 @@ class SurrogateScenario:
     @property
     def sensors(self) -> Channels:
         return self.model.ports.outputs
-
-    @property
-    def flag(self) -> bool:
-        return False
 
     def advance_to(self, progress: float) -> None:
         self.progress = progress
@@ -158,4 +155,4 @@ class SurrogateScenario:
     def _late_taps(self, extra: float) -> np.ndarray:
         """Sensors that have a delay get ``extra`` samples more."""
         delays = self.sensors.delays + extra * (self.sensors.delays > 0)
-        return np.maximum(1 - np.abs(np.arange(int(delays.max()) + 2) - delays[:, None]), 0.0)
+        return delay_taps(delays, int(delays.max()) + 2)

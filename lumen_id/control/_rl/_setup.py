@@ -20,7 +20,7 @@ from lumen_id.models.internal import as_model
 
 Ranges = Mapping[str, tuple[float, float]]
 
-_LEAST_PACE = 15  # samples. The pace of a task is otherwise the model's dead time and rise time
+_LEAST_TIME_SCALE = 15  # samples. The time scale of a task is otherwise the model's dead time and rise time
 
 
 def model_task(
@@ -53,9 +53,9 @@ def model_task(
         limits=tuple(Limit(name, *ends) for name, ends in limited.items()),
     )
     rise = rise_samples(model, task, middle_point(model, task))
-    pace = ports.dt * max(rise + ports.commands.delays.max(), _LEAST_PACE)
-    references = RandomReferences(low, high, hold=(3 * pace, 8 * pace), ramp=(pace, 6 * pace))
-    return replace(task, references=references, duration=40 * pace)
+    scale = ports.dt * max(rise + ports.commands.delays.max(), _LEAST_TIME_SCALE)
+    references = RandomReferences(low, high, hold=(3 * scale, 8 * scale), ramp=(scale, 6 * scale))
+    return replace(task, references=references, duration=40 * scale)
 
 
 def modelled_part(task: Task, model: Model) -> Task:

@@ -40,7 +40,7 @@ class EpisodeBatch:
         self.low, self.span = task.low, task.high - task.low
         self.custom = None if isinstance(reward, Reward) else reward
         self.outcomes = Outcomes(scenario, reward if isinstance(reward, Reward) else Reward(), size)
-        self.flag_from, self.labels = np.full(size, NEVER), dict[int, tuple[list[int], list[str]]]()
+        self.flag_from, self._labels = np.full(size, NEVER), dict[int, tuple[list[int], list[str]]]()
         self.tracked, self.truth_names = task.tracked, ports.outputs.names + ports.health.names
         self.limit_names = [ports.outputs[j].name for j in self.outcomes.limited]
         edges = np.cumsum([0, len(sensors), len(task.tracked), len(task.commands)]).tolist()
@@ -84,8 +84,8 @@ class EpisodeBatch:
             check_choice("reset option", name, ["faults"])
         episode = self.simulator.scenario.draw(seed, (options or {}).get("faults"))
         self.simulator.load(place, episode)
-        self.outcomes.samples[place], self.labels[place] = 0, episode.labels()
-        self.flag_from[place] = [*self.labels[place][0], NEVER][1]
+        self.outcomes.samples[place], self._labels[place] = 0, episode.labels()
+        self.flag_from[place] = min((fault.first_sample(self.dt) for fault in episode.faults), default=NEVER)
 
     def step(self, moving: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Step the ``moving`` episodes, and return every observation."""
@@ -107,9 +107,11 @@ class EpisodeBatch:
             raise LumenError(f"The action has shape {actions.shape}. It needs {shape}: a value per command.")
         return actions
 
-    def label(self, place: int) -> str:
-        starts, labels = self.labels[place]
-        return labels[bisect_right(starts, self.outcomes.samples[place]) - 1]
+    def label(self, place: int) -> tuple[str, int]:
+        """An episode's present label, and the sample at which that next changes."""
+        starts, labels = self._labels[place]
+        following = bisect_right(starts, self.outcomes.samples[place])
+        return labels[following - 1], starts[following] if following < len(starts) else NEVER
 
     def info(self, setpoint: Any, truth: Any, broken: Any, **rest: Any) -> Info:
         """The first three have an entry per name: a number for one episode, or an array for all."""
@@ -205,7 +207,8 @@ class TrackingEnv(_Tracking, gymnasium.Env[np.ndarray, np.ndarray]):
         signals, (truth,), (broken,) = outcomes.signals[0], outcomes.truth.tolist(), outcomes.broken.tolist()
         named, commands = (signals[batch.setpoint].tolist(), truth, broken), signals[batch.commands].copy()
         time, shutdown = self.sample * batch.dt, batch.simulator.plant.tripped.item()
-        return batch.info(*named, time=time, commands=commands, fault=batch.label(0), shutdown=shutdown)
+        fault, _ = batch.label(0)
+        return batch.info(*named, time=time, commands=commands, fault=fault, shutdown=shutdown)
 
     @property
     def sample(self) -> int:
@@ -289,14 +292,10 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
             self._start(place, None, None)
         observations = batch.step(moving, commands)
         info = self._info()
-        rewards = (
-            batch.outcomes.rewards.copy()
-            if batch.custom is None
-            else np.where(moving, batch.custom(info), 0.0)
-        )
+        rewards = batch.outcomes.rewards if batch.custom is None else batch.custom(info)
         terminated, truncated = info["shutdown"] & moving, batch.outcomes.samples == batch.steps
         self._ended = terminated | truncated
-        return observations, rewards, terminated, truncated, info
+        return observations, np.where(moving, rewards, 0.0), terminated, truncated, info
 
     def _start(self, place: int, seed: int | None, options: Info | None) -> None:
         self._batch.start(place, _next_seed(self._generators[place]) if seed is None else seed, options)
@@ -305,8 +304,7 @@ class TrackingVectorEnv(_Tracking, gymnasium.vector.VectorEnv):
     def _info(self) -> Info:
         batch, outcomes, samples = self._batch, self._batch.outcomes, self._batch.outcomes.samples
         for place in np.flatnonzero(samples >= self._changes).tolist():
-            self._faults[place] = batch.label(place)
-            self._changes[place] = next((s for s in batch.labels[place][0] if s > samples[place]), NEVER)
+            self._faults[place], self._changes[place] = batch.label(place)
         signals, shutdown = outcomes.signals.copy(), batch.simulator.plant.tripped.copy()
         named = signals[:, batch.setpoint].T, outcomes.truth.copy().T, outcomes.broken.copy().T
         commands, fault = signals[:, batch.commands], self._faults.copy()

@@ -1,7 +1,7 @@
 """An episode: a plant and everything that will happen to it, fixed by a seed before the first action."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -74,6 +74,11 @@ class Episode:
         return starts, ["+".join(dict.fromkeys(names[:count])) or HEALTHY for count in range(len(starts))]
 
 
+def delay_taps(delays: np.ndarray, count: int) -> np.ndarray:
+    """For each delay in samples, the weights of the last ``count`` values that interpolate it linearly."""
+    return np.maximum(1 - np.abs(np.arange(count) - delays[:, None]), 0.0)
+
+
 def fault_names(ports: Ports, sensors: Channels) -> dict[str, int]:
     """Every fault that this plant can have, and the index of its command, sensor or health input."""
     return {
@@ -101,21 +106,17 @@ class Scenario(Protocol):
     @property
     def ports(self) -> Ports:
         """Those of the nominal model."""
-        ...
 
     @property
     def sensors(self) -> Channels:
         """The outputs that are measured. They come first among the model's."""
-        ...
 
     @property
     def flag(self) -> bool:
         """Whether the plant signals that it has a fault."""
-        ...
 
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
         """The episode of this seed, with ``faults`` in place of its own if they are given."""
-        ...
 
 
 def check_scenario(scenario: Any) -> Scenario:
@@ -146,25 +147,24 @@ class ModelScenario:
 
     model: Model
     task: Task
-    health: Mapping[str, tuple[float, float]] = field(default_factory=dict, kw_only=True)
-    ageing: Mapping[str, tuple[float, float]] = field(default_factory=dict, kw_only=True)
-    faults: Sequence[Fault | FaultRange] = field(default=(), kw_only=True)
-    random_faults: Sequence[FaultRange] = field(default=(), kw_only=True)
-    fault_share: float = field(default=1.0, kw_only=True)
-    flag: bool = field(default=False, kw_only=True)
-    noise: float = field(default=1.0, kw_only=True)
+    _: KW_ONLY
+    health: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    ageing: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    faults: Sequence[Fault | FaultRange] = ()
+    random_faults: Sequence[FaultRange] = ()
+    fault_share: float = 1.0
+    flag: bool = False
+    noise: float = 1.0
 
     def __post_init__(self) -> None:
         store(self, model=as_model(self.model), task=instance("The task", self.task, Task))
         store(self, faults=listed(self.faults), random_faults=listed(self.random_faults))
         for what in ("health", "ageing"):
-            spans = ranges(what, getattr(self, what), single=True).items()
-            checked = {
-                name: tuple(number(f"The {what} of '{name}'", end) for end in ends) for name, ends in spans
-            }
-            store(self, **{what: checked})
-        for name in (*self.health, *self.ageing):
-            check_choice("health input", name, self.ports.health.names)
+            spans = ranges(what, getattr(self, what), single=True)
+            for name, (low, high) in spans.items():
+                check_choice("health input", name, self.ports.health.names)
+                spans[name] = number(f"The {what} of '{name}'", low), number(f"The {what} of '{name}'", high)
+            store(self, **{what: spans})
         check_faults((*self.faults, *self.random_faults), self.ports, self.sensors)
         number("The noise factor", self.noise, 0)
 
@@ -192,14 +192,13 @@ class ModelScenario:
         guess = np.r_[np.clip(ports.commands.array("nominal"), task.low, task.high), health]
         state, commands = trim(self.model, task, references[0], guess)
         noise = stream(seed, "noise").standard_normal((len(time), len(self.sensors)))
-        delays = self.sensors.delays
         episode = Episode(
             model=self.model,
             state=state,
             commands=commands,
             references=references,
             conditions=np.tile(health, (len(time), 1)),
-            taps=(np.arange(delays.max() + 1) == delays[:, None]).astype(np.float64),
+            taps=delay_taps(self.sensors.delays, self.sensors.delays.max() + 1),
             gain=np.ones_like(noise),
             offset=self.noise * self.sensors.array("noise") * noise,
             stuck=np.full(len(commands), NEVER),

@@ -100,15 +100,12 @@ def fit_schedule(parameters: dict[str, float], valves: int) -> list[list[list[fl
 
     low, high = np.transpose(envelope.ranges)
     bounds = (low + 0.02, high - 0.02)
-    return [
-        [
-            least_squares(misses, typical, bounds=bounds, args=(p_cc, r_of), diff_step=1e-5)
-            .x.round(4)
-            .tolist()
-            for r_of in SCHEDULE_RATIOS
-        ]
-        for p_cc in SCHEDULE_PRESSURES
-    ]
+
+    def best(*setpoint: float) -> list[float]:
+        found = least_squares(misses, typical, bounds=bounds, args=setpoint, diff_step=1e-5)
+        return found.x.round(4).tolist()
+
+    return [[best(p_cc, r_of) for r_of in SCHEDULE_RATIOS] for p_cc in SCHEDULE_PRESSURES]
 
 
 def fit_parameters() -> tuple[dict[str, float], list[float]]:
@@ -122,7 +119,8 @@ def fit_parameters() -> tuple[dict[str, float], list[float]]:
         low += [0.02] * point.free
         high += [point.most] * point.free
     origin, span = np.array(low), np.subtract(high, low)
-    guess = (np.array([p.guess for p in _FITTED.values()]) - origin[: len(_FITTED)]) / span[: len(_FITTED)]
+    scaled, count = (first - origin) / span, len(_FITTED)
+    guess = scaled[:count].copy()
 
     def unpack(scaled: np.ndarray) -> tuple[tuple[float, ...], dict[str, tuple[float, ...]]]:
         values = iter((origin + span * scaled).tolist())
@@ -135,10 +133,8 @@ def fit_parameters() -> tuple[dict[str, float], list[float]]:
     def residuals(scaled: np.ndarray) -> np.ndarray:
         parameters, openings = unpack(scaled)
         misses = [_point_misses(parameters, name, openings[name]) for name in _POINTS]
-        return np.concatenate([*misses, _step_misses(parameters), scaled[: len(guess)] - guess])
+        return np.concatenate([*misses, _step_misses(parameters), scaled[:count] - guess])
 
-    scaled = (first - origin) / span
-    count = len(guess)
     # Openings first: a point that starts far off would drag the parameters away from the step responses.
     scaled[count:] = least_squares(
         lambda openings: residuals(np.r_[guess, openings]),
@@ -149,8 +145,7 @@ def fit_parameters() -> tuple[dict[str, float], list[float]]:
     ).x
     result = least_squares(residuals, scaled, bounds=(0, 1), diff_step=1e-5, ftol=1e-4, max_nfev=70)
     log.info("Fitted %d parameters in %d steps, to a cost of %.2f.", count, result.njev, result.cost)
-    scaled = result.x
-    parameters, openings = unpack(scaled)
+    parameters, openings = unpack(result.x)
     rounded = {name: float(f"{value:.5g}") for name, value in zip(_FITTED, parameters, strict=True)}
     return rounded, [round(opening, 4) for opening in openings["60 bar"]]
 
@@ -177,9 +172,9 @@ def _point_misses(parameters: tuple[float, ...], name: str, openings: tuple[floa
 def _step_misses(parameters: tuple[float, ...]) -> list[float]:
     """Each miss pulls gently, and hard once it nears its tolerance."""
     responses = published.step_responses(_engine(parameters), 30.0)
-    shares = [(responses["tfv"]["p_cc"].peak - published.TFV_PEAK) / (0.1 * (published.TFV_PEAK - 3.7))]
-    overshoot = responses["tfv"]["p_cc"].peak / responses["tfv"]["p_cc"].gain - 1
-    shares.append((overshoot / (published.TFV_PEAK / 3.7 - 1) - 1) / 0.1)
+    pressure, excess = responses["tfv"]["p_cc"], published.TFV_PEAK - published.STATIC_GAINS["tfv"]["p_cc"]
+    shares = [(pressure.peak - published.TFV_PEAK) / (0.1 * excess)]
+    shares.append((pressure.overshoot / published.TFV_OVERSHOOT - 1) / 0.1)
     for valve, gains in published.STATIC_GAINS.items():
         shares += [(responses[valve][n].gain - g) / published.gain_tolerance(g) for n, g in gains.items()]
     misses = [*shares, *(10 * max(abs(share) - 0.85, 0) for share in shares)]

@@ -44,13 +44,10 @@ def compare_with_published(calibration: Mapping[str, Any] | None = None) -> list
             figures.append(
                 Figure(f"{valve.upper()} static gain", name, gain, ours, published.gain_tolerance(gain))
             )
-    pressure = responses["tfv"]["p_cc"]
-    overshoot = 100 * (published.TFV_PEAK / published.STATIC_GAINS["tfv"]["p_cc"] - 1)
+    pressure, overshoot = responses["tfv"]["p_cc"], 100 * published.TFV_OVERSHOOT
     figures += [
         Figure("TFV peak", "p_cc", published.TFV_PEAK, pressure.peak, 0.1 * published.TFV_PEAK),
-        Figure(
-            "TFV overshoot, %", "p_cc", overshoot, 100 * (pressure.peak / pressure.gain - 1), 0.1 * overshoot
-        ),
+        Figure("TFV overshoot, %", "p_cc", overshoot, 100 * pressure.overshoot, 0.1 * overshoot),
     ]
     for valve, times in published.SETTLING_TIMES.items():
         for name, time in times.items():

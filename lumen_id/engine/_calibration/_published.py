@@ -32,6 +32,7 @@ STATIC_GAINS = {
     "tov": {"p_cc": 2.7, "r_of": 0.9, "m_lng": 0.0, "m_lox": 0.6, "m_rc": 0.0, "t_rc": 12.3},
 }
 TFV_PEAK = 6.5
+TFV_OVERSHOOT = TFV_PEAK / STATIC_GAINS["tfv"]["p_cc"] - 1
 
 # Into a band of 2 % of the final value. Where an output is left out, DLR found no response.
 BAND = 0.02
@@ -81,6 +82,10 @@ class StepResponse:
     @property
     def peak(self) -> float:
         return self.values.max() - self.values[0]
+
+    @property
+    def overshoot(self) -> float:
+        return self.peak / self.gain - 1
 
     @property
     def remaining(self) -> np.ndarray:

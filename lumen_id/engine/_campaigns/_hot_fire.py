@@ -5,7 +5,7 @@ import xarray as xr
 
 from lumen_id.control import Episode
 from lumen_id.engine._plant._physics import X
-from lumen_id.engine._plant._signals import DT, SIGNALS
+from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES
 
 # Seconds before and after the main stage. The sequence is our own: DLR's is not published.
 START_UP, SHUTDOWN = 12.0, 5.0
@@ -26,12 +26,10 @@ def sequence(episode: Episode, plan: np.ndarray) -> tuple[int, int]:
         time, (_IGNITION, _IGNITION + 1, cut + 0.4, cut + 1.2), (0, 1, 1, 0)
     )
     episode.conditions[:, column("starter")] = np.interp(time - _IGNITION, (-1.8, -1.5, 1, 3), (0, 1, 1, 0))
-    plan[:first] = episode.commands + np.interp(time[:first], (START_UP - 3, START_UP), (0, 1))[:, None] * (
-        plan[first] - episode.commands
-    )
-    plan[:first, 1] *= np.interp(
-        time[:first] - _IGNITION, (0, 4), (0.3, 1)
-    )  # TOV trails, for a fuel-rich start
+    ramp = np.interp(time[:first], (START_UP - 3, START_UP), (0, 1))
+    plan[:first] = episode.commands + ramp[:, None] * (plan[first] - episode.commands)
+    # TOV trails, for a fuel-rich start.
+    plan[:first, VALVES.index("tov")] *= np.interp(time[:first] - _IGNITION, (0, 4), (0.3, 1))
     plan[last:] = plan[last]
     plan[time < _IGNITION, :2] = plan[last:, :2] = episode.commands[:2] = 0.0
     valves = len(episode.commands)

@@ -9,7 +9,7 @@ import numpy as np
 from lumen_id._arguments import listed, number, store
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control import Episode, Fault, FaultRange, RandomReferences, Task
-from lumen_id.control.internal import NEVER, check_faults, draw_faults, stream
+from lumen_id.control.internal import NEVER, check_faults, delay_taps, draw_faults, stream
 from lumen_id.engine._cases._start import start_at_rest
 from lumen_id.engine._plant._conditions import CONDITIONS, FAULT_KINDS, HEALTH
 from lumen_id.engine._plant._engine import Engine
@@ -179,11 +179,10 @@ class EngineScenario:
         conditions = np.empty((len(time), len(names)))
         conditions[:] = self.ports.health.array("nominal")
         knots = stream(seed, "feed").standard_normal((int(time[-1] / _FEED_INTERVAL) + 2, 2))
-        for name, values in zip(
-            ("feed_lox", "feed_lng"), self.disturbance * _FEED_DEVIATION * knots.T, strict=True
-        ):
+        times = _FEED_INTERVAL * np.arange(len(knots))
+        for name, values in zip(("feed_lox", "feed_lng"), knots.T, strict=True):
             conditions[:, names.index(name)] += np.interp(
-                time, _FEED_INTERVAL * np.arange(len(values)), values
+                time, times, self.disturbance * _FEED_DEVIATION * values
             )
         for name in self.wander:
             # A factor that is zero on a sound engine stays so for most of the time.
@@ -203,10 +202,6 @@ class EngineScenario:
 def _taps(valves: int, window: float, delay: float) -> np.ndarray:
     """Each sensor's moving average or delay, of a signal that runs straight between samples."""
     ages = np.concatenate([(0.0, round(delay / DT, 9)), window / DT * _WITHIN_WINDOW])
-    hats = np.maximum(1 - np.abs(ages[:, None] - np.arange(_TAPS)), 0)
-    weights = {
-        "": hats[0],
-        "flow_delay": hats[1],
-        "pressure_window": hats[2:].sum(axis=0) / len(_WITHIN_WINDOW),
-    }
+    undelayed, delayed, *within = delay_taps(ages, _TAPS)
+    weights = {"": undelayed, "flow_delay": delayed, "pressure_window": np.mean(within, axis=0)}
     return np.array([weights[SIGNALS[name].lag] for name in sensor_names(valves)])

@@ -56,15 +56,10 @@ def start_at_rest(
             if np.count_nonzero(move) == together
         ]
         if valves == 2:
-            return [
-                rest(point.setpoint * (1 + _SETPOINT_STEP * move), point.state, point.commands)
-                for move in moves
-            ]
-        openings = (
-            np.clip(point.commands * np.r_[1, 1, 1 + _OPENING_STEP * move], task.low, task.high)
-            for move in moves
-        )
-        return [rest(setpoint, point.state, opening) for opening in openings]
+            targets = (point.setpoint * (1 + _SETPOINT_STEP * move) for move in moves)
+            return [rest(target, point.state, point.commands) for target in targets]
+        openings = (point.commands * np.r_[1, 1, 1 + _OPENING_STEP * move] for move in moves)
+        return [rest(setpoint, point.state, opening.clip(task.low, task.high)) for opening in openings]
 
     nominal = grid.lookup(grid.states, setpoint)
     best = rest(setpoint, nominal, nominal[-valves:])  # the state ends with the last commands

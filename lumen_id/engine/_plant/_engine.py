@@ -70,12 +70,14 @@ class Engine(Model):
             "outputs": sensor_names(valves) if outputs is None else tuple(name_list(outputs)),
             "substeps": substeps,
         }
-        delays = (
-            int(self._parameters["dead_time"] / DT + 1e-9),
-            round(self._parameters["pressure_window"] / 2 / DT),
-            round(self._parameters["flow_delay"] / DT),
+        ports, self._places = _ports(
+            self._envelope,
+            self._settings["health"],
+            self._settings["outputs"],
+            dead_time=int(self._parameters["dead_time"] / DT + 1e-9),
+            pressure_window=round(self._parameters["pressure_window"] / 2 / DT),
+            flow_delay=round(self._parameters["flow_delay"] / DT),
         )
-        ports, self._places = _ports(self._envelope, tuple(health), self._settings["outputs"], delays)
         openings = self._envelope.openings[:valves]
         state = (*_STATE, *openings, *[0.0] * valves, *openings)
         super().__init__(ports, state, (*_SCALE, *[0.15] * valves, *[1.0] * valves, *[0.15] * valves))
@@ -123,29 +125,26 @@ class Engine(Model):
     @classmethod
     def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         engine = cls(**settings)
-        if (ports.inputs.names, ports.outputs.names) != (
-            engine.ports.inputs.names,
-            engine.ports.outputs.names,
-        ):
+        own = engine.ports
+        if ports.inputs.names != own.inputs.names or ports.outputs.names != own.outputs.names:
             raise ValueError("its settings do not match its channels")
         return engine.replace(ports=ports)
 
 
 @lru_cache(256)
 def _ports(
-    envelope: Envelope, health: tuple[str, ...], outputs: tuple[str, ...], delays: tuple[int, int, int]
+    envelope: Envelope, health: tuple[str, ...], outputs: tuple[str, ...], dead_time: int, **lags: int
 ) -> tuple[Ports, tuple[int, ...]]:
-    """The ports, and where the kernel keeps each health input and output."""
+    """The ports, and where the kernel keeps each health input and output. Delays are in samples."""
     for name in health:
         check_choice("health input", name, CONDITIONS)
     for name in outputs:
         check_choice("engine output", name, SIGNALS)
     if len(set(outputs)) < len(outputs) or len(set(health)) < len(health):
         raise LumenError("An engine output or health input is listed twice. List each once.")
-    lags = {"": 0, "pressure_window": delays[1], "flow_delay": delays[2]}
     commands = Channels(
         Channel(
-            name=f"u_{valve}", delay=delays[0], nominal=opening, scale=(high - low) / 4, low=low, high=high
+            name=f"u_{valve}", delay=dead_time, nominal=opening, scale=(high - low) / 4, low=low, high=high
         )
         for valve, opening, (low, high) in zip(VALVES, envelope.openings, envelope.ranges, strict=False)
     )
@@ -153,7 +152,7 @@ def _ports(
         Channel(
             name=n,
             unit=s.unit,
-            delay=lags[s.lag],
+            delay=lags[s.lag] if s.lag else 0,
             nominal=s.nominal,
             scale=s.scale,
             noise=s.noise * s.nominal,

@@ -90,12 +90,8 @@ def fit_fleet(
         in_service: The names of histories that end before failure, when there are no limits.
         seed: For the lives that are drawn for units in service.
     """
-    runs, worn, in_service, seed = (
-        list(read(histories)),
-        as_limits(limits),
-        name_list(in_service),
-        as_seed(seed),
-    )
+    runs, worn = list(read(histories)), as_limits(limits)
+    in_service, seed = name_list(in_service), as_seed(seed)
     if unknown := set(in_service) - {run.attrs.get("name") for run in runs}:
         raise LumenError(f"No history is called {', '.join(sorted(unknown))}. Check in_service.")
     ends = [_end(run, worn) if worn else _last_age(run, in_service) for run in runs]

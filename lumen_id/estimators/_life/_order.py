@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, time
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -52,14 +53,12 @@ def firing_order(attributes: Sequence[Mapping[Any, Any]]) -> Order:
 
 
 def _recorded(text: str) -> datetime | time | None:
-    try:
+    with suppress(ValueError):
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-    except ValueError:
-        try:
-            return time.fromisoformat(text) if ":" in text else None
-        except ValueError:
-            return None
+    with suppress(ValueError):
+        return time.fromisoformat(text) if ":" in text else None
+    return None
 
 
 def _by_name(sources: list[str], recorded: list[datetime | None]) -> Order:
@@ -88,9 +87,7 @@ def _date(path: str, forms: Sequence[str]) -> datetime | None:
     for form in forms:
         for match in re.finditer(rf"(?<!\d)(?={form}(?!\d))", path):
             month = _MONTHS.index(match["month"]) + 1 if match["month"].isalpha() else int(match["month"])
-            try:
+            with suppress(ValueError):  # no such day
                 date = datetime(int(match["year"]), month, int(match["day"]))
-            except ValueError:
-                continue
-            found.append((path.count("/", 0, match.end("year")), -match.start(), date))
+                found.append((path.count("/", 0, match.end("year")), -match.start(), date))
     return max(found)[2] if found else None

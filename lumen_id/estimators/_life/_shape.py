@@ -45,9 +45,11 @@ class Reduction:
             weights = np.linalg.solve(self.noise[np.ix_(present, present)], self.loading[present])
             precision[rows] = self.loading[present].T @ weights
             information[rows] = (values[rows] - self.centre)[:, present] @ weights
-        starts = bin_starts(len(ages), _BINS)
-        sums = [np.add.reduceat(array, starts) for array in (ages, precision, information)]
-        return Evidence(sums[0] / np.diff(np.r_[starts, len(ages)]), sums[1], sums[2], float(ages[-1]))
+        starts, sizes = equal_bins(len(ages), _BINS)
+        age_sums, precision, information = (
+            np.add.reduceat(a, starts) for a in (ages, precision, information)
+        )
+        return Evidence(age_sums / sizes, precision, information, float(ages[-1]))
 
 
 @dataclass(frozen=True)
@@ -107,9 +109,10 @@ class Shape:
         return fine, cumulative / cumulative[-1]
 
 
-def bin_starts(count: int, bins: int) -> np.ndarray:
-    """Where each of at most ``bins`` nearly equal groups of ``count`` samples starts."""
-    return np.arange(min(count, bins)) * count // min(count, bins)
+def equal_bins(count: int, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and the sizes of at most ``bins`` nearly equal groups of ``count`` samples."""
+    starts = np.arange(min(count, bins)) * count // min(count, bins)
+    return starts, np.diff(starts, append=count)
 
 
 def fit_reduction(series: list[tuple[np.ndarray, np.ndarray]]) -> Reduction:

@@ -24,7 +24,7 @@ from lumen_id.estimators._life._remaining import (
     margin,
     one_history,
 )
-from lumen_id.estimators._life._shape import bin_starts
+from lumen_id.estimators._life._shape import equal_bins
 
 # Time is counted from now, in lengths of the history. Past the horizon a limit is "not in sight".
 HORIZON = 100.0
@@ -93,8 +93,7 @@ def _curves(times: np.ndarray, bends: np.ndarray) -> np.ndarray:
 
 def _posterior(distance: Margin, now: float, span: float, random: np.random.Generator) -> _Draws:
     """Level, change and noise scale are integrated in closed form; the rest lie on a grid."""
-    starts = bin_starts(len(distance.ages), _BINS)
-    sizes = np.diff(np.r_[starts, len(distance.ages)])
+    starts, sizes = equal_bins(len(distance.ages), _BINS)
     times, values = (
         np.add.reduceat(a, starts) / sizes for a in ((distance.ages - now) / span, distance.values)
     )
