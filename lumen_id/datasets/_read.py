@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id._progress import log
+from lumen_id._progress import log, printable
 from lumen_id.datasets._limits import STORED_IN_MEMORY, check_size
 from lumen_id.datasets._logs._maps import derive, is_kept
 from lumen_id.datasets._logs._sources import Data, Source, as_stored, groups, naming, recordings, title
@@ -18,7 +18,7 @@ from lumen_id.datasets._notes import counted
 from lumen_id.datasets._recording import Column, Recording
 from lumen_id.datasets._resampling._resample import is_uniform, resample
 from lumen_id.datasets._resampling._stamps import TIME_OF_DAY
-from lumen_id.datasets._run import REMOVED, REMOVED_BY, default_role, is_text, make_run, printable
+from lumen_id.datasets._run import REMOVED, REMOVED_BY, default_role, is_text, make_run
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._screening._burn import cut_to_burns
 from lumen_id.datasets._screening._checks import mask_no_reading

@@ -62,11 +62,6 @@ def attribute_value(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def printable(text: str) -> str:
-    """Text that can be stored and printed. A file's name may hold bytes that are not UTF-8."""
-    return text.encode(errors="surrogateescape").decode(errors="replace")
-
-
 def decode_labels(codes: np.ndarray, labels: Sequence[str]) -> np.ndarray:
     """The text for each code, and "" for -1. Long columns share their strings, to bound memory."""
     table = np.array([*labels, ""], str)

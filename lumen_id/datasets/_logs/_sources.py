@@ -16,7 +16,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id._progress import log
+from lumen_id._progress import log, printable
 from lumen_id.datasets._logs._clocks._merge import merge, shifted
 from lumen_id.datasets._logs._clocks._timeline import split_runs
 from lumen_id.datasets._logs._formats import READERS, read_log
@@ -24,7 +24,7 @@ from lumen_id.datasets._logs._formats._frames import from_frame
 from lumen_id.datasets._logs._formats._netcdf import from_dataset
 from lumen_id.datasets._logs._maps import apply_map
 from lumen_id.datasets._recording import Recording
-from lumen_id.datasets._run import describe, printable
+from lumen_id.datasets._run import describe
 from lumen_id.datasets._runs import Runs
 from lumen_id.datasets._settings import Settings, names_file
 from lumen_id.datasets._storage._open import open_runs, stored_kind

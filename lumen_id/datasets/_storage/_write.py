@@ -17,7 +17,8 @@ import xarray as xr
 from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic, stamp
-from lumen_id.datasets._run import as_run, describe, encode_labels, is_text, printable, time_of
+from lumen_id._progress import printable
+from lumen_id.datasets._run import as_run, describe, encode_labels, is_text, time_of
 from lumen_id.datasets._storage._shield import PatientFile, uninterrupted
 
 FORMAT = 1

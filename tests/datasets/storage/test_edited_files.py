@@ -85,7 +85,7 @@ def test_a_file_that_another_program_writes_is_not_called_damaged(tmp_path, monk
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "nc"])
-def test_file_names_that_are_not_utf_8(tmp_path, capsys, suffix):
+def test_file_names_that_are_not_utf_8(tmp_path, capsys, caplog, suffix):
     frame, plain = (
         pd.DataFrame({"time": [0, 0.5, 1], "p": [1.5, 2, 3]}).set_index("time"),
         tmp_path / f"a.{suffix}",
@@ -97,6 +97,7 @@ def test_file_names_that_are_not_utf_8(tmp_path, capsys, suffix):
     assert main(["import", log, "--out", out]) == main(["info", log, out]) == 0
     assert read(out).names == ["Pr\ufffdfung"]
     assert "Pr\ufffdfung" in capsys.readouterr().out.encode().decode()
+    assert "Pr\ufffdfung_runs" in caplog.text
 
 
 def test_the_wall_clock_start_survives_storage_and_resampling(tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lumen_id._errors import LumenError
+from lumen_id._progress import printable
 from lumen_id.datasets._logs._formats._frames import read_parquet
 from lumen_id.datasets._logs._formats._hdf5 import read_hdf5
 from lumen_id.datasets._logs._formats._matlab import read_matlab
@@ -18,7 +19,6 @@ from lumen_id.datasets._logs._formats._tdms import read_tdms
 from lumen_id.datasets._logs._formats._text import read_text
 from lumen_id.datasets._logs._formats._workbook import read_workbook
 from lumen_id.datasets._recording import Recording
-from lumen_id.datasets._run import printable
 from lumen_id.datasets._settings import Settings
 
 Reader = Callable[[Path, Settings], Recording]
