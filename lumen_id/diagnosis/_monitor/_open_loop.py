@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_id._compiled import Record, array, inline, jit, variable
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
-from lumen_id.diagnosis._monitor._signal_check import SETTLING
+from lumen_id.diagnosis._monitor._signal_check import SETTLING, SignalCheck
 from lumen_id.estimators.internal import Ekf, copy
 from lumen_id.models.internal import advance
 
@@ -29,6 +29,7 @@ class OpenLoop(Record):
     delays: np.ndarray
     older: int = variable(0)
     guided: int = variable(0)  # samples for which the runs take the filter's state
+    awaited: np.ndarray = array("sensors", dtype=np.bool_)  # and they do until these have then been read
     states: np.ndarray = array(_RUNS, "length")
     offsets: np.ndarray = array(_RUNS, "sensors")
     inputs: np.ndarray = array(_RUNS, "inputs")
@@ -75,7 +76,9 @@ def _follow_ageing(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool) -
 
 
 @jit
-def predict_open_loop(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool, blind: bool) -> None:
+def predict_open_loop(
+    loop: OpenLoop, ekf: Ekf, signals: SignalCheck, alarmed: bool, only_ageing: bool
+) -> None:
     """Move both runs to the filter's last sample, restart one if that is due, and fill in ``expected``."""
     states, inputs, offsets, outputs = loop.states, loop.inputs, loop.offsets, loop.scratch_outputs
     report, commands, now, n_commands = ekf.report, ekf.sample.inputs, ekf.state.samples - 1, ekf.n_commands
@@ -85,20 +88,29 @@ def predict_open_loop(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool
         advance(ekf.kernel, loop.delays, states[run], inputs[run : run + 1], outputs)
         for j in range(ekf.n_sensors):
             offsets[run, j] *= ekf.noise.decay[j]
-    # A free run cannot know what an unknown command did to the state. The filter can.
+    # A free run cannot know what an unknown command did to the state. The filter can, from the next readings.
     loop.guided = max(loop.guided - 1, 0)
     for i in range(n_commands):
         if ekf.state.past_variance[i, ekf.delays[i]] > 0.0:
             loop.guided = SETTLING
+    guided, blind = False, signals.blind > 0
+    for j in range(ekf.n_sensors):
+        guided |= loop.guided > 0 or loop.awaited[j]
+        between = signals.on_time[j] and not signals.fresh[j]
+        loop.awaited[j] = (loop.guided > 0 or loop.awaited[j]) and between
     due = now % _RESTART == 0 or (now < _RESTART and now & (now - 1) == 0)
     due = due and (loop.restarts or now <= START_UP) and not (alarmed or blind)
     for run in range(_RUNS):
         anew = now == 0 or (due and run == loop.older)
-        if anew or (loop.guided and not alarmed):
+        if anew or (guided and not alarmed):
             copy(states[run], report.state)
         if anew:
             copy(offsets[run], report.offsets)
             copy(inputs[run, n_commands:], report.health)
+        # Meanwhile the filter may have blamed health for it. What the filter takes back, so does the run.
+        for i in range(len(report.health) if guided and not alarmed else 0):
+            ends = ekf.noise.health_mean[i], inputs[run, n_commands + i]
+            inputs[run, n_commands + i] = min(max(report.health[i], min(ends)), max(ends))
         copy(inputs[run, :n_commands], commands)
     run = loop.older = (loop.older + due) % _RUNS
     if loop.ages and not blind:

@@ -73,7 +73,8 @@ class Pipeline:
         diverged = self._step_filters(commands, measurements)
         tracker, signals = self.filter, self.residuals.signals
         if tracker.waiting:
-            signals.check_unfiltered(tracker.ekf, tracker.plausible(), tracker.waited)
+            possible = tracker.gate.possible_commands.contains(tracker.ekf.sample.commands)
+            signals.check_unfiltered(tracker.ekf, tracker.plausible(), possible, tracker.waited)
             self.mode = Mode.WAITING
             return self._pause(flag, np.full(len(signals.lost), tracker.waited))
         lapse = self._generate(self.residuals, self._reconfigured, self._alarmed, self.manager.only_ageing)

@@ -55,7 +55,7 @@ def generate(residuals: Residuals, reconfigured: bool, alarmed: bool, only_agein
     nominal = residuals.nominal if reconfigured else ekf
     check_signals(signals, ekf)
     blind = signals.blind > 0
-    predict_open_loop(residuals.predictor, ekf, alarmed, only_ageing, blind)
+    predict_open_loop(residuals.predictor, ekf, signals, alarmed, only_ageing)
     for j in range(ekf.n_sensors):
         between = signals.on_time[j] and not signals.fresh[j] and nominal.adjustments.usable[j]
         residuals.whitened[j], residuals.used[j] = nominal.state.whitened[j], nominal.state.used[j]

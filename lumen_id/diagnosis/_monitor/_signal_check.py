@@ -71,11 +71,11 @@ class SignalCheck(Record):
         self.withheld[:] = values == self.held
         return np.where(self.withheld, np.nan, values)
 
-    def check_unfiltered(self, ekf: Ekf, plausible: np.ndarray, waited: int) -> None:
+    def check_unfiltered(self, ekf: Ekf, plausible: np.ndarray, possible: np.ndarray, waited: int) -> None:
         """In place of `check_signals`, while the filter is waiting for its first commands."""
         self.commands[:], self.filled[:], self.used[:] = ekf.sample.commands, ekf.sample.readings, plausible
         self.cleaned[:] = np.where(plausible, self.filled, ekf.report.outputs)
-        self.lost[:], self.empty = np.isnan(self.commands) & (waited > BRIEF_GAP), not plausible.any()
+        self.lost[:], self.empty = ~possible & (waited > BRIEF_GAP), not plausible.any()
 
     def is_alive(self, sensor: int) -> bool:
         """Whether a sensor that was frozen or missing gives readings again, at whatever rate."""
