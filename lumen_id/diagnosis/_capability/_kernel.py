@@ -39,6 +39,7 @@ ERROR, TERMS = 0, 1  # the columns of `State.residuals` at which these start
 CHANGE, SQUARED_STEP = len(RESPONSE) - 1, len(RESPONSE)  # the last rows of `State.smoothed`
 VALUE, BLAMED = 0, 1  # the rows of `State.statistics`
 LEAD_IN = 150  # samples for which the memory may be wrong after a start in motion, a glitch or a lost command
+FORGOTTEN = round(5 / MEMORY[-1])  # samples after which even the slowest stage has lost such a start
 NOISE_CLIP = 12.0  # times the usual noise power, so that single spikes count little
 # In a signal's standard deviations: beyond its usual extremes by the first, it is no measurement at all. A leap
 # of the second, to that far beyond them, may be a glitch. The third keeps squares finite.
@@ -223,6 +224,8 @@ def _smooth(fit: Parameters, state: State, m: int) -> None:
         if free_run:
             change = min(max(residual - state.mean_error[j] / deviation, -_CLIP), _CLIP)
             smoothed[CHANGE, j] += RESPONSE[CHANGE] * (change * (state.averaged[j] > 0) - smoothed[CHANGE, j])
+            if state.believed[m + j] == 1 and abs(residual) > _FAR:  # the run did not begin at rest
+                state.unsettled[m + j] = LEAD_IN
             if not state.unsettled[m + j]:
                 state.averaged[j] += 1
                 state.mean_error[j] += max(1 / state.averaged[j], _MEAN_GAIN) * change * deviation

@@ -8,7 +8,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets.internal import stretches_of
-from lumen_id.diagnosis._capability._kernel import LEAD_IN
+from lumen_id.diagnosis._capability._kernel import FORGOTTEN, LEAD_IN
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import SLOWEST
 from lumen_id.diagnosis._labels import SEPARATOR, UNKNOWN
@@ -70,15 +70,20 @@ def obstacles(diagnosis: xr.Dataset) -> list[str]:
     if unread := [name for name, share in _unread_shares(diagnosis).items() if share > _UNREAD]:
         return [*reasons, f"For most of the run there is no reading of {', '.join(unread)}."]
     if (outside := share_outside(diagnosis)) > _OUTSIDE:
-        first = next(iter(json.loads(diagnosis.attrs["not_capable"])), "")
+        first = _first_outside(diagnosis)
         reasons.append(describe_outside(outside, f", first by {first}" if first else ""))
     return reasons
+
+
+def _first_outside(diagnosis: xr.Dataset) -> str:
+    return next(iter(json.loads(diagnosis.attrs["not_capable"])), "")
 
 
 def share_outside(diagnosis: xr.Dataset) -> float:
     """Of the run, or of what follows the capability monitor's lead-in if it began in motion."""
     capable = diagnosis["capable"].to_numpy()
-    lead_in = 0 if capable[:ABRUPT].all() else min(LEAD_IN, len(capable) // 2)
+    longest = FORGOTTEN if _first_outside(diagnosis).startswith("response") else LEAD_IN
+    lead_in = 0 if capable[:ABRUPT].all() else min(longest, len(capable) // 2)
     whole, later = (1 - float(part.mean()) for part in (capable, capable[lead_in:]))
     return max(whole, later) if later > _OUTSIDE else later
 
