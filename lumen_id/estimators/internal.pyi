@@ -17,7 +17,9 @@ from ._life._remaining import Limits as Limits
 from ._life._remaining import as_limits as as_limits
 from ._life._remaining import one_history as one_history
 from ._tracking._reuse import PerThread as PerThread
+from ._tracking._screening import MATERIAL as MATERIAL
 from ._tracking._screening import drop_glitches as drop_glitches
+from ._tracking._screening import residual_glitches as residual_glitches
 from ._tracking._signals import logged_signals as logged_signals
 from ._tracking._signals import naming as naming
 from ._tracking._signals import one_run as one_run

@@ -12,7 +12,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from lumen_id._compiled import entry_point
 from lumen_id._files import PathLike
@@ -26,7 +25,7 @@ from lumen_id.estimators._filter._noise import VALVE_MOTION, Noise, default_nois
 from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
 from lumen_id.estimators._filter._smoother import FilteredSample, Series, backwards
 from lumen_id.estimators._tracking._reuse import PerThread
-from lumen_id.estimators._tracking._screening import drop_glitches
+from lumen_id.estimators._tracking._screening import drop_glitches, held
 from lumen_id.estimators._tracking._signals import logged_signals
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model, prototypes
@@ -88,7 +87,7 @@ def tune_on_series(
 
 def free_run(model: Model, commands: np.ndarray) -> np.ndarray:
     """The model's outputs, with each missing command held."""
-    return model.simulate(pd.DataFrame(commands).ffill().bfill().to_numpy(np.float64, copy=True))
+    return model.simulate(held(commands))
 
 
 def _opening_guess(model: Model, series: Sequence[Series]) -> Noise:

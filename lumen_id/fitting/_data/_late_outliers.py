@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from lumen_id.datasets.internal import Stretches, add_to_account, sensor_glitches
+from lumen_id.datasets.internal import Stretches, add_to_account
+from lumen_id.estimators.internal import MATERIAL, residual_glitches
 from lumen_id.fitting._data._training import Segment, Training
 from lumen_id.models import Model
 
 _BLOCK = 2**16  # samples that are screened at a time
-_MATERIAL = 0.05  # of an output's squared error: glitches that make up less are not worth another fit
-_DIVERGED = 1e6  # standard deviations: a residual this large says nothing of the sensor
 
 
 def without_late_outliers(training: Training, model: Model) -> Training | None:
@@ -19,15 +18,16 @@ def without_late_outliers(training: Training, model: Model) -> Training | None:
     outputs, found = training.ports.outputs, []
     total, spoiled = np.zeros((2, len(outputs)))
     for batch in _batches(training):
-        residuals = np.concatenate([_residuals(model, piece) for _, piece in batch])
-        inputs = np.concatenate([piece.inputs for _, piece in batch], dtype=np.float64).T
+        readings = np.concatenate([piece.outputs for _, piece in batch], dtype=np.float64)
+        predicted = np.concatenate([_free_run(model, piece) for _, piece in batch])
+        inputs = np.concatenate([piece.inputs for _, piece in batch], dtype=np.float64)
         stretches = Stretches(np.array([len(piece) for _, piece in batch]))
-        marks = np.column_stack([sensor_glitches(column, inputs, stretches) for column in residuals.T])
+        residuals, marks = residual_glitches(readings, predicted, inputs, stretches)
         total += np.nansum(residuals**2, axis=0)
         spoiled += np.sum(residuals**2, axis=0, where=marks)
         for (i, piece), own in zip(batch, stretches.split(marks), strict=True):
             found += [(i, j, piece.offset + np.flatnonzero(bad)) for j, bad in enumerate(own.T) if bad.any()]
-    if not (spoiled > _MATERIAL * total).any():
+    if not (spoiled > MATERIAL * total).any():
         return None
     segments, account = list(training.segments), copy.deepcopy(training.outliers)
     for i in {i for i, _, _ in found}:
@@ -53,9 +53,8 @@ def _batches(training: Training) -> list[list[tuple[int, Segment]]]:
     return batches
 
 
-def _residuals(model: Model, piece: Segment) -> np.ndarray:
-    """Of a free run from rest, standardised. A wrong start leaves a smooth error, which is no glitch."""
+def _free_run(model: Model, piece: Segment) -> np.ndarray:
+    """The outputs from rest, standardised."""
     inputs, outputs = model.ports.inputs, model.ports.outputs
     predicted = model.simulate(inputs.array("nominal") + inputs.array("scale") * piece.inputs)
-    residuals = piece.outputs - (predicted - outputs.array("nominal")) / outputs.array("scale")
-    return np.where(np.abs(residuals) < _DIVERGED, residuals, np.nan)
+    return (predicted - outputs.array("nominal")) / outputs.array("scale")
