@@ -140,7 +140,13 @@ class Model(ABC):
     def complete_inputs(self, inputs: ArrayLike | None) -> np.ndarray:
         """``inputs`` as a new array, with nominal values for whatever was left out."""
         nominal = self.ports.inputs.array("nominal")
-        given = nominal if inputs is None else np.atleast_1d(np.asarray(inputs, np.float64))
+        try:
+            given = nominal if inputs is None else np.atleast_1d(np.asarray(inputs, np.float64))
+        except (TypeError, ValueError):
+            names = ", ".join(self.ports.inputs.names)
+            raise LumenError(
+                f"Give the inputs as numbers in the order {names}, not {inputs!r:.60}."
+            ) from None
         if given.shape[-1] not in (len(self.ports.commands), len(nominal)):
             raise LumenError(
                 f"The model takes {', '.join(self.ports.inputs.names)} along the last axis, "

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from lumen_id._arguments import as_seed, name_list
+from lumen_id._arguments import as_seed, name_list, opened
 from lumen_id._compiled import entry_point
 from lumen_id._errors import LumenError
 from lumen_id._files import Packed, PathLike, load_arrays, reading, save_arrays
@@ -102,7 +102,8 @@ class Capability:
 class CapabilityMonitor:
     """Scores one sample at a time. The plant is within the capability while the score is at most 1."""
 
-    def __init__(self, capability: Capability, *, feedback: bool = False) -> None:
+    def __init__(self, capability: Capability | PathLike, *, feedback: bool = False) -> None:
+        capability = opened(capability, Capability, load_capability, "capability")
         self.capability, self._fit = capability, capability.parameters
         self._shapes = [(len(capability.inputs),), (len(capability.outputs),), (len(capability.references),)]
         self._state = State(self._fit, feedback=feedback)

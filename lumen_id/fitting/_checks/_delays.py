@@ -149,6 +149,10 @@ def declared_delays(training: Training, declared: Mapping[str, float] | None) ->
     ports = training.ports
     names = [name.casefold() for name in (*ports.inputs.names, *ports.outputs.names)]
     stated = np.full(len(names), np.nan)
+    if not isinstance(declared, Mapping | None):
+        raise LumenError(
+            f"Give dead times by channel, as in {{'{ports.inputs[0].name}': 0.1}}, not {declared!r:.60}."
+        )
     for name, seconds in (declared or {}).items():
         if name.casefold() not in names or name.casefold() in map(str.casefold, ports.health.names):
             raise LumenError(f"A dead time is given for '{name}', which is not among the inputs or outputs.")

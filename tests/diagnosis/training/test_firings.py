@@ -10,6 +10,7 @@ from lumen_id import LumenError, Workers
 from lumen_id.cli import main
 from lumen_id.datasets import make_run, write_table
 from lumen_id.diagnosis import (
+    CapabilityMonitor,
     Monitor,
     diagnose,
     diagnose_runs,
@@ -155,6 +156,7 @@ def test_natural_mistakes_get_an_answer(rig, rig_diagnoser, tmp_path):
         lambda: fit_capability(run, seed=-1),
         lambda: rig_diagnoser.capability.monitor().update("open", [1.0]),
         lambda: verdict(rig_diagnoser),
+        lambda: CapabilityMonitor(stored),
         lambda: diagnosis_report(rig_diagnoser, run, tmp_path / "page.html"),
     ):
         with pytest.raises(LumenError):

@@ -194,6 +194,10 @@ def test_natural_mistakes_get_an_answer(model, tmp_path):
     for options in ({"seed": -1}, {"order": 1.5}, {"order": 1e200}, {"workers": 0}, {"delays": {"u": None}}):
         with pytest.raises(LumenError):
             fit(plain(0), **LINEAR | options)
+    with pytest.raises(LumenError, match="by channel"):
+        fit(plain(0), **LINEAR | {"delays": 0.1})
+    with pytest.raises(LumenError, match="in the order u"):
+        model.equilibrium({"u": 0.5})
     for function in (predict, validate, lumen_id.adapt):
         with pytest.raises(LumenError, match="order of the arguments"):
             function(plain(0), model)
