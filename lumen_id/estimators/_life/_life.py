@@ -32,6 +32,7 @@ _FEWEST_POINTS = 12
 _BETWEEN_FIRINGS = 0.2
 # A limit may lie this many times as far from nominal as the training data went on that side.
 _FURTHEST_LIMIT = 5.0
+_LOPSIDED = 3.0  # a factor that went this many times as far to the other side only wears that way
 _UNDECLARED = 4.0  # scales that stand for that distance where a model declares no range
 RISK = 0.05  # a chance that is worth a warning
 
@@ -178,6 +179,8 @@ def _check_limit(factor: Channel, limit: float) -> None:
     """Refuse a limit that the factor cannot reach, such as a percentage or one on the wrong side of nominal."""
     end = factor.low if limit < factor.nominal else factor.high
     reach = abs(end - factor.nominal) if np.isfinite(end) else _UNDECLARED * factor.scale
+    if _LOPSIDED * reach < factor.high - factor.low - reach < np.inf:
+        reach = 0.0
     other_sign = limit <= 0 < factor.low or factor.high < 0 <= limit
     if other_sign or not 0 < abs(limit - factor.nominal) <= _FURTHEST_LIMIT * reach:
         seen = f", and the model knows it from {factor.low:.4g} to {factor.high:.4g}" * bool(np.isfinite(end))

@@ -173,9 +173,9 @@ def test_the_command_and_its_report_say_what_was_found(model, tmp_path, capsys, 
 
 
 def test_a_limit_that_its_factor_cannot_reach_is_refused(model):
-    health = Channels(replace(factor, low=0.8, high=1.0) for factor in model.ports.health)
+    health = Channels(replace(factor, low=0.8, high=1.05) for factor in model.ports.health)
     ranged, runs = Network(replace(model.ports, health=health), model.weights), firings(model, 3)
-    for limit in (85, 1.15, 0, -0.85, 1e200, np.nan, np.inf, "low", (0.8, 1.2)):
+    for limit in (85, 1.15, 1.02, 0, -0.85, 1e200, np.nan, np.inf, "low", (0.8, 1.2)):
         with pytest.raises(LumenError, match="worn out"):
             life(ranged, runs, limits={"eta": limit})
     assert life(ranged, runs, limits={"eta": (0.6, None), "idle": None}).limits == {"eta": 0.6}
