@@ -28,6 +28,7 @@ from lumen_id.models.internal import as_model, differentiate
 
 _POINTS = 25  # about how many set points the schedule holds
 _WEAKEST = 0.01  # of the largest singular value. The decoupler leaves weaker directions alone
+_GAIN_MARGIN, _FREQUENCIES = 2.0, 4096  # the least that the rule of thumb keeps, and where that is checked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,12 +61,23 @@ class PIGains:
 
 
 def rule_of_thumb(model: Model, task: Task) -> PIGains:
-    """Skogestad's rule, for a closed loop about as fast as the plant."""
+    """Skogestad's rule, for a closed loop about as fast as the plant, or slower if a resonance demands it."""
     ports = model.ports
-    rise = ports.dt * rise_samples(model, task, middle_point(model, task))
-    lags = ports.outputs.delays[task.tracked_among(ports.outputs.names)]
+    point, rows = middle_point(model, task), task.tracked_among(ports.outputs.names)
+    samples, lags = rise_samples(model, task, point), ports.outputs.delays[rows]
+    rise = ports.dt * samples
     dead = ports.dt * (1 + ports.commands.delays.max() + lags)
     integral = 1 / (np.maximum(rise, dead) + dead)
+    # Each decoupled loop's frequency response, and its gain where its phase crosses -180 degrees.
+    steps = step_responses(model, point)[:, rows] * (task.high - task.low)
+    own = np.einsum("kij,ji->ki", steps, np.linalg.pinv(steps[min(3 * samples, len(steps) - 1)]))
+    s = 2j * np.pi * np.fft.rfftfreq(_FREQUENCIES, ports.dt)[1:, None]
+    plant = np.fft.rfft(np.diff(own, axis=0, prepend=0), _FREQUENCIES, axis=0)[1:] * np.exp(
+        s * (ports.dt - dead)
+    )
+    loop = plant * integral * (rise + 1 / s) / (1 + s * rise / 8)
+    critical = np.max(-loop.real[1:], axis=0, where=loop.imag[1:] * loop.imag[:-1] <= 0, initial=0)
+    integral /= np.maximum(_GAIN_MARGIN * critical, 1)
     return PIGains(
         proportional=tuple((rise * integral).tolist()),
         integral=tuple(integral.tolist()),

@@ -200,6 +200,18 @@ def test_the_pi_does_not_wind_up_and_takes_over_without_a_bump():
     assert controller.step([10, 10, 10], [10, 10]) == pytest.approx([0.4, 0.4])
 
 
+def test_the_default_pi_is_stable_on_a_plant_that_rings():
+    f, none = np.array([[1.87, -0.95, 0.32, 0], [1, 0, 0, 0]]), (np.zeros((2, 0)), np.zeros((0, 4)))
+    ports = Ports(
+        dt=0.1,
+        commands=Channels([Channel(name="u_0", nominal=0.5, delay=1)]),
+        outputs=Channels([Channel(name="a", nominal=10.0, noise=0.005, error=0.005, error_time=5.0)]),
+    )
+    model = Network(ports, Weights(f, *none, np.eye(1, 4), none[0][:1], none[1]))
+    task = task_for(model, ((10,), (10,), (10.5,)), tracked=("a",), duration=60)
+    np.testing.assert_allclose(play(model, task, PI(model, task))["a_true"][-50:], 10.5, atol=0.02)
+
+
 WANDERING = RandomReferences((9.3, 9.6), (10.7, 10.4))
 
 
