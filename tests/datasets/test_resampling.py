@@ -151,3 +151,13 @@ def test_a_log_without_a_burn_is_refused():
     time = np.arange(1000) / 20
     with pytest.raises(LumenError, match="No burn"):
         read(make_run(time, {"p_cc": 50 + 20 * np.sin(time)}), burn=True)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_a_spike_of_a_faster_log_spoils_one_sample_at_most(causal):
+    time = np.arange(2000) / 100
+    clean = 40 + 5 * (time > 7) + np.random.default_rng(0).normal(0, 0.1, len(time))
+    spiked = clean.copy()
+    spiked[[303, 1000, 1001, 1504]] = 0, -999, -999, 80
+    found, wanted = (read({"time": time, "p": p}, rate=20, causal=causal)[0]["p"] for p in (spiked, clean))
+    assert np.count_nonzero(np.abs(found - wanted) > 0.1) <= 3

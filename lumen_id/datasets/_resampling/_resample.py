@@ -17,6 +17,9 @@ _EXACT = 2e-3  # of a step: stamps this close to a grid are on it
 _HELD = ("command", "reference", "label")  # the roles whose values last until the next one
 _SOLVER_POINTS = 100  # the most grid points for each of a variable-step solver's own, unless a rate is given
 
+_WIDEST_SPIKE, _CALM = 3, 8  # a log's own samples: in a spike, and before it to tell it by
+_LEAP = 10.0  # a spike is this many times the steps before it, the resolution, and its distance on return
+
 
 def is_uniform(time: np.ndarray) -> bool:
     """Whether stamps lie on one grid with none missing."""
@@ -159,6 +162,20 @@ def _is_held(column: Column) -> bool:
     )
 
 
+def _spikes(values: np.ndarray, width: int) -> np.ndarray:
+    """How far lone leaps of up to ``width`` samples stand out. A filter would smear them into transients."""
+    steps, spikes = np.abs(np.diff(values)), np.zeros(len(values))
+    resolution = np.minimum.accumulate(np.where(steps > 0, steps, np.inf))  # so far, which keeps it causal
+    before = np.flatnonzero((steps > _LEAP * resolution)[_CALM : max(len(steps) - width, 0)]) + _CALM
+    for lag in range(1, _CALM + 1):
+        before = before[steps[before] > _LEAP * steps[before - lag]]
+    for k in before:
+        away = values[k + 1 : k + width + 2] - values[k]
+        length = np.argmax(_LEAP * np.abs(away) < steps[k])
+        spikes[k + 1 : k + 1 + length] = away[:length]
+    return spikes
+
+
 @dataclass
 class _Grid:
     time: np.ndarray
@@ -237,11 +254,15 @@ class _Grid:
         from scipy.signal import butter, sosfilt, sosfiltfilt
 
         sections = butter(ORDER, CUTOFF / self.step, fs=1 / own_step, output="sos")
-        result = np.empty(len(values))
+        result, width = np.empty(len(values)), min(round(self.step / own_step), _WIDEST_SPIKE)
         for start, end in pairwise([0, *gaps, len(values)]):
-            change = values[start:end] - values[start]
-            if self.causal:
+            spikes = _spikes(values[start:end], width)
+            change = values[start:end] - spikes - values[start]
+            if self.causal:  # a spike acts until it is known for one, which is for one new sample at most
                 result[start:end] = sosfilt(sections, change)
+                if spikes.any():
+                    response = sosfilt(sections, np.eye(1, width)[0])
+                    result[start:end] += np.convolve(spikes, response)[: end - start]
             else:
                 padding = min(end - start - 1, round(6 * self.step / own_step))
                 result[start:end] = sosfiltfilt(sections, change, padtype="even", padlen=padding)
