@@ -19,13 +19,21 @@ Packed = tuple[dict[str, Any], dict[str, "np.ndarray"]]  # a stored object: its 
 _unfinished: set[Path] = set()
 
 
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise LumenError(
+            f"A path is needed here, not a {type(path).__name__}. Check the order of the arguments."
+        )
+    return Path(path)
+
+
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that replaces ``path`` only once the block has finished.
 
     A link is followed, and a file that is replaced keeps its permissions.
     """
-    check_writable(path)
+    check_writable(as_path(path))
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{os.urandom(6).hex()}.part{Path(path).suffix}")
     _unfinished.add(scratch)
@@ -111,7 +119,7 @@ def load_arrays(path: PathLike, kind: str, version: int, contents: io.BytesIO | 
     import h5netcdf
     import numpy as np
 
-    if not Path(path).is_file():
+    if not as_path(path).is_file():
         raise LumenError(f"There is no {kind} file at {path}. Check the path.")
     with reading(path, kind), h5netcdf.File(contents or path, "r") as file:
         check_stamp(path, file.attrs, kind, version)

@@ -8,13 +8,13 @@ from pathlib import Path
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike
+from lumen_id._files import PathLike, as_path
 from lumen_id.datasets._logs._sources import Data, sources
 from lumen_id.datasets._read import stream
 from lumen_id.datasets._recording import unused
 from lumen_id.datasets._settings import ChannelMap, load_settings
 from lumen_id.datasets._storage._open import stored_kind
-from lumen_id.datasets._storage._write import as_path, save_parts
+from lumen_id.datasets._storage._write import save_parts
 from lumen_id.datasets._tables import write_table
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, atomic
+from lumen_id._files import PathLike, as_path, atomic
 from lumen_id.datasets._logs._maps import derive, is_kept
 from lumen_id.datasets._logs._sources import Data, Source, recordings
 from lumen_id.datasets._notes import count_note, counted
@@ -19,7 +19,6 @@ from lumen_id.datasets._run import encode_labels
 from lumen_id.datasets._screening._burn import burn_channels, find_burns
 from lumen_id.datasets._screening._checks import problems
 from lumen_id.datasets._settings import ChannelMap, Settings, load_settings
-from lumen_id.datasets._storage._write import as_path
 
 _OUTLINE_BINS = 500
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 import xarray as xr
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, atomic
+from lumen_id._files import PathLike, as_path, atomic
 from lumen_id.datasets._run import channel_matrix, encode_labels, is_text
 from lumen_id.datasets._runs import Runs
-from lumen_id.datasets._storage._write import as_path, each_run, plain_run, save_runs
+from lumen_id.datasets._storage._write import each_run, plain_run, save_runs
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _BATCH_CELLS = 2**18

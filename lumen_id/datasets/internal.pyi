@@ -29,5 +29,4 @@ from ._splits import training_spans as training_spans
 from ._splits import usual_gap as usual_gap
 from ._storage._write import UNFINISHED as UNFINISHED
 from ._storage._write import PlainRun as PlainRun
-from ._storage._write import as_path as as_path
 from ._storage._write import plain_run as plain_run

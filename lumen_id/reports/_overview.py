@@ -3,9 +3,8 @@
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, atomic
+from lumen_id._files import PathLike, as_path, atomic
 from lumen_id.datasets import Data, RunSummary, Summary, summarize
-from lumen_id.datasets.internal import as_path
 from lumen_id.reports._page import RED, Page, finish_grid, plot
 
 _MAX_CHANNELS = 60

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id import fitting
+from lumen_id._arguments import instance
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import describe_outliers
 from lumen_id.fitting import Validation
@@ -18,6 +19,7 @@ _LISTED = 30
 
 def validation_report(validation: Validation, path: PathLike) -> None:
     """Write errors, residual tests, step responses and gains as one HTML page."""
+    instance("The first argument", validation, Validation)
     page = Page(f"Validation of the {validation.model.family} model")
     _add_validation(page, validation)
     page.save(path)

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from lumen_id import LumenError
+from lumen_id import LumenError, load_model
 from lumen_id import datasets as d
-from lumen_id.reports import overview_plot
+from lumen_id.engine import Engine
+from lumen_id.reports import overview_plot, validation_report
 
 TIME = np.arange(40) / 10
 DATA = {"time": TIME, "p_cc [bar]": np.sin(TIME)}
@@ -23,6 +24,7 @@ def stored(tmp_path, monkeypatch):
 @pytest.mark.parametrize("run", [RUN, d.Runs(RUN), [RUN]], ids=["run", "runs", "list"])
 def test_a_run_may_come_in_a_collection(run):
     np.testing.assert_allclose(d.channel_matrix(run, "p_cc", "kPa")[:, 0], 100 * np.sin(TIME))
+    assert len(d.drop_outliers(run, [], "p_cc")[0]) == 1
     assert d.has_channel(run, "P_CC")
     assert (d.channel_name(run, "P_CC"), d.channels_with_role(run, "sensor")) == ("p_cc", ["p_cc"])
     assert (d.sample_time(run), d.describe(run)) == (0.1, "run 'run'")
@@ -73,6 +75,7 @@ d.save_runs("a.nc", RUN) | d.write_table("a.csv", RUN) | d.save_parts(RUN, None)
 d.write_table(xr.Dataset(), "a.csv") | d.Runs(3) | d.Runs(RUN)[0.5] | d.Runs(RUN)[None]
 d.excite({"a": (0, None)}) | d.excite({"a": 1}) | d.excite("a", seed=0.5) | d.excite("a", duration=1e200)
 d.excite("a", rate=None) | d.excite("a", band=1) | d.excite("a", max_rate="fast") | d.excite("a", signal=["chirp"])
+validation_report(RUN, "a.html") | load_model(RUN) | Engine().save(None)
 overview_plot("a.png", d.summarize(DATA)) | d.describe("run.nc") | d.Runs("run.nc") | d.save_runs("run.nc", "a.nc")
 """
 
@@ -82,4 +85,8 @@ overview_plot("a.png", d.summarize(DATA)) | d.describe("run.nc") | d.Runs("run.n
 )
 def test_a_mistake_gets_a_message(call):
     with pytest.raises(LumenError):
-        eval(call, globals() | {"xr": xr})
+        eval(
+            call,
+            globals()
+            | {"xr": xr, "Engine": Engine, "load_model": load_model, "validation_report": validation_report},
+        )

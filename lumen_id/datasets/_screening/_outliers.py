@@ -35,6 +35,7 @@ def drop_outliers(runs: Runs, inputs: Sequence[str], outputs: Sequence[str]) -> 
         ``run``, ``time`` and ``value``.
     """
     inputs, outputs = name_list(inputs), name_list(outputs)
+    runs = runs if isinstance(runs, Runs) else Runs(runs)
     bad: dict[int, dict[str, list[np.ndarray]]] = {}
     for batch in _batches(runs):
         edges = np.cumsum([0, *(rows.stop - rows.start for _, _, rows in batch)])

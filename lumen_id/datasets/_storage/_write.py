@@ -1,14 +1,12 @@
 """Storing runs: one netCDF file that holds a contiguous ragged array. docs/logs.md describes the format."""
 
 import json
-import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ import xarray as xr
 
 from lumen_id._arguments import whole_number
 from lumen_id._errors import LumenError
-from lumen_id._files import PathLike, atomic, stamp
+from lumen_id._files import PathLike, as_path, atomic, stamp
 from lumen_id._progress import printable
 from lumen_id.datasets._run import as_run, describe, encode_labels, is_text, time_of
 from lumen_id.datasets._storage._shield import PatientFile, uninterrupted
@@ -40,14 +38,6 @@ def each_run(runs: Any) -> Iterable[Any]:
     """Runs as they come, whether they are given as one or as several."""
     single = isinstance(runs, str | Mapping) or hasattr(runs, "shape") or not isinstance(runs, Iterable)
     return [runs] if single else runs
-
-
-def as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise LumenError(
-            f"A path to write to is needed here, not a {type(path).__name__}. Check the order of the arguments."
-        )
-    return Path(path)
 
 
 def variable_name(channel: str) -> str:
@@ -190,7 +180,7 @@ def save_runs(runs: Iterable[xr.Dataset | PlainRun], path: PathLike) -> None:
     """Store runs as one netCDF file. They are written as they come, so they need not fit in memory."""
     import h5netcdf
 
-    with atomic(as_path(path)) as scratch, PatientFile(scratch) as raw, ExitStack() as closing:
+    with atomic(path) as scratch, PatientFile(scratch) as raw, ExitStack() as closing:
         with uninterrupted():
             file = h5netcdf.File(raw, "w", rdcc_nbytes=0)
             closing.callback(uninterrupted()(file.close))
