@@ -15,9 +15,9 @@ from lumen_id.models import Model
 
 THOROUGH, NARX = {"effort": "thorough"}, {"family": "narx"}
 # Each record's reader, unit, best published errors, and the settings to try beside the default.
-RECORDS: dict[str, tuple[Any, str, str, list[dict[str, str]]]] = {
+RECORDS: dict[str, tuple[Any, str, str, list[dict[str, Any]]]] = {
     "Silverbox": (_records.silverbox, "mV", "0.23 / 0.26 / 0.23", [THOROUGH, NARX]),
-    "Wiener-Hammerstein": (_records.wiener_hammerstein, "mV", "0.241", []),
+    "Wiener-Hammerstein": (_records.wiener_hammerstein, "mV", "0.241", [{"seed": 1}, {"seed": 2}]),
     "Cascaded Tanks": (_records.cascaded_tanks, "V", "0.306", [THOROUGH, NARX]),
     "EMPS": (_records.emps, "mm", "2.64", [THOROUGH, {"family": "linear"}]),
     "Coupled drives": (_records.coupled_drives, "V", "0.096 / 0.074", [THOROUGH, NARX]),
@@ -46,7 +46,8 @@ def _black_boxes(folder: Path) -> Iterator[list[object]]:
         fits = [_fit(benchmark, options) for options in ({}, *settings)]
         chosen = np.argmin([model.summary["held_out"]["y_0"] for model, _ in fits])
         for i, (options, (model, seconds)) in enumerate(zip(({}, *settings), fits, strict=True)):
-            label = (", ".join(options.values()) or "default") + " (chosen)" * int(i == chosen)
+            words = [f"seed {value}" if key == "seed" else value for key, value in options.items()]
+            label = (", ".join(words) or "default") + " (chosen)" * int(i == chosen)
             yield [
                 f"{name}, {unit}" * (i == 0),
                 label,
