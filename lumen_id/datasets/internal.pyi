@@ -11,6 +11,7 @@ from ._run import pick as pick
 from ._run import stretches_of as stretches_of
 from ._screening._arx import THRESHOLD as THRESHOLD
 from ._screening._arx import Stretches as Stretches
+from ._screening._arx import robust_std as robust_std
 from ._screening._glitches import sensor_glitches as sensor_glitches
 from ._screening._outliers import add_to_account as add_to_account
 from ._screening._outliers import describe_outliers as describe_outliers

@@ -204,7 +204,8 @@ def estimate_state(
         known = measured[max(delay - lead, 0) :, j]
         targets[max(lead - delay, 0) :][: len(known), j] = known
 
-    noise = model.noise_model.white**2, model.noise_model.slow**2, model.noise_model.decay
+    levels = model.noise_model
+    noise = levels.white**2, levels.slow**2, levels.decay
     zeros, extra = np.zeros(columns[-1]), columns[-1] - n
     best, x, changes = np.inf, first[:n], early @ zeros
     for prior in _priors(model, x, delayed[0], measured):

@@ -48,6 +48,16 @@ class Linearization:
         return self.c @ np.linalg.solve(np.eye(len(self.a)) - self.a, self.b) + self.d
 
 
+def linearised(kernel: Kernel, state: np.ndarray, inputs: np.ndarray) -> Linearization:
+    """The Jacobians of one step, without dead times."""
+    jacobian, n = differentiate(kernel, np.r_[state, inputs][None])[1][0], len(state)
+    return Linearization(jacobian[:n, :n], jacobian[:n, n:], jacobian[n:, :n], jacobian[n:, n:])
+
+
+def spectral_radius(matrix: np.ndarray) -> float:
+    return np.abs(np.linalg.eigvals(matrix)).max(initial=0.0)
+
+
 class Model(ABC):
     """A discrete-time state-space system with named signals and a dead time per channel::
 
@@ -187,8 +197,7 @@ class Model(ABC):
         """Whether the model has a stable equilibrium under constant ``inputs``."""
         if (x := self._rest(held := self.complete_inputs(inputs))) is None:
             return False
-        transition = differentiate(self.kernel, np.r_[x, held][None])[1][0, : len(x), : len(x)]
-        return bool(np.abs(np.linalg.eigvals(transition)).max(initial=0.0) < 1 - 1e-9)
+        return bool(spectral_radius(linearised(self.kernel, x, held).a) < 1 - 1e-9)
 
     def step(self, state: ArrayLike, inputs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The next state, and the outputs that are measured now."""

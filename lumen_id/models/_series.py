@@ -10,13 +10,18 @@ from lumen_id.datasets.internal import check_memory, refiltered
 from lumen_id.models._ports import Channels, Ports
 
 
+def held(values: np.ndarray) -> np.ndarray:
+    """Samples by channels, with each NaN filled by its channel's last value, or at the start by its first."""
+    return pd.DataFrame(values).ffill().bfill().to_numpy(np.float64, copy=True)
+
+
 def hold_gaps(values: np.ndarray, names: list[str], run: xr.Dataset) -> np.ndarray:
-    """Fill each missing input with its last value, or at the start with its first."""
+    """`held` in place, for a run's inputs. An infinity is missing too, and an input without any value is refused."""
     for column in np.flatnonzero(~np.isfinite(values).all(axis=0)):
-        series = pd.Series(values[:, column]).where(np.isfinite)
-        if series.isna().all():
+        known = np.isfinite(values[:, column])
+        if not known.any():
             raise LumenError(f"Input '{names[column]}' has no values in {describe(run)}. Leave that run out.")
-        values[:, column] = series.ffill().bfill()
+        values[:, column] = held(np.where(known, values[:, column], np.nan)).ravel()
     return values
 
 

@@ -13,11 +13,14 @@ from ._kernel import evaluate as evaluate
 from ._kernel import rollout as rollout
 from ._kernel import settle as settle
 from ._model import MODEL_FORMAT as MODEL_FORMAT
+from ._model import linearised as linearised
+from ._model import spectral_radius as spectral_radius
 from ._noise_model import NoiseModel as NoiseModel
 from ._ports import MAX_DELAY as MAX_DELAY
 from ._region import TrainingRegion as TrainingRegion
 from ._region import prototypes as prototypes
 from ._series import check_room as check_room
+from ._series import held as held
 from ._series import hold_gaps as hold_gaps
 from ._series import input_matrix as input_matrix
 from ._series import like_training as like_training

@@ -11,7 +11,7 @@ import xarray as xr
 from lumen_id.datasets import channel_matrix, check_sample_time, sample_time
 from lumen_id.estimators import Noise, default_noise
 from lumen_id.models import Channel, Channels, Network, Ports
-from lumen_id.models.internal import Weights
+from lumen_id.models.internal import Weights, spectral_radius
 
 _MAX_STATES, _MAX_ORDER = 110, 6
 _SAMPLES_PER_REGRESSOR = 3  # at least
@@ -36,7 +36,7 @@ def fit_autoregression(stretches: Sequence[xr.Dataset], names: list[str]) -> tup
     _, coefficients, covariance = min(fits, key=lambda fit: fit[0])
     n = coefficients.shape[1]
     companion = np.r_[coefficients, np.eye(n - m, n)]
-    companion *= _RADIUS / max(np.abs(np.linalg.eigvals(companion)).max(), _RADIUS)
+    companion *= _RADIUS / max(spectral_radius(companion), _RADIUS)
     ranges = np.transpose([mean, scale, np.nanmin(pooled, axis=0), np.nanmax(pooled, axis=0)]).tolist()
     channels = Channels(
         Channel(name=name, unit=unit, nominal=centre, scale=deviation, low=low, high=high)

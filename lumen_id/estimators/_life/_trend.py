@@ -15,6 +15,7 @@ import xarray as xr
 from lumen_id._arguments import as_seed
 from lumen_id._errors import LumenError
 from lumen_id.datasets import Data, channel_name, describe
+from lumen_id.datasets.internal import robust_std
 from lumen_id.estimators._life._remaining import (
     DRAWS,
     Limits,
@@ -144,7 +145,7 @@ def _from_the_last_value(
     An estimate that states its deviation is also taken at its word when it is past the limit.
     """
     last, steps, stated = distance.values[-1], np.diff(distance.values), distance.deviations
-    scatter = 1.4826 * np.median(np.abs(steps - np.median(steps))) / np.sqrt(2)  # robust, for normal noise
+    scatter = robust_std(steps - np.median(steps)) / np.sqrt(2)
     deviation = scatter if stated is None else stated[-1]
     since = draws.change * _curves((distance.ages[-1:] - now) / span, draws.bend)[0]
     sudden = abs(last - np.median(draws.level + since)) > _SUDDEN * max(deviation, scatter)

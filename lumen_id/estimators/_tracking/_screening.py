@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from lumen_id._progress import log
@@ -21,6 +20,7 @@ from lumen_id.estimators._filter._noise import Noise
 from lumen_id.estimators._filter._smoother import Series
 from lumen_id.estimators._tracking._signals import logged_signals, naming
 from lumen_id.models import Model
+from lumen_id.models.internal import held
 
 _FAR = 20.0  # times the root mean square of the innovations that were accepted
 _BEYOND = 2.0  # and times the largest of them
@@ -60,11 +60,6 @@ def drop_glitches(
     for name in dict.fromkeys(name for own in bad for name in own):
         log.info("In all: %s", describe_outliers(name, account[name]))
     return cleaned
-
-
-def held(commands: np.ndarray) -> np.ndarray:
-    """The commands, with the last value in place of each missing one."""
-    return pd.DataFrame(commands).ffill().bfill().to_numpy(np.float64, copy=True)
 
 
 def residual_glitches(

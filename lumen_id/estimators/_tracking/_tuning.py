@@ -25,10 +25,10 @@ from lumen_id.estimators._filter._noise import VALVE_MOTION, Noise, default_nois
 from lumen_id.estimators._filter._reconfigurable import ReconfigurableFilter
 from lumen_id.estimators._filter._smoother import FilteredSample, Series, backwards
 from lumen_id.estimators._tracking._reuse import PerThread
-from lumen_id.estimators._tracking._screening import drop_glitches, held
+from lumen_id.estimators._tracking._screening import drop_glitches
 from lumen_id.estimators._tracking._signals import logged_signals
 from lumen_id.models import Model
-from lumen_id.models.internal import as_model, prototypes
+from lumen_id.models.internal import as_model, held, prototypes
 
 _ROUNDS = 12
 _PROBES = 4  # white sequences from which the expectation is estimated (Hutchinson's estimator)

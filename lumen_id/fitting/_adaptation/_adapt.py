@@ -19,13 +19,13 @@ from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._checks._feedback import has_feedback
 from lumen_id.fitting._data._preparation import prepare_for
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._optimiser._estimate import Structure, assess, spectral_radius
+from lumen_id.fitting._optimiser._estimate import Structure, assess
 from lumen_id.fitting._optimiser._optimiser import LOOSE, MODERATE
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._report import finished_model
 from lumen_id.fitting._search._trainer import FINAL_SHARE, Trainer
 from lumen_id.models import Ensemble, Kernel, Model, Network, Ports
-from lumen_id.models.internal import Weights, as_model, network_kernel
+from lumen_id.models.internal import Weights, as_model, network_kernel, spectral_radius
 
 # The factors' prior standard deviations, on standardised signals. An output's serves for its gain and its offset.
 _COMMAND_GAIN, _HEALTH_GAIN, _COMMAND_OFFSET, _HEALTH_OFFSET, _OUTPUT, _SPEED = 0.1, 1e-3, 0.2, 1.0, 0.03, 0.1

@@ -62,7 +62,8 @@ class RecursiveFit:
         self._sensitivity = np.eye(n, padded(n + len(self._parameters), passes.LANES), dtype=np.float32)
         self._state: np.ndarray | None = None
         self._nominal, self._scale = map(Channels(ports.inputs + ports.outputs).array, ("nominal", "scale"))
-        errors = np.hypot(model.noise_model.white, model.noise_model.slow) / ports.outputs.array("scale")
+        noise = model.noise_model
+        errors = np.hypot(noise.white, noise.slow) / ports.outputs.array("scale")
         self._variances = np.maximum(errors, _LEAST_ERROR) ** 2
         self._before, self._after = int(ports.inputs.delays.max()), int(ports.outputs.delays.max())
         self._samples: deque[np.ndarray] = deque()

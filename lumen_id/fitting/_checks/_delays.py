@@ -8,6 +8,7 @@ from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
 from lumen_id._errors import LumenError
+from lumen_id.datasets.internal import robust_std
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, interpolated, windows
 from lumen_id.models.internal import MAX_DELAY
@@ -24,7 +25,6 @@ _MOVE_EVIDENCE, _CLEAR_EVIDENCE, _QUIET_EVIDENCE, _SHARP_EVIDENCE = 10, 3, 2, 12
 _LONG = 10  # samples: a dead time from here on needs a sharp start, within two samples and a tenth of itself
 _RISE, _ONSET_PER_RISE = 3, 4  # A response must stand clear within these samples and a quarter of its onset.
 _WIDTHS, _REACH_PER_WIDTH = (1, 4, 16, 64), 8  # samples over which a cross-correlation is averaged
-_MAD_TO_STD = 1.4826  # for a normal distribution
 
 
 def first_responses(training: Training, *, feedback: bool = False) -> np.ndarray:
@@ -120,7 +120,7 @@ def _strongest_lags(training: Training) -> np.ndarray:
     peaks, best = np.zeros(sums.shape[1:], int), np.full(sums.shape[1:], _SIGNIFICANT)
     for width in (w for w in _WIDTHS if _REACH_PER_WIDTH * w <= reach):
         size = np.abs(uniform_filter1d(sums, width, axis=0, mode="constant"))
-        scores = size.max(axis=0) / (_MAD_TO_STD * np.median(size, axis=0) + 1e-30)
+        scores = size.max(axis=0) / (robust_std(np.moveaxis(size, 0, -1)) + 1e-30)
         peaks, best = np.where(scores > best, size.argmax(axis=0), peaks), np.maximum(scores, best)
     return peaks
 

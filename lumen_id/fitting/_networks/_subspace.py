@@ -6,8 +6,7 @@ from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, least_squares, windows
 from lumen_id.fitting._networks._regression import regress
-from lumen_id.fitting._optimiser._estimate import spectral_radius
-from lumen_id.models.internal import Weights
+from lumen_id.models.internal import Weights, spectral_radius
 
 HORIZON = 30  # samples to look back and ahead
 _REGRESSORS, _SHORTEST = 240, 4  # Many channels shorten the horizon to keep to these, but not below this.

@@ -10,8 +10,8 @@ import numpy as np
 from lumen_id.datasets.internal import HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._passes import PARTS, Derivatives, ErrorSums, Predictor, measure
-from lumen_id.models import Kernel, Linearization, Model, Ports
-from lumen_id.models.internal import differentiate, settle
+from lumen_id.models import Kernel, Model, Ports
+from lumen_id.models.internal import linearised, settle, spectral_radius
 
 FIRST_DAMPING = 1e-2
 _NOISE_FLOOR = 1e-8  # the smallest variance that weights an output
@@ -123,16 +123,6 @@ class Estimate:
         """The errors' integrated autocorrelation time in samples, by the method of batch means."""
         ratios = self.errors.batch_squares[TRAIN] / (self.errors.squares[TRAIN] + _NOISE_FLOOR)
         return float(np.exp(np.log(ratios.clip(1)).mean()))
-
-
-def linearised(kernel: Kernel, state: np.ndarray, inputs: np.ndarray) -> Linearization:
-    """The Jacobians of one step, without dead times."""
-    jacobian, n = differentiate(kernel, np.r_[state, inputs][None])[1][0], len(state)
-    return Linearization(jacobian[:n, :n], jacobian[:n, n:], jacobian[n:, :n], jacobian[n:, n:])
-
-
-def spectral_radius(matrix: np.ndarray) -> float:
-    return np.abs(np.linalg.eigvals(matrix)).max(initial=0.0)
 
 
 def rest_state(kernel: Kernel, inputs: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

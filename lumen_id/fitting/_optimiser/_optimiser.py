@@ -15,8 +15,9 @@ from lumen_id._levenberg_marquardt import Attempt, damped_step
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._optimiser._estimate import FIRST_DAMPING, Estimate, assess, linearised
+from lumen_id.fitting._optimiser._estimate import FIRST_DAMPING, Estimate, assess
 from lumen_id.fitting._optimiser._passes import LANES, Predictor, Sketch, Trajectory, accumulate
+from lumen_id.models.internal import linearised
 
 TIGHT, MODERATE, LOOSE = 2e-5, 1e-4, 1e-3  # tolerances: the relative fall of the error in a step
 SKETCH_ROWS, _LARGE = 8, 1000  # per unknown; past _LARGE unknowns half, as damping holds most of them

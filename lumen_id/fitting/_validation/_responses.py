@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from lumen_id.fitting._optimiser._estimate import linearised, spectral_radius
 from lumen_id.models import Model
+from lumen_id.models.internal import linearised, spectral_radius
 
 _STEP = 0.5  # of an input's standard deviation
 _TIME_CONSTANTS, _LONGEST, _TAIL = 6, 5000, 10  # that are simulated: up to these samples, and a few more
