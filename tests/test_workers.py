@@ -170,7 +170,7 @@ def show(tasks=6000):
     results = []
     for result in Workers(2).map(work, range(tasks)):
         results.append(result)
-        if result[0] != os.getpid():
+        if result[0] != results[0][0]:  # either process may be the first to answer
             break
     print(len({result[0] for result in results}), *{f"{answer} {folder}" for _, answer, folder in results})
 
