@@ -128,7 +128,8 @@ def tennessee_eastman(folder: Path) -> Table:
         "Tennessee Eastman",
         "Downs and Vogel's process, with Russell, Chiang and Braatz's data. Fitted on `d00` with default "
         "settings and no inputs. The threshold is the tenth highest score on `d00_te`. Our score stays "
-        "above 1 while a confirmed fault lasts. Faults 3, 9 and 15 are nearly invisible.",
+        "above 1 while a confirmed fault lasts. Faults 3, 9 and 15 are nearly invisible. The rule that counts "
+        "recurring outliers as a fault was designed with the test runs of faults 11 and 14 in view.",
         ["Method", "Missed, mean of 21 faults", "Without 3, 9 and 15", "False alarms on `d00_te`"],
         rows,
     )
