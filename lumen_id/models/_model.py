@@ -19,7 +19,8 @@ from lumen_id.models._ports import Ports
 from lumen_id.models._region import TrainingRegion
 
 MODEL_FORMAT = 1
-FIT_ARRAYS = ("error_covariance", "visited")  # what a fit leaves in a model. A file has them as extra_NAME
+# What a fit leaves in a model. A file has them as extra_NAME.
+FIT_ARRAYS = ("error_covariance", "visited", "deviations")
 
 Join = Callable[[Sequence[Any]], Any]
 PortableStep = Callable[[Mapping[str, Any], Any, Join], Any]
@@ -76,6 +77,8 @@ class Model(ABC):
         state_nominal, state_scale: A typical ``x``, and a typical deviation from it.
         summary: What the fit found, as JSON values.
         error_covariance, visited: What the fit found for `noise_model` and `region`, or None.
+        deviations: Rows of changes to the parameters, for `shifted`, whose outer products add up to the
+            parameters' covariance. None if the fit gave none.
     """
 
     family: str
@@ -87,6 +90,7 @@ class Model(ABC):
         self.summary: dict[str, Any] = {}
         self.error_covariance: np.ndarray | None = None
         self.visited: np.ndarray | None = None
+        self.deviations: np.ndarray | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
@@ -113,6 +117,10 @@ class Model(ABC):
     @abstractmethod
     def from_stored(cls, ports: Ports, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         """Undo `to_stored`."""
+
+    def shifted(self, change: np.ndarray) -> Self:
+        """A copy with ``change`` added to its parameters. A family that has `deviations` defines it."""
+        raise NotImplementedError
 
     def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
         """``step(constants, z, join)``, which gives the next ``x`` and the outputs, and those constants.

@@ -157,6 +157,9 @@ class Narx(Model):
     def make_kernel(self) -> Kernel:
         return narx_kernel(self.terms, self.coefficients, self.ports)
 
+    def shifted(self, change: np.ndarray) -> Self:
+        return self.replace(coefficients=self.coefficients + change)
+
     def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
         factors, sources = self.terms.indices
         coefficients = self.coefficients[:, None] * np.eye(self.terms.n_outputs)[list(self.terms.outputs)]

@@ -176,6 +176,9 @@ class Network(Model):
     def make_kernel(self) -> Kernel:
         return network_kernel(self.weights, self.ports)
 
+    def shifted(self, change: np.ndarray) -> Self:
+        return self.replace(weights=self.weights.unflatten(self.weights.flatten() + change))
+
     def portable_step(self) -> tuple[PortableStep, dict[str, np.ndarray]]:
         return portable_network([self.weights])
 
