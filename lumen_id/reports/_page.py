@@ -7,17 +7,20 @@ from contextlib import contextmanager
 from html import escape
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from lumen_id._files import PathLike, atomic
+from lumen_id.reports._plots._packing import Plots, scripts
+from lumen_id.reports._plots._panels import RED, Jump, Panel
 
-RED = "#b3362c"
 BAND_95 = 1.96  # standard deviations
 STAND_IN = "The figures are those of a stand-in engine, not of LUMEN."
 _POINTS = 4000
+_SEARCHED = 8  # panels, from which they can be looked up by name
+_TOOLS = {"in": "Zoom in", "out": "Zoom out", "left": "Pan left", "right": "Pan right", "whole": "Whole"}
+_HINT = "Drag or Ctrl+wheel zooms, Shift+drag pans, a double click resets."
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dbe1 }
@@ -25,6 +28,7 @@ table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular
         overflow-x: auto }
 th, td { padding: .25rem .8rem; border-bottom: 1px solid #e3e7eb; text-align: left }
 figure { margin: 1rem 0 } img { max-width: 100% } figcaption { color: #55616e; font-size: .9rem }
+summary { cursor: pointer; color: #1f66b0 }
 .verdict { padding: .8rem 1rem; font-size: 1.1rem; border-left: 5px solid #2a7f4f; background: #eef7f1 }
 .verdict.bad { border-color: #b3362c; background: #fbefee }
 .verdict.unassessed { border-color: #8a949e; background: #f0f2f4 }
@@ -48,6 +52,7 @@ class Page:
     def __init__(self, title: str) -> None:
         self._title = escape(title)
         self._parts = [f"<h1>{self._title}</h1>"]
+        self._plots: list[Plots] = []
 
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{escape(text)}</h2>")
@@ -78,11 +83,59 @@ class Page:
             f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
         )
 
+    @contextmanager
+    def folded(self, summary: str) -> Iterator[None]:
+        """What is added within the block stays out of sight until ``summary`` is clicked."""
+        self._parts.append(f"<details><summary>{escape(summary)}</summary>")
+        yield
+        self._parts.append("</details>")
+
+    def plots(
+        self,
+        caption: str,
+        x: ArrayLike,
+        panels: Sequence[Panel],
+        *,
+        axis: str | None = None,
+        x_label: str = "time, s",
+        log_x: bool = False,
+    ) -> None:
+        """Add interactive plots, one below the other, against a rising ``x``.
+
+        They zoom and pan together, and with all others that name the same ``axis``.
+        """
+        if not panels:
+            return
+        axis = f"plots {len(self._plots)}" if axis is None else axis
+        self._plots.append(Plots(np.asarray(x, float), panels, axis, x_label, log_x))
+        tools = "".join(f'<button value="{value}">{text}</button>' for value, text in _TOOLS.items())
+        tools += '<input type="search" size="12" placeholder="Find a plot">' * (len(panels) >= _SEARCHED)
+        titles = (escape(panel.name + f", {panel.unit}" * bool(panel.unit)) for panel in panels)
+        boxes = "".join(
+            f'<div class="panel" data-name="{escape(panel.name)}"><b title="{title}">{title}</b></div>'
+            for panel, title in zip(panels, titles, strict=True)
+        )
+        self._parts.append(
+            f'<figure class="plots"><figcaption>{escape(caption)}</figcaption>'
+            f'<div class="tools">{tools} {_HINT}</div>{boxes}</figure>'
+        )
+
+    def jumps(self, jumps: Sequence[Jump], *, axis: str) -> None:
+        """Add a numbered list. A click on a line takes the plots of this ``axis`` to its place."""
+        items = "".join(
+            f'<li><button style="border-color: {escape(jump.colour)}" data-axis="{escape(axis)}" '
+            f'data-panel="{escape(jump.panel)}" data-start="{jump.start}" data-end="{jump.end}">'
+            f"{escape(jump.text)}</button></li>"
+            for jump in jumps
+        )
+        self._parts.append(f'<ol class="jumps">{items}</ol>')
+
     def save(self, path: PathLike) -> None:
         head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self._title}</title>'
+        ending = [scripts(self._plots)] if self._plots else []
         with atomic(path) as scratch:
             scratch.write_text(
-                "\n".join([head, f"<style>{_STYLE}</style>", *self._parts, "</html>"]), "utf-8"
+                "\n".join([head, f"<style>{_STYLE}</style>", *self._parts, *ending, "</html>"]), "utf-8"
             )
 
 
@@ -91,6 +144,9 @@ def plot(
     target: Any, rows: int = 1, columns: int = 1, *, row_height: float = 2.0, share_x: bool = True
 ) -> Iterator[np.ndarray]:
     """Yield a grid of axes in the house style, then write the picture to ``target`` as PNG."""
+    import matplotlib as mpl  # a page with only interactive plots saves the time that this takes
+    from matplotlib.figure import Figure
+
     with mpl.rc_context(_PLOTS):
         figure = Figure(figsize=(10, rows * row_height + 0.4), dpi=100, layout="constrained")
         yield figure.subplots(rows, columns, sharex=share_x, squeeze=False)

@@ -12,7 +12,8 @@ from lumen_id.datasets.internal import describe_outliers
 from lumen_id.fitting import Validation
 from lumen_id.fitting.internal import WHITE
 from lumen_id.models import Channel
-from lumen_id.reports._page import Page, finish_grid, shade, thinned
+from lumen_id.reports._page import Page, finish_grid
+from lumen_id.reports._plots._panels import BLUE, GREY, Band, Panel, Trace, spans_where
 
 _LISTED = 30
 
@@ -72,26 +73,24 @@ def _label(channel: Channel) -> str:
 
 
 def _free_run(page: Page, validation: Validation) -> None:
-    worst, outputs = validation.worst, validation.model.ports.outputs
-    shown = thinned(worst)
-    caption = (
+    worst, panels = validation.worst, []
+    time = worst["time"].values
+    outside = spans_where(time, worst["outside"].values)
+    for channel in validation.model.ports.outputs:
+        own = worst.sel(output=channel.name)
+        measured, predicted, width = (own[key].values for key in ("measured", "predicted", "half_width"))
+        traces = [Trace("measured", measured, GREY), Trace("free run", predicted)]
+        error, interval = Trace("error", measured - predicted, GREY), Band("interval", -width, width, BLUE)
+        panels += [
+            Panel(channel.name, traces, channel.unit, spans=outside),
+            Panel(f"error of {channel.name}", [error], channel.unit, [interval], outside, height=110),
+        ]
+    page.plots(
         f"The run with the largest error, '{worst.attrs['name']}', and that error, with the 95 % prediction "
-        "interval. Red marks where the run leaves the training region."
+        "interval. Red marks where the run leaves the training region.",
+        time,
+        panels,
     )
-    with page.figure(caption, len(outputs), 2, row_height=1.9) as axes:
-        for (left, right), channel in zip(axes, outputs, strict=True):
-            time, own = shown["time"].values, shown.sel(output=channel.name)
-            measured, predicted, width = (own[key].values for key in ("measured", "predicted", "half_width"))
-            left.plot(time, measured, ".", color="0.55", markersize=2, label="measured")
-            left.plot(time, predicted, label="free run")
-            right.fill_between(time, -width, width, alpha=0.25, linewidth=0)
-            right.plot(time, measured - predicted, ".", color="0.3", markersize=2)
-            left.set_ylabel(_label(channel))
-            right.set_ylabel("error")
-            for plot in (left, right):
-                shade(plot, time, shown["outside"].values, color="tab:red", alpha=0.15)
-        axes[0, 0].legend(markerscale=4)
-        finish_grid(axes, axes.size, "time [s]")
 
 
 def _runs(page: Page, validation: Validation) -> None:

@@ -1,0 +1,1 @@
+"""Interactive plots: what they show, how it is packed into a page, and the script that draws it."""
