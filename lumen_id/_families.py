@@ -50,6 +50,7 @@ FAMILIES = {
     ),
     "greybox": Family("lumen_id.models:GreyBox"),
     "engine": Family("lumen_id.engine:Engine"),
+    "gas-generator": Family("lumen_id.engine:GasGeneratorEngine"),
 }
 
 

@@ -22,7 +22,7 @@ from lumen_id.control import load_policy, model_task, train_policy
 from lumen_id.control._pi._pi import rule_of_thumb
 from lumen_id.datasets import Runs, channel_matrix, make_run
 from lumen_id.diagnosis._capability._capability import fit_capability, load_capability
-from lumen_id.engine import Engine
+from lumen_id.engine import Engine, GasGeneratorEngine
 from lumen_id.estimators import fit_fleet, load_fleet
 from lumen_id.models import GreyBox, Parameter
 
@@ -83,6 +83,7 @@ RESULTS = {
     **dict.fromkeys(learned_families(), free_run),
     "greybox": lambda path: sampled(predict(load_model(path, function=heater_step), probe()), OUTPUTS),
     "engine": engine_response,
+    "gas-generator": engine_response,
     "diagnoser": diagnosis,
     "capability": lambda path: sampled(load_capability(path).assess(probe()), ["score"]),
     "fleet": lambda path: load_fleet(path).remaining_life(history(100, 0.5)).interval(),
@@ -144,6 +145,7 @@ def write_missing():
             heater_step, dt=0.1, inputs=INPUTS, outputs=OUTPUTS, parameters=parameters, state=[3.0, 20.0]
         ),
         "engine": Engine,
+        "gas-generator": GasGeneratorEngine,
         "diagnoser": diagnoser,
         "capability": lambda: fit_capability(heater.runs(), inputs=INPUTS, outputs=OUTPUTS),
         "fleet": lambda: fit_fleet([history(life) for life in range(70, 150, 9)]),

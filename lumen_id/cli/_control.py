@@ -29,6 +29,9 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", _evaluate)
     plant = parser.add_mutually_exclusive_group()
     plant.add_argument("--case", type=cases, metavar="N", help="cases of the engine, as 2,4-7 (default: 2)")
+    parser.add_argument(
+        "--plant", choices=("lumen", "gas-generator"), default="lumen", help="gas-generator: its start-up"
+    )
     plant.add_argument("--env", metavar="ID", help="another Gymnasium plant, as ID or module:ID")
     parser.add_argument(
         "--controller",
@@ -63,7 +66,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     if any(":" in name for name in (*arguments.controller, arguments.env or "")):
         sys.path.append("")  # module:NAME may be in the current folder
     options = keywords(
-        arguments, "episodes", "seed", "envelope", "valves", "model", "env", "observations", "dt"
+        arguments, "plant", "episodes", "seed", "envelope", "valves", "model", "env", "observations", "dt"
     )
     with workers(arguments) as pool:
         result = evaluation.evaluate(arguments.case, arguments.controller, workers=pool, **options)

@@ -1,4 +1,4 @@
-"""The commands of the built-in engine: simulate and calibrate."""
+"""The commands of the built-in engines: simulate and calibrate."""
 
 import argparse
 from dataclasses import asdict, fields
@@ -10,8 +10,13 @@ from lumen_id.cli._options import Commands, add_command, add_workers, names, pri
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "simulate", _simulate)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--campaign", choices=("excitation", "health", "faults"), help="open-loop test runs")
+    parser.add_argument("--plant", choices=("lumen", "gas-generator"), help="which engine (default: lumen)")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--campaign",
+        choices=("excitation", "health", "faults", "firings"),
+        help="open-loop test runs. Only lumen has health, and only gas-generator has firings, its default",
+    )
     source.add_argument(
         "--case", type=int, metavar="N", help="episodes of case 1 to 7, under a built-in PI loop"
     )
@@ -21,7 +26,10 @@ def register(commands: Commands) -> None:
     parser.add_argument("--envelope", choices=("public", "full"), help="default: full")
     parser.add_argument("--valves", type=int, choices=(2, 5, 6), help="how many are commanded (default: 2)")
     parser.add_argument(
-        "--duration", type=float, metavar="SECONDS", help="default: 60, or 30 for faults and cases"
+        "--duration",
+        type=float,
+        metavar="SECONDS",
+        help="default: 60, 30 for faults and cases, 20 for a firing",
     )
     parser.add_argument("--scatter", action="store_true", default=None, help="another engine for each run")
     parser.add_argument("--health", type=names, metavar="A,B", help="the factors that wander (default: all)")
@@ -40,9 +48,9 @@ def register(commands: Commands) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> None:
-    """Make runs of the built-in engine.
+    """Make runs of a built-in engine.
 
-    It is a stand-in calibrated to published figures. Its runs are not LUMEN's.
+    Both are stand-ins, built on published figures. Their runs are not those of any real engine.
     """
     from lumen_id.engine import Campaign, write_campaign
     from lumen_id.engine.internal import read_recipe

@@ -1,6 +1,8 @@
-"""A physical stand-in for the LUMEN engine: its seven test cases and its test campaigns.
+"""A physical stand-in for the LUMEN engine: its seven test cases and its test campaigns. Beside it is a
+gas-generator engine, with whole firings and a start-up to control.
 
-Importing this package registers ``lumen_id/Case1-v0`` to ``lumen_id/Case7-v0`` with Gymnasium.
+Importing this package registers ``lumen_id/Case1-v0`` to ``lumen_id/Case7-v0``, and ``lumen_id/StartUp-v0``,
+with Gymnasium.
 """
 
 import gymnasium
@@ -15,3 +17,8 @@ for _case in range(1, 8):
         vector_entry_point="lumen_id.engine:make_vector_env",
         kwargs={"case": _case},
     )
+gymnasium.register(
+    "lumen_id/StartUp-v0",
+    entry_point="lumen_id.engine:make_start_up_env",
+    vector_entry_point="lumen_id.engine:make_start_up_vector_env",
+)

@@ -10,6 +10,12 @@ from ._cases._cases import make_env as make_env
 from ._cases._cases import make_vector_env as make_vector_env
 from ._cases._scenario import EngineScenario as EngineScenario
 from ._cases._tasks import engine_task as engine_task
+from ._gas_generator._engine import GasGeneratorEngine as GasGeneratorEngine
+from ._gas_generator._scenario import START_FAULTS as START_FAULTS
+from ._gas_generator._start_up import make_start_up_env as make_start_up_env
+from ._gas_generator._start_up import make_start_up_vector_env as make_start_up_vector_env
+from ._gas_generator._start_up import start_up_scenario as start_up_scenario
+from ._gas_generator._start_up import start_up_task as start_up_task
 from ._plant._conditions import HEALTH as HEALTH
 from ._plant._engine import Engine as Engine
 from ._plant._operating_map import operating_map as operating_map

@@ -3,3 +3,4 @@ from ._evaluate import evaluate as evaluate
 from ._metrics import episode_metrics as episode_metrics
 from ._oracle import OracleMpc as OracleMpc
 from ._result import Evaluation as Evaluation
+from ._start_up_knowledge import start_up_briefing as start_up_briefing

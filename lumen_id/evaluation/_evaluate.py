@@ -11,18 +11,20 @@ import xarray as xr
 
 from lumen_id._arguments import as_seed, listed, whole_number
 from lumen_id._controllers import ORACLE
-from lumen_id._errors import LumenError
+from lumen_id._errors import LumenError, check_choice
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import AdaptiveMpc, Mpc, run_episode
 from lumen_id.control.internal import MAX_EPISODES
-from lumen_id.engine import make_env
+from lumen_id.engine import make_env, make_start_up_env
+from lumen_id.engine.internal import PLANTS
 from lumen_id.evaluation._controllers import Choice, Choices, make_controller, name_controllers
 from lumen_id.evaluation._engine_knowledge import EngineKnowledge
 from lumen_id.evaluation._foreign import ForeignKnowledge, ForeignPlant
 from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
 from lumen_id.evaluation._metrics import episode_metrics, first_loss, flag_delay
 from lumen_id.evaluation._result import Case, Evaluation
+from lumen_id.evaluation._start_up_knowledge import StartUpKnowledge
 
 _LARGEST_JOB, _JOBS_PER_WORKER = 10, 16  # the first in seeds
 
@@ -40,6 +42,7 @@ def evaluate(
     cases: int | Iterable[int] | None = None,
     controllers: Choices = ("pi", "mpc", "adaptive-mpc"),
     *,
+    plant: str = "lumen",
     episodes: int = 20,
     seed: int = 0,
     envelope: str = "full",
@@ -53,10 +56,11 @@ def evaluate(
     """Run each controller on the episodes of seeds ``seed, seed + 1, ...`` of each case.
 
     Args:
-        cases: Of the built-in engine, 1 to 7. The default is 2.
+        cases: Of the LUMEN-like engine, 1 to 7. The default is 2.
         controllers: Each is ``pi``, ``mpc``, ``adaptive-mpc``, ``scenario-mpc``, ``oracle-mpc``, the path of
             a saved policy, ``module:Class``, or a callable that makes a `Controller` from a `Briefing`. A
             mapping gives them labels. Every episode has a new controller.
+        plant: ``lumen``, or ``gas-generator``, whose one case is its start-up.
         envelope, valves: As for `make_env`.
         model: A model or its file. The default is learned from the plant's logs, once, and cached.
         env: The Gymnasium id of another plant, in place of ``cases``.
@@ -72,7 +76,15 @@ def evaluate(
     named, workers = name_controllers(controllers), as_workers(workers)
     knowledge: Learned
     makers: dict[Case, Callable[[], Any]]
-    if env is None:
+    check_choice("plant", plant, PLANTS)
+    if plant == "gas-generator":
+        if (cases, env, envelope, valves) != (None, None, "full", 2):
+            raise LumenError(
+                "The gas-generator engine has one task, its start-up. Leave out cases, envelope, valves and env."
+            )
+        makers, knowledge = {"start-up": make_start_up_env}, StartUpKnowledge(model, workers)
+        plant_name = "the gas-generator engine"
+    elif env is None:
         valves = whole_number("valves", valves, 2, 6)
         if not (
             chosen := [whole_number("cases", case, 1, 7) for case in listed(2 if cases is None else cases)]
@@ -80,9 +92,10 @@ def evaluate(
             raise LumenError("Name at least one case, from 1 to 7.")
         makers = {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}
         knowledge = EngineKnowledge(envelope, valves, model, workers)
+        plant_name = f"the built-in engine, {f'{envelope} envelope' if valves == 2 else f'{valves} valves'}"
     elif cases is None:
-        plant = ForeignPlant(env, observations, dt)
-        makers, knowledge = {env: plant.make}, ForeignKnowledge(plant, model, workers)
+        foreign, plant_name = ForeignPlant(env, observations, dt), env
+        makers, knowledge = {env: foreign.make}, ForeignKnowledge(foreign, model, workers)
     else:
         raise LumenError("Give either cases of the built-in engine or another environment, not both.")
     envs = {case: make() for case, make in makers.items()}
@@ -109,9 +122,6 @@ def evaluate(
             examples[job.case] = runs
         if job.seeds[-1] == seeds[-1]:
             log.info(f"Finished {'case ' * (env is None)}{job.case}")
-    plant_name = (
-        env or f"the built-in engine, {f'{envelope} envelope' if valves == 2 else f'{valves} valves'}"
-    )
     return Evaluation(plant=plant_name, task=first.task, episodes=pd.DataFrame(rows), examples=examples)
 
 

@@ -1,4 +1,4 @@
-"""Test campaigns on the engine: runs for fitting, for tracking health and for diagnosis."""
+"""Test campaigns on both engines: runs for fitting, for tracking health and for diagnosis."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +17,13 @@ from lumen_id.datasets import Runs
 from lumen_id.engine._campaigns import _hot_fire, _pilot
 from lumen_id.engine._cases._cases import CASES, case_scenario, fault_ranges
 from lumen_id.engine._cases._scenario import EngineScenario
+from lumen_id.engine._gas_generator._firings import Firings
 from lumen_id.engine._plant._conditions import HEALTH
 from lumen_id.engine._plant._signals import DT
 
 Run = TypeVar("Run")
 
+PLANTS = ("lumen", "gas-generator")
 KINDS = ("excitation", "health", "faults")
 MAX_SAMPLES_IN_MEMORY, MAX_RUNS = 10_000_000, 10**9
 _SAMPLES_PER_TASK = 24_000
@@ -32,9 +34,12 @@ _HEAD_START = 80  # samples of a start-up in which the governor already acts
 
 @dataclass(frozen=True, kw_only=True)
 class Campaign:
-    """A recipe for runs of the engine. Give either ``campaign`` or ``case``.
+    """A recipe for runs of an engine. For the LUMEN-like one, give either ``campaign`` or ``case``.
 
     Attributes:
+        plant: ``lumen``, or ``gas-generator``, whose campaigns are ``firings`` (the default), ``faults`` and
+            ``excitation``. It takes no ``case``, ``envelope``, ``valves``, ``health`` or ``style``, and
+            docs/gas-generator.md describes it.
         campaign: ``excitation`` is open-loop steps, ramps and dither over the whole envelope, turned back at
             the limits. ``health`` adds wandering health factors. ``faults`` is gentler, and four runs in
             five get one fault of any kind.
@@ -50,6 +55,7 @@ class Campaign:
         style: ``hot-fire`` adds start-up, shutdown, several sample rates, drop-outs and quantisation.
     """
 
+    plant: str = "lumen"
     campaign: str | None = None
     case: int | None = None
     runs: int = 1
@@ -66,6 +72,19 @@ class Campaign:
     style: str = "clean"
 
     def __post_init__(self) -> None:
+        check_choice("plant", self.plant, PLANTS)
+        if number("The number of runs", self.runs) < 1:
+            raise LumenError(f"A campaign needs 1 run or more, not {self.runs}.")
+        store(self, runs=whole_number("runs", self.runs, 1, MAX_RUNS), seed=as_seed(self.seed))
+        if self.plant == "lumen":
+            self._check_lumen_options()
+        else:
+            for name in ("case", "envelope", "valves", "health", "style"):
+                if getattr(self, name) != getattr(Campaign, name):
+                    raise LumenError(f"The gas-generator engine has no option '{name}'. Leave it out.")
+        self.samples_per_run  # noqa: B018  (it checks the remaining options)
+
+    def _check_lumen_options(self) -> None:
         if (self.campaign is None) == (self.case is None):
             raise LumenError(f"Give either a campaign ({', '.join(KINDS)}) or a case (1 to 7).")
         if self.case is None:
@@ -79,14 +98,20 @@ class Campaign:
             raise LumenError(
                 "Health lists the factors that wander. For fixed values, use ageing=[Fault(name, change)]."
             )
-        if number("The number of runs", self.runs) < 1:
-            raise LumenError(f"A campaign needs 1 run or more, not {self.runs}.")
-        store(self, runs=whole_number("runs", self.runs, 1, MAX_RUNS), seed=as_seed(self.seed))
         store(self, valves=whole_number("valves", self.valves, 2, 6))
         if self.case is not None:
             check_choice("case", self.case, CASES)
             store(self, case=int(self.case))
         self.scenario.task.sample_times(DT)
+
+    @cached_property
+    def _firings(self) -> Firings | None:
+        """What makes the runs, if they are the gas-generator engine's."""
+        if self.plant == "lumen":
+            return None
+        options = {"faults": self.faults, "ageing": self.ageing, "noise": self.noise, "wear": self.scatter}
+        kind, parameters = self.campaign or "firings", dict(self.parameters or {})
+        return Firings.of(kind, self.seed, self.duration, _FAULT_SHARE, parameters=parameters, **options)
 
     @cached_property
     def scenario(self) -> EngineScenario:
@@ -117,6 +142,8 @@ class Campaign:
 
     @property
     def samples_per_run(self) -> int:
+        if self._firings:
+            return self._firings.samples_per_run
         extra = _hot_fire.START_UP + _hot_fire.SHUTDOWN if self.style == "hot-fire" else 0.0
         return round((self.scenario.task.duration + extra) / DT) + 1
 
@@ -127,6 +154,8 @@ class Campaign:
 
     def make(self, indices: range) -> list[xr.Dataset]:
         """The runs with these numbers."""
+        if self._firings:
+            return self._firings.make(indices)
         make = self._open_loop_run if self.case is None else self._case_run
         simulator = Simulator(self._test_stand() if self.style == "hot-fire" else self.scenario, 1)
         return [make(simulator, index) for index in indices]
@@ -200,6 +229,7 @@ def share_out(
 def simulate(
     campaign: str | None = None,
     *,
+    plant: str = "lumen",
     case: int | None = None,
     runs: int = 1,
     seed: int = 0,
@@ -215,8 +245,9 @@ def simulate(
     style: str = "clean",
     workers: Workers | int | None = None,
 ) -> Runs:
-    """Runs of the engine, in memory. `Campaign` explains the options. `write_campaign` stores more."""
+    """Runs of an engine, in memory. `Campaign` explains the options. `write_campaign` stores more."""
     recipe = Campaign(
+        plant=plant,
         campaign=campaign,
         case=case,
         runs=runs,

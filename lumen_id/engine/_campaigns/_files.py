@@ -66,7 +66,10 @@ def _plain_runs(campaign: Campaign, indices: range) -> list[PlainRun]:
 def _claim(folder: Path, campaign: Campaign) -> None:
     """Mark a folder as this campaign's and as unfinished, unless it holds something else."""
     engine = hashlib.sha256(json.dumps(CALIBRATION).encode()).hexdigest()[:16]
-    recipe = json.dumps({"format": 1, "engine": engine, **asdict(campaign)}, default=str, indent=1).encode()
+    options = asdict(campaign)
+    if campaign.plant == Campaign.plant:  # format 1 names only another plant
+        del options["plant"]
+    recipe = json.dumps({"format": 1, "engine": engine, **options}, default=str, indent=1).encode()
     marker = folder / _RECIPE
     if folder.suffix and not folder.is_dir():
         raise LumenError(f"Cannot store runs as {folder}. Give a name that ends in .nc, or a folder.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id.engine._plant import _physics
 from lumen_id.engine._plant._conditions import CONDITIONS, HEALTH
 from lumen_id.engine._plant._envelopes import Envelope, find_envelope
-from lumen_id.engine._plant._parameters import PARAMETERS
+from lumen_id.engine._plant._parameters import PARAMETERS, check_parameters
 from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES, sensor_names
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports
 
@@ -53,13 +52,7 @@ class Engine(Model):
                 "For a worn engine, use make_env(ageing=[Fault(name, change)]) or ModelScenario(health=...)."
             )
         valves, health = int(valves), name_list(health)
-        for name, value in (parameters or {}).items():
-            check_choice("engine parameter", name, PARAMETERS)
-            low, high = PARAMETERS[name].low, PARAMETERS[name].high
-            if not (
-                issubclass(type(value), Real) and low - 0.25 * abs(low) <= value <= high + 0.25 * abs(high)
-            ):
-                raise LumenError(f"Engine parameter '{name}' is {value}. Keep it from {low:g} to {high:g}.")
+        check_parameters(parameters or {}, PARAMETERS)
         substeps = _LEAST_SUBSTEPS + (valves > 2) if substeps is None else substeps
         substeps = whole_number("substeps", substeps, _LEAST_SUBSTEPS, 1000)
         self._parameters = _NOMINAL | dict(parameters or {})

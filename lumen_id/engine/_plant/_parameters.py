@@ -1,9 +1,13 @@
 """The engine's parameters: their values, bounds and origins."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
+
+from lumen_id._errors import LumenError, check_choice
 
 CALIBRATION_FILE = Path(__file__).parents[1] / "data" / "calibration.json"
 CALIBRATION: dict[str, Any] = json.loads(CALIBRATION_FILE.read_text("utf-8"))
@@ -16,7 +20,7 @@ class EngineParameter:
     Attributes:
         value: What the nominal engine uses.
         low, high: The bounds for any fit.
-        origin: ``published`` by DLR, ``fitted`` to published figures, or ``assumed``.
+        origin: ``published``, ``fitted`` to published figures, or ``assumed``.
         guess: Where the calibration starts from.
     """
 
@@ -99,3 +103,12 @@ PARAMETERS = {
     name: EngineParameter(CALIBRATION["parameters"].get(name, guess), low, high, unit, origin, text, guess)
     for name, guess, low, high, unit, origin, text in _TABLE
 }
+
+
+def check_parameters(values: Mapping[str, float], known: Mapping[str, EngineParameter]) -> None:
+    """Refuse an unknown name, and a value that is far beyond its bounds."""
+    for name, value in values.items():
+        check_choice("engine parameter", name, known)
+        low, high = known[name].low, known[name].high
+        if not (issubclass(type(value), Real) and low - 0.25 * abs(low) <= value <= high + 0.25 * abs(high)):
+            raise LumenError(f"Engine parameter '{name}' is {value}. Keep it from {low:g} to {high:g}.")

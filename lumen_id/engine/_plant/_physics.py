@@ -4,14 +4,20 @@ Units are bar, kg/s, K, kJ/kg, kW, mm² and thousands of rpm. The functions take
 and to one scratch array that they share.
 """
 
-from collections import namedtuple
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from lumen_id._compiled import inline, jit
 from lumen_id.engine._plant import _methane
+from lumen_id.engine._plant._components import (
+    differences,
+    line_flow,
+    places,
+    power_08,
+    turbine_area,
+    valve_travel,
+)
 from lumen_id.engine._plant._conditions import CONDITIONS
 from lumen_id.engine._plant._parameters import PARAMETERS
 from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES
@@ -32,18 +38,12 @@ STATES = (
 )
 
 
-def _places(names: Iterable[str], start: int) -> Any:
-    """Consecutive indices by name, in a form that compiled code reads as constants."""
-    fields = list(names)
-    return namedtuple("Places", fields)(*range(start, start + len(fields)))
-
-
 N = len(STATES)
-P = _places(PARAMETERS, 0)
-X = _places((name for name, _, _ in STATES), 0)
+P = places(PARAMETERS, 0)
+X = places((name for name, _, _ in STATES), 0)
 NET, GAIN, START, TOTAL = N, 2 * N, 3 * N, 4 * N  # a state's inflow, rate per inflow, and Runge-Kutta sums
-C = _places(CONDITIONS, 5 * N)
-Y = _places(SIGNALS, 5 * N + len(C))
+C = places(CONDITIONS, 5 * N)
+Y = places(SIGNALS, 5 * N + len(C))
 CONDITION, OPENING, SLOW, SPEED = C[0], Y.x_tfv, C.slow_tfv, Y[-1] + 1
 # The parameter array ends with every condition's default value and then every valve's opening.
 DEFAULTS, N_CONDITIONS, N_VALVES = len(P), len(C), len(VALVES)
@@ -84,29 +84,9 @@ def _methane_at(enthalpy: float, pressure: float) -> tuple[float, float]:
 
 
 @inline
-def _flow(drop: float, linear: float, quadratic: float) -> float:
-    """The flow that loses ``drop`` = linear * flow + quadratic * flow². None runs backwards."""
-    drop = max(drop, 0.0)
-    return 2.0 * drop / (linear + np.sqrt(linear * linear + 4.0 * quadratic * drop))
-
-
-@inline
 def _loss(area: float, opening: float) -> float:
     """An orifice's pressure loss per flow² and specific volume."""
     return _ORIFICE / (area * max(opening, _CLOSED)) ** 2
-
-
-@inline
-def _power_08(x: float) -> float:
-    """x to the power 0.8, within 0.5 % from 0.4 to 2.5, at a fraction of the cost."""
-    return 0.8 * np.sqrt(x * np.sqrt(x)) + 0.2 * x
-
-
-@inline
-def _turbine_area(area: float, curve: float, opening: float, nozzle: float) -> float:
-    """A valve and its turbine's nozzle in series, as one choked throat."""
-    valve = area * opening * (1.0 + curve * (opening - 1.0))
-    return valve * nozzle / np.sqrt(valve * valve + nozzle * nozzle + 1e-9)
 
 
 @jit
@@ -128,7 +108,7 @@ def _balances(param: Any, work: Any, report: Any) -> None:
     head_o, slope_o = param[P.otp_head] * n_o * n_o, param[P.otp_slope] * n_o + 0.5
     feed_o = param[P.lox_feed_pressure] * work[C.feed_lox]
     loss_o = (_loss(param[P.ocv_area], work[Y.x_ocv]) + _loss(param[P.lox_injector_area], main)) / LOX_DENSITY
-    m_oxidiser = _flow(feed_o + head_o - p_cc, slope_o * pumped_o, loss_o)
+    m_oxidiser = line_flow(feed_o + head_o - p_cc, slope_o * pumped_o, loss_o)
     m_lox = m_oxidiser * pumped_o
 
     # Fuel: the pump feeds the channels and FCV. XCV and FCV meet in the mixer, ahead of the injector.
@@ -136,26 +116,26 @@ def _balances(param: Any, work: Any, report: Any) -> None:
     head_f, slope_f = param[P.ftp_head] * n_f * n_f, (param[P.ftp_slope] * n_f + 0.5) * pumped_f
     supply = param[P.lng_feed_pressure] * work[C.feed_lng] + head_f - slope_f * m_fcv
     v_channel = v_cold + param[P.channel_gas_share] * (v_rc - v_cold)
-    m_rc = _flow(supply - p_rc, slope_f + 1.0, _loss(param[P.channel_area], 1.0) * v_channel)
+    m_rc = line_flow(supply - p_rc, slope_f + 1.0, _loss(param[P.channel_area], 1.0) * v_channel)
     p_pump = supply - slope_f * m_rc
     m_lng = (m_rc + m_fcv) * pumped_f
     injector = _loss(param[P.fuel_injector_area], 1.0) * v_lng
-    m_xcv = _flow(
+    m_xcv = line_flow(
         p_rc - p_cc - injector * m_fcv * m_fcv,
         2.0 * injector * m_fcv + 1.0,
         _loss(param[P.xcv_area], work[Y.x_xcv] * main) * v_rc + injector,
     )
     m_fuel = m_xcv + m_fcv
     fcv_drop = p_pump - p_cc - injector * m_fuel * m_fuel
-    fcv_target = _flow(fcv_drop, 2.0, _loss(param[P.fcv_area], work[Y.x_fcv] * main) * v_cold)
+    fcv_target = line_flow(fcv_drop, 2.0, _loss(param[P.fcv_area], work[Y.x_fcv] * main) * v_cold)
 
     # Bleed: through the nozzle extension, then overboard through the turbines and BPV.
     root = np.sqrt(pv_turbine)
     flux, spouting = _CHOKED * p_rc / root, _SPOUTING * root
     nozzle_f = param[P.ftp_nozzle_area] * max(1.0 - work[C.blockage_ftp], 0.0)
     nozzle_o = param[P.otp_nozzle_area] * max(1.0 - work[C.blockage_otp], 0.0)
-    m_turbine_f = flux * _turbine_area(param[P.tfv_area], param[P.tfv_curve], work[Y.x_tfv], nozzle_f)
-    m_turbine_o = flux * _turbine_area(param[P.tov_area], param[P.tov_curve], work[Y.x_tov], nozzle_o)
+    m_turbine_f = flux * turbine_area(param[P.tfv_area], param[P.tfv_curve], work[Y.x_tfv], nozzle_f)
+    m_turbine_o = flux * turbine_area(param[P.tov_area], param[P.tov_curve], work[Y.x_tov], nozzle_o)
     m_bleed = m_turbine_f + m_turbine_o + flux * param[P.bpv_area] * work[Y.x_bpv]
 
     # Shafts. Torques are in kW per krpm. The turbines are impulse stages.
@@ -180,12 +160,12 @@ def _balances(param: Any, work: Any, report: Any) -> None:
     work[NET + X.m_fcv] = fcv_target - work[X.m_fcv]
 
     # Heat. Below 5 bar the flame fades out.
-    flame = _power_08(p_cc / 40.0) * min(max(0.25 * (p_cc - 1.0), 0.0), 1.0) * work[C.wall_heat]
+    flame = power_08(p_cc / 40.0) * min(max(0.25 * (p_cc - 1.0), 0.0), 1.0) * work[C.wall_heat]
     q_wall = param[P.wall_heat_flow] * flame * (_FLAME - t_wall) / (_FLAME - 700.0)
     q_wall *= 1.0 + param[P.heat_by_injection] * (t_lng / 280.0 - 1.0)
     q_wall *= 1.0 + param[P.heat_by_ratio] * (m_oxidiser / (m_total + 1e-9) - 3.4 / 4.4)
     q_nozzle = param[P.nozzle_heat_flow] * flame * (_FLAME - t_turbine) / (_FLAME - 600.0)
-    film = _power_08(m_rc / 1.6)
+    film = power_08(m_rc / 1.6)
     q_coolant = param[P.wall_conductance] * film * (t_wall - t_rc)
     q_jacket = param[P.jacket_conductance] * film * (work[X.t_jacket] - t_rc)
     h_cold = 3.48 * subcooling + 0.9 + load_f * n_f / max(m_lng, 0.2)
@@ -225,26 +205,6 @@ def _storage(param: Any, work: Any) -> None:
 
 
 @jit
-def _travel(
-    position: float, speed: float, target: float, time: float, top: float, push: float
-) -> tuple[float, float]:
-    """Position and speed after ``time`` on the fastest path to ``target`` within both limits. It is exact."""
-    sign = 1.0 if target - position >= speed * abs(speed) / (2.0 * push) else -1.0
-    distance, start = sign * (target - position), sign * speed
-    peak = min(np.sqrt(max(push * distance + 0.5 * start * start, 0.0)), top)
-    rise = abs(peak - start) / push
-    if time < rise:
-        end = start + (peak - start) * time / rise
-        return position + sign * 0.5 * (start + end) * time, sign * end
-    covered, braking = 0.5 * (start + peak) * rise, peak / push
-    cruise = max(distance - covered - 0.5 * peak * braking, 0.0) / max(peak, 1e-300)
-    if time < rise + cruise:
-        return position + sign * (covered + peak * (time - rise)), sign * peak
-    left = max(rise + cruise + braking - time, 0.0)
-    return target - sign * 0.5 * push * left * left, sign * push * left
-
-
-@jit
 def _move_valves(param: Any, z: Any, work: Any, count: int, before: float, time: float) -> None:
     """Move the commanded valves for ``time``. The last command still holds for the first ``before`` of it."""
     for v in range(count):
@@ -254,7 +214,7 @@ def _move_valves(param: Any, z: Any, work: Any, count: int, before: float, time:
             target = min(max(z[N + (2 + part) * count + v], 0.0), 1.0)
             if span > 0.0 and (target != work[OPENING + v] or work[SPEED + v] != 0.0):
                 top, push = ease * param[P.valve_speed], ease * param[P.valve_acceleration]
-                position, work[SPEED + v] = _travel(
+                position, work[SPEED + v] = valve_travel(
                     work[OPENING + v], work[SPEED + v], target, span, top, push
                 )
                 work[OPENING + v] = min(max(position, 0.0), 1.0)
@@ -309,12 +269,5 @@ def step(param: Any, layout: Any, z: Any, out: Any, jacobian: Any, work: Any, di
     n = N + 3 * layout[COMMANDED]
     columns, rows = n + layout[COMMANDED] + layout[HEALTH_COUNT], n + layout[OUTPUT_COUNT]
     _sample(param, layout, z, out, np.int64(0), work)
-    for column in range(columns if differentiate else 0):
-        value = z[column]
-        # Openings and lost shares stop at 1, so their differences go towards the middle.
-        change = 1e-7 * (1.0 + abs(value)) * (-1.0 if value > 0.5 else 1.0)
-        z[column] = value + change
-        _sample(param, layout, z, work, np.int64(MOVED), work)
-        z[column] = value
-        for row in range(rows):
-            jacobian[row * columns + column] = (work[MOVED + row] - out[row]) / change
+    if differentiate:
+        differences(_sample, param, layout, z, out, jacobian, work, (rows, columns), MOVED)

@@ -9,7 +9,7 @@ import pytest
 from lumen_id import LumenError, Workers, load_model, predict
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id.datasets import Runs
-from lumen_id.engine import Engine
+from lumen_id.engine import Engine, GasGeneratorEngine
 from lumen_id.models import Channel, Channels, GreyBox, Parameter
 
 LEARNED = learned_families()
@@ -35,7 +35,7 @@ def grey_box():
 
 @pytest.fixture(params=FAMILIES)
 def model(request, heater):
-    physical = {"greybox": grey_box, "engine": Engine}
+    physical = {"greybox": grey_box, "engine": Engine, "gas-generator": GasGeneratorEngine}
     built = physical[request.param]() if request.param in physical else heater.model(request.param)
     assert built.family == request.param
     return built
@@ -74,7 +74,7 @@ def test_jacobians_match_differences(model):
     )
     linear = model.linearize(state, inputs[10])
     exact = np.block([[linear.a, linear.b], [linear.c, linear.d]]) * columns
-    tolerance = 5e-3 if model.family == "engine" else 1e-6
+    tolerance = 5e-3 if isinstance(model, Engine | GasGeneratorEngine) else 1e-6
     np.testing.assert_allclose(
         exact / rows[:, None], differences / rows[:, None], atol=tolerance, rtol=tolerance
     )
