@@ -1,4 +1,4 @@
-from ._export._targets import export as export
+from ._export._files import export as export
 from ._export._targets import to_casadi as to_casadi
 from ._export._targets import to_control as to_control
 from ._export._targets import to_torch as to_torch

@@ -19,10 +19,13 @@ class Equations:
     def step(self, constants: Mapping[str, Any], state: Any, inputs: Any, join: Join) -> tuple[Any, Any]:
         """The next state and the measured outputs, given the library's ``constants`` and column ``join``."""
         point = join([state, inputs])
-        z = (point[:, constants["taken"]] - constants["z_offset"]) / constants["z_scale"]
-        out = self.core(constants, z, join) * constants["out_scale"] + constants["out_offset"]
-        whole = join([point, out])
+        whole = join([point, self.undelayed(constants, point[:, constants["taken"]], join)])
         return whole[:, constants["following"]], whole[:, constants["measured"]]
+
+    def undelayed(self, constants: Mapping[str, Any], z: Any, join: Join) -> Any:
+        """The next ``x`` and the outputs from ``x`` and the inputs, in the plant's units and without dead times."""
+        standardised = (z - constants["z_offset"]) / constants["z_scale"]
+        return self.core(constants, standardised, join) * constants["out_scale"] + constants["out_offset"]
 
 
 def equations(model: Model) -> Equations:

@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from pathlib import Path
 
 import torch
 
@@ -40,18 +39,18 @@ class TorchModel(torch.nn.Module):
         return torch.stack(outputs, dim=1)
 
 
-def save_torch(model: Model, path: Path) -> None:
-    """Write a ``torch.export`` program if ``path`` ends in .pt2, and TorchScript otherwise."""
+def torch_file(model: Model, *, program: bool) -> bytes:
+    """A ``torch.export`` program, or else TorchScript."""
     module = TorchModel(model)
     example = tuple(module.get_buffer(name).repeat(2, 1) for name in ("rest_state", "nominal_inputs"))
-    with io.BytesIO() as file:  # torch does not survive a full disk
-        if path.suffix == ".pt2":
+    with io.BytesIO() as file:
+        if program:
             batch = {0: torch.export.Dim("batch")}
-            program = torch.export.export(module, example, dynamic_shapes=(batch, batch))
+            exported = torch.export.export(module, example, dynamic_shapes=(batch, batch))
             # Without the example inputs, which torch would pickle.
-            program.example_inputs = None
-            torch.export.save(program, file)
+            exported.example_inputs = None
+            torch.export.save(exported, file)
         else:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 torch.jit.save(torch.jit.trace(module, example), file)
-        path.write_bytes(file.getvalue())
+        return file.getvalue()

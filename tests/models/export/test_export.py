@@ -10,57 +10,13 @@ import torch
 
 from lumen_id import LumenError
 from lumen_id.cli import main
-from lumen_id.models import (
-    Channel,
-    Channels,
-    Ensemble,
-    Network,
-    Ports,
-    export,
-    to_casadi,
-    to_control,
-    to_torch,
-)
-from lumen_id.models._families._ensemble import MemberNoise
-from lumen_id.models._families._narx import Narx, Terms
-from lumen_id.models._families._network import Weights
-
-PORTS = Ports(
-    dt=0.05,
-    commands=Channels([Channel(name="u.a", delay=2, nominal=0.4, scale=0.1), Channel(name="u_b", scale=3.0)]),
-    health=Channels([Channel(name="eta", nominal=1.0, scale=0.05)]),
-    outputs=Channels(
-        [Channel(name="p", unit="bar", delay=3, nominal=60.0, scale=8.0), Channel(name="O/F", scale=0.2)]
-    ),
-)
+from lumen_id.models import export, to_casadi, to_control, to_torch
+from tests.models.export.examples import FAMILIES, build, excitation
 
 
-def weights(seed, state_units, output_units):
-    rng = np.random.default_rng(seed)
-    shapes = [(4, 8), (4, state_units), (state_units, 8), (2, 8), (2, output_units), (output_units, 8)]
-    return Weights(*(0.25 * rng.normal(size=shape) for shape in shapes))
-
-
-def build(family):
-    if family == "narx":
-        products = ((), ((0, 1),), ((2, 0), (1, 2)), ((3, 1), (3, 1), (4, 0)), ((1, 1),), ((0, 2), (2, 3)))
-        return Narx(
-            PORTS, Terms(2, 3, (0, 0, 0, 1, 1, 1), products), np.array([0.1, 0.6, 0.3, 0.5, 0.4, 0.2])
-        )
-    if family == "ensemble":
-        noise = MemberNoise(np.zeros((3, 4, 2)), np.zeros((3, 4)), np.zeros((3, 4, 1)), np.zeros((3, 1, 8)))
-        return Ensemble(PORTS, [weights(seed, 5, 3) for seed in range(3)], noise)
-    return Network(PORTS, weights(0, *{"linear": (0, 0), "wiener": (0, 3), "neural": (5, 3)}[family]))
-
-
-@pytest.fixture(params=["linear", "wiener", "neural", "narx", "ensemble"])
+@pytest.fixture(params=FAMILIES)
 def model(request):
     return build(request.param)
-
-
-def excitation(seed, samples=12):
-    noise = np.random.default_rng(seed).normal(size=(samples, 3))
-    return PORTS.inputs.array("nominal") + 0.5 * PORTS.inputs.array("scale") * noise
 
 
 def busy_point(model, seed=0):
@@ -170,5 +126,5 @@ def test_a_refused_export_leaves_the_old_file(tmp_path):
     path = tmp_path / "m.pt"
     path.write_text("old")
     with pytest.raises(LumenError, match="torch, casadi"):
-        export(build("linear"), path, to="onnx")
+        export(build("linear"), path, to="fortran")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
