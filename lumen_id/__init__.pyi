@@ -22,6 +22,7 @@ from .estimators import life as life
 from .estimators import track as track
 from .evaluation import evaluate as evaluate
 from .fitting import adapt as adapt
+from .fitting import dynamics as dynamics
 from .fitting import fit as fit
 from .fitting import predict as predict
 from .fitting import validate as validate

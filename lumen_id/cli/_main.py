@@ -12,7 +12,19 @@ from pathlib import Path
 from lumen_id._errors import LumenError
 from lumen_id._files import check_writable, discard_unfinished
 from lumen_id._progress import log
-from lumen_id.cli import _analyse, _control, _data, _demo, _diagnose, _engine, _export, _fit, _life, _policy
+from lumen_id.cli import (
+    _analyse,
+    _control,
+    _data,
+    _demo,
+    _diagnose,
+    _dynamics,
+    _engine,
+    _export,
+    _fit,
+    _life,
+    _policy,
+)
 
 _INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet")
 _OUTPUTS = ("out", "report", "plot", "history", "draft_map")
@@ -25,7 +37,19 @@ def _parser() -> argparse.ArgumentParser:
         description="System identification and fault diagnosis: from test logs to models, health and faults.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (_demo, _data, _engine, _fit, _analyse, _diagnose, _life, _policy, _control, _export):
+    for module in (
+        _demo,
+        _data,
+        _engine,
+        _fit,
+        _analyse,
+        _dynamics,
+        _diagnose,
+        _life,
+        _policy,
+        _control,
+        _export,
+    ):
         module.register(commands)
     return parser
 

@@ -8,6 +8,7 @@ from ._compare import compare as compare
 from ._families._greybox import GreyBoxFit as GreyBoxFit
 from ._families._greybox import fit_greybox as fit_greybox
 from ._fit import fit as fit
+from ._validation._dynamics import dynamics as dynamics
 from ._validation._predict import predict as predict
 from ._validation._validate import Validation as Validation
 from ._validation._validate import validate as validate

@@ -1,5 +1,6 @@
 from ._demo import demo as demo
 from ._diagnosis import diagnosis_report as diagnosis_report
+from ._dynamics._report import dynamics_report as dynamics_report
 from ._envelope import plot_envelopes as plot_envelopes
 from ._evaluation import evaluation_report as evaluation_report
 from ._health import health_report as health_report

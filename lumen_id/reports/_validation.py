@@ -12,6 +12,8 @@ from lumen_id.datasets.internal import describe_outliers
 from lumen_id.fitting import Validation
 from lumen_id.fitting.internal import WHITE
 from lumen_id.models import Channel
+from lumen_id.reports._dynamics._report import add_dynamics
+from lumen_id.reports._dynamics._verdict import add_fit_verdict, is_doubted
 from lumen_id.reports._page import Page, finish_grid
 from lumen_id.reports._plots._panels import BLUE, GREY, Band, Panel, Trace, spans_where
 
@@ -19,7 +21,7 @@ _LISTED = 30
 
 
 def validation_report(validation: Validation, path: PathLike) -> None:
-    """Write errors, residual tests, step responses and gains as one HTML page."""
+    """Write the fit's verdict, the errors, the residual tests and the model's dynamics as one HTML page."""
     instance("The first argument", validation, Validation)
     page = Page(f"Validation of the {validation.model.family} model")
     _add_validation(page, validation)
@@ -43,12 +45,16 @@ def comparison_report(comparison: "fitting.Comparison", path: PathLike) -> None:
 
 def _add_validation(page: Page, validation: Validation) -> None:
     """Add all that ``validation`` found to ``page``."""
-    warnings = validation.warnings
+    model, warnings = validation.model, validation.warnings
+    units = {channel.name: channel.unit for channel in model.ports.outputs}
+    sound = not (warnings or is_doubted(model.summary))
+    add_fit_verdict(page, model.summary, units, warned=not sound)
+    warnings = [warning for warning in warnings if warning != model.summary.get("reason")]
     for warning in warnings[:_LISTED]:
         page.verdict(warning, good=None if warning in validation.unassessed else False)
     if len(warnings) > _LISTED:
         page.text(f"There are {len(warnings) - _LISTED} more warnings.")
-    if not warnings:
+    if sound:
         page.verdict(
             "No run diverges or strays far from the training region, and the intervals hold.", good=True
         )
@@ -64,8 +70,7 @@ def _add_validation(page: Page, validation: Validation) -> None:
     for note in validation.notes or [WHITE]:
         page.text(note)
     _residuals(page, validation)
-    page.heading("Step responses and static gains")
-    _responses(page, validation)
+    add_dynamics(page, fitting.dynamics(model), validation.responses["response"])
 
 
 def _label(channel: Channel) -> str:
@@ -150,27 +155,3 @@ def _residuals(page: Page, validation: Validation) -> None:
             for plot, source in zip(row[1:], ports.commands.names, strict=True):
                 _correlation(plot, tests.sel(input=source), "input_correlation")
         _label_columns(axes, ["own past", *ports.commands.names], "lag [samples]")
-
-
-def _responses(page: Page, validation: Validation) -> None:
-    ports, responses = validation.model.ports, validation.responses
-    caption = (
-        "Change of each output per unit of input, after a step of half a standard deviation from the nominal "
-        "point. The two directions of a linear model coincide. The dotted line is the static gain."
-    )
-    with page.figure(caption, len(ports.outputs), len(ports.inputs), row_height=1.6) as axes:
-        for row, channel in zip(axes, ports.outputs, strict=True):
-            row[0].set_ylabel(_label(channel))
-            for plot, source in zip(row, ports.inputs.names, strict=True):
-                own = responses.sel(output=channel.name, input=source)
-                for direction, style in (("up", "-"), ("down", "--")):
-                    plot.plot(own["time"], own["response"].sel(direction=direction), style, label=direction)
-                plot.axhline(float(own["static_gain"]), color="0.4", linestyle=":")
-        _label_columns(axes, ports.inputs.names, "time [s]")
-        axes[0, 0].legend()
-    gains = responses["static_gain"].values
-    if np.isnan(gains).all():
-        page.text("The model does not settle at the nominal inputs, so it has no static gains.")
-    else:
-        rows = [[_label(channel), *row] for channel, row in zip(ports.outputs, gains, strict=True)]
-        page.table(["static gain", *(f"per {_label(channel)}" for channel in ports.inputs)], rows)

@@ -169,7 +169,7 @@ def test_the_commands(tmp_path, capsys, monkeypatch):
     assert printed["outputs"][name]["rmse_by_horizon"]["10"] == pytest.approx(0.05, rel=0.15)
     assert [run["name"] for run in printed["runs"]] == ["run0", "run1"]
     page = (tmp_path / "report.html").read_text()
-    assert page.count("<img") == 3 and page.count('class="panel"') == 2 and name not in page
+    assert page.count("<img") == 2 and page.count('class="panel"') == 8 and name not in page
     assert main(["validate", "model.nc", "logs/run0.csv"]) == 0
     assert "RMS error" in capsys.readouterr().out
 
