@@ -6,7 +6,7 @@ from pathlib import Path
 
 import lumen_id
 
-PACKAGES = "datasets models estimators fitting diagnosis control engine evaluation reports".split()  # noqa: SIM905
+PACKAGES = "datasets models estimators fitting diagnosis control engine fmi live evaluation reports".split()  # noqa: SIM905
 
 
 def _row(name: str, value: object) -> str:

@@ -5,6 +5,8 @@ from . import engine as engine
 from . import estimators as estimators
 from . import evaluation as evaluation
 from . import fitting as fitting
+from . import fmi as fmi
+from . import live as live
 from . import models as models
 from . import reports as reports
 from ._errors import DivergenceError as DivergenceError
@@ -26,5 +28,7 @@ from .fitting import dynamics as dynamics
 from .fitting import fit as fit
 from .fitting import predict as predict
 from .fitting import validate as validate
+from .fmi import simulate as simulate
+from .live import watch as watch
 from .models import export as export
 from .models import load_model as load_model

@@ -79,6 +79,15 @@ def stamp(kind: str, version: int) -> dict[str, Any]:
     return {"lumen_id_kind": kind, "lumen_id_format": version}
 
 
+def kind_of(path: PathLike) -> str:
+    """What a file of ours holds, such as ``model``. For any other it is empty, and a loader says what is wrong."""
+    import h5netcdf
+
+    with suppress(OSError), h5netcdf.File(path, "r") as file:
+        return str(file.attrs.get("lumen_id_kind", ""))
+    return ""
+
+
 def check_stamp(path: PathLike, attributes: Mapping[str, Any], kind: str, version: int) -> None:
     """Refuse a file of another kind, or one from a later release."""
     found = attributes.get("lumen_id_kind")

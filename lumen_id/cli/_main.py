@@ -24,9 +24,10 @@ from lumen_id.cli import (
     _fit,
     _life,
     _policy,
+    _watch,
 )
 
-_INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet")
+_INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet", "fmu")
 _OUTPUTS = ("out", "report", "plot", "history", "draft_map")
 _INTERRUPTED = "lumen-id: interrupted. No file was left half written."
 
@@ -45,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         _analyse,
         _dynamics,
         _diagnose,
+        _watch,
         _life,
         _policy,
         _control,

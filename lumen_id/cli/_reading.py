@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from lumen_id import datasets
 from lumen_id._progress import log
-from lumen_id.cli._options import add_repeated, assignment, keywords
+from lumen_id.cli._options import add_repeated, assignment
 
 if TYPE_CHECKING:
     from lumen_id.datasets.internal import Settings
@@ -18,6 +18,11 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
     parser.add_argument(
         "data", metavar="DATA", nargs="+" if many else None, help="a log, a folder of logs, or stored runs"
     )
+    _add_whole_logs(add_reading(parser))
+
+
+def add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the options that say how to read rows, whether of a log or of a stream."""
     group = parser.add_argument_group("reading logs")
     add = group.add_argument
     add("--map", metavar="FILE.toml", help="a channel map; `info --draft-map` writes a first one")
@@ -31,11 +36,16 @@ def add_data(parser: argparse.ArgumentParser, many: bool = True) -> None:
     add("--time", metavar="COLUMN", help="the time column")
     add("--time-unit", metavar="UNIT", help="its unit: s, ms, us, ns, min, h or d")
     add("--time-format", metavar="FORMAT", help="its form, such as '%%d/%%m/%%Y %%H:%%M:%%S'")
-    add("--layout", choices=("columns", "rows"), help="whether channels are in columns or in rows")
     add("--decimal", choices=("point", "comma"), help="the decimal mark")
     add("--encoding", metavar="NAME", help="of text that is neither Unicode nor Western European")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--max-gap", type=float, metavar="SECONDS", help="the longest gap that resampling fills")
+    return group
+
+
+def _add_whole_logs(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--layout", choices=("columns", "rows"), help="whether channels are in columns or in rows")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add(
         "--centred",
         dest="causal",
@@ -59,8 +69,8 @@ def read_settings(arguments: argparse.Namespace) -> "Settings":
     """The channel map, with the options applied over it."""
     from lumen_id.datasets.internal import load_settings
 
-    settings = load_settings(arguments.map, **keywords(arguments, *_KEYS.split()))
-    for name, seconds in arguments.clock_offset:
+    settings = load_settings(arguments.map, **{key: getattr(arguments, key, None) for key in _KEYS.split()})
+    for name, seconds in getattr(arguments, "clock_offset", ()):
         settings.files.setdefault(name, {})["clock_offset"] = seconds
     return settings
 

@@ -9,6 +9,7 @@ from ._simulation._episode import NEVER as NEVER
 from ._simulation._episode import check_faults as check_faults
 from ._simulation._episode import delay_taps as delay_taps
 from ._simulation._episode import stream as stream
+from ._simulation._faults import SENSOR_MODES as SENSOR_MODES
 from ._simulation._faults import draw_faults as draw_faults
 from ._simulation._loop import check_rate as check_rate
 from ._simulation._simulator import Simulator as Simulator

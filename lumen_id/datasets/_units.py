@@ -167,14 +167,20 @@ def linear_map(unit: str, wanted: str) -> tuple[float, float] | None:
     return float(scale), float(zero + before * scale - after)
 
 
-def convert(values: np.ndarray, unit: str, wanted: str, what: str) -> np.ndarray:
-    """Convert values where both units are known. Gauge pressure counts from the standard atmosphere."""
+def conversion(unit: str, wanted: str, what: str) -> tuple[float, float]:
+    """The scale and offset that `convert` applies."""
     if unit == wanted or not unit or not wanted or normalise(unit) == normalise(wanted):
-        return values
+        return 1.0, 0.0
     linear = linear_map(normalise(unit), normalise(wanted))
     if linear is None:
         raise LumenError(
             f"{what} is in {unit}, which cannot be converted to {wanted}. "
             "Check that it is the right channel, or correct its unit in a channel map."
         )
-    return np.asarray(values, np.float64) * linear[0] + linear[1]
+    return linear
+
+
+def convert(values: np.ndarray, unit: str, wanted: str, what: str) -> np.ndarray:
+    """Convert values where both units are known. Gauge pressure counts from the standard atmosphere."""
+    scale, offset = conversion(unit, wanted, what)
+    return values if (scale, offset) == (1, 0) else np.asarray(values, np.float64) * scale + offset

@@ -16,6 +16,7 @@ from ._screening._glitches import sensor_glitches as sensor_glitches
 from ._screening._outliers import add_to_account as add_to_account
 from ._screening._outliers import describe_outliers as describe_outliers
 from ._screening._outliers import without_rows as without_rows
+from ._settings import ChannelMap as ChannelMap
 from ._settings import Settings as Settings
 from ._settings import load_settings as load_settings
 from ._splits import GAP as GAP
@@ -31,3 +32,7 @@ from ._splits import usual_gap as usual_gap
 from ._storage._write import UNFINISHED as UNFINISHED
 from ._storage._write import PlainRun as PlainRun
 from ._storage._write import plain_run as plain_run
+from ._stream._grid import Placed as Placed
+from ._stream._layout import Wanted as Wanted
+from ._stream._stream import LONGEST_LINE as LONGEST_LINE
+from ._stream._stream import Stream as Stream

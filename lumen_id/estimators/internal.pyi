@@ -24,5 +24,6 @@ from ._tracking._signals import logged_signals as logged_signals
 from ._tracking._signals import naming as naming
 from ._tracking._signals import one_run as one_run
 from ._tracking._track import Tracker as Tracker
+from ._tracking._track import health_columns as health_columns
 from ._tracking._tuning import free_run as free_run
 from ._tracking._tuning import tune_on_series as tune_on_series

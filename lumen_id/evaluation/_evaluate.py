@@ -12,6 +12,7 @@ import xarray as xr
 from lumen_id._arguments import as_seed, listed, whole_number
 from lumen_id._controllers import ORACLE
 from lumen_id._errors import LumenError, check_choice
+from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import AdaptiveMpc, Mpc, run_episode
@@ -20,11 +21,13 @@ from lumen_id.engine import make_env, make_start_up_env
 from lumen_id.engine.internal import PLANTS
 from lumen_id.evaluation._controllers import Choice, Choices, make_controller, name_controllers
 from lumen_id.evaluation._engine_knowledge import EngineKnowledge
+from lumen_id.evaluation._fmu_knowledge import FmuKnowledge
 from lumen_id.evaluation._foreign import ForeignKnowledge, ForeignPlant
 from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
 from lumen_id.evaluation._metrics import episode_metrics, first_loss, flag_delay
 from lumen_id.evaluation._result import Case, Evaluation
 from lumen_id.evaluation._start_up_knowledge import StartUpKnowledge
+from lumen_id.fmi.internal import FmuEnv, RecipeOption, load_recipe
 
 _LARGEST_JOB, _JOBS_PER_WORKER = 10, 16  # the first in seeds
 
@@ -51,6 +54,8 @@ def evaluate(
     env: str | None = None,
     observations: Sequence[str] | None = None,
     dt: float | None = None,
+    fmu: PathLike | None = None,
+    recipe: RecipeOption | None = None,
     workers: Workers | int | None = None,
 ) -> Evaluation:
     """Run each controller on the episodes of seeds ``seed, seed + 1, ...`` of each case.
@@ -66,6 +71,7 @@ def evaluate(
         env: The Gymnasium id of another plant, in place of ``cases``.
         observations, dt: That plant's observation names and sample time, unless it states them itself. The
             set point of ``X`` is ``X_ref``.
+        fmu, recipe: A co-simulation FMU as the plant, and a recipe as for `simulate`, with a table ``track``.
     """
     episodes, seed = whole_number("episodes", episodes, 1, MAX_EPISODES), as_seed(seed)
     if seed > TRAINING_SEED - episodes:
@@ -77,7 +83,13 @@ def evaluate(
     knowledge: Learned
     makers: dict[Case, Callable[[], Any]]
     check_choice("plant", plant, PLANTS)
-    if plant == "gas-generator":
+    if fmu is not None or recipe is not None:
+        if fmu is None or recipe is None or (cases, env, plant, dt) != (None, None, "lumen", None):
+            raise LumenError("Give an FMU together with its recipe, and without cases, plant, env and dt.")
+        plan = load_recipe(fmu, recipe)
+        makers, knowledge = {plan.fmu.name: partial(FmuEnv, plan)}, FmuKnowledge(plan, model, workers)
+        plant_name = plan.fmu.name
+    elif plant == "gas-generator":
         if (cases, env, envelope, valves) != (None, None, "full", 2):
             raise LumenError(
                 "The gas-generator engine has one task, its start-up. Leave out cases, envelope, valves and env."
@@ -121,7 +133,7 @@ def evaluate(
         if job.seeds[0] == seed:
             examples[job.case] = runs
         if job.seeds[-1] == seeds[-1]:
-            log.info(f"Finished {'case ' * (env is None)}{job.case}")
+            log.info(f"Finished {'case ' * (env is None and fmu is None)}{job.case}")
     return Evaluation(plant=plant_name, task=first.task, episodes=pd.DataFrame(rows), examples=examples)
 
 

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from lumen_id._arguments import ranges
 from lumen_id._errors import LumenError, check_choice
-from lumen_id._files import PathLike, reading
+from lumen_id._files import PathLike, kind_of
 from lumen_id._progress import log
 from lumen_id.control._task._references import RandomReferences
 from lumen_id.control._task._response import check_task, middle_point, rise_samples
@@ -69,11 +68,6 @@ def modelled_part(task: Task, model: Model) -> Task:
 
 def as_surrogate(source: Model | Diagnoser | PathLike) -> Model | Diagnoser:
     """A model or a diagnoser, or the one in that file."""
-    import h5netcdf
-
-    if isinstance(source, str | os.PathLike) and Path(source).is_file():
-        with reading(source, "model"), h5netcdf.File(source, "r") as file:
-            kind = file.attrs.get("lumen_id_kind")
-        if kind == "diagnoser":
-            return load_diagnoser(source)
+    if isinstance(source, str | os.PathLike) and kind_of(source) == "diagnoser":
+        return load_diagnoser(source)
     return source if isinstance(source, Diagnoser) else as_model(source)

@@ -34,15 +34,20 @@ _FUNCTIONS: dict[str, np.ufunc] = {
 _KEEP_THE_UNIT = (np.add, np.subtract, np.minimum, np.maximum, np.negative, np.positive, np.abs)
 
 
-def apply_map(recording: Recording, settings: Settings) -> None:
-    """Apply the rules of the recorded channels. Those that are dropped stay until `derive` has used them."""
-    names = recording.names
+def rules_by_column(names: list[str], settings: Settings) -> dict[str, list[tuple[str, ChannelRule | None]]]:
+    """For each column that the map uses, the name and the rule of every channel that is made from it."""
     rules: dict[str, list[tuple[str, ChannelRule | None]]] = {}
     for name, rule in settings.channels.items():
         source = rule.source or name
         source = source if matching(source, names) else split_header(source)[0]
         if rule.formula is None and (matching(source, names) or not rule.drop):
             rules.setdefault(pick(source, names, "it", "column"), []).append((name, rule))
+    return rules
+
+
+def apply_map(recording: Recording, settings: Settings) -> None:
+    """Apply the rules of the recorded channels. Those that are dropped stay until `derive` has used them."""
+    rules = rules_by_column(recording.names, settings)
     for _, column in recording.columns():
         given = [rule for _, rule in rules.get(column.name, ()) if rule]
         handled = all(rule.drop or rule.unit is not None for rule in given) if given else settings.only_mapped

@@ -1,6 +1,7 @@
 """Signs that a sensor is dead, frozen or clipped."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,15 @@ from lumen_id.datasets._run import constant_stretches
 _NO_READING = (-273.15, -459.67, -9999.0)
 
 
+def is_no_reading(values: np.ndarray) -> Any:
+    """Whether each value is one of those."""
+    return np.isclose(values[..., None], _NO_READING, rtol=1e-7, atol=0).any(axis=-1)
+
+
 def no_reading(values: np.ndarray) -> float:
     """The lowest of the values if it is one of those, and otherwise NaN."""
     lowest = np.fmin.reduce(values, initial=np.inf)
-    return lowest if np.isclose(lowest, _NO_READING, rtol=1e-7, atol=0).any() else np.nan
+    return lowest if is_no_reading(lowest) else np.nan
 
 
 def mask_no_reading(column: Column, notes: list[str]) -> Column:

@@ -88,19 +88,27 @@ class Tracker:
             self._plain().start_from(initial)
             estimates = _smoothed(self._plain(), trace, tracker.waited, (commands, readings))
         health, deviations = (np.array(estimate.T, order="C") for estimate in estimates)
-        marks, variables = np.zeros(len(readings), np.int8), {}
+        marks = np.zeros(len(readings), np.int8)
         marks[[jump.onset if self._smooth else jump.found for jump in trace.jumps]] = 1
-        for channel, mean, deviation in zip(tracker.model.ports.health, health, deviations, strict=True):
-            variables[channel.name] = ("time", mean, {"units": channel.unit})
-            variables[f"{channel.name}_std"] = ("time", deviation, {"units": channel.unit})
         attributes = {"name": run.attrs["name"], "smoothed": int(self._smooth)}
         time = run.variables["time"].values
         findings = _findings(tracker, trace, time, Coverage(self._model.ports, trace, commands, time))
         return xr.Dataset(
-            variables | {"jump": ("time", marks, {"units": ""})},
+            health_columns(tracker, health, deviations, marks),
             {"time": run.variables["time"]},
             attributes | {name: json.dumps(value) for name, value in findings.items()},
         )
+
+
+def health_columns(
+    tracker: Filter, health: np.ndarray, deviations: np.ndarray, marks: np.ndarray
+) -> dict[str, Any]:
+    """The variables of `track`. The estimates are factors by samples."""
+    variables = {}
+    for channel, mean, deviation in zip(tracker.model.ports.health, health, deviations, strict=True):
+        variables[channel.name] = ("time", mean, {"units": channel.unit})
+        variables[f"{channel.name}_std"] = ("time", deviation, {"units": channel.unit})
+    return variables | {"jump": ("time", marks, {"units": ""})}
 
 
 def _smoothed(

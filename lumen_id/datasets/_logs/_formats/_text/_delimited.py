@@ -27,7 +27,7 @@ from lumen_id.datasets._units import split_header
 
 # A cell between spaces, with its unit if one follows in brackets.
 _WORD = re.compile(r'"[^"]*"|[\[(]\S*|\S+(?: [\[(][^\])]*[\])])?')
-_PREFERENCE = {"\t": 0.3, ";": 0.3, "|": 0.2, ",": 0.1, " ": 0.0}
+DELIMITERS = {"\t": 0.3, ";": 0.3, "|": 0.2, ",": 0.1, " ": 0.0}  # each with its preference
 
 
 def _squeeze(text: str) -> str:
@@ -39,7 +39,7 @@ def _split(text: str, delimiter: str) -> Rows:
     return list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
 
 
-def _split_lines(lines: list[str], delimiter: str) -> Rows:
+def split_lines(lines: list[str], delimiter: str) -> Rows:
     """A row for each line, even where a quote is left open."""
     if delimiter == " ":
         return [[cell.strip('"') for cell in _WORD.findall(line.lstrip("#% "))] for line in lines]
@@ -51,12 +51,12 @@ def _find_delimiter(lines: list[str]) -> str:
     sample = [line[:2000] for line in lines if line.strip()][-12:]
 
     def merit(delimiter: str) -> float:
-        rows = [row for row in _split_lines(sample, delimiter) if len(row) > 1]
+        rows = [row for row in split_lines(sample, delimiter) if len(row) > 1]
         cells = [cell for row in rows for cell in row[:50] if cell.strip()]
         values = sum(map(is_value, cells))
-        return values / len(cells) + _PREFERENCE[delimiter] if values and 3 * len(rows) > len(sample) else 0
+        return values / len(cells) + DELIMITERS[delimiter] if values and 3 * len(rows) > len(sample) else 0
 
-    best = max(_PREFERENCE, key=merit)
+    best = max(DELIMITERS, key=merit)
     return best if merit(best) else ";"
 
 
@@ -64,7 +64,7 @@ def top_rows(text: Text, separator: str | None = None) -> tuple[Rows, str]:
     """The first rows as cells, and their separator."""
     lines = text.head.split("\n", HEAD_ROWS)[:HEAD_ROWS]
     delimiter = separator or _find_delimiter(lines)
-    return _split_lines(lines, delimiter), delimiter
+    return split_lines(lines, delimiter), delimiter
 
 
 def read_delimited(text: Text, settings: Settings) -> Recording:
@@ -75,7 +75,7 @@ def read_delimited(text: Text, settings: Settings) -> Recording:
     for count, block in enumerate(chain([text.head], text.rest)):
         if max(text.size, count * BLOCK) > MAX_CELL_BYTES // 2:
             raise LumenError("It is too large for a line per channel. Export it with a row per sample.")
-        rows += _split_lines(block.split("\n"), delimiter)
+        rows += split_lines(block.split("\n"), delimiter)
     return read_sideways(rows, settings, read_rows)
 
 
@@ -112,7 +112,7 @@ def _parse(block: str, builder: TableBuilder, delimiter: str) -> tuple[list[Any]
     block = _squeeze(block) if delimiter == " " else block
     quoted = '"' in block
     if quoted and _has_open_quote(block, delimiter):
-        return [], _split_lines(block.split("\n"), delimiter)
+        return [], split_lines(block.split("\n"), delimiter)
     names = [str(index) for index in range(len(builder.columns))]
     content = block.encode()
     comma = builder.columns[0].mark == "comma"
@@ -144,7 +144,7 @@ def _has_open_quote(block: str, delimiter: str) -> bool:
 
 def _checked_end(block: str, delimiter: str, builder: TableBuilder) -> str:
     """The block without its last line, which has no line end, if that is cut off."""
-    rows = _split_lines(block.rsplit("\n", 60)[-60:], delimiter)
+    rows = split_lines(block.rsplit("\n", 60)[-60:], delimiter)
     if is_cut_off(rows):
         builder.malformed += 1
         return block.rpartition("\n")[0]

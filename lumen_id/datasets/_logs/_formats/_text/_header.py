@@ -53,7 +53,7 @@ def is_value(cell: str) -> bool:
     return len(cell) < 64 and _VALUE.fullmatch(cell.strip()) is not None
 
 
-def _is_word(cell: str) -> bool:
+def is_word(cell: str) -> bool:
     return cell.strip().casefold() not in MISSING and not is_value(cell)
 
 
@@ -72,15 +72,15 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
     width = Counter(map(len, body)).most_common(1)[0][0]
     check_channels(width)
     columns = list(zip(*(row for row in body if len(row) == width), strict=True))
-    numeric = [i for i, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(_is_word, cells))]
+    numeric = [i for i, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(is_word, cells))]
     if not numeric:
         raise LumenError("It has no column of numbers. Check that it is a log, with a column per channel.")
 
     def balance(row: list[str]) -> int:
-        return sum(is_value(row[i]) - _is_word(row[i]) for i in numeric if i < len(row))
+        return sum(is_value(row[i]) - is_word(row[i]) for i in numeric if i < len(row))
 
     def is_data(row: list[str]) -> bool:
-        return balance(row) > 0 and len(row) > numeric[0] and not _is_word(row[numeric[0]])
+        return balance(row) > 0 and len(row) > numeric[0] and not is_word(row[numeric[0]])
 
     filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
     first = next(
@@ -96,7 +96,7 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
     # Under merged cells, the names may stand over only a few of the columns.
     named += [i + 1 for i in named[-1:] if i + 1 in above and balance(rows[i + 1]) < -1]
     named = named or [i for i in above[-1:] if _has_time(rows[i]) and not any(map(is_value, rows[i]))]
-    unit_rows = [i for i in above[-6:] if _is_units(rows[i]) and named != [i]]
+    unit_rows = [i for i in above[-6:] if is_units(rows[i]) and named != [i]]
     lines = [";".join(rows[i]) for i in above]
     axis = remark_axis(lines)
     remarks = [i for i, line in zip(above, lines, strict=True) if remark_axis([line])]
@@ -145,7 +145,7 @@ def find_header(rows: Rows, *, commas: bool = False) -> Header:
             "its header has one name too few: took the first column, which rises, for the unnamed one"
         )
     cells += [""] * (width - len(cells))
-    names, units = _names(cells, units)
+    names, units = names_and_units(cells, units)
     if top - 1 in named:
         names, units = _with_groups(names, units, rows[top - 1])
     skipped = sum(index < start for index in above) - 1 - len(unit_rows)
@@ -193,13 +193,13 @@ def _has_time(row: list[str]) -> bool:
     return any(is_time_name(re.split(r"[\[(]", cell)[0]) for cell in row)
 
 
-def _is_units(row: list[str]) -> bool:
+def is_units(row: list[str]) -> bool:
     cells = [cell.strip() for cell in row if cell.strip() and not is_value(cell)]
     others = [cell for cell in cells if not looks_like_unit(cell)]
     return bool(cells) and 2 * len(others) <= len(cells) and not any(map(is_time_name, others))
 
 
-def _names(cells: list[str], unit_row: list[str]) -> tuple[list[str], list[str]]:
+def names_and_units(cells: list[str], unit_row: list[str]) -> tuple[list[str], list[str]]:
     names, units = [], []
     headers = [tidy(cell.lstrip("#%") if index == 0 else cell) for index, cell in enumerate(cells)]
     for index, (name, unit) in enumerate(split_headers(headers)):

@@ -1,0 +1,1 @@
+from ._campaign import simulate as simulate

@@ -1,0 +1,169 @@
+"""What answers the samples of a stream: a monitor, a filter or a controller."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike, kind_of
+from lumen_id.control import Policy, load_policy
+from lumen_id.datasets.internal import Wanted
+from lumen_id.diagnosis import Diagnoser, Monitor, load_diagnoser
+from lumen_id.diagnosis.internal import DiagnosisColumns
+from lumen_id.estimators import Filter
+from lumen_id.estimators.internal import health_columns
+from lumen_id.models import Channel, Model, load_model
+
+Watched: TypeAlias = Diagnoser | Model | Policy | PathLike
+Answer: TypeAlias = dict[str, Any]
+
+_BLIND_SAMPLES = (
+    3  # the most that a controller steps through for missing rows. Its commands there were never sent
+)
+
+
+class Watcher(ABC):
+    """Takes samples of the ``wanted`` channels, ``dt`` seconds apart."""
+
+    wanted: list[Wanted]
+    dt: float
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Begin a new run."""
+
+    @abstractmethod
+    def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
+        """The columns after the last of these samples. The run began at the time ``start``."""
+
+    def first_answer(self) -> Answer:
+        """The columns before any sample. The trial step also loads all code, so that no row has to wait for it."""
+        columns = self.step([np.full(len(self.wanted), np.nan)], 0.0)
+        self.reset()
+        return dict.fromkeys(columns)
+
+    def unanswered(self, last: Answer) -> Answer:
+        """The columns for a row that says nothing of the plant. They must not read as healthy."""
+        return dict.fromkeys(last)
+
+    def remark(self) -> str:
+        """Why the last answer does not rest on the readings, if it does not."""
+        return ""
+
+
+def _wanted(channels: Iterable[Channel], *, held: bool) -> list[Wanted]:
+    return [Wanted(channel.name, channel.unit, held, channel.filtering) for channel in channels]
+
+
+def _row(variables: Mapping[str, Any]) -> Answer:
+    """The variables of a table with one sample, as JSON values."""
+    values = ((name, variable[1].item()) for name, variable in variables.items())
+    return {name: None if type(v) is float and not math.isfinite(v) else v for name, v in values}
+
+
+class Diagnosing(Watcher):
+    def __init__(self, diagnoser: Diagnoser, flag: str | None) -> None:
+        self._monitor, ports = Monitor(diagnoser), diagnoser.model.ports
+        self.wanted, self.dt = (
+            _wanted(ports.commands, held=True) + _wanted(ports.outputs, held=False),
+            ports.dt,
+        )
+        self._commands, self._signals = len(ports.commands), len(self.wanted)
+        self.wanted += [Wanted(flag, held=True)] if flag else []
+
+    def reset(self) -> None:
+        self._monitor.reset()
+
+    def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
+        for sample in samples:
+            flag = len(sample) > self._signals and abs(sample[-1]) > 0
+            context = self._monitor.step(
+                sample[: self._commands], sample[self._commands : self._signals], flag=flag
+            )
+        table = DiagnosisColumns(self._monitor, 1)
+        table.add(0, context)
+        return _row(table.variables(start))
+
+
+class Tracking(Watcher):
+    def __init__(self, model: Model, factors: str) -> None:
+        self._filter, ports = Filter(model, factors=factors), model.ports
+        self.wanted, self.dt = (
+            _wanted(ports.commands, held=True) + _wanted(ports.outputs, held=False),
+            ports.dt,
+        )
+        self._commands = len(ports.commands)
+
+    def reset(self) -> None:
+        self._filter.reset()
+
+    def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
+        tracker, known = self._filter, self._filter.jumps
+        for sample in samples:
+            tracker.step(sample[: self._commands], sample[self._commands :])
+        jumped = np.array([bool(tracker.jumps) and not (known and known[-1] is tracker.jumps[-1])], np.int8)
+        return _row(health_columns(tracker, tracker.health[:, None], tracker.health_std[:, None], jumped))
+
+    def remark(self) -> str:
+        if self._filter.waiting:
+            return "A command is missing or far from the model's. Check the channels and their units."
+        return "No reading was usable." if np.isnan(self._filter.whitened).all() else ""
+
+
+class Controlling(Watcher):
+    """The stream has the sensors and the set points. If it has the commands too, the controller starts from them."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._controller, self._names, self.dt = policy.controller(), policy.task.command_names, policy.dt
+        units = dict(zip(policy.sensors.names, policy.sensors.units, strict=True))
+        commands = policy.model.ports.commands if policy.model else ()
+        units |= {channel.name: channel.unit for channel in commands}
+        self.wanted = _wanted(policy.sensors, held=False)
+        for tracked, name in zip(policy.task.tracked, policy.task.reference_names, strict=True):
+            self.wanted.append(Wanted(name, units.get(tracked, ""), held=True))
+        self._ends = len(policy.sensors), len(self.wanted)
+        self.wanted += [Wanted(name, units.get(name, ""), held=True, optional=True) for name in self._names]
+        self._commands, self._running = np.full(len(self._names), np.nan), False
+
+    def reset(self) -> None:
+        self._running = False
+
+    def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
+        sensors, setpoints = self._ends
+        if not self._running or len(samples) > _BLIND_SAMPLES + 1:
+            samples, applied, self._running = samples[-1:], samples[-1][setpoints:], True
+            self._controller.reset(np.where(np.isnan(applied), self._commands, applied))
+        for sample in samples:
+            self._commands = self._controller.step(sample[:sensors], sample[sensors:setpoints])
+        commands = dict(zip(self._names, self._commands.tolist(), strict=True))
+        return commands | {"degraded": int(self._controller.degraded)}
+
+    def first_answer(self) -> Answer:
+        return dict.fromkeys([*self._names, "degraded"])
+
+    def unanswered(self, last: Answer) -> Answer:
+        """The commands are held."""
+        return last | {"degraded": 1}
+
+
+def watcher_of(watched: Watched, flag: str | None, factors: str) -> Watcher:
+    if isinstance(watched, str | os.PathLike):
+        loaders: dict[str, Any] = {"diagnoser": load_diagnoser, "model": load_model, "policy": load_policy}
+        watched = loaders.get(kind_of(watched), load_diagnoser)(watched)
+    if flag and not isinstance(watched, Diagnoser):
+        raise LumenError("Only a diagnoser takes a flag. Leave it out.")
+    if factors != "auto" and not isinstance(watched, Model):
+        raise LumenError("Only a model takes a choice of factors. Leave it out.")
+    if isinstance(watched, Diagnoser):
+        return Diagnosing(watched, flag)
+    if isinstance(watched, Model):
+        return Tracking(watched, factors)
+    if isinstance(watched, Policy):
+        return Controlling(watched)
+    raise LumenError(
+        f"A diagnoser, a model, a policy or the path of its file is needed here, not a {type(watched).__name__}."
+    )
