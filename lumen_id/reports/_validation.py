@@ -18,6 +18,7 @@ from lumen_id.reports._page import Page, finish_grid
 from lumen_id.reports._plots._panels import BLUE, GREY, Band, Panel, Trace, spans_where
 
 _LISTED = 30
+_PASSED = "No run diverges or strays far from the training region, and the intervals hold."
 
 
 def validation_report(validation: Validation, path: PathLike) -> None:
@@ -55,9 +56,9 @@ def _add_validation(page: Page, validation: Validation) -> None:
     if len(warnings) > _LISTED:
         page.text(f"There are {len(warnings) - _LISTED} more warnings.")
     if sound:
-        page.verdict(
-            "No run diverges or strays far from the training region, and the intervals hold.", good=True
-        )
+        page.verdict(_PASSED, good=True)
+    elif not validation.warnings:
+        page.text(_PASSED)
     page.heading("Free run")
     page.table(*validation.table())
     for name, found in validation.outliers.items():

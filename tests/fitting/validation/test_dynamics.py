@@ -314,7 +314,7 @@ def test_both_reports_show_the_verdict(verdict, words, style, tmp_path):
     summary = {
         "verdict": verdict,
         "reason": reason,
-        "problems": [reason] * (verdict != "good"),
+        "problems": [reason] * (verdict == "poor"),
         "held_out": {name: 0.0123},
         "held_out_interval": {name: [0.0101, 0.0156]},
         "arx": {name: 0.0456},
