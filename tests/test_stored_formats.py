@@ -30,10 +30,10 @@ FOLDER = Path(__file__).parent / "fixtures" / "format-1"
 INPUTS, OUTPUTS = ["u_valve", "u_power"], ["pressure", "temperature"]
 
 
-def opened(kind, use):
+def opened(kind, use, source=FOLDER):
     with TemporaryDirectory() as folder:
         path = Path(folder, f"{kind}.nc")
-        path.write_bytes(gzip.decompress((FOLDER / f"{kind}.nc.gz").read_bytes()))
+        path.write_bytes(gzip.decompress((source / f"{kind}.nc.gz").read_bytes()))
         return use(path)
 
 
@@ -106,6 +106,13 @@ def test_files_that_hold_a_filter_decide_as_the_release_did():
     np.testing.assert_allclose(now[:, 1:4], released[:, 1:4], rtol=1e-4, atol=1e-6)  # alarms and names
     np.testing.assert_allclose(now[1:, 4], released[1:, 4], atol=0.002)  # health, after the first sample
     np.testing.assert_allclose(opened("policy", policy_commands), stored("results")["policy"], rtol=0.01)
+
+
+@pytest.mark.parametrize("version", [2])
+def test_a_diagnoser_of_a_later_format_gives_its_stored_results(version):
+    folder = FOLDER.with_name(f"format-{version}")
+    expected = json.loads((folder / "diagnoser.json").read_text())
+    np.testing.assert_allclose(opened("diagnoser", diagnosis, folder), expected, rtol=1e-4, atol=1e-6)
 
 
 def test_every_model_family_has_a_fixture():

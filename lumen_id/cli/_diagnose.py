@@ -6,10 +6,15 @@ from functools import partial
 from typing import Any
 
 from lumen_id import diagnosis, models, reports
+from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id.cli._batch import write_each
 from lumen_id.cli._options import Commands, add_command, add_repeated, add_workers, keywords, names, workers
 from lumen_id.cli._reading import add_data, exit_status, read_data
+
+# The options of a diagnoser that an update keeps.
+_SETTINGS = ["inputs", "conditions", "outputs", "model", "time_step", "seed"]
+_SETTINGS += ["false_alarm_rate", "false_alarms_per_hour"]
 
 
 def register(commands: Commands) -> None:
@@ -34,18 +39,31 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--inputs", type=names, metavar="A,B", help="commands (default: u_*; there may be none)"
     )
+    parser.add_argument(
+        "--conditions", type=names, metavar="E,F", help="channels that explain the sensors and are not tested"
+    )
     parser.add_argument("--outputs", type=names, metavar="C,D", help="sensors (default: the other channels)")
     parser.add_argument("--label", metavar="COLUMN", help="names each sample's fault, or says healthy")
     parser.add_argument("--model", metavar="MODEL", help="a fitted model (default: fit one)")
     add_repeated(parser, "--valve", _valve, "NAME=COMMAND:POSITION", "a valve's command and position sensor")
-    parser.add_argument(
+    rates = parser.add_mutually_exclusive_group()
+    rates.add_argument(
         "--false-alarm-rate",
         type=float,
-        default=1e-4,
         metavar="SHARE",
         help="of healthy samples that may raise an alarm (default: 0.0001)",
     )
-    parser.add_argument("--seed", type=int, default=0)
+    rates.add_argument("--false-alarms-per-hour", type=float, metavar="COUNT", help="in place of that share")
+    parser.add_argument(
+        "--time-step",
+        type=float,
+        metavar="SECONDS",
+        help="over which samples are averaged (default: from the plant's time scale)",
+    )
+    parser.add_argument(
+        "--update", metavar="DIAGNOSER", help="add the data to what this one learned, and keep its settings"
+    )
+    parser.add_argument("--seed", type=int)
     parser.add_argument("--out", required=True, metavar="diagnoser.nc")
     add_workers(parser)
 
@@ -96,19 +114,27 @@ def _track(arguments: argparse.Namespace) -> int:
 
 def _fit_diagnoser(arguments: argparse.Namespace) -> None:
     """Learn healthy behaviour and any labelled faults, and calibrate the alarm."""
-    model = models.load_model(arguments.model) if arguments.model else None
-    options = keywords(arguments, "inputs", "outputs", "label", "false_alarm_rate", "seed")
+    from lumen_id.diagnosis.internal import support_lines
+
+    options = {name: value for name, value in keywords(arguments, *_SETTINGS).items() if value is not None}
+    if arguments.update and (kept := [*options, *["valve"] * bool(arguments.valve)]):
+        raise LumenError(f"--update keeps the diagnoser's settings. Leave out --{kept[0].replace('_', '-')}.")
+    if arguments.update:
+        learn = partial(diagnosis.update_diagnoser, diagnosis.load_diagnoser(arguments.update))
+    else:
+        options |= {"model": models.load_model(arguments.model)} if arguments.model else {}
+        learn = partial(diagnosis.fit_diagnoser, valves=dict(arguments.valve), **options)
     with workers(arguments) as pool:
-        diagnoser = diagnosis.fit_diagnoser(
-            read_data(arguments), model=model, valves=dict(arguments.valve), workers=pool, **options
-        )
+        diagnoser = learn(read_data(arguments), label=arguments.label, workers=pool)
     diagnoser.save(arguments.out)
-    ports = diagnoser.model.ports
-    for problem in diagnoser.problems:
+    for problem in diagnoser.problems if diagnoser.filter_leads else ():
         print(f"Warning: {problem}")
-    print(f"Inputs: {', '.join(ports.commands.names) or 'none'}")
-    print(f"Outputs: {', '.join(ports.outputs.names)}")
+    print(f"Inputs: {', '.join(n for n in diagnoser.inputs if n not in diagnoser.conditions) or 'none'}")
+    if diagnoser.conditions:
+        print(f"Conditions: {', '.join(diagnoser.conditions)}")
+    print(f"Outputs: {', '.join(diagnoser.model.ports.outputs.names)}")
     print(f"Faults: {', '.join(diagnoser.labels[1:])}")
+    print("\n".join(support_lines(diagnoser)))
     if counts := [f"{found['count']} of {name}" for name, found in diagnoser.summary["outliers"].items()]:
         print(f"Bad samples left out: {', '.join(counts)}")
 

@@ -7,6 +7,7 @@ from ._capability._pedm import fit_pedm as fit_pedm
 from ._classifier._classifier import FaultClassifier as FaultClassifier
 from ._classifier._program import CompiledClassifier as CompiledClassifier
 from ._monitor._context import Context as Context
+from ._monitor._context import Contribution as Contribution
 from ._monitor._context import Finding as Finding
 from ._monitor._monitor import Monitor as Monitor
 from ._monitor._wrapper import ContextObservation as ContextObservation
@@ -20,3 +21,4 @@ from ._scoring._result import Scores as Scores
 from ._scoring._score import score as score
 from ._scoring._score import score_diagnoses as score_diagnoses
 from ._training._training import fit_diagnoser as fit_diagnoser
+from ._training._update import update_diagnoser as update_diagnoser

@@ -7,7 +7,8 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets import channel_name, describe
 from lumen_id.datasets.internal import HEALTHY, encode_labels, is_text
 
-UNKNOWN = "unknown"
+UNKNOWN, UNDECIDED = "unknown", "undecided"
+NO_FAULT = frozenset({HEALTHY, UNKNOWN, UNDECIDED, ""})  # labels that name no fault
 SEPARATOR = "|"  # between the names in one cell of a diagnosis
 
 

@@ -15,12 +15,14 @@ _EVENT_LENGTH = 100  # samples within which large values are one event, since ne
 # A power law runs through two quantiles: the level that this many samples, or at most this share, exceed, and the
 # level that is exceeded this many times as often. Their ratio counts up to the last.
 _BURST_SAMPLES, _BURST_SHARE, _SHARE_RATIO, _STEEPEST = 200, 0.1, 5, 1.6
-_MOST = 0.2  # the highest false-alarm rate that may be asked for
+MOST_FALSE_ALARMS = 0.2  # the highest false-alarm rate that may be asked for
 
 
 def check_false_alarm_rate(rate: float) -> None:
-    if not (isinstance(rate, Real) and 0 < rate <= _MOST):
-        raise LumenError(f"The false-alarm rate must be above 0 and at most {_MOST}, not {rate!r:.60}.")
+    if not (isinstance(rate, Real) and 0 < rate <= MOST_FALSE_ALARMS):
+        raise LumenError(
+            f"The false-alarm rate must be above 0 and at most {MOST_FALSE_ALARMS}, not {rate!r:.60}."
+        )
 
 
 def alarm_threshold(values: np.ndarray, rate: float, prior: float = 0.0) -> float:

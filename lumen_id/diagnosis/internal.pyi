@@ -6,4 +6,5 @@ from ._monitor._in_loop import LoopMonitor as LoopMonitor
 from ._offline._diagnose import diagnosing as diagnosing
 from ._offline._diagnose import workers_for as workers_for
 from ._offline._diagnoser import as_diagnoser as as_diagnoser
+from ._offline._support import support_lines as support_lines
 from ._offline._table import DiagnosisColumns as DiagnosisColumns

@@ -70,7 +70,7 @@ class Diagnosing(Watcher):
         self._monitor, ports = Monitor(diagnoser), diagnoser.model.ports
         self.wanted, self.dt = (
             _wanted(ports.commands, held=True) + _wanted(ports.outputs, held=False),
-            ports.dt,
+            diagnoser.dt,
         )
         self._commands, self._signals = len(ports.commands), len(self.wanted)
         self.wanted += [Wanted(flag, held=True)] if flag else []

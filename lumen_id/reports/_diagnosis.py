@@ -10,7 +10,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis import Diagnoser, status, verdict
-from lumen_id.diagnosis.internal import SEPARATOR, SLOWEST, as_diagnoser
+from lumen_id.diagnosis.internal import SEPARATOR, SLOWEST, as_diagnoser, support_lines
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
 from lumen_id.reports._page import RED, Page, as_results, finish_grid, mark_onsets
 
@@ -49,11 +49,7 @@ def diagnosis_report(
             )
         for run in alarmed[:MOST_PLOTTED]:
             add_diagnosis(page, diagnoser, run, prefix=f"{run.attrs['name']}: ")
-    summary = diagnoser.summary
-    page.text(
-        f"The alarm is calibrated for {100 * summary['false_alarm_rate']:g} % of healthy samples, "
-        f"from {summary['held_out_samples']} held-out ones."
-    )
+    page.text(" ".join(support_lines(diagnoser)[:2]))
     page.save(path)
 
 
@@ -74,7 +70,7 @@ def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, pr
     if factors := [name for name in diagnoser.tracked.ports.health.names if f"{name}_std" in diagnosis]:
         page.heading(f"{prefix}Health")
         plot_health(page, diagnosis, factors, onsets)
-    if findings:
+    if any(finding["evidence"] for finding in findings):
         page.heading(f"{prefix}Evidence")
         page.text(
             "Each figure is the logarithm of how much likelier the readings were under that hypothesis than "
@@ -86,7 +82,7 @@ def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, pr
                 [f"{finding['name']}, from {finding['onset']:.6g} s", "Evidence"],
                 [(name, round(value)) for name, value in finding["evidence"].items()],
             )
-        else:
+        elif finding["mode"] in ("frozen", "missing"):
             page.text(f"{finding['name']} was {finding['mode']} for longer than healthy data allow.")
 
 
@@ -103,6 +99,8 @@ def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> No
     longest = sorted(present, key=lambda name: -present[name].sum())[:_MOST_BANDS]
     bands = {name: present[name] for name in sorted(longest, key=lambda name: present[name].argmax())}
     bands |= {"alarm": diagnosis["alarm"].to_numpy() > 0, "not capable": diagnosis["capable"].to_numpy() == 0}
+    if (undecided := diagnosis["fault"].to_numpy() == "undecided").any():
+        bands["undecided"] = undecided
     with page.figure(
         "The score, with the alarm level at 1, and what was flagged when.", 2, row_height=1.8
     ) as axes:
@@ -116,7 +114,7 @@ def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> No
         edges = np.r_[time, time[-1] + np.ptp(time) / max(len(time) - 1, 1)]
         for row, (name, flagged) in enumerate(bands.items()):
             spans = edges[stretches_of(flagged)]
-            colour = {"alarm": RED, "not capable": "#8a949e"}.get(name, "C0")
+            colour = {"alarm": RED, "not capable": "#8a949e", "undecided": "#8a949e"}.get(name, "C0")
             bottom.broken_barh(
                 [(start, end - start) for start, end in spans], (row - 0.35, 0.7), color=colour
             )

@@ -9,6 +9,8 @@ def score_summary(scores: Scores) -> str:
     """The campaign in a sentence or two."""
     events, false_alarms = scores.events, scores.counts["false_alarms"]
     healthy = f"False alarms: {false_alarms} in {scores.healthy_hours:.3g} healthy hours."
+    if scores.undecided_share > 0:
+        healthy += f" Undecided: {_percent(scores.undecided_share)} of the samples."
     if not events:
         return f"No run has a fault. {healthy}"
     detected, right = sum(event.detected for event in events), sum(event.right for event in events)
@@ -23,6 +25,7 @@ def score_tables(scores: Scores) -> list[tuple[list[str], list[list[object]]]]:
         ["Total", number(scores.total), "mean of the next three, with 1 minus the first"],
         ["False-alarm rate", _percent(scores.false_alarm_rate), "healthy samples with an alarm"],
         ["Detection rate", _percent(scores.detection_rate), "faulty samples with an alarm"],
+        ["Undecided", _percent(scores.undecided_share), "of all samples; a faulty one counts as missed"],
         ["Isolation accuracy", _percent(scores.isolation_accuracy), "of those, named rightly"],
         ["Group accuracy", _percent(scores.group_accuracy), "of those, in the reported group"],
         ["DX total", number(scores.dx_total), "the total, with the true fault's mean probability"],

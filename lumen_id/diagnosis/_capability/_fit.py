@@ -11,6 +11,7 @@ from lumen_id.datasets.internal import folds as cross_validation
 from lumen_id.diagnosis._capability import _kernel as kernel
 from lumen_id.diagnosis._capability._kernel import MEMORY, QUICK_STAGE, RANGE_STAGES, RESPONSE, Parameters
 from lumen_id.diagnosis._gaps import bridged
+from lumen_id.diagnosis._prototypes import farthest_points
 from lumen_id.diagnosis._threshold import power_law_threshold
 
 _FOLDS = 5
@@ -18,7 +19,7 @@ _ROWS, _VALUES = 30_000, 20_000_000  # the most in the table of features
 _HIDDEN = 48  # random units for each predictor
 _HIDDEN_GAIN, _HIDDEN_BIAS = 0.45, 1.2  # their sizes, at which the units bend within the data's range
 _RIDGES = 10.0 ** np.arange(-8, 2)
-_PROTOTYPES, _PROTOTYPE_POOL = 128, 6000  # how many, and of how many points
+_PROTOTYPES = 128
 _TAIL = 0.05  # the share of a signal's values beyond each edge
 _RANGE_MARGIN = 0.02  # leaving a range by this share of its width is never an alarm
 _REWEIGHTINGS = 4
@@ -164,17 +165,8 @@ def _extent(memory: np.ndarray) -> dict[str, Any]:
     least, lower, upper, most = np.quantile(memory[:, RANGE_STAGES], [0, _TAIL, 1 - _TAIL, 1], axis=0)
     floor = _RANGE_MARGIN * np.maximum(most - least, 1)
     tails = {"lower_tail": lower - least + floor, "upper_tail": most - upper + floor}
-    return tails | {"lower": lower, "upper": upper, "prototypes": _farthest_points(memory[:, QUICK_STAGE])}
-
-
-def _farthest_points(points: np.ndarray) -> np.ndarray:
-    """Farthest-point sampling, as columns. Unlike a sample in time, it also covers what was visited briefly."""
-    points = points[:: -(-len(points) // _PROTOTYPE_POOL)]
-    squares, chosen, distances = (points**2).sum(axis=1), [0], np.full(len(points), np.inf)
-    for _ in range(_PROTOTYPES - 1):
-        distances = np.minimum(distances, squares - 2 * points @ points[chosen[-1]] + squares[chosen[-1]])
-        chosen.append(int(distances.argmax()))
-    return points[chosen].T
+    prototypes = farthest_points(memory[:, QUICK_STAGE], _PROTOTYPES)
+    return tails | {"lower": lower, "upper": upper, "prototypes": prototypes}
 
 
 def _variance_terms(residuals: np.ndarray) -> np.ndarray:

@@ -22,17 +22,21 @@ from lumen_id._files import (
 from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._capability._capability import CAPABILITY_FORMAT, Capability
 from lumen_id.diagnosis._classifier._examples import EXAMPLES_FORMAT, Examples
+from lumen_id.diagnosis._diagnoser._archive import ARCHIVE_FORMAT, Archive
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import NamedHypothesis, list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
 from lumen_id.diagnosis._diagnoser._valves import Valve, position_maps
 from lumen_id.diagnosis._labels import UNKNOWN
+from lumen_id.diagnosis._panel._features import columns
+from lumen_id.diagnosis._panel._panel import PANEL_FORMAT, Panel
+from lumen_id.diagnosis._panel._recognition import RECOGNISER_FORMAT, Recogniser
 from lumen_id.estimators import Noise
 from lumen_id.estimators.internal import Hypothesis, with_factors
 from lumen_id.models import Model
 from lumen_id.models.internal import MODEL_FORMAT, unpack_model
 
-DIAGNOSER_FORMAT = 2
+DIAGNOSER_FORMAT = 3
 # Those of a file that lists none.
 _UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")
 _UNLISTED_TESTS = ("chi-square", "mean shift", "slow mean shift", "variance", "sensor variance", "distance")
@@ -41,6 +45,9 @@ _PARTS: dict[str, tuple[int, Callable[..., Any]]] = {
     "model": (MODEL_FORMAT, unpack_model),
     "examples": (EXAMPLES_FORMAT, Examples.unpack),
     "capability": (CAPABILITY_FORMAT, Capability.unpack),
+    "panel": (PANEL_FORMAT, Panel.unpack),
+    "recogniser": (RECOGNISER_FORMAT, Recogniser.unpack),
+    "archive": (ARCHIVE_FORMAT, Archive.unpack),
 }
 
 
@@ -49,7 +56,13 @@ class MonitorDesign:
     """What a `Monitor` runs on, and a diagnoser file holds: a model of the healthy plant, and alarm limits.
 
     Attributes:
-        examples: What was learned from labelled faults, if there were any.
+        examples, recogniser: What was learned from any labelled faults: on the filter's residuals, and on the
+            panel's.
+        panel: The detectors that work beside the filter, and the conditions of the healthy data.
+        filter_leads: Whether the filter may raise an alarm that the panel does not.
+        conditions: The model's inputs that are measured and not commanded.
+        stride: How many samples of a log are averaged into one step of the model.
+        archive: The runs that it learned from.
         summary: How it was fitted and calibrated, as JSON values.
         modes: The kinds of sensor and valve fault that it looks for, and was calibrated for.
     """
@@ -62,6 +75,22 @@ class MonitorDesign:
     capability: Capability | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     modes: tuple[str, ...] = field(default_factory=lambda: tuple(KINDS))
+    panel: Panel | None = None
+    recogniser: Recogniser | None = None
+    filter_leads: bool = True
+    conditions: tuple[str, ...] = ()
+    stride: int = 1
+    archive: Archive | None = None
+
+    @property
+    def dt(self) -> float:
+        """The sample time of the logs, in seconds. That of `model` is the monitor's step, and may be longer."""
+        return self.model.ports.dt / self.stride
+
+    @property
+    def inputs(self) -> list[str]:
+        """The commands and then the conditions, as `Monitor.step` takes them."""
+        return self.model.ports.commands.names
 
     @cached_property
     def tracked(self) -> Model:
@@ -71,7 +100,7 @@ class MonitorDesign:
     @cached_property
     def candidates(self) -> list[NamedHypothesis]:
         """The name, kind and hypothesis of each fault that needs no examples."""
-        return list_candidates(self.tracked.ports, self.valves, self.modes)
+        return list_candidates(self.tracked.ports, self.valves, self.modes, self.conditions)
 
     @property
     def hypotheses(self) -> list[Hypothesis]:
@@ -84,8 +113,9 @@ class MonitorDesign:
 
     @property
     def vouches(self) -> bool:
-        """Whether its silence means anything: the model is sound, or it still shows a plant that fails to respond."""
-        return not self.problems or bool(self.summary.get("notices_misfire"))
+        """Whether its silence means anything: it rests on no unsound model, or it would notice a misfire."""
+        noticed = self.summary.get("notices_misfire")
+        return not (self.problems and self.filter_leads) if noticed is None else bool(noticed)
 
     @cached_property
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +124,8 @@ class MonitorDesign:
     @cached_property
     def labels(self) -> list[str]:
         """Every possible diagnosis: ``healthy``, the hypotheses, other labels, and last ``unknown``."""
-        return label_order(self.candidates, self.examples.labels if self.examples else [])
+        learned = [name for part in (self.examples, self.recogniser) if part for name in part.labels]
+        return label_order(self.candidates, learned)
 
     def pack(self) -> Packed:
         """JSON values and arrays; `unpack` undoes it."""
@@ -103,6 +134,9 @@ class MonitorDesign:
             "summary": self.summary,
             "modes": list(self.modes),
             "tests": list(self.limits.tests),
+            "filter_leads": self.filter_leads,
+            "conditions": list(self.conditions),
+            "stride": self.stride,
         }
         limits = {f"limit_{name}": array for name, array in self.limits.pack().items()}
         packed = header, self.noise.pack("noise_") | limits
@@ -123,6 +157,9 @@ class MonitorDesign:
             limits=Limits.unpack(with_prefix(arrays, "limit_"), header.get("tests", _UNLISTED_TESTS)),
             summary=header["summary"],
             modes=modes,
+            filter_leads=header.get("filter_leads", True),
+            conditions=tuple(header.get("conditions", ())),
+            stride=max(int(header.get("stride", 1)), 1),
             **{name: unpack(*embedded((header, arrays), name, v)) for name, (v, unpack) in stored.items()},
         )
         ports = design.model.ports
@@ -130,6 +167,12 @@ class MonitorDesign:
         if not suited or [valve.command for valve in design.valves] != ports.commands.names:
             raise ValueError("its limits do not match its model")
         design.noise.check(design.tracked)
+        if panel := design.panel:
+            features = len(columns(len(panel.sensors), len(ports.commands) + len(ports.outputs))["both"])
+            if (panel.signals.inputs, panel.signals.outputs) != (design.inputs, ports.outputs.names) or (
+                design.recogniser and design.recogniser.columns.max() >= features
+            ):
+                raise ValueError("its detectors do not match its model")
         return design
 
     def save(self, path: PathLike) -> None:

@@ -20,19 +20,25 @@ class NamedHypothesis(NamedTuple):
     hypothesis: Hypothesis
 
 
-def list_candidates(ports: Ports, valves: Sequence[Valve], modes: Sequence[str]) -> list[NamedHypothesis]:
-    """Those of the health factors and of the `KINDS` with these modes, in the order of the bank."""
-    found = []
+def list_candidates(
+    ports: Ports, valves: Sequence[Valve], modes: Sequence[str], conditions: Sequence[str] = ()
+) -> list[NamedHypothesis]:
+    """Those of the health factors and of the `KINDS` with these modes, in the order of the bank.
+
+    Inputs that are ``conditions`` are not under test.
+    """
+    found, untested = [], [f"effectiveness_{name}" for name in conditions]
     for h in health_hypotheses(ports, len(ports.health)):
         change = _fault_kinds.HEALTH_RAMP if h.event is Event.RAMP else _fault_kinds.HEALTH_JUMP
-        found.append(NamedHypothesis(ports.health[h.index].name, change, h))
+        if ports.health[h.index].name not in untested:
+            found.append(NamedHypothesis(ports.health[h.index].name, change, h))
     for event, family, channels, parts in (
         (Event.SENSOR, SensorFault, ports.outputs, ports.outputs.names),
         (Event.VALVE, ValveFault, ports.commands, [valve.name for valve in valves]),
     ):
         kinds = [KINDS[mode] for mode in modes if isinstance(KINDS[mode], family)]
         for index, (channel, part) in enumerate(zip(channels, parts, strict=True)):
-            for kind in kinds:
+            for kind in () if channel.name in conditions else kinds:
                 prior = kind.prior(channel)
                 hypothesis = Hypothesis(event, index, *prior, np.inf, kind.effect, kind.recall, kind.holds)
                 found.append(NamedHypothesis(kind.prefix + part, kind, hypothesis))

@@ -1,5 +1,6 @@
 """What the monitor reports."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +29,26 @@ class Finding:
     group: tuple[str, ...]
 
 
+class Contribution(NamedTuple):
+    """A sensor that contributes to an alarm: what it reads, and what a healthy plant would, in its ``unit``."""
+
+    channel: str
+    measured: float
+    expected: float
+    unit: str
+
+    def __str__(self) -> str:
+        unit, difference = f" {self.unit}".rstrip(), abs(self.measured - self.expected)
+        if not math.isfinite(self.measured):
+            return f"{self.channel} has no reading, expected {self.expected:.4g}{unit}"
+        ratio = abs(self.measured) / difference if difference > 0 else 1.0
+        form = f".{3 + int(math.log10(min(max(ratio, 1.0), 1e6)))}g"  # enough digits to show the difference
+        measured, expected = (
+            f"{float(format(value, form)):.10g}" for value in (self.measured, self.expected)
+        )
+        return f"{self.channel} reads {measured}{unit}, expected {expected}{unit}"
+
+
 class Context(NamedTuple):
     """The monitor's view after one sample. Arrays follow the channels of `Monitor.model`.
 
@@ -38,11 +59,13 @@ class Context(NamedTuple):
         measurements: The readings, with the estimate in place of any that is missing or faulty.
         score: Higher is more abnormal. Above 1 is an alarm.
         fault: ``healthy``, the latest fault, or ``command_NAME`` while that command is lost and nothing is tested.
+            It is ``undecided``, with no alarm, where the healthy data cannot say.
             ``mode`` to ``group`` describe it as in `Finding`.
         probabilities: For each of `Monitor.labels`. They sum to 1.
         faults: The names of all present faults, oldest first.
         stuck_at: The command at which each valve is stuck, or NaN.
         capable: Whether the plant is within what the healthy data covered.
+        why: Under an alarm, the sensors that contribute most.
     """
 
     state: np.ndarray
@@ -65,6 +88,7 @@ class Context(NamedTuple):
     faults: tuple[str, ...]
     usable_valves: np.ndarray
     stuck_at: np.ndarray
+    why: tuple[Contribution, ...] = ()
 
     def vector(self) -> np.ndarray:
         """A flat summary for a policy: health, its deviations, alarm, capable, usable sensors and valves."""

@@ -52,8 +52,10 @@ class LoopMonitor:
                 )
             return given
         if self._monitor is None:
-            plain = isinstance(self._source, Model)
-            self._monitor = FilterMonitor(self.model) if plain else Monitor(self._source, feedback=True)
+            if isinstance(self._source, Model):
+                self._monitor = FilterMonitor(self.model)
+            else:  # a controller runs at its model's sample time
+                self._monitor = Monitor(self._source, feedback=True, dt=self.model.ports.dt)
         elif restart:
             self.reset()
         for _attempt in range(2):

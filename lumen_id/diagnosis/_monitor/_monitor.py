@@ -8,49 +8,69 @@ from numpy.typing import ArrayLike
 
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import HEALTHY
+from lumen_id.diagnosis._averaging import samples_in
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign, as_design
-from lumen_id.diagnosis._labels import UNKNOWN
-from lumen_id.diagnosis._monitor._context import Context, Finding
+from lumen_id.diagnosis._labels import UNDECIDED, UNKNOWN
+from lumen_id.diagnosis._monitor._arbiter import Arbiter
+from lumen_id.diagnosis._monitor._blocks import Blocks
+from lumen_id.diagnosis._monitor._context import Context, Contribution, Finding
 from lumen_id.diagnosis._monitor._isolation import Case
 from lumen_id.diagnosis._monitor._pipeline import UNTESTED, Pipeline
 from lumen_id.diagnosis._monitor._second_opinion import SecondOpinion
 
 _PLAUSIBLE = 0.05  # the probability at which a fault joins the group
 _KEPT_FINDINGS = 100
+_CONTRIBUTIONS, _CONTRIBUTES = 3, 0.5  # the most that are given, and their least share of the largest
 
 
 class Monitor:
     """Tracks a plant and diagnoses its faults, one sample at a time.
 
+    Where the diagnoser's step is several samples long, it works on their means, and a context stands until the
+    next step is complete.
+
     Args:
         feedback: Whether `step` is given the previous commands, as in a control loop, and not those that a
             log holds in the same row as the measurements.
+        dt: The time between samples, in seconds, if it is not that of the healthy logs.
 
     Attributes:
         model: The model that a context's state and health belong to.
         labels: The diagnoses that a context's probabilities refer to.
+        stride: The samples in one step.
     """
 
-    def __init__(self, diagnoser: MonitorDesign | PathLike, *, feedback: bool = False) -> None:
+    def __init__(
+        self, diagnoser: MonitorDesign | PathLike, *, feedback: bool = False, dt: float | None = None
+    ) -> None:
         diagnoser = as_design(diagnoser)
         self.diagnoser, self.model, self.labels = diagnoser, diagnoser.tracked, diagnoser.labels
+        self.stride = diagnoser.stride if dt is None else samples_in(self.model.ports.dt, dt)
+        self._blocks = Blocks(self.model.ports, self.stride, feedback) if self.stride > 1 else None
+        feedback = feedback and not self._blocks
         self.pipeline = Pipeline(diagnoser, feedback)
         self._opinion = SecondOpinion(partial(Pipeline, diagnoser, feedback))
+        self._arbiter = Arbiter(diagnoser, diagnoser.panel, feedback) if diagnoser.panel else None
         self._capability = diagnoser.capability.monitor(feedback=feedback) if diagnoser.capability else None
         healthy, stuck_at = np.eye(1, len(self.labels)).ravel(), np.full(len(diagnoser.valves), np.nan)
-        usable = np.isnan(stuck_at)
-        for shared in (healthy, usable, stuck_at):
+        usable, either = np.isnan(stuck_at), (healthy + healthy[::-1]) / 2
+        for shared in (healthy, either, usable, stuck_at):
             shared.flags.writeable = False
         self._healthy = (False, HEALTHY, healthy, "", np.nan, np.nan, (), (), usable, stuck_at)
-        self._cases: dict[Case, int] = {}  # the last ones confirmed, each with its `Pipeline.start`
+        self._undecided: tuple[Any, ...] = (False, UNDECIDED, either, *self._healthy[3:])
+        self._cases: dict[
+            Case, int
+        ] = {}  # the last ones confirmed, each with the step that its onset counts from
+        self._scale = np.sqrt(np.diag(diagnoser.limits.residual_covariance))
+        self.reset()
 
     def reset(self) -> None:
         """Start a new run."""
-        if self._capability:
-            self._capability.reset()
-        self.pipeline.reset()
-        self._opinion.reset()
+        for part in (self._capability, self.pipeline, self._opinion, self._arbiter, self._blocks):
+            if part:
+                part.reset()
         self._cases.clear()
+        self._standing: Context | None = None
 
     @property
     def findings(self) -> list[tuple[Finding, dict[str, float]]]:
@@ -60,44 +80,102 @@ class Monitor:
     @property
     def capability_reason(self) -> str:
         """Why the last context was not ``capable``."""
+        if self._arbiter and self._arbiter.doubt:
+            return f"{UNDECIDED}: {self._arbiter.doubt}"
         return self._capability.reason if self._capability else ""
 
     def step(self, commands: ArrayLike, measurements: ArrayLike, *, flag: bool = False) -> Context:
-        """Take in one sample. NaN means missing. ``flag`` says that something outside has seen a fault."""
-        pipeline = self.pipeline
-        score = pipeline.step(commands, measurements, bool(flag))
-        signals, report = pipeline.residuals.signals, pipeline.filter.ekf.report
+        """Take in one sample. NaN means missing. ``flag`` says that something outside has seen a fault.
+
+        Any conditions follow the commands, as in ``diagnoser.inputs``.
+        """
+        if self._blocks is None:
+            return self.step_block(commands, measurements, bool(flag))
+        if means := self._blocks.add(commands, measurements, bool(flag)):
+            self._standing = self.step_block(*means)
+        context, readings = self._standing or self.before_first_step(), self._blocks.readings
+        return context._replace(
+            measurements=np.where(
+                context.usable_sensors & np.isfinite(readings), readings, context.measurements
+            )
+        )
+
+    def before_first_step(self) -> Context:
+        ports = self.model.ports
+        outputs, health = ports.outputs.array("nominal"), ports.health.array("nominal")
+        variances = self.diagnoser.noise.health_start
+        plant = np.full(self.model.delay_lines[-1], np.nan), np.zeros(len(outputs)), outputs
+        readings: tuple[Any, ...] = outputs, False, 0.0, np.ones(len(outputs), bool)
+        return Context(*plant, health, np.sqrt(variances), np.diag(variances), *readings, *self._undecided)
+
+    def step_block(self, commands: ArrayLike, measurements: ArrayLike, flag: bool) -> Context:
+        """`step` for the means of a whole step's samples."""
+        pipeline, arbiter = self.pipeline, self._arbiter
+        score = pipeline.step(commands, measurements, flag)
+        signals, ekf = pipeline.residuals.signals, pipeline.filter.ekf
         capable = self._capability is None or self._capability.update(signals.commands, signals.filled) <= 1
-        measured, usable = signals.cleaned.copy(), signals.used.copy()
-        verdict = self._verdict(measured, usable) if pipeline.cases else self._healthy
-        if self._opinion.needed:
-            self.pipeline = self._opinion.step(pipeline, commands, measurements)
+        capable = capable and pipeline.mode not in UNTESTED
+        measured, usable, report = signals.cleaned.copy(), signals.used.copy(), ekf.report
         plant = report.state.copy(), report.offsets.copy(), report.outputs.copy()
         health = report.health.copy(), report.health_std.copy(), report.health_covariance.copy()
-        capable = capable and pipeline.mode not in UNTESTED
+        cases = pipeline.cases
+        verdict: tuple[Any, ...] = self._healthy
+        if arbiter:
+            score, cases = arbiter.step(pipeline, score, flag), arbiter.cases
+            if arbiter.doubt:
+                capable, verdict = False, self._undecided
+            if len(cases) - bool(arbiter.own) < len(pipeline.cases):
+                usable = signals.fresh.copy()  # the filter has dropped no sensor with good reason
+                measured[usable] = ekf.sample.readings[usable]
+        if cases:
+            verdict = self._verdict(cases, measured, usable)
+        if self._opinion.needed and self.diagnoser.filter_leads:
+            self.pipeline = self._opinion.step(pipeline, commands, measurements)
         return Context(*plant, *health, measured, capable, score, usable, *verdict)
 
-    def _verdict(self, measured: np.ndarray, usable: np.ndarray) -> tuple[Any, ...]:
+    def _verdict(self, cases: list[Case], measured: np.ndarray, usable: np.ndarray) -> tuple[Any, ...]:
         """A context's fields from ``alarm`` on. It takes the faulty sensors out of ``measured`` and ``usable``."""
-        pipeline, ekf = self.pipeline, self.pipeline.filter.ekf
-        cases, stuck_at = pipeline.cases, ekf.adjustments.held.copy()
-        for case in pipeline.manager.confirmed:
-            self._cases.setdefault(case, pipeline.start)
-        while len(self._cases) > _KEPT_FINDINGS:
-            del self._cases[next(iter(self._cases))]
+        pipeline, ekf, arbiter = self.pipeline, self.pipeline.filter.ekf, self._arbiter
+        own, stuck_at = arbiter.own if arbiter else None, np.full(len(self.diagnoser.valves), np.nan)
+        start, why = 0 if own else pipeline.start, self._why(cases)
         for case in cases:
-            if case is not pipeline.manager.suspect or case.explanation.max() > 0.5:
+            confirmed = bool(arbiter and arbiter.lasting) if own else case in pipeline.manager.confirmed
+            if confirmed:
+                self._cases.setdefault(case, start)
+            if own and self.diagnoser.filter_leads:
+                continue  # a controller works around only what the filter does
+            if confirmed or case.explanation.max() > 0.5:
                 if case.sensor >= 0:
-                    usable[case.sensor], measured[case.sensor] = False, ekf.report.outputs[case.sensor]
+                    estimate = ekf.sample.readings[case.sensor] - case.size if own else np.nan
+                    usable[case.sensor] = False
+                    measured[case.sensor] = (
+                        estimate if np.isfinite(estimate) else ekf.report.outputs[case.sensor]
+                    )
                 elif case.holds:
                     stuck_at[case.valve] = case.size
+        while len(self._cases) > _KEPT_FINDINGS:
+            del self._cases[next(iter(self._cases))]
         names = [case.name or self.labels[case.probabilities.argmax()] for case in cases]
         # A later disturbance without a label does not displace a fault that has one.
         named = [case for case, name in zip(cases, names, strict=True) if name != UNKNOWN and not case.name]
         shown = named[-1] if named else cases[0]
-        group, onset = self._group(shown), self._onset(shown, pipeline.start)
+        group, onset = self._group(shown), self._onset(shown, start)
         described = group[0], shown.probabilities.copy(), shown.mode, shown.size, onset, group
-        return (True, *described, tuple(dict.fromkeys(names)), np.isnan(stuck_at), stuck_at)
+        return (True, *described, tuple(dict.fromkeys(names)), np.isnan(stuck_at), stuck_at, why)
+
+    def _why(self, cases: list[Case]) -> tuple[Contribution, ...]:
+        """From the panel if the alarm is its own. Otherwise, the largest residuals from the open-loop predictor."""
+        residuals, outputs = self.pipeline.residuals, self.model.ports.outputs
+        if self._arbiter and self._arbiter.own:
+            found = self._arbiter.watch.contributions(_CONTRIBUTIONS)
+        else:
+            readings, expected = self.pipeline.filter.ekf.sample.readings, residuals.predictor.expected
+            sizes = np.fmax(np.abs(residuals.open_loop) / self._scale, 0.0).tolist()
+            blamed, least = [case.sensor for case in cases if case.sensor >= 0], _CONTRIBUTES * max(sizes)
+            largest = sorted((j for j, size in enumerate(sizes) if size > least), key=lambda j: -sizes[j])
+            chosen = list(dict.fromkeys(blamed + largest))[:_CONTRIBUTIONS]
+            found = [(j, readings.item(j), expected.item(j)) for j in chosen]
+        return tuple([Contribution(outputs[j].name, a, b, outputs[j].unit) for j, a, b in found])
 
     def _group(self, case: Case) -> tuple[str, ...]:
         """The plausible names, likeliest first."""

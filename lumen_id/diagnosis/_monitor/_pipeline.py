@@ -16,7 +16,7 @@ from lumen_id.diagnosis._monitor._residuals import Residuals, generate
 from lumen_id.diagnosis._monitor._tests._table import Battery, run_tests
 from lumen_id.estimators.internal import ReconfigurableFilter
 
-_RAISED = 1.01  # the least score under an alarm, whatever raised it
+RAISED = 1.01  # the least score under an alarm, whatever raised it
 
 
 class Mode(Enum):
@@ -121,7 +121,7 @@ class Pipeline:
             onset = self.filter.now + 1 - int(signals.absences.length.min())
             self.cases = [Case(self._unknown, onset, kind=MISSING)]
         self._reconfigured, self._alarmed = bool(manager.confirmed), bool(self.cases)
-        return max(self.tests.score, manager.strength, _RAISED) if self.cases else manager.strength
+        return max(self.tests.score, manager.strength, RAISED) if self.cases else manager.strength
 
     def _pause(self, flag: bool, gaps: np.ndarray) -> float:
         """Nothing can be tested without the commands. For more than a brief gap, that is an alarm of its own."""
@@ -132,7 +132,7 @@ class Pipeline:
             self.cases.append(Case(self._unknown, now - int(gaps[i]) + 1, kind=LOST_COMMAND, name=name))
         if not self.cases and (signals.empty or flag):
             self.cases = [Case(self._unknown, now, kind=MISSING if signals.empty else None)]
-        return _RAISED if self.cases else 0.0
+        return RAISED if self.cases else 0.0
 
     def _load(self) -> None:
         self._generate = entry_point(generate, self.residuals, False, False, False)

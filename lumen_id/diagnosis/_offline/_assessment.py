@@ -11,7 +11,7 @@ from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._capability._kernel import FORGOTTEN, LEAD_IN
 from lumen_id.diagnosis._diagnoser._fault_kinds import LOST_COMMAND, MISSING
 from lumen_id.diagnosis._gaps import SLOWEST
-from lumen_id.diagnosis._labels import SEPARATOR, UNKNOWN
+from lumen_id.diagnosis._labels import SEPARATOR, UNDECIDED, UNKNOWN
 from lumen_id.diagnosis._monitor._fault_manager import CONFIRM
 from lumen_id.diagnosis._monitor._isolation import ABRUPT
 
@@ -25,11 +25,24 @@ _BRIEF = 0.1  # of a run: a longer gap is not that of a slow sensor
 
 def status(diagnosis: xr.Dataset) -> Status:
     """Whether `diagnose` found a ``fault`` in a run, found it ``healthy``, or left it ``not assessed``."""
+    diagnosis = by_step(diagnosis)
     findings, alarm = faults_of(diagnosis), plant_alarms(diagnosis)
     longest = np.diff(stretches_of(alarm)).max(initial=0)
     if findings or longest > ABRUPT or (len(alarm) >= CONFIRM and (alarm[-1] or alarm.mean() > _SCATTERED)):
         return "fault"
     return "not assessed" if obstacles(diagnosis) else "healthy"
+
+
+def by_step(diagnosis: xr.Dataset) -> xr.Dataset:
+    """With one row for each of the monitor's steps, which is what the rules here count."""
+    _findings(diagnosis)
+    if (stride := int(diagnosis.attrs.get("stride", 1))) == 1:
+        return diagnosis
+    return diagnosis.isel(time=slice(stride - 1, None, stride)).assign_attrs(stride="1")
+
+
+def share_undecided(diagnosis: xr.Dataset) -> float:
+    return float(np.mean(diagnosis["fault"].to_numpy() == UNDECIDED))
 
 
 def _findings(diagnosis: xr.Dataset) -> list[dict]:
@@ -59,20 +72,32 @@ def obstacles(diagnosis: xr.Dataset) -> list[str]:
     """A sentence for each reason why the lack of an alarm would not show that the plant is healthy."""
     count, lost = diagnosis.sizes["time"], _lost_commands(diagnosis)
     vouches = json.loads(diagnosis.attrs.get("vouches", "true"))
-    reasons = [*["The model is too poor to show a plant that fails to respond."] * (not vouches), *lost]
+    reasons = [
+        *["The model is too poor, or the limits too wide, to show a plant that fails to respond."]
+        * (not vouches),
+        *lost,
+    ]
     if count < CONFIRM:
         return [
             *reasons,
-            f"The run is too short: a fault takes {CONFIRM} samples to confirm, and it has {count}.",
+            f"The run is too short: a fault takes {CONFIRM} steps to confirm, and it has {count}.",
         ]
     if lost:
         return reasons
     if unread := [name for name, share in _unread_shares(diagnosis).items() if share > _UNREAD]:
         return [*reasons, f"For most of the run there is no reading of {', '.join(unread)}."]
-    if (outside := share_outside(diagnosis)) > _OUTSIDE:
+    if (undecided := share_undecided(diagnosis)) > _OUTSIDE:
+        reasons.append(describe_undecided(undecided, diagnosis))
+    elif (outside := share_outside(diagnosis)) > _OUTSIDE:
         first = _first_outside(diagnosis)
         reasons.append(describe_outside(outside, f", first by {first}" if first else ""))
     return reasons
+
+
+def describe_undecided(share: float, diagnosis: xr.Dataset) -> str:
+    causes = [reason for reason in json.loads(diagnosis.attrs["not_capable"]) if reason.startswith(UNDECIDED)]
+    why = f": {causes[0].removeprefix(f'{UNDECIDED}: ')}" if causes else ""
+    return f"For {share:.0%} of the run the answer is undecided{why}."
 
 
 def _first_outside(diagnosis: xr.Dataset) -> str:

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._workers import Workers, as_workers
-from lumen_id.datasets import Data, channel_matrix, read
+from lumen_id.datasets import Data, channel_matrix, check_sample_time, describe, read, sample_time
+from lumen_id.diagnosis._averaging import averaged, block_means
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
+from lumen_id.diagnosis._labels import UNDECIDED
 from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser, as_diagnoser
@@ -33,7 +37,7 @@ def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = 
 
     Returns:
         Per sample: ``score``, ``alarm``, ``fault``, ``p_LABEL``, ``size``, ``onset``, ``group``, ``capable``,
-        ``mode`` and ``faults`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
+        ``mode``, ``faults`` and ``why`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
         ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
         ``findings`` lists the confirmed faults as JSON, and ``problems`` and ``vouches`` are the diagnoser's.
     """
@@ -56,29 +60,52 @@ def _at_start(own: PerThread[Monitor]) -> Monitor:
     return monitor
 
 
+def in_steps(diagnoser: MonitorDesign, run: xr.Dataset) -> tuple[xr.Dataset, int]:
+    """The run's means over each of the diagnoser's steps, and the samples in one. It may be logged faster."""
+    dt = sample_time(run) if run.sizes["time"] > 1 else diagnoser.dt
+    stride = max(round(diagnoser.model.ports.dt / dt), diagnoser.stride)
+    check_sample_time(run, diagnoser.model.ports.dt / stride)
+    if run.sizes["time"] < stride:
+        raise LumenError(
+            f"The {describe(run)} is shorter than one step of {stride * dt:g} s. Give a longer one."
+        )
+    return averaged(run, stride), stride
+
+
 def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.Dataset:
     run, monitor = one_run(data, "diagnose"), fresh()
-    model, time = monitor.diagnoser.model, run.variables["time"].values
+    model, start = monitor.diagnoser.model, float(run.variables["time"].values[0])
     check_room(model.ports, run, _COPIES, "Diagnosing")
-    commands, readings = logged_signals(model, run)
-    flags = (np.abs(channel_matrix(run, [flag])[:, 0]) > 0).tolist() if flag else [False] * len(time)
-    table, reasons = DiagnosisColumns(monitor, len(time)), dict[str, float]()
+    steps, stride = in_steps(monitor.diagnoser, run)
+    (commands, readings), time = logged_signals(model, steps), steps.variables["time"].values
+    raised = np.abs(channel_matrix(run, [flag])[:, 0]) > 0 if flag else np.zeros(len(time) * stride)
+    flags = (block_means(raised, stride) > 0).tolist()
+    # The first row is for the samples before the first step is complete.
+    table, reasons = DiagnosisColumns(monitor, 1 + len(time)), dict[str, float]()
+    table.add(0, monitor.before_first_step())
     with naming(run):
-        capable = True
-        for k, (given, measured, raised) in enumerate(zip(commands, readings, flags, strict=True)):
-            context = monitor.step(given, measured, flag=raised)
-            table.add(k, context)
-            if capable and not context.capable:
+        capable, undecided = True, False
+        for k, sample in enumerate(zip(commands, readings, flags, strict=True)):
+            context = monitor.step_block(*sample)
+            table.add(1 + k, context)
+            if (capable or undecided != (context.fault == UNDECIDED)) and not context.capable:
                 reasons.setdefault(monitor.capability_reason, float(time[k]))
-            capable = context.capable
+            capable, undecided = context.capable, context.fault == UNDECIDED
+    rows = np.arange(1, run.sizes["time"] + 1) // stride
     findings = [
-        asdict(finding) | {"onset": float(time[0]) + finding.onset, "evidence": evidence}
+        asdict(finding) | {"onset": start + finding.onset, "evidence": evidence}
         for finding, evidence in monitor.findings
     ]
     own = monitor.diagnoser
-    notes = {"findings": findings, "not_capable": reasons, "problems": own.problems, "vouches": own.vouches}
+    notes = {
+        "findings": findings,
+        "not_capable": reasons,
+        "problems": own.problems * own.filter_leads,
+        "vouches": own.vouches,
+    }
+    notes["stride"] = stride
     return xr.Dataset(
-        table.variables(float(time[0])),
+        {name: (axis, values[rows], units) for name, (axis, values, units) in table.variables(start).items()},
         {"time": run.variables["time"]},
         {"name": run.attrs["name"]} | {name: json.dumps(note) for name, note in notes.items()},
     )
@@ -103,7 +130,7 @@ def trace_runs(
 def _trace(fresh: Callable[[], Monitor], probe: Probe, series: Series) -> list[np.ndarray]:
     (commands, readings), monitor, tables = series, fresh(), list[np.ndarray]()
     for k in range(len(readings)):
-        rows = probe(monitor, monitor.step(commands[k], readings[k]))
+        rows = probe(monitor, monitor.step_block(commands[k], readings[k], False))
         tables = tables or [np.empty((len(readings), *np.shape(row))) for row in rows]
         for table, row in zip(tables, rows, strict=True):
             table[k] = row

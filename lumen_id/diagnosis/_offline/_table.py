@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._labels import SEPARATOR
 from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
@@ -16,7 +15,7 @@ class DiagnosisColumns:
         self._numbers, self._residuals = np.empty((count, 5)), np.empty((count, len(ports.outputs)))
         self._probabilities = np.empty((count, len(monitor.labels)))
         self._health, self._deviations = np.empty((2, count, len(ports.health)))
-        self._words = np.tile(np.array([HEALTHY, "", "", ""], object), (count, 1))
+        self._words = np.empty((count, 5), object)
 
     def add(self, k: int, context: Context) -> None:
         self._numbers[k] = context.score, context.alarm, context.size, context.onset, context.capable
@@ -25,15 +24,20 @@ class DiagnosisColumns:
         self._health[k], self._deviations[k] = context.health, context.health_std
         if context.alarm:
             group, faults = SEPARATOR.join(context.group), SEPARATOR.join(context.faults)
-            self._words[k] = context.fault, group, context.mode, faults
+            self._words[k] = context.fault, group, context.mode, faults, SEPARATOR.join(map(str, context.why))
+        else:
+            self._words[k] = context.fault, "", "", "", ""
 
     def variables(self, start: float) -> dict[str, Any]:
-        (score, alarm, size, onset, capable), (fault, group, mode, faults) = self._numbers.T, self._words.T
+        (score, alarm, size, onset, capable), (fault, group, mode, faults, why) = (
+            self._numbers.T,
+            self._words.T,
+        )
         ports, labels = self._monitor.model.ports, self._monitor.labels
         columns = {"score": score, "alarm": alarm.astype(np.int8), "fault": fault}
         columns |= {f"p_{label}": column for label, column in zip(labels, self._probabilities.T, strict=True)}
         columns |= {"size": size, "onset": start + onset, "group": group, "capable": capable.astype(np.int8)}
-        columns |= {"mode": mode, "faults": faults}
+        columns |= {"mode": mode, "faults": faults, "why": why}
         variables = {n: ("time", column, {"units": "s" * (n == "onset")}) for n, column in columns.items()}
         for channel, mean, deviation in zip(ports.health, self._health.T, self._deviations.T, strict=True):
             variables.setdefault(channel.name, ("time", mean, {"units": channel.unit}))

@@ -7,13 +7,16 @@ import numpy as np
 import xarray as xr
 
 from lumen_id.diagnosis._diagnoser._fault_kinds import kind_of
-from lumen_id.diagnosis._labels import UNKNOWN
+from lumen_id.diagnosis._labels import SEPARATOR, UNKNOWN
 from lumen_id.diagnosis._offline._assessment import (
+    by_step,
     describe_outside,
+    describe_undecided,
     faults_of,
     obstacles,
     plant_alarms,
     share_outside,
+    share_undecided,
     status,
 )
 
@@ -27,7 +30,7 @@ def verdict(diagnosis: xr.Dataset) -> str:
     A run in which the lack of an alarm shows nothing is "Not assessed", with the reason. Any problems of the
     diagnoser's model follow.
     """
-    words, problems = _outcome(diagnosis), json.loads(diagnosis.attrs.get("problems", "[]"))
+    words, problems = _outcome(by_step(diagnosis)), json.loads(diagnosis.attrs.get("problems", "[]"))
     return " ".join([words, "The model has problems:", *problems]) if problems else words
 
 
@@ -45,6 +48,8 @@ def _outcome(diagnosis: xr.Dataset) -> str:
             f"{time[alarm.argmax()]:.6g} s and mostly as {names[counts.argmax()]}."
             + (" It was still up at the end." if alarm[-1] else "")
         )
+    if found == "fault" and "why" in diagnosis and alarm.any():
+        sentences += _why(diagnosis, alarm)
     if found == "not assessed":
         return " ".join(["Not assessed.", *reasons, *sentences])
     if found == "fault":
@@ -52,10 +57,20 @@ def _outcome(diagnosis: xr.Dataset) -> str:
         return " ".join(
             [*sentences, *obstacles(diagnosis.assign(capable=xr.ones_like(diagnosis["capable"])))]
         )
-    outside = share_outside(diagnosis)
-    return " ".join(
-        (sentences or ["No fault found."]) + [describe_outside(outside)] * (outside > _WORTH_A_WORD)
-    )
+    sentences = sentences or ["No fault found."]
+    if (undecided := share_undecided(diagnosis)) >= _WORTH_A_WORD / 10:
+        sentences.append(describe_undecided(undecided, diagnosis))
+    elif (outside := share_outside(diagnosis)) > _WORTH_A_WORD:
+        sentences.append(describe_outside(outside))
+    return " ".join(sentences)
+
+
+def _why(diagnosis: xr.Dataset, alarm: np.ndarray) -> list[str]:
+    """The sensors that contribute, at the sample with the median score of those under an alarm."""
+    rows = np.flatnonzero(alarm)
+    row = rows[np.argsort(diagnosis["score"].to_numpy()[rows])[len(rows) // 2]]
+    why = str(diagnosis["why"].to_numpy()[row]).replace(SEPARATOR, "; ")
+    return [f"At {diagnosis['time'].to_numpy()[row]:.6g} s, {why}."] if why else []
 
 
 def describe_finding(finding: dict[str, Any], diagnosis: xr.Dataset) -> str:

@@ -84,8 +84,14 @@ class Scores:
 
     @property
     def detection_rate(self) -> float:
-        """Faulty samples with an alarm."""
+        """Faulty samples with an alarm. An undecided one is missed."""
         return self._share("detected_samples", "faulty_samples")
+
+    @property
+    def undecided_share(self) -> float:
+        """Samples, healthy or faulty, for which the answer was ``undecided``."""
+        undecided = self.counts["undecided_healthy"] + self.counts["undecided_faulty"]
+        return undecided / ((self.counts["healthy_samples"] + self.counts["faulty_samples"]) or np.nan)
 
     @property
     def isolation_accuracy(self) -> float:
@@ -151,7 +157,7 @@ class Scores:
 
     def to_json(self) -> dict[str, Any]:
         rates = (
-            "total dx_total false_alarm_rate detection_rate isolation_accuracy group_accuracy "
+            "total dx_total false_alarm_rate detection_rate undecided_share isolation_accuracy group_accuracy "
             "isolation_probability healthy_hours false_alarms_per_hour false_alarms_per_hour_bound"
         )
         return {name: getattr(self, name) for name in rates.split()} | {

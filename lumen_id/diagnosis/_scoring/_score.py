@@ -17,7 +17,7 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
 from lumen_id.datasets.internal import HEALTHY, encode_labels
-from lumen_id.diagnosis._labels import SEPARATOR, run_labels
+from lumen_id.diagnosis._labels import SEPARATOR, UNDECIDED, run_labels
 from lumen_id.diagnosis._offline._diagnose import diagnosing, workers_for
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
 from lumen_id.diagnosis._scoring._result import FaultEvent, Scores
@@ -134,7 +134,8 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
             f"The diagnosis of {describe(run)} has NaN in 'alarm'. Give 0 or 1 for every sample."
         )
     dt, time, alarm = sample_time(run), run["time"].values, diagnosis["alarm"].values > 0
-    named, names = encode_labels(np.where(alarm, diagnosis["fault"].values, HEALTHY))
+    undecided = ~alarm & (diagnosis["fault"].values.astype(object) == UNDECIDED)
+    named, names = encode_labels(np.where(alarm | undecided, diagnosis["fault"].values, HEALTHY))
     rising = alarm & ~np.r_[False, alarm[:-1]]
     counts: Any = Counter(runs=1)  # some of the sums are not whole numbers
     result = Scores(counts, Counter(), [])
@@ -143,6 +144,7 @@ def _tally(rules: _Rules, diagnosis: xr.Dataset, run: xr.Dataset) -> Scores:
         truth, said = truths[part.start], np.bincount(named[part], minlength=len(names))
         result.pairs.update({(truth, name): int(n) for name, n in zip(names, said, strict=True) if n})
         length, up = part.stop - part.start, alarm[part]
+        counts["undecided_healthy" if truth == HEALTHY else "undecided_faulty"] += int(undecided[part].sum())
         if truth == HEALTHY:
             counts.update(
                 healthy_samples=length,

@@ -28,21 +28,54 @@ _COARSE = 0.3  # the chance of a repeat from which a sensor is quiet or coarse
 
 @dataclass(frozen=True)
 class Trial:
-    """A diagnoser that never alarms, and its statistics on samples that it was ``fitted`` to and on others."""
+    """A diagnoser that never alarms, and what it showed on each healthy stretch.
+
+    Attributes:
+        statistics: A row for each sample, of every test's statistic and then every hypothesis's evidence.
+        residuals: The open-loop ones.
+        held: Which samples it was not tuned on.
+    """
 
     diagnoser: Diagnoser
-    fitted: np.ndarray
-    held_out: np.ndarray
+    statistics: list[np.ndarray]
+    residuals: list[np.ndarray]
+    held: list[np.ndarray]
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return np.concatenate([own[~held] for own, held in zip(self.statistics, self.held, strict=True)])
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return np.concatenate([own[held] for own, held in zip(self.statistics, self.held, strict=True)])
+
+    def ratios(self, limits: Limits) -> list[np.ndarray]:
+        """Each sample's largest statistic over its threshold."""
+        thresholds = np.r_[list(limits.tests.values()), limits.hypotheses]
+        return [(own / thresholds).max(axis=1) for own in self.statistics]
 
 
-def healthy_statistics(diagnoser: Diagnoser, series: Sequence[Series], workers: Workers | None) -> np.ndarray:
-    """A row for each sample, of every test's statistic and then every hypothesis's evidence."""
-    runs = trace_runs(diagnoser, _statistics, series, workers)
-    return np.concatenate([np.hstack(tables, dtype=np.float32) for tables in runs])
+def healthy_statistics(
+    diagnoser: Diagnoser, series: Sequence[Series], workers: Workers | None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """`Trial.statistics` and `Trial.residuals`."""
+    statistics, residuals = [], []
+    for *tables, own in trace_runs(diagnoser, _statistics, series, workers):
+        statistics.append(np.hstack(tables, dtype=np.float32))
+        residuals.append(own)
+    return statistics, residuals
 
 
 def _statistics(monitor: Monitor, _: object) -> tuple[ArrayLike, ...]:
-    return monitor.pipeline.tests.values, monitor.pipeline.filter.bank.state.evidence
+    pipeline = monitor.pipeline
+    return pipeline.tests.values, pipeline.filter.bank.state.evidence, pipeline.residuals.open_loop
+
+
+def widened(limits: Limits, factor: float, distance_factor: float) -> Limits:
+    """With all thresholds times ``factor``, and that of the distance times both."""
+    tests = {name: factor * threshold for name, threshold in limits.tests.items()}
+    tests[DISTANCE] *= distance_factor
+    return replace(limits, tests=tests, hypotheses=factor * limits.hypotheses)
 
 
 def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: float) -> Limits:
@@ -51,16 +84,17 @@ def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: fl
     Each family of tests has its own share of the rate (Bonferroni), so that the tail of one does not blunt the
     others.
     """
-    levels, parts = _levels(trial.fitted, trial.held_out), np.array_split(trial.held_out, _PARTS)
+    fitted, held_out = trial.fitted, trial.held_out
+    levels, parts = _levels(fitted, held_out), np.array_split(held_out, _PARTS)
     ratios = np.concatenate(
-        [part / _levels(trial.fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]
+        [part / _levels(fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]
     )
     thresholds, tests, share = levels.copy(), list(trial.diagnoser.limits.tests), rate / _FAMILIES
     distance = tests.index(DISTANCE)
     for family in (np.delete(range(len(tests)), distance), np.arange(len(tests), len(levels))):
         largest = ratios[:, family].max(axis=1, initial=_LEAST_RATIO)
         thresholds[family] *= heavy_tailed_threshold(largest, share)
-    lifted = heavy_tailed_threshold(trial.held_out[:, distance] + _LIFT, share)
+    lifted = heavy_tailed_threshold(held_out[:, distance] + _LIFT, share)
     thresholds[distance] = max(lifted - _LIFT, _LEAST_LEVEL * min(_LEVEL_RATE / rate, 1.0))
     repeats = [_repeat_limit(columns, rate) for columns in zip(*(y.T for _, y in series), strict=True)]
     return replace(

@@ -1,13 +1,16 @@
-"""The candidates for a diagnoser: how each is proposed, trained, and scored on held-out healthy data."""
+"""The candidates for a diagnoser's filter: how each is proposed, trained, and scored on held-out healthy data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._progress import log
 from lumen_id._workers import Workers
+from lumen_id.datasets.internal import HELD_OUT, Span, Split
 from lumen_id.diagnosis._diagnoser._design import tracked_model
 from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import list_candidates
@@ -17,76 +20,102 @@ from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._monitor._tests._table import TESTS
 from lumen_id.diagnosis._offline._diagnose import trace_runs
 from lumen_id.diagnosis._offline._diagnoser import Diagnoser
+from lumen_id.diagnosis._race._cross_fit import splits
 from lumen_id.diagnosis._training._autoregression import fit_autoregression
 from lumen_id.diagnosis._training._calibration import Trial, healthy_statistics
 from lumen_id.diagnosis._training._residuals import PENALTY, describe_healthy
-from lumen_id.diagnosis._training._selection import HealthyData, split_folds
+from lumen_id.diagnosis._training._selection import SHORTEST
 from lumen_id.estimators import Noise
 from lumen_id.estimators.internal import HORIZON, Series, logged_signals, tune_on_series
 from lumen_id.models import Model
 
-_PARTS = 3  # of the data, of which a slow fit holds out the last
-_FOLDS = 5  # which a quick fit holds out in turn
+_FOLDS = 3
 # The residuals' covariance comes from about this many samples, in so many windows of at least this length.
 _RESIDUAL_SAMPLES, _MOST_WINDOWS, _SHORTEST_WINDOW = 10_000, 33, 600
 
 
 @dataclass(frozen=True)
 class Method:
-    """How a plant's diagnoser is made."""
+    """How the filter of a plant's diagnoser is made."""
 
-    model: Model  # a first one, whose filter finds the glitches that the signals alone do not show
-    noise: Noise | None
-    trials: Callable[[list[xr.Dataset]], Iterator[Trial]]  # from stretches without those, the best first
+    inputs: list[str]
+    outputs: list[str]
+    conditions: tuple[str, ...]
+    valves: Pairings | None
+    seed: int
+    workers: Workers | None
 
-
-def choose_method(
-    data: HealthyData, model: Model | None, valves: Pairings | None, seed: int, workers: Workers | None
-) -> Method:
-    """The one place where a plant without inputs is treated differently."""
-    if model is None and not data.inputs:
-        model, noise = fit_autoregression(data.stretches, data.outputs)
-        find_valves(model.ports, valves)  # refuses any
-        return Method(model, noise, partial(_cross_validated, data.outputs, workers))
-    if model is None:
+    def identify(self, stretches: list[xr.Dataset]) -> tuple[Model, Noise | None]:
+        """A model, with its noise if that needs no tuning. Without inputs it is an autoregression."""
+        if not self.inputs:
+            return fit_autoregression(stretches, self.outputs)
         from lumen_id.fitting import fit
 
-        training, _ = split_folds(data.stretches, _PARTS)[-1]
-        model = fit(
-            training, inputs=data.inputs, outputs=data.outputs, keep_idle=True, seed=seed, workers=workers
-        )
-    return Method(model, None, partial(_held_out_once, model, find_valves(model.ports, valves), workers))
+        options: dict[str, Any] = {"keep_idle": True, "seed": self.seed, "workers": self.workers}
+        return fit(stretches, inputs=self.inputs, outputs=self.outputs, **options), None
+
+    def trials(self, model: Model, noise: Noise | None, stretches: list[xr.Dataset]) -> Iterator[Trial]:
+        """Tune the filter on a part, and rank open-loop predictors with and without restarts, the best first."""
+        split, series = _splits(stretches)[-1], signals(model, stretches)
+        blank = self._tuned(model, noise, _cut(stretches, split.training), _horizon(stretches))
+        ranked = [_with_residuals(blank, series, restarts, self.workers) for restarts in (True, False)]
+        held = [part == HELD_OUT for part in split.parts()]
+        for diagnoser, _ in sorted(ranked, key=lambda pair: pair[1]):
+            yield Trial(diagnoser, *healthy_statistics(diagnoser, series, self.workers), held)
+
+    def cross_fitted(self, trial: Trial, stretches: list[xr.Dataset]) -> Iterator[Trial]:
+        """``trial`` with the statistics of one more fold each time from a model that was fitted without it."""
+        limits = trial.diagnoser.limits
+        statistics, residuals = ([own.copy() for own in part] for part in (trial.statistics, trial.residuals))
+        for number, split in enumerate(_splits(stretches), 1):
+            log.info(f"Fitting again without part {number} of {_FOLDS}, to calibrate on that")
+            training = _cut(stretches, split.training)
+            with _quietly():
+                blank = self._tuned(*self.identify(training), training, limits.horizon)
+            fold, _ = _with_residuals(blank, signals(blank.model, training), limits.restarts, self.workers)
+            unseen = signals(
+                blank.model, [stretches[run].isel(time=slice(rows.stop)) for run, rows in split.held_out]
+            )
+            for (run, rows), *own in zip(
+                split.held_out, *healthy_statistics(fold, unseen, self.workers), strict=True
+            ):
+                statistics[run][rows], residuals[run][rows] = own[0][rows], own[1][rows]
+            yield Trial(
+                trial.diagnoser, statistics, residuals, [np.ones(len(own), bool) for own in statistics]
+            )
+
+    def _tuned(
+        self, model: Model, noise: Noise | None, training: list[xr.Dataset], horizon: int
+    ) -> Diagnoser:
+        valves = find_valves(model.ports, self.valves)
+        if noise is None:
+            tracked, positions = tracked_model(model, valves), [v.position for v in valves if v.position]
+            factors = "health" if tracked.ports.health else "none"
+            noise = tune_on_series(tracked, signals(model, training), factors, positions, self.workers)
+        return _never_alarming(model, valves, self.conditions, noise, horizon)
 
 
-def _held_out_once(
-    model: Model, valves: tuple[Valve, ...], workers: Workers | None, stretches: list[xr.Dataset]
-) -> Iterator[Trial]:
-    """Tune the filter, and rank open-loop predictors with and without restarts by their residuals."""
-    fitted, held_out = (signals(model, part) for part in split_folds(stretches, _PARTS)[-1])
-    tracked, positions = tracked_model(model, valves), [valve.position for valve in valves if valve.position]
-    noise = tune_on_series(tracked, fitted, "health" if tracked.ports.health else "none", positions, workers)
-    blank = _never_alarming(model, valves, noise, held_out)
-    ranked = [_with_residuals(blank, fitted + held_out, restarts, workers) for restarts in (True, False)]
-    for diagnoser, _ in sorted(ranked, key=lambda pair: pair[1]):
-        yield Trial(diagnoser, *(healthy_statistics(diagnoser, part, workers) for part in (fitted, held_out)))
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A fold's model is thrown away, so what its fit has to say is of no use."""
+    log.addFilter(silence := lambda _: False)
+    try:
+        yield
+    finally:
+        log.removeFilter(silence)
 
 
-def _cross_validated(
-    outputs: list[str], workers: Workers | None, stretches: list[xr.Dataset]
-) -> Iterator[Trial]:
-    """An autoregression is quick to fit, so each part is held out in turn, and then all are used."""
-    folds = split_folds(stretches, _FOLDS)
+def _splits(stretches: list[xr.Dataset]) -> list[Split]:
+    return splits([s.sizes["time"] for s in stretches], [s.attrs["name"] for s in stretches], _FOLDS)
 
-    def train(parts: list[xr.Dataset]) -> Diagnoser:
-        model, noise = fit_autoregression(parts, outputs)
-        blank = _never_alarming(model, (), noise, signals(model, folds[0][1]))
-        return _with_residuals(blank, signals(model, parts), True, workers)[0]
 
-    def score(training: list[xr.Dataset], held_out: list[xr.Dataset]) -> np.ndarray:
-        return healthy_statistics(diagnoser := train(training), signals(diagnoser.model, held_out), workers)
+def _cut(stretches: list[xr.Dataset], spans: list[Span]) -> list[xr.Dataset]:
+    return [stretches[run].isel(time=rows) for run, rows in spans if rows.stop - rows.start >= SHORTEST // 2]
 
-    statistics = np.concatenate([score(*fold) for fold in folds])
-    yield Trial(train(stretches), statistics[:0], statistics)
+
+def _horizon(stretches: list[xr.Dataset]) -> int:
+    """Evidence accumulates only for as long as held-out data can calibrate it."""
+    return min(HORIZON, max(rows.stop - rows.start for _, rows in _splits(stretches)[-1].held_out) // 2)
 
 
 def signals(model: Model, stretches: list[xr.Dataset]) -> list[Series]:
@@ -94,25 +123,24 @@ def signals(model: Model, stretches: list[xr.Dataset]) -> list[Series]:
 
 
 def _never_alarming(
-    model: Model, valves: tuple[Valve, ...], noise: Noise, held_out: list[Series]
+    model: Model, valves: tuple[Valve, ...], conditions: tuple[str, ...], noise: Noise, horizon: int
 ) -> Diagnoser:
-    """Its evidence accumulates only for as long as the ``held_out`` data can calibrate it."""
     ports = tracked_model(model, valves).ports
     scale = ports.outputs.array("scale")
     limits = Limits(
         tests=dict.fromkeys(TESTS, np.inf),
-        hypotheses=np.full(len(list_candidates(ports, valves, list(KINDS))), np.inf),
+        hypotheses=np.full(len(list_candidates(ports, valves, list(KINDS), conditions)), np.inf),
         streaks=np.full((2, len(scale)), np.inf),
         residual_covariance=np.diag(scale**2),
         distance=0.0,
-        horizon=min(HORIZON, max(len(readings) for _, readings in held_out) // 2),
+        horizon=horizon,
         origins=np.zeros(len(scale)),
         bends=np.zeros(len(scale)),
         distance_covariance=np.diag(scale**2),
         restarts=True,
         ages=True,
     )
-    return Diagnoser(model=model, valves=valves, noise=noise, limits=limits)
+    return Diagnoser(model=model, valves=valves, noise=noise, limits=limits, conditions=conditions)
 
 
 def _with_residuals(

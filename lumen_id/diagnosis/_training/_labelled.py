@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Runs
-from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._classifier._examples import Examples
 from lumen_id.diagnosis._diagnoser._design import label_order
-from lumen_id.diagnosis._labels import UNKNOWN, run_labels
+from lumen_id.diagnosis._labels import NO_FAULT, UNKNOWN, run_labels
 from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
 from lumen_id.diagnosis._offline._diagnose import trace_runs
@@ -28,30 +26,32 @@ _TIGHTEST_REACH, _UNTESTED_REACH = 0.95, 0.8  # cosines
 
 def learn_labels(
     diagnoser: Diagnoser, runs: Runs, label: str, estimator: Any, seed: int, workers: Workers | None
-) -> Examples | None:
-    """Run the calibrated diagnoser over the faulty runs, and fit the classifier where it raises an alarm."""
+) -> tuple[Examples | None, float]:
+    """Run the calibrated filter over the faulty runs, and fit the classifier where it raises an alarm.
+
+    Also return the share of all faulty samples that it names rightly, when their run is held out.
+    """
     truths = [run_labels(run, label).astype(str) for run in runs]
-    labels = sorted({name for truth in truths for name in np.unique(truth).tolist()} - {HEALTHY, UNKNOWN, ""})
+    labels = sorted({name for truth in truths for name in np.unique(truth).tolist()} - NO_FAULT)
     if not labels:
-        return None
-    log.info(f"Learning {len(labels)} labelled faults")
+        return None, 0.0
     faulty, samples = [index for index, truth in enumerate(truths) if np.isin(truth, labels).any()], []
     traces = trace_runs(diagnoser, _seen, [logged_signals(diagnoser.model, runs[i]) for i in faulty], workers)
     for index, (alarms, *tables) in zip(faulty, traces, strict=True):
         rows = (alarms > 0) & np.isin(truths[index], labels)
         samples.append([table[rows] for table in (*tables, truths[index], np.full(len(rows), index))])
     features, explanations, truth, groups = map(np.concatenate, zip(*samples, strict=True))
-    if silent := sorted(set(labels) - set(truth.tolist())):
-        log.info(f"These faults never raised an alarm, so they cannot be named: {', '.join(silent)}.")
-    if not len(truth):
-        return None
+    if len(set(truth.tolist())) < 2:
+        return None, 0.0
 
     from lumen_id.diagnosis._classifier._classifier import FaultClassifier
 
-    classifier = FaultClassifier(estimator, seed=seed, workers=workers).fit(features, truth, groups).compiled_
+    fitted = FaultClassifier(estimator, seed=seed, workers=workers).fit(features, truth, groups)
+    classifier, right = fitted.compiled_, np.sum(fitted.classes_[fitted.held_out_.argmax(axis=1)] == truth)
     usual = {name: explanations[truth == name].mean(axis=0) for name in classifier.classes}
-    directions = _directions(features[:, : len(diagnoser.model.ports.outputs)], truth, groups)
-    return Examples(labels, classifier, _explained(diagnoser, labels, usual), *directions)
+    directions = typical_directions(features[:, : len(diagnoser.model.ports.outputs)], truth, groups)
+    examples = Examples(labels, classifier, _explained(diagnoser, labels, usual), *directions)
+    return examples, float(right / sum(np.isin(own, labels).sum() for own in truths))
 
 
 def _seen(monitor: Monitor, context: Context) -> tuple[Any, ...]:
@@ -69,7 +69,9 @@ def _explained(diagnoser: Diagnoser, labels: list[str], usual: dict[str, np.ndar
     return np.vstack([explained, np.where(vague, _VAGUE, _SPECIFIC)])
 
 
-def _directions(directions: np.ndarray, truth: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, float]:
+def typical_directions(
+    directions: np.ndarray, truth: np.ndarray, runs: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Some of ``directions``, and the cosine within which those of other runs nearly always come to one."""
     chosen = np.linspace(0, len(truth) - 1, min(_DIRECTIONS, len(truth))).astype(int)
     tested = slice(None, None, max(1, len(truth) // _TESTED))

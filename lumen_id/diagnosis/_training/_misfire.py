@@ -20,7 +20,7 @@ _LEAST, _MOST = 20, 2000  # such samples for the check to mean something, and in
 
 def notices_misfire(diagnoser: Diagnoser, series: Sequence[Series]) -> bool | None:
     """Whether a healthy run raises an alarm without its response. None if the commands explain too little."""
-    if not diagnoser.valves:
+    if len(diagnoser.valves) == len(diagnoser.conditions):
         return None
     model, usual = diagnoser.model, np.sqrt(np.diag(diagnoser.limits.residual_covariance))
     scale = model.ports.commands.array("scale")
@@ -35,5 +35,5 @@ def notices_misfire(diagnoser: Diagnoser, series: Sequence[Series]) -> bool | No
     first = max(plain[0] - _MOST // 2, 0)
     rows, monitor = range(first, min(first + _MOST, len(readings))), Monitor(diagnoser)
     misfire = readings - lost * (readings - predicted[0])
-    alarms = np.array([monitor.step(commands[k], misfire[k]).alarm for k in rows])
+    alarms = np.array([monitor.step_block(commands[k], misfire[k], False).alarm for k in rows])
     return bool(alarms[plain[plain < rows.stop] - first].mean() >= _NOTICED)

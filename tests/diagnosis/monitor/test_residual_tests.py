@@ -9,6 +9,7 @@ from lumen_id._files import load_arrays, save_arrays
 from lumen_id.diagnosis import diagnose, fit_diagnoser, load_diagnoser
 from lumen_id.diagnosis._monitor._tests._base import ResidualTest
 from lumen_id.diagnosis._monitor._tests._table import TESTS
+from lumen_id.diagnosis.internal import DIAGNOSER_FORMAT
 
 WEIGHT = 0.02
 
@@ -49,7 +50,7 @@ def test_a_new_test_is_calibrated_stored_and_run(rig, model_of_rig, rig_diagnose
 
 def test_a_file_that_lists_no_tests_has_the_first_six(rig_diagnoser, tmp_path):
     rig_diagnoser.save(path := tmp_path / "d.nc")
-    header, arrays = load_arrays(path, "diagnoser", 2)
+    header, arrays = load_arrays(path, "diagnoser", DIAGNOSER_FORMAT)
     del header["tests"]
     save_arrays(path, "diagnoser", 2, header, arrays)
     assert arrays["limit_transform"].shape == (2, 7)

@@ -8,7 +8,7 @@ from lumen_id._files import save_arrays
 from lumen_id.cli import main
 from lumen_id.datasets import make_run, write_table
 from lumen_id.diagnosis import diagnose, diagnose_runs, fit_diagnoser, load_diagnoser
-from lumen_id.diagnosis._training._selection import split_folds
+from lumen_id.diagnosis._race._cross_fit import splits
 
 ALONE = Workers(1)
 
@@ -68,10 +68,14 @@ def test_a_saved_diagnoser_gives_the_same_diagnosis(rig, labelled, tmp_path):
         load_diagnoser(tmp_path / "model.nc")
 
 
-def test_the_false_alarm_rate_is_the_stated_one():
+def test_the_false_alarm_rate_is_the_stated_one_less_the_allowances():
     diagnoser = fit_diagnoser(process(0, 6000), false_alarm_rate=0.02, workers=ALONE)
     results = diagnose_runs(diagnoser, [process(seed, 3000) for seed in range(1, 5)], workers=ALONE)
-    assert 0.008 < np.mean([result["alarm"].mean() for result in results]) < 0.035
+    measured, (low, high) = (
+        np.mean([r["alarm"].mean() for r in results]),
+        diagnoser.summary["false_alarm_interval"],
+    )
+    assert 0.002 < measured < 0.02 and low <= measured <= high < 0.1
 
 
 def test_the_default_rate_is_kept_beyond_what_the_data_show(rig, rig_diagnoser):
@@ -89,14 +93,12 @@ def test_a_part_from_a_later_release_is_refused(labelled, part, tmp_path):
 
 
 def test_held_out_data_are_whole_runs_or_blocks_with_a_gap():
-    runs = [process(seed, 100) for seed in range(6)]
-    for training, unseen in split_folds(runs, 3):
-        assert len(unseen) == 2 and not {r.attrs["name"] for r in training} & {
-            r.attrs["name"] for r in unseen
-        }
-    for training, (block,) in split_folds([process(0, 900)], 3):
-        times = np.concatenate([part["time"] for part in training])
-        assert np.abs(times[:, None] - block["time"].to_numpy()).min() > 5
+    for split in splits([100] * 6, list("abcdef"), 3):
+        assert len(split.held_out) == 2 and len(split.training) == 4
+    for lengths in ([900], [450, 450]):  # too few runs are one record, end to end
+        folds = splits(lengths, list("ab")[: len(lengths)], 3)
+        assert [sum(rows.stop - rows.start for _, rows in split.held_out) for split in folds] == [300] * 3
+        assert folds[0].training[0].rows.start > 305
 
 
 def test_bad_input_is_refused_clearly(rig, model_of_rig):
@@ -104,7 +106,10 @@ def test_bad_input_is_refused_clearly(rig, model_of_rig):
     refusals = {
         "at least 200 healthy samples": {"data": rig(0, faults=[("leak", 100, 0.1)]), "label": "fault"},
         "nonesuch": {"data": run, "outputs": ["nonesuch"]},
-        "constant": {"data": run.assign(flow=run["flow"] * 0), "outputs": ["flow", "speed"]},
+        "no sensor that varies": {"data": run.assign(flow=run["flow"] * 0), "outputs": ["flow"]},
+        "no input 'heat'": {"data": run, "conditions": ["heat"], "model": model_of_rig()},
+        "whole number of samples": {"data": run, "time_step": 0.07},
+        "alarms per hour": {"data": run, "false_alarms_per_hour": 0},
         "named twice": {"data": run, "inputs": ["u_a"], "outputs": ["u_a"]},
         "The model's outputs": {"data": run, "outputs": ["flow"], "model": model_of_rig()},
         "position of valve": {"data": run, "model": model_of_rig(), "valves": {"main": ("u_a", "x_c")}},

@@ -66,8 +66,9 @@ def test_a_misfire_is_a_fault_and_good_firings_are_not(motor):
     assert not any(result["alarm"].any() for result in good)
 
 
-def test_limits_that_swallow_a_misfire_are_a_failed_fit(motor):
+def test_limits_that_swallow_a_misfire_are_a_failed_fit(motor, monkeypatch):
     runs = [firing(seed) for seed in range(4)]
+    monkeypatch.setattr("lumen_id.diagnosis._training._training.DETECTORS", {})
     assert np.isfinite(motor.limits.tests[DISTANCE])
     assert motor.summary["notices_misfire"]
     with pytest.raises(LumenError, match="does not respond to u_valve would pass as healthy"):
@@ -132,7 +133,7 @@ def test_a_diagnoser_on_a_model_with_problems_says_so(rig, model_of_rig, rig_dia
         == "No fault found. The model has problems: It explains little."
     )
     unproven = replace(proven, summary={"notices_misfire": None})
-    assert verdict(diagnose(unproven, rig(149, 200))).startswith("Not assessed. The model is too poor")
+    assert verdict(diagnose(unproven, rig(149, 200))).startswith("Not assessed. The model is too poor,")
     assert status(diagnose(unproven, rig(149, 200, faults=[("sensor_flow", 100, 0.1)]))) == "fault"
 
 

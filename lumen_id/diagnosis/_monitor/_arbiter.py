@@ -1,0 +1,222 @@
+"""One answer from the filter, the panel of detectors and the labelled examples: a fault, none, or undecided.
+
+Inside the conditions of the healthy data, any of them that won its place in the race raises the alarm. Outside,
+their errors are not known, so it takes a fault that began inside, a dead signal, or evidence beyond doubt.
+"""
+
+import numpy as np
+
+from lumen_id.diagnosis._diagnoser._design import MonitorDesign
+from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, MISSING
+from lumen_id.diagnosis._monitor._fault_manager import CONFIRM
+from lumen_id.diagnosis._monitor._isolation import ABRUPT, Case
+from lumen_id.diagnosis._monitor._pipeline import RAISED, UNTESTED, Pipeline
+from lumen_id.diagnosis._panel._charts import WINDOWS
+from lumen_id.diagnosis._panel._panel import Panel
+from lumen_id.diagnosis._panel._recognition import log_odds
+from lumen_id.diagnosis._panel._watch import PanelWatch
+
+# Outside, a limit is this many times as wide, and that many more for each scale of an input's distance.
+_BEYOND_DOUBT, _PER_SCALE = 2.0, 1.0
+_NO_ALARM = 0.99  # the highest score without one
+_MEMORY = max(WINDOWS)  # steps: for which names are averaged, and after which a quiet case is over
+_LIKELY = 0.5
+
+
+class Arbiter:
+    """Attributes:
+    cases: The faults that the last sample has an alarm for.
+    own: The case that the panel has raised, if it is among those.
+    doubt: Why the last sample is undecided, or empty.
+    """
+
+    def __init__(self, design: MonitorDesign, panel: Panel, feedback: bool) -> None:
+        self._design, self.watch, self._recogniser = design, PanelWatch(panel), design.recogniser
+        self._feedback, self._p, labels = feedback, len(panel.signals.inputs), design.labels
+        self._row = np.empty(self._p + len(panel.signals.outputs))
+        self._blamed = np.array(
+            [*(labels.index(BIAS.prefix + y) for y in panel.signals.outputs), len(labels) - 1]
+        )
+        self._has_position = design.positions[0] >= 0
+        if self._recogniser:
+            classes = self._recogniser.classifier.classes
+            self._classes, self._odds = (
+                np.array([labels.index(name) for name in classes]),
+                np.empty(len(classes)),
+            )
+            self._classify()  # loads the compiled code
+        self.reset()
+
+    def reset(self) -> None:
+        self.watch.reset()
+        self._row.fill(np.nan)
+        self.cases: list[Case] = []
+        self.own: Case | None = None
+        self._case: Case | None = None
+        self.doubt, self._now, self._left, self._admitted = "", -1, 0, False
+        self._alarmed, self._standing, self._quiet, self._alone = 0, 0, 0, 0
+        self._named, self._like = np.zeros(len(self._design.labels)), 0.0
+
+    @property
+    def lasting(self) -> bool:
+        """Whether the panel's case has stood for long enough to be a finding."""
+        return self._alarmed >= CONFIRM
+
+    def step(self, pipeline: Pipeline, filter_score: float, flag: bool) -> float:
+        """Follow a sample that the pipeline has taken in, and return the score."""
+        self._now += 1
+        watch, leads = self.watch, self._design.filter_leads
+        score, doubt = self._step_panel(pipeline), ""
+        outside = watch.position.outside > 0
+        widening = _BEYOND_DOUBT + _PER_SCALE * watch.position.excess if outside else 1.0
+        if not outside:
+            self._left = self._now + 1
+        starting = watch.cold_start > 0 and (leads or (score <= watch.cold_start and self._standing < ABRUPT))
+        if starting:  # a filter finds the state of a run that begins in motion, and the detectors do not
+            score, doubt = (
+                min(score, _NO_ALARM),
+                "the run may have begun in motion" * (score > 1 and not leads),
+            )
+        if outside:
+            doubt = f"{watch.panel.signals.inputs[watch.position.furthest]} is outside the healthy conditions"
+            score = score if self._standing >= ABRUPT else score / widening
+        elif watch.charts.doubt > 1 and not starting:
+            doubt = "it differs from the healthy runs by no more than so few of them leave open"
+        recognised = self._recognition() if self._recogniser and not outside else 0.0
+        score = max(score, recognised)
+        self._standing = self._standing + 1 if score > 1 else 0
+        self._follow(pipeline, score > 1)
+
+        if leads and not self._admit(pipeline, outside, widening**2):
+            filter_score = min(filter_score / widening**2, _NO_ALARM)
+        self.cases = [case for case in pipeline.cases if flag or self._admitted or self._stands(case)]
+        if not leads:
+            filter_score = 0.0
+            self._release(pipeline)
+        self.own = self._case if score > 1 and not self.cases else None
+        self.cases = [self.own] if self.own else self.cases
+        if self._recogniser:
+            self._name(recognised > 1)
+        self.doubt = "" if self.cases else doubt
+        return max(score, filter_score, RAISED * bool(self.cases))
+
+    def _step_panel(self, pipeline: Pipeline) -> float:
+        """In a control loop, a measurement waits for the commands that a log would hold beside it."""
+        ekf, signals, row, p = pipeline.filter.ekf, pipeline.residuals.signals, self._row, self._p
+        if pipeline.mode in UNTESTED:
+            self.watch.reset()
+            row.fill(np.nan)
+            return 0.0
+        row[:p] = signals.commands
+        if ekf.sample.command_gaps.any():
+            row[:p][~pipeline.filter.gate.possible_commands.contains(row[:p])] = np.nan
+        if not (self.watch.panel.detectors or self._recogniser):
+            return self.watch.step(row, described=False)
+        # The filter bridges a gap that the healthy data did not have, and if it leads, a glitch.
+        bridged = signals.absences.length > signals.healthy_gaps
+        if signals.holding:
+            bridged |= signals.on_time & ~signals.fresh
+        if self._design.filter_leads:
+            bridged |= signals.glitch
+        readings = np.where(bridged, ekf.report.outputs, ekf.sample.readings)
+        if not self._feedback:
+            row[p:] = readings
+        score = self.watch.step(row, described=self._recogniser is not None)
+        row[p:] = readings
+        return score
+
+    def _admit(self, pipeline: Pipeline, outside: bool, widening: float) -> bool:
+        """Whether the cases of a filter that leads count. Once they do, they do while they last."""
+        if not pipeline.cases:
+            self._admitted = False
+        elif not self._admitted:
+            began_inside = pipeline.start + min(case.onset for case in pipeline.cases) < self._left - 1
+            plain = max(pipeline.tests.score, pipeline.manager.strength) > widening
+            self._admitted = not outside or began_inside or plain or self._standing > 0
+        return self._admitted or not (outside or pipeline.cases)
+
+    def _stands(self, case: Case) -> bool:
+        """Whether a case needs no model, or is one that the panel's alarm bears out and cannot name itself."""
+        if case.kind is MISSING or case.name:
+            return True
+        if (
+            case.departure == np.inf and self._row[self._p + case.sensor] != 0
+        ):  # frozen, and not as at no flow
+            return True
+        if not (self._standing and self._case):
+            return False
+        if case.valve >= 0:
+            return bool(self._has_position[case.valve])
+        return case.sensor >= 0 and self._case.explanation[self._blamed[case.sensor]] > _LIKELY
+
+    def _release(self, pipeline: Pipeline) -> None:
+        """A filter that has confirmed a fault which nothing bears out starts anew."""
+        self._alone = (
+            self._alone + 1 if pipeline.manager.confirmed and not (self.cases or self._standing) else 0
+        )
+        if self._alone > _MEMORY:
+            pipeline.reset(self._now + 1)
+
+    def _follow(self, pipeline: Pipeline, alarm: bool) -> None:
+        """Keep the panel's case up to date. Alarms with brief gaps are one case."""
+        self._quiet = 0 if alarm else self._quiet + 1
+        if not alarm:
+            self._case = self._case if self._quiet <= (_MEMORY if self.lasting else 0) else None
+            return
+        if self._case is None:
+            self._case, self._alarmed = Case(np.zeros(len(self._design.labels)), self._now), 0
+        case, blame = self._case, self.watch.blame()
+        self._alarmed += 1
+        shares = case.explanation[self._blamed]
+        case.explanation[self._blamed] = shares = shares + (blame.probabilities - shares) / min(
+            self._alarmed, _MEMORY
+        )
+        sensor = int(shares[:-1].argmax())
+        if shares[sensor] > max(shares[-1], _LIKELY):
+            case.kind, case.sensor = BIAS, sensor
+            case.size = blame.sizes[sensor] if np.isfinite(blame.sizes[sensor]) else case.size
+        else:
+            case.kind, case.sensor, case.size = None, -1, np.nan
+
+    def _classify(self) -> np.ndarray:
+        assert self._recogniser
+        self._recogniser.classifier.predict_into(
+            self.watch.features.values[self._recogniser.columns], self._odds
+        )
+        return self._odds
+
+    def _recognition(self) -> float:
+        """The score of the faults that the classifier detects by itself."""
+        assert self._recogniser
+        if not self._recogniser.detects.any():
+            return 0.0
+        return (
+            max(float(log_odds(self._classify(), self._recogniser.detects)), 0.0) / self._recogniser.threshold
+        )
+
+    def _name(self, recognised: bool) -> None:
+        """Hand the first fault's probability to the labels, as far as it has resembled their examples."""
+        assert self._recogniser
+        if not self.cases:
+            if self._case is None:
+                self._named.fill(0.0)
+                self._like = 0.0
+            return
+        case = self.cases[0]
+        if (
+            len(self.cases) > 1
+            or case.name
+            or case.kind is MISSING
+            or not (self.own or self._recogniser.leads)
+        ):
+            return
+        named = np.zeros(len(self._named))
+        named[self._classes] = self._classify()
+        named[0] = 0.0
+        gain = 1 / min(self._alarmed if self._case else CONFIRM, _MEMORY) if self._named.any() else 1.0
+        self._named += gain * (named / max(named.sum(), 1e-300) - self._named)
+        self._like += gain * (
+            (recognised or self._recogniser.resembles(self.watch.features.values)) - self._like
+        )
+        trust = min(self._like / _LIKELY, 1.0) ** 2 if self._named.any() else 0.0
+        case.named = trust * self._named / max(self._named.sum(), 1e-300) + (1 - trust) * case.explanation

@@ -1,0 +1,145 @@
+"""The conditions that the healthy data covered. They are of the inputs alone, since a fault moves the sensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from lumen_id._compiled import Record, array, finite, inline, jit, variable
+from lumen_id.diagnosis._prototypes import farthest_points
+
+_PROTOTYPES = 256
+_RESOLUTION = (
+    0.03  # of an input's size. One that moved less, as ambient pressure in a day, is measured in this
+)
+_MARGIN = 0.5  # scales beyond its range, from which an input is outside
+# The distance from the nearest prototype that is still inside, as the root mean square in scales: a margin on
+# what held-out runs reach, within these bounds.
+_REACH_QUANTILE, _REACH_MARGIN, _LEAST_REACH, _MOST_REACH = 0.999, 1.25, 0.4, 0.8
+_ACTIVITY_WEIGHTS = (0.4, 0.05)  # of a new sample, in the averages that the inputs' movement is measured from
+_LONGEST_WAKE = 30  # steps for which the plant counts as outside after its return, or as long as it was away
+CONSTANT, NOVELTY, ACTIVITY = range(3)  # the first of the terms. Those for each input's position come last
+_POSITIONS = ACTIVITY + len(_ACTIVITY_WEIGHTS)
+_CENTRE, _SCALE, _LOW, _HIGH = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """``ranges`` has each input's centre and scale, and its lowest and highest value in those terms."""
+
+    ranges: np.ndarray
+    prototypes: np.ndarray
+    reach: float = _LEAST_REACH
+    usual: float = (
+        0.0  # the median novelty of held-out samples. Nothing shows that residuals shrink any nearer
+    )
+
+    @classmethod
+    def around(cls, inputs: np.ndarray) -> Self:
+        known = np.ma.masked_invalid(inputs)
+        if not inputs.size:
+            return cls(np.empty((_HIGH + 1, 0)), np.empty((0, 1)))
+        centre = known.mean(axis=0).filled(0.0)
+        scale = np.maximum(known.std(axis=0).filled(0.0), _RESOLUTION * np.abs(centre) + 1e-100)
+        points = ((known - centre) / scale).filled(0.0)
+        ranges = np.array([centre, scale, points.min(axis=0), points.max(axis=0)])
+        return cls(ranges, farthest_points(points, _PROTOTYPES))
+
+    @property
+    def n_terms(self) -> int:
+        return _POSITIONS + 2 * self.ranges.shape[1]
+
+    def within(self, training: np.ndarray) -> Self:
+        """The same scaling, around the ``training`` inputs alone."""
+        points = np.nan_to_num((training - self.ranges[_CENTRE]) / self.ranges[_SCALE])
+        return replace(self, prototypes=farthest_points(points, _PROTOTYPES)) if points.size else self
+
+    def reaching(self, novelty: np.ndarray) -> Self:
+        """With the reach that this ``novelty`` of held-out samples shows."""
+        reach = _REACH_MARGIN * np.quantile(novelty, _REACH_QUANTILE)
+        return replace(
+            self, reach=float(np.clip(reach, _LEAST_REACH, _MOST_REACH)), usual=float(np.median(novelty))
+        )
+
+    def terms(self, runs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """`Position.terms` at each sample of these runs, whose first columns are the inputs."""
+        position, found = Position(self), [np.empty((len(run), self.n_terms)) for run in runs]
+        for run, terms in zip(runs, found, strict=True):
+            position.clear()
+            _trace(position, run, terms)
+        return found
+
+
+class Position(Record):
+    """Where a run is, in the envelope."""
+
+    ranges: np.ndarray
+    prototypes: np.ndarray
+    reach: float
+    usual: float
+    # What the size of a healthy residual may depend on, none of it negative: a constant, the distance from the
+    # healthy data, how much the inputs move, and how far each is from either end of its range.
+    terms: np.ndarray = array("terms")
+    outside: int = variable(0)  # steps for which the plant will count as outside
+    excess: float = variable(0.0)  # how far outside it is, in scales
+    furthest: int = variable(0)  # the input that is most to blame
+    seen: np.ndarray = array("inputs", dtype=np.bool_)
+    point: np.ndarray = array("inputs")
+    averages: np.ndarray = array(len(_ACTIVITY_WEIGHTS), "inputs")
+    distances: np.ndarray = array("prototypes")
+
+    def __init__(self, envelope: Envelope) -> None:
+        inputs, prototypes = envelope.prototypes.shape
+        super().__init__(terms=envelope.n_terms, inputs=inputs, prototypes=prototypes)
+        self.ranges = np.array(envelope.ranges, np.float64, order="C")
+        self.prototypes, self.reach = np.array(envelope.prototypes, np.float64, order="C"), envelope.reach
+        self.usual = envelope.usual
+
+
+@inline
+def locate(position: Position, row: np.ndarray) -> None:
+    """Take in a sample. A missing input is held."""
+    ranges, point, terms, distances = position.ranges, position.point, position.terms, position.distances
+    p, beyond = len(point), 0.0
+    terms.fill(0.0)
+    distances.fill(0.0)
+    for i in range(p):
+        if finite(row[i]):
+            point[i] = (row[i] - ranges[_CENTRE, i]) / ranges[_SCALE, i]
+        for a in range(len(_ACTIVITY_WEIGHTS)):
+            move = point[i] - position.averages[a, i]
+            terms[ACTIVITY + a] += abs(move) / p * position.seen[i]
+            position.averages[a, i] += move * (_ACTIVITY_WEIGHTS[a] if position.seen[i] else 1.0)
+        position.seen[i] |= finite(row[i])
+        above, below = point[i] - ranges[_LOW, i], ranges[_HIGH, i] - point[i]
+        terms[_POSITIONS + 2 * i] = min(max(above, 0.0), above + below)
+        terms[_POSITIONS + 2 * i + 1] = min(max(below, 0.0), above + below)
+        beyond = max(beyond, -above, -below)
+        for k in range(len(distances)):
+            distances[k] += (point[i] - position.prototypes[i, k]) ** 2
+    nearest, largest = distances.argmin(), -1.0
+    novelty = np.sqrt(distances[nearest] / max(p, 1))
+    terms[CONSTANT], terms[NOVELTY] = 1.0, max(novelty, position.usual)
+    excess = max(beyond - _MARGIN, novelty - position.reach)
+    if excess > 0.0:
+        position.outside, position.excess = min(position.outside + 1, _LONGEST_WAKE), excess
+        for i in range(p):
+            if abs(point[i] - position.prototypes[i, nearest]) > largest:
+                largest, position.furthest = abs(point[i] - position.prototypes[i, nearest]), i
+    else:
+        position.outside = max(position.outside - 1, 0)
+
+
+@jit
+def _trace(position: Position, rows: np.ndarray, terms: np.ndarray) -> None:
+    for k in range(len(rows)):
+        locate(position, rows[k])
+        for i in range(len(position.terms)):
+            terms[k, i] = position.terms[i]
+
+
+@jit
+def step(position: Position, row: np.ndarray) -> int:
+    locate(position, row)
+    return position.outside

@@ -1,0 +1,84 @@
+"""The detectors that a diagnoser kept, with their limits, and their part of its file."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from lumen_id._files import NewerPartError, Packed, embed, embedded, with_prefix
+from lumen_id.diagnosis._detector import Detector, Signals
+from lumen_id.diagnosis._detectors._table import DETECTORS
+from lumen_id.diagnosis._panel._charts import ChartLimits
+from lumen_id.diagnosis._panel._envelope import Envelope
+
+PANEL_FORMAT = _DETECTOR_FORMAT = 1
+_ARRAYS = ("signatures", "causes", "cold_start", "scaling")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Panel:
+    """Attributes:
+    detectors: By name. There may be none, where the model's filter does better than all.
+    signatures: By injected fault and residual, the scaled residual per unit of size.
+    causes: For each of those faults, the sensor that is biased, or -1 if the plant itself has moved.
+    cold_start: For each of a run's first steps, the score that a start in motion may give.
+    scaling: The mean and the standard deviation of each signal.
+    """
+
+    signals: Signals
+    envelope: Envelope
+    detectors: dict[str, Detector]
+    limits: ChartLimits
+    signatures: np.ndarray
+    causes: np.ndarray
+    cold_start: np.ndarray
+    scaling: np.ndarray
+
+    @property
+    def sensors(self) -> np.ndarray:
+        """The sensor of each residual, or -1."""
+        return np.concatenate([np.empty(0, int), *(d.sensors for d in self.detectors.values())])
+
+    def pack(self) -> Packed:
+        header: dict[str, Any] = {"signals": asdict(self.signals), "names": list(self.detectors)}
+        header |= {"reach": self.envelope.reach, "usual": self.envelope.usual}
+        arrays = {"ranges": self.envelope.ranges, "prototypes": self.envelope.prototypes}
+        arrays |= {name: getattr(self, name) for name in _ARRAYS}
+        packed = (
+            header,
+            arrays | {f"chart_{f.name}": getattr(self.limits, f.name) for f in fields(ChartLimits)},
+        )
+        for number, detector in enumerate(self.detectors.values()):
+            embed(packed, f"detector{number}", _DETECTOR_FORMAT, detector.pack())
+        return packed
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        if newer := [name for name in header["names"] if name not in DETECTORS]:
+            raise NewerPartError(f"It has the detector '{newer[0]}', which this one lacks. Upgrade lumen_id.")
+        signals = Signals(**header["signals"])
+        panel = cls(
+            signals=signals,
+            envelope=Envelope(
+                arrays["ranges"], arrays["prototypes"], float(header["reach"]), float(header["usual"])
+            ),
+            detectors={
+                name: DETECTORS[name].unpack(
+                    *embedded((header, arrays), f"detector{number}", _DETECTOR_FORMAT), signals
+                )
+                for number, name in enumerate(header["names"])
+            },
+            limits=ChartLimits(**with_prefix(arrays, "chart_")),
+            **{name: arrays[name] for name in _ARRAYS},
+        )
+        sizes, envelope = [len(detector.sensors) for detector in panel.detectors.values()], panel.envelope
+        if not (
+            envelope.ranges.shape == (4, len(signals.inputs))
+            and len(envelope.prototypes) == len(signals.inputs)
+            and envelope.prototypes.shape[1]
+            and panel.scaling.shape == (2, len(signals.inputs) + len(signals.outputs))
+            and panel.limits.suit(sizes, envelope.n_terms)
+            and panel.signatures.shape == (len(panel.causes), sum(sizes))
+        ):
+            raise ValueError("its charts do not match its detectors")
+        return panel

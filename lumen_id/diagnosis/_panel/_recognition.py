@@ -1,0 +1,64 @@
+"""A plain classifier of labelled faults on the panel's features. It names an alarm, and may raise one."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lumen_id._files import Packed, embed, embedded
+from lumen_id.datasets.internal import HEALTHY
+from lumen_id.diagnosis._classifier._program import CLASSIFIER_FORMAT, CompiledClassifier
+
+RECOGNISER_FORMAT = 1
+_ARRAYS = ("columns", "detects", "directions")
+_LEAST = 1e-12  # a probability
+
+
+def log_odds(probabilities: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """That the class is ``among`` these."""
+    return np.log((probabilities @ among + _LEAST) / (probabilities @ ~among + _LEAST))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recogniser:
+    """Attributes:
+    columns: The features that ``classifier`` takes. One of its classes is ``healthy``.
+    detects, threshold: The classes that it raises an alarm for, and the log odds from which it does.
+    directions, reach: Examples of the charts' averages, and the cosine above which a sample is like one.
+    leads: Whether it named held-out runs better than the classifier on the filter's residuals.
+    method: Its estimator and features, in words.
+    """
+
+    classifier: CompiledClassifier
+    columns: np.ndarray
+    detects: np.ndarray
+    threshold: float
+    directions: np.ndarray
+    reach: float
+    leads: bool
+    method: str
+
+    @property
+    def labels(self) -> list[str]:
+        return [name for name in self.classifier.classes if name != HEALTHY]
+
+    def resembles(self, features: np.ndarray) -> bool:
+        return bool((self.directions @ features[: self.directions.shape[1]]).max(initial=-1) >= self.reach)
+
+    def pack(self) -> Packed:
+        header = {name: getattr(self, name) for name in ("threshold", "reach", "leads", "method")}
+        packed = header, {name: getattr(self, name).astype(np.float32) for name in _ARRAYS}
+        embed(packed, "classifier", CLASSIFIER_FORMAT, self.classifier.pack())
+        return packed
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        return cls(
+            classifier=CompiledClassifier.unpack(
+                *embedded((header, arrays), "classifier", CLASSIFIER_FORMAT)
+            ),
+            columns=arrays["columns"].astype(int),
+            detects=arrays["detects"] > 0,
+            directions=arrays["directions"],
+            **{name: header[name] for name in ("threshold", "reach", "leads", "method")},
+        )

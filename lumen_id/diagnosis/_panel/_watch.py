@@ -1,0 +1,90 @@
+"""A panel at work in one run: its charts, which sensor they point to, and why."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lumen_id.diagnosis._panel import _envelope
+from lumen_id.diagnosis._panel._charts import SCATTER, Charts, update
+from lumen_id.diagnosis._panel._features import Features, describe
+from lumen_id.diagnosis._panel._panel import Panel
+
+# A fault's probability falls with the share of the charts' squares that its signature leaves unexplained. An
+# unknown fault counts as leaving the first share, and the probability falls by a factor of e with each second.
+_UNEXPLAINED, _TOLERANCE = 0.35, 0.04
+_CONTRIBUTES = 0.5  # of the largest sensor's statistic
+
+
+class Blame(NamedTuple):
+    """``probabilities`` are for a bias of each sensor and last for any other fault. ``sizes`` are in its unit."""
+
+    probabilities: np.ndarray
+    sizes: np.ndarray
+
+
+class PanelWatch:
+    def __init__(self, panel: Panel) -> None:
+        self.panel, self.position, self.charts = (
+            panel,
+            _envelope.Position(panel.envelope),
+            Charts(panel.limits),
+        )
+        self._streams = [detector.stream() for detector in panel.detectors.values()]
+        self._sensors, width = panel.sensors, len(panel.signals.inputs) + len(panel.signals.outputs)
+        self._starts = np.searchsorted(panel.limits.detectors, np.arange(len(self._streams)))
+        self.features = Features(len(self._sensors), panel.scaling)
+        # Load the compiled code now, so that no step has to wait for it.
+        self._age = 0
+        self.step(np.zeros(width), described=True)
+        self.reset()
+
+    def reset(self) -> None:
+        for record in (self.position, self.charts, self.features):
+            record.clear()
+        for stream in self._streams:
+            stream.reset()
+        self._age = 0
+
+    @property
+    def cold_start(self) -> float:
+        """The score that the last sample may have, only because the signals' past before the run is not known."""
+        scores = self.panel.cold_start
+        return scores.item(self._age - 1) if 0 < self._age <= len(scores) else 0.0
+
+    def step(self, row: np.ndarray, *, described: bool, residuals: np.ndarray | None = None) -> float:
+        """Take in the inputs and outputs of a sample, and return the score. ``described`` updates the features."""
+        _envelope.step(self.position, row)
+        self._age += 1
+        if self._streams:
+            if residuals is None:
+                residuals = np.concatenate([stream.advance(row[None])[0] for stream in self._streams])
+            update(self.charts, residuals, self.position.terms)
+        if described:
+            describe(self.features, self.charts, row)
+        return self.charts.score
+
+    def blame(self) -> Blame:
+        """Match the chart that gives the score with the signatures of the injected faults."""
+        charts, causes, m = self.charts, self.panel.causes, len(self.panel.signals.outputs)
+        unexplained, sizes = np.r_[np.ones(m), _UNEXPLAINED], np.full(m + 1, np.nan)
+        if charts.chart != SCATTER and len(self._sensors):
+            seen, signatures = charts.averages[charts.chart], self.panel.signatures
+            seen, signatures = seen / charts.limits[charts.chart], signatures / charts.limits[charts.chart]
+            shared, squares = signatures @ seen, np.einsum("fr,fr->f", signatures, signatures) + 1e-300
+            left = 1 - shared**2 / (squares * (seen @ seen) + 1e-300)
+            np.minimum.at(unexplained, causes, left)
+            best = left == unexplained[causes]
+            sizes[causes[best]] = (shared / squares)[best]
+        odds = np.exp((unexplained.min() - unexplained) / _TOLERANCE)
+        return Blame(odds / odds.sum(), sizes)
+
+    def contributions(self, most: int) -> list[tuple[int, float, float]]:
+        """The sensors that are furthest out on that chart, each with what was measured and what was expected."""
+        charts, found = self.charts, []
+        sizes = np.abs(charts.averages[charts.chart]) / charts.limits[charts.chart] * (self._sensors >= 0)
+        large = np.flatnonzero(sizes > _CONTRIBUTES * sizes.max(initial=0))
+        for sensor in list(dict.fromkeys(self._sensors[large[np.argsort(-sizes[large])]].tolist()))[:most]:
+            residual = int(large[self._sensors[large] == sensor][0])  # of the plainest detector that shows it
+            d = int(charts.detectors[residual])
+            found.append((sensor, *self._streams[d].compared(residual - int(self._starts[d]))))
+        return found

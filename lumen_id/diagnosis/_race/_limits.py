@@ -1,0 +1,175 @@
+"""The limits of the control charts, from held-out residuals.
+
+Samples are not independent. A chart's healthy level is known only as well as its effective number of independent
+values allows (Bartlett's formula): about one a run where runs differ by an offset, and one or two in all where a
+sensor drifts. Its limit is widened by Student's t for that number. So a drifting sensor is tested on its quick
+changes, and blunts no other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import fft, special
+from scipy.optimize import nnls
+
+from lumen_id.diagnosis._panel._charts import SCATTER, WINDOWS, ChartLimits, trace
+from lumen_id.diagnosis._panel._envelope import CONSTANT
+from lumen_id.diagnosis._threshold import alarm_threshold
+
+_LEVEL_RATE = 1e-3  # each chart is first scaled by the value that it exceeds this often
+_LEVEL = float(-special.ndtri(_LEVEL_RATE / 2))  # that of a normal variable, in standard deviations
+_TAIL = 0.1  # the prior for the mean excess of the largest statistic, as a share of where its tail starts
+_RISK = 0.001  # at which Student's quantile is compared with the normal one
+_FEWEST = 2.0  # degrees of freedom
+_CLIP, _CLIP_LEVELS = 4.0, 2.5  # a sample counts up to this many healthy sizes, or levels of its chart
+_UNCLIPPED = 1e6
+_LEAST_SPREAD = 0.25  # of a residual's mean size, under any conditions
+_LEAST_LEVEL = 0.3  # of what a chart has on white noise
+_SPREAD_ROWS, _REWEIGHTINGS = 4000, 3
+_LONGEST_SERIES = 4096  # values from which an autocorrelation is estimated
+_CHANCE = 1.5  # the estimated autocorrelations, squared, sum to about this many times the true ones
+_DAYS = 4.0  # standard deviations between days that are allowed
+_CONFIDENCE = 0.975  # of each end of the interval
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Charts on held-out data, whose ``limits`` each alarm at the stated rate, with no allowances yet.
+
+    Attributes:
+        degrees, deviations: Of freedom, and the root mean square, by chart and residual.
+        largest: For each sample, the largest statistic over its limit.
+    """
+
+    limits: ChartLimits
+    degrees: np.ndarray
+    deviations: np.ndarray
+    largest: np.ndarray
+
+    def widened(self, factor: float, days: np.ndarray) -> ChartLimits:
+        """``days`` is each residual's standard deviation between days, as far as the runs cannot show it."""
+        allowance = _DAYS * days * (np.arange(len(WINDOWS)) != SCATTER)[:, None]
+        seen, limits = (
+            np.hypot(factor * wider * self.limits.seen, allowance) for wider in (1.0, student(self.degrees))
+        )
+        return replace(self.limits, seen=seen, limits=limits, clips=_clips(limits, self.limits.clips))
+
+
+def student(degrees: np.ndarray) -> np.ndarray:
+    """The factor on a limit that rests on a standard deviation with so many degrees of freedom."""
+    return special.stdtrit(degrees, _RISK) / special.ndtri(_RISK)
+
+
+def find_levels(
+    residuals: Sequence[np.ndarray],
+    terms: Sequence[np.ndarray],
+    owners: np.ndarray,
+    rate: float,
+    fitted: tuple[Sequence[np.ndarray], Sequence[np.ndarray]] | None = None,
+) -> Levels:
+    """``owners`` is the number of each residual's detector.
+
+    The final fit is not quite any fold's, so no level is lower than its ``fitted`` residuals and terms need.
+    """
+    pooled, conditions = np.concatenate(residuals), np.concatenate(terms)
+    spread = _fit_spread(np.abs(pooled), conditions)
+    changes = np.ma.masked_invalid(np.abs(np.diff(pooled / (conditions @ spread.T), axis=0)))
+    shape, count = (len(WINDOWS), len(owners)), owners.max(initial=-1) + 1
+    blank = ChartLimits(
+        detectors=owners,
+        spread=spread,
+        usual_scatter=np.ma.minimum(changes, _CLIP).mean(axis=0).filled(0.0),
+        clips=np.full(shape, _CLIP),
+        seen=np.full(shape, np.inf),
+        limits=np.full(shape, np.inf),
+        joint=np.ones((len(WINDOWS), count)),
+    )
+    blank = replace(blank, clips=_clips(_LEVEL * _deviations(trace(blank, residuals, terms)), blank.clips))
+    averages = trace(blank, residuals, terms)
+    levels = np.maximum(_levels(averages), _levels(trace(blank, *fitted)) if fitted else 0.0)
+    sizes, joint, largest = (
+        _sizes(averages) / levels.astype(np.float32),
+        blank.joint,
+        np.zeros(averages.shape[:2]),
+    )
+    for d in range(count):
+        own = sizes[:, :, owners == d]
+        together = np.sqrt(np.mean(own**2, axis=2))
+        normal = np.maximum(together.mean(axis=0) + _LEVEL * together.std(axis=0), 1 / _LEVEL)
+        joint[:, d] = np.maximum(np.quantile(together, 1 - _LEVEL_RATE, axis=0), normal)
+        largest = np.maximum(largest, np.maximum(own.max(axis=2), together / joint[:, d]))
+    # Each window has its own tail, so that the outliers of single samples do not blunt the slow charts.
+    factors = np.array([max(alarm_threshold(column, rate, _TAIL), 1 / _LEVEL) for column in largest.T])
+    limits = replace(blank, seen=levels * factors[:, None], limits=levels * factors[:, None], joint=joint)
+    return Levels(
+        limits, _degrees_of_freedom(averages), _deviations(averages), (largest / factors).max(axis=1)
+    )
+
+
+def _sizes(averages: np.ndarray) -> np.ndarray:
+    sizes = np.abs(averages)
+    sizes[:, SCATTER] = np.maximum(averages[:, SCATTER], 0.0)
+    return sizes
+
+
+def _levels(averages: np.ndarray) -> np.ndarray:
+    return np.maximum(_LEVEL * _deviations(averages), np.quantile(_sizes(averages), 1 - _LEVEL_RATE, axis=0))
+
+
+def _clips(levels: np.ndarray, least: np.ndarray) -> np.ndarray:
+    clips = np.maximum(least, _CLIP_LEVELS * levels)
+    clips[0] = _UNCLIPPED
+    return clips
+
+
+def _deviations(averages: np.ndarray) -> np.ndarray:
+    white = (2 * np.array(WINDOWS)[:, None] - 1.0) ** -0.5
+    return np.maximum(np.sqrt(np.mean(averages**2, axis=0, dtype=np.float64)), _LEAST_LEVEL * white)
+
+
+def _fit_spread(sizes: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Each residual's mean size as a sum of the terms, with no weight negative: reweighted least squares."""
+    spread, every = np.zeros((sizes.shape[1], terms.shape[1])), -(-len(sizes) // _SPREAD_ROWS)
+    for weights, column in zip(spread, sizes.T, strict=True):
+        rows = np.flatnonzero(np.isfinite(column))
+        mean = column[rows].mean() if column[rows].any() else 1.0
+        target, design = column[rows[::every]] / mean, terms[rows[::every]]
+        expected = np.ones(len(target))
+        for _ in range(_REWEIGHTINGS if len(rows) else 0):
+            clipped = np.minimum(target, _CLIP * expected) - _LEAST_SPREAD
+            weights[:] = nnls(design / expected[:, None], clipped / expected)[0]
+            expected = design @ weights + _LEAST_SPREAD
+        weights[CONSTANT] += _LEAST_SPREAD
+        weights *= mean
+    return spread
+
+
+def _degrees_of_freedom(averages: np.ndarray) -> np.ndarray:
+    """Of each chart's mean square: the number of samples over the sum of its squared autocorrelations."""
+    degrees = np.empty(averages.shape[1:])
+    for chart in range(len(degrees)):
+        series = averages[:: -(-len(averages) // _LONGEST_SERIES), chart]
+        n = len(series)
+        spectrum = np.abs(fft.rfft(series, 2 * n, axis=0)).astype(np.float64) ** 2
+        covariance = fft.irfft(spectrum, axis=0)[:n]
+        correlation = covariance / np.maximum(covariance[0], np.finfo(float).tiny)
+        degrees[chart] = _CHANCE * n / np.maximum(2 * np.sum(correlation**2, axis=0) - 1, 1.0)
+    return np.maximum(degrees - 1, _FEWEST)
+
+
+def rate_interval(alarms: np.ndarray, charts: Sequence[tuple[Levels, ChartLimits]]) -> tuple[float, float]:
+    """A confidence interval of the share of healthy samples with an alarm.
+
+    The held-out ``alarms`` count as a Poisson process of bursts, whose sizes vary as much as they are large. One
+    more burst is as long as the slowest chart remembers. To that, each residual adds the alarms that it would
+    raise if its scatter were as large as its degrees of freedom allow.
+    """
+    rows, memory = np.flatnonzero(alarms), max(WINDOWS)
+    bursts = np.sum(np.diff(rows, prepend=-np.inf) > memory) / 2  # their effective number
+    low = special.gammaincinv(bursts, 1 - _CONFIDENCE) / bursts * len(rows) / len(alarms) if bursts else 0.0
+    high = special.gammaincinv(bursts + 1, _CONFIDENCE) / (bursts + 1) * (len(rows) + memory) / len(alarms)
+    for levels, limits in charts:
+        widest = levels.deviations * np.sqrt(levels.degrees / special.chdtri(levels.degrees, _CONFIDENCE))
+        high += 2 * special.ndtr(-limits.limits / widest).max(axis=0, initial=0).sum()
+    return float(low), float(min(high, 1.0))

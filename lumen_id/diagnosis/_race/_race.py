@@ -1,0 +1,125 @@
+"""Choosing among the detectors and the model's filter, and calibrating those that are kept as a whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lumen_id.diagnosis._detectors._memory import SCALE, fit_scaling
+from lumen_id.diagnosis._panel._charts import scores
+from lumen_id.diagnosis._panel._panel import Panel
+from lumen_id.diagnosis._panel._watch import PanelWatch
+from lumen_id.diagnosis._race._cross_fit import HeldOut
+from lumen_id.diagnosis._race._injection import Injected, inject
+from lumen_id.diagnosis._race._limits import Levels, find_levels, rate_interval, student
+from lumen_id.diagnosis._threshold import alarm_threshold
+
+_BETTER = 0.9  # a detector is kept if it finds some fault at this share of the size that the others need
+# The filter also names, sizes and dates a fault, so it may need this many times the detectors' size of a lasting
+# one, on the geometric mean. With a poorer model, its alarms are more often the model's errors than faults.
+_HANDICAP = 1.5
+_COLD_STARTS, _COLD_STEPS, _COLD_MARGIN = 24, 200, 2.0
+_USUAL_SCORE = 0.8  # that any healthy sample may have
+_DISTANCE_CHART = 1  # the chart whose window is that of the filter's distance test
+
+
+class FilterEntry(NamedTuple):
+    """The filter on held-out data: its largest statistic over its threshold, and its open-loop residuals by run."""
+
+    ratios: np.ndarray
+    residuals: Sequence[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Attributes:
+    held: The held-out residuals of the detectors that were kept.
+    filter_leads: Whether the filter may raise an alarm by itself.
+    factor, distance_factor: On all the filter's thresholds, and further on that of its distance.
+    interval: Of the false-alarm rate.
+    smallest: By sensor, the least bias (first row) and the least noise that the detectors find, in its unit.
+    """
+
+    panel: Panel
+    held: HeldOut
+    filter_leads: bool
+    factor: float
+    distance_factor: float
+    interval: tuple[float, float]
+    smallest: np.ndarray
+
+
+def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed: int) -> Outcome:
+    """``keep_all`` keeps every detector, as for a classifier that reads their residuals."""
+    m, levels = len(held.signals.outputs), _levels(held, rate)
+    injected = inject(held, levels.limits.spread, seed)
+    sizes = injected.smallest(levels.widened(1.0, injected.between_days))
+    model = find_levels(entry.residuals, held.terms, np.zeros(m, int), rate)
+    # Without inputs a model has no free run, so its residuals cannot bear out a fault that its filter confirms.
+    driven = bool(held.signals.inputs)
+    leads = not held.detectors or (driven and _handicap(model, held, injected, sizes) <= _HANDICAP)
+    if not keep_all and not (kept := _needed(sizes)).all():
+        injected, held = injected.only(kept[held.owners]), held.only(kept)
+        levels = _levels(held, rate)
+
+    # The filter's statistics are squares, and the charts' are not.
+    own = leads * np.sqrt(np.maximum(entry.ratios, 0.0))
+    factor = max(alarm_threshold(np.maximum(levels.largest, own), rate), 1.0) if held.detectors else 1.0
+    limits = levels.widened(factor, injected.between_days)
+    charts = [(levels, limits), *[(model, model.widened(factor, np.zeros(m)))] * leads]
+    least = injected.smallest(limits).min(axis=0, initial=np.inf)
+    causes = np.r_[np.arange(m), np.full(len(injected.directions) - m, -1)]
+    panel = Panel(
+        signals=held.signals,
+        envelope=held.envelope,
+        detectors=held.detectors,
+        limits=limits,
+        signatures=np.r_[injected.shifts, injected.large_shifts]
+        / np.r_[injected.deviations, 1][[*causes] * 2, None],
+        causes=np.tile(causes, 2),
+        cold_start=np.empty(0),
+        scaling=fit_scaling(held.runs, len(held.signals.inputs), logarithmic=False)[: SCALE + 1],
+    )
+    return Outcome(
+        replace(panel, cold_start=_cold_start(panel, held.runs)),
+        held,
+        leads,
+        factor**2,
+        float(np.median(student(model.degrees[_DISTANCE_CHART])) ** 2),
+        rate_interval(np.maximum(scores(limits, held.residuals, held.terms), own / factor) > 1, charts),
+        np.array([least[:m], least[-m:]]) * injected.deviations,
+    )
+
+
+def _cold_start(panel: Panel, runs: list[np.ndarray]) -> np.ndarray:
+    """`Panel.cold_start`, from starts at many points of the healthy runs. It never rises."""
+    most, watch = np.zeros(_COLD_STEPS), PanelWatch(panel)
+    for number in range(_COLD_STARTS if panel.detectors else 0):
+        run = runs[number % len(runs)]
+        watch.reset()
+        first = (1 + number) * len(run) // (2 * _COLD_STARTS)
+        own = [watch.step(row, described=False) for row in run[first : first + _COLD_STEPS]]
+        most[: len(own)] = np.maximum(most[: len(own)], own)
+    return _COLD_MARGIN * np.maximum.accumulate(np.where(most > _USUAL_SCORE, most, 0.0)[::-1])[::-1]
+
+
+def _levels(held: HeldOut, rate: float) -> Levels:
+    return find_levels(held.residuals, held.terms, held.owners, rate, held.fitted)
+
+
+def _needed(sizes: np.ndarray) -> np.ndarray:
+    """Backward elimination, from the last detector."""
+    kept = np.ones(len(sizes), bool)
+    for d in reversed(range(len(sizes))):
+        kept[d] = False
+        kept[d] = (sizes[d] < _BETTER * sizes[kept].min(axis=0, initial=np.inf)).any()
+    return kept
+
+
+def _handicap(model: Levels, held: HeldOut, injected: Injected, sizes: np.ndarray) -> float:
+    """How many times larger a lasting fault must be to show in the model's residuals, on the same charts."""
+    shifts = injected.directions * injected.deviations * held.mean_weights(model.limits.spread)
+    own = replace(injected, shifts=shifts, scatter=np.empty((0, shifts.shape[1])))
+    needed = own.smallest(model.widened(1.0, own.between_days))[0]
+    return float(np.exp(np.mean(np.log(needed / sizes.min(axis=0)[: len(needed)]))))
