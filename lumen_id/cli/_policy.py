@@ -25,6 +25,11 @@ def register(commands: Commands) -> None:
         ("--command", "a command's bounds (default: those of the model's training data)"),
     ):
         add_repeated(parser, option, span, "NAME=LOW:HIGH", text)
+    parser.add_argument(
+        "--starts",
+        metavar="DATA",
+        help="logs, such as start-ups: episodes begin where these began, not at rest",
+    )
     parser.add_argument("--action", choices=("rate", "absolute", "correction"), default="rate")
     parser.add_argument(
         "--bound",
@@ -63,7 +68,7 @@ def _train_policy(arguments: argparse.Namespace) -> None:
     design = control.PolicyDesign(
         context=not arguments.no_context, **keywords(arguments, "action", "bound", "stack")
     )
-    options = keywords(arguments, "algorithm", "steps", "discount", "seed", "device")
+    options = keywords(arguments, "starts", "algorithm", "steps", "discount", "seed", "device")
     policy = control.train_policy(
         source, task, design=design, curriculum=not arguments.no_curriculum, **options
     )
@@ -73,18 +78,23 @@ def _train_policy(arguments: argparse.Namespace) -> None:
 
 
 def _task(arguments: argparse.Namespace, model: "models.Model") -> "control.Task":
-    from lumen_id.engine import engine_task
+    from lumen_id.engine import engine_task, start_up_task
 
     if arguments.track and not arguments.envelope:
         return control.model_task(
             model, dict(arguments.track), limits=dict(arguments.limit), commands=dict(arguments.command)
         )
     names = model.ports.commands.names
-    if len(names) in (2, 5, 6) and not (arguments.track or arguments.limit or arguments.command):
+    own_task = not (arguments.track or arguments.limit or arguments.command)
+    if own_task and not arguments.envelope and names == start_up_task().command_names:
+        if arguments.starts is None:
+            raise LumenError("A start-up does not begin at rest. Give logs of start-ups with --starts.")
+        return start_up_task()
+    if own_task and len(names) in (2, 5, 6):
         task = engine_task(envelope=arguments.envelope or "full", valves=len(names))
         if task.command_names == names:
             return task
     raise LumenError(
-        "Say what to control with --track OUTPUT=LOW:HIGH, and leave out --envelope. Only a model of the "
+        "Say what to control with --track OUTPUT=LOW:HIGH, and leave out --envelope. Only a model of a "
         "built-in engine's valves has a task of its own, which takes no --track, --limit or --command."
     )

@@ -142,6 +142,15 @@ def _spread(model: Model, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, model.state_scale[:, None] * root
 
 
+def alike_points(model: Model, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The rows of the training region that lie nearest to these leading inputs and outputs. NaN is skipped."""
+    ports, region, count = model.ports, model.region, len(inputs)
+    gaps = np.column_stack([region.inputs[:, :count] - inputs, region.outputs - outputs])
+    scale = np.r_[ports.inputs.array("scale")[:count], ports.outputs.array("scale")]
+    nearest = np.argsort(np.nansum((gaps / scale) ** 2, axis=1), kind="stable")
+    return nearest[: max(_NEIGHBOURS, _NEIGHBOURS_PER_STATE * model.order)]
+
+
 def _priors(model: Model, rest: np.ndarray, inputs: np.ndarray, measured: np.ndarray) -> list[_Prior]:
     """At rest, near it, as in training under like inputs and outputs, anywhere in training, and beyond."""
     n, ports, region = model.order, model.ports, model.region
@@ -150,10 +159,7 @@ def _priors(model: Model, rest: np.ndarray, inputs: np.ndarray, measured: np.nda
         states, alike = model.state_nominal + model.state_scale * draws, []
     else:
         earliest = measured[np.isfinite(measured).argmax(axis=0), np.arange(len(ports.outputs))]
-        gaps = np.column_stack([region.inputs - inputs, region.outputs - earliest])
-        scale = np.r_[ports.inputs.array("scale"), ports.outputs.array("scale")]
-        count = max(_NEIGHBOURS, _NEIGHBOURS_PER_STATE * n)
-        nearest = np.argsort(np.nansum((gaps / scale) ** 2, axis=1), kind="stable")[:count]
+        nearest = alike_points(model, inputs, earliest)
         states, alike = region.states, [_Prior(*_spread(model, region.states[nearest]))]
     mean, root = _spread(model, states)
     resting = [_Prior(rest, width * root, width) for width in (_AT_REST, _NEAR_REST)]

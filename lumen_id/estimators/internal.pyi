@@ -12,6 +12,7 @@ from ._filter._generic import position_sensors as position_sensors
 from ._filter._reconfigurable import ReconfigurableFilter as ReconfigurableFilter
 from ._filter._records import Ekf as Ekf
 from ._filter._smoother import Series as Series
+from ._initial_state import alike_points as alike_points
 from ._initial_state import estimate_state as estimate_state
 from ._life._remaining import Limits as Limits
 from ._life._remaining import as_limits as as_limits

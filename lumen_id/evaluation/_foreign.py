@@ -183,4 +183,8 @@ class ForeignKnowledge(Learned):
 
     def _tuning_scenario(self) -> Scenario:
         env = self._plant.make()
-        return env.scenario if isinstance(env, TrackingEnv) else ModelScenario(self.model, env.task)
+        return (
+            env.scenario
+            if isinstance(env, TrackingEnv)
+            else ModelScenario(self.model, env.task, starts=self._excitation())
+        )

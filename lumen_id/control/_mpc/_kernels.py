@@ -15,6 +15,7 @@ from lumen_id.models.internal import evaluate
 _TARGET_REACH = 0.05  # the most that a target's command moves per sample, as a share of its range
 _TARGET_DAMPING = 0.02  # the cost of such a move
 _TARGET_RANGE = 20.0  # state scales from the estimate, beyond which a target's state starts afresh
+_LINEAR_RANGE = 0.5  # root mean square of the state's move, in scales, after which it takes a new Jacobian
 _LEAK = 1e-6  # per sample. It gives a model that integrates a finite static gain
 _CAUTION = 5e-5  # the cost per squared standard deviation from the training data's commands
 _LEAST_VARIANCE = 1e-4  # of those commands, in squared shares of their range
@@ -155,6 +156,15 @@ def _accept_target(mpc: MpcProblem, solution: np.ndarray) -> None:
         mpc.scratch.weights[j] = weight * (share if objective.yielding[j] else 1.0)
 
 
+@inline
+def _has_left(mpc: MpcProblem) -> bool:
+    """Whether the predicted state is too far from the last linearisation for its Jacobian to hold."""
+    scratch, total = mpc.scratch, 0.0
+    for i, scale in enumerate(mpc.state_scale):
+        total += ((scratch.z[i] - scratch.linearised_at[i]) / scale) ** 2
+    return total > _LINEAR_RANGE**2 * len(mpc.state_scale)
+
+
 @jit
 def _predict(mpc: MpcProblem, scenario: int) -> None:
     """Simulate the plan under one scenario of health, with the watched outputs' forward sensitivities."""
@@ -183,7 +193,9 @@ def _predict(mpc: MpcProblem, scenario: int) -> None:
                 used = max(used, (k + 2) * count)
         for i in range(health.shape[2]):
             z[n + count + i] = health[scenario, min(t, health.shape[1] - 1), i]
-        if moves.linearised[t]:
+        if moves.linearised[t] or _has_left(mpc):
+            for i in range(n):
+                scratch.linearised_at[i] = z[i]
             evaluate(mpc.smooth_kernel, z, out, jacobian, scratch.work, True)
         evaluate(mpc.kernel, z, out, jacobian, scratch.work, False)
         for place, j in enumerate(watched):

@@ -42,6 +42,7 @@ class PlannerScratch(Record):
     out: np.ndarray = array("results")
     jacobian: np.ndarray = array("results", "arguments")
     work: np.ndarray = array("work")
+    linearised_at: np.ndarray = array("order")
     square: np.ndarray = array("order", "order")
     column: np.ndarray = array("order")
     static_gain: np.ndarray = array("commands", "settled")  # of the state and then the watched outputs

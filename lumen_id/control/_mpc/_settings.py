@@ -29,12 +29,13 @@ class MpcSettings:
         horizon: Seconds to look ahead, beyond the dead time. The default is twice the rise time.
         move_weight: The cost of moving a command, relative to the error that the move would cause in one
             sample once it has acted. Raise it for calmer commands, or for a poor model.
-        weights: A factor on the squared error of any tracked output, measured in its set points' range.
+        weights: A factor on the squared error of any tracked output, measured in its set points' range. If
+            one of them is constant, all are measured in their spread in the training data.
         rate: The fastest that a command may move, in its unit per second: one number, or some by name.
         margin: The share of each limit by which the plan stays clear of it.
         priority: The set points to keep when not all can be met. The default is those that have a limit.
         tolerance: The relative error beyond which a set point counts as lost.
-        linearisations: How often the model is linearised along the horizon.
+        linearisations: How often the model is linearised along the horizon. A large move adds more.
     """
 
     horizon: float | None = None
@@ -157,7 +158,9 @@ class Objective(Record):
         self.low, self.high = np.array([task.references.low, task.references.high], np.float64)
         tracked, ranges = task.tracked_among(outputs.names), self.high - self.low
         reach, factors = reach[tracked], [settings.weights.get(name, 1.0) for name in task.tracked]
-        weights = factors / (ranges if ranges.all() else reach) ** 2
+        fitted = np.isfinite(outputs.array("high") - outputs.array("low"))[tracked].all()
+        spreads = outputs.array("scale")[tracked] if fitted else reach
+        weights = factors / (ranges if ranges.all() else spreads) ** 2
         self.weights = weights / np.exp(np.mean(np.log(weights * reach**2)))
         kept = np.isin(task.tracked, limited if settings.priority is None else settings.priority)
         self.yielding = ~kept & kept.any()

@@ -9,6 +9,7 @@ import numpy as np
 from lumen_id._arguments import number, store, whole_number
 from lumen_id.control._simulation._episode import Episode, ModelScenario, delay_taps, fault_names, stream
 from lumen_id.control._simulation._faults import Fault, FaultRange
+from lumen_id.control._simulation._starts import Starts
 from lumen_id.control._task._references import Narrowed
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels, Model, Ports
@@ -58,6 +59,7 @@ class SurrogateScenario:
 
     Attributes:
         diagnosed: Whether sensors and valves may fail, and half of the faults are flagged.
+        starts: Where episodes begin, if not at rest.
         progress: The place in the curriculum, from 0 to 1.
     """
 
@@ -65,6 +67,7 @@ class SurrogateScenario:
     task: Task
     randomisation: Randomisation
     diagnosed: bool = False
+    starts: Starts | None = None
     progress: float = 1.0
     flag = False
 
@@ -110,6 +113,7 @@ class SurrogateScenario:
             random_faults=self._kinds,
             fault_share=strength * settings.faults,
             noise=noise * settings.noise,
+            starts=self.starts,
         )
         episode = scenario.draw(seed, faults)
         low, high = health.array("nominal") + self._reach

@@ -17,8 +17,9 @@ from lumen_id.control._rl._batch import Snapshot, TrainingBatch
 from lumen_id.control._rl._episodes import Randomisation, SurrogateScenario
 from lumen_id.control._rl._setup import as_surrogate, modelled_part
 from lumen_id.control._simulation._episode import stream
+from lumen_id.control._simulation._starts import as_starts
 from lumen_id.control._task._task import Reward, Task
-from lumen_id.datasets import make_run
+from lumen_id.datasets import Data, make_run
 from lumen_id.diagnosis import Capability, Diagnoser, fit_capability
 from lumen_id.models import Model
 
@@ -35,6 +36,7 @@ def train_policy(
     model: Model | Diagnoser | PathLike,
     task: Task,
     *,
+    starts: Data | None = None,
     algorithm: str = "ppo",
     steps: int | None = None,
     design: PolicyDesign = PolicyDesign(),  # noqa: B008
@@ -52,6 +54,7 @@ def train_policy(
     Args:
         model: The surrogate. With a diagnoser, its model is the surrogate and its monitor gives the context,
             so the policy also learns to live with wrong sensors and stuck valves.
+        starts: Logged runs, such as start-ups. Episodes begin where these began, and not at rest.
         algorithm: ``ppo``, which suits a fast surrogate best, ``sac`` or ``td3``.
         steps: Of the surrogate. The default is 500,000 for PPO and 300,000 otherwise.
         curriculum: Widen the set points first, then bring in the randomisation, then the noise.
@@ -78,7 +81,8 @@ def train_policy(
         actor=_UNTRAINED, design=design, task=task, sensors=outputs, dt=dt, model=model, diagnoser=diagnoser
     )
     diagnosed = bool(diagnoser and design.context)
-    scenario = SurrogateScenario(policy.tracked_model or model, task, randomisation, diagnosed)
+    beginnings = None if starts is None else as_starts(model, starts)
+    scenario = SurrogateScenario(policy.tracked_model or model, task, randomisation, diagnosed, beginnings)
     with threadpool_limits(1):  # the networks are too small to gain from threads
         # Tune the PI, on episodes without faults.
         gains = gains or tune_pi(model, replace(scenario, randomisation=replace(randomisation, faults=0.0)))

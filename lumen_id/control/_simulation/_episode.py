@@ -9,8 +9,10 @@ import numpy as np
 from lumen_id._arguments import instance, listed, number, ranges, store, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id.control._simulation._faults import SENSOR_MODES, Fault, FaultRange, draw_faults
+from lumen_id.control._simulation._starts import Starts, as_starts
+from lumen_id.control._task._response import rest_point
 from lumen_id.control._task._task import MAX_STEPS, Task
-from lumen_id.control._task._trim import trim
+from lumen_id.datasets import Data
 from lumen_id.datasets.internal import HEALTHY
 from lumen_id.models import Channels, Model, Ports
 from lumen_id.models.internal import as_model
@@ -25,7 +27,7 @@ class Episode:
 
     Attributes:
         model: The true plant.
-        state, commands: Its undelayed state ``x`` at rest, and the commands that hold it there.
+        state, commands: Its undelayed state ``x`` at the first sample, and the commands until then.
         references: The set points.
         conditions: The model's health inputs: ageing, faults and disturbances.
         taps: For each sensor, the weight of its output's present and past true values.
@@ -134,7 +136,7 @@ def stream(seed: int, purpose: str) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class ModelScenario:
-    """Episodes of any model, each from rest at its first set point.
+    """Episodes of any model, each from rest at its first set point unless there are ``starts``.
 
     Attributes:
         health: For some health inputs, a constant value, or the range from which each episode draws one.
@@ -143,6 +145,7 @@ class ModelScenario:
         random_faults: The kinds from which a share ``fault_share`` of the episodes draws one more.
         flag: Whether observations carry ``fault_flag``.
         noise: A factor on the sensor noise that the model's ports state.
+        starts: Logged runs, such as start-ups. Each episode begins in the state in which one of them began.
     """
 
     model: Model
@@ -155,6 +158,7 @@ class ModelScenario:
     fault_share: float = 1.0
     flag: bool = False
     noise: float = 1.0
+    starts: Data | Starts | None = None
 
     def __post_init__(self) -> None:
         store(self, model=as_model(self.model), task=instance("The task", self.task, Task))
@@ -167,6 +171,8 @@ class ModelScenario:
             store(self, **{what: spans})
         check_faults((*self.faults, *self.random_faults), self.ports, self.sensors)
         number("The noise factor", self.noise, 0)
+        if self.starts is not None:
+            store(self, starts=as_starts(self.model, self.starts))
 
     @property
     def ports(self) -> Ports:
@@ -175,6 +181,18 @@ class ModelScenario:
     @property
     def sensors(self) -> Channels:
         return self.model.ports.outputs
+
+    def _start(self, seed: int, setpoint: np.ndarray, health: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The undelayed state and the commands."""
+        task = self.task
+        if isinstance(self.starts, Starts):
+            run = stream(seed, "start").integers(len(self.starts.states))
+            state = np.resize(
+                self.starts.states[run], self.model.order
+            )  # with factors, it may hold two copies
+            return state, self.starts.commands[run].clip(task.low, task.high)
+        point, n = rest_point(self.model, task, setpoint, health), self.model.order
+        return point[:n], point[n : n + len(task.commands)]
 
     def draw(self, seed: int, faults: Sequence[Fault | FaultRange] | None = None) -> Episode:
         ports, task = self.ports, self.task
@@ -189,8 +207,7 @@ class ModelScenario:
                 ageing.append(
                     Fault(name, np.interp(changes[i], (0, 1), self.ageing[name]), ramp=task.duration)
                 )
-        guess = np.r_[np.clip(ports.commands.array("nominal"), task.low, task.high), health]
-        state, commands = trim(self.model, task, references[0], guess)
+        state, commands = self._start(seed, references[0], health)
         noise = stream(seed, "noise").standard_normal((len(time), len(self.sensors)))
         episode = Episode(
             model=self.model,

@@ -6,10 +6,13 @@ from lumen_id._arguments import instance
 from lumen_id._errors import LumenError
 from lumen_id.control._task._task import Task
 from lumen_id.control._task._trim import trim
+from lumen_id.estimators.internal import alike_points
 from lumen_id.models import Model, Ports
-from lumen_id.models.internal import differentiate
+from lumen_id.models.internal import differentiate, linearised, rollout, spectral_radius
 
-_LONGEST = 400  # samples of a step response
+_SHORTEST, _LONGEST = 20, 400  # samples of a step response
+_UNSETTLED, _UNSTABLE = 0.05, 2.0  # what is left of a model's slowest mode after a training run
+_ITERATIONS = 6
 _RISEN = 0.63  # the share of its step that a first-order lag covers in one time constant
 
 
@@ -23,11 +26,50 @@ def check_task(ports: Ports, task: Task) -> None:
     task.tracked_among(ports.outputs.names)
 
 
-def rest_point(model: Model, task: Task, setpoint: np.ndarray) -> np.ndarray:
-    """The undelayed state and the inputs of the healthy model at rest, as near ``setpoint`` as it gets."""
+def _known_samples(model: Model) -> int:
+    """How much of a response to look at. A fitted model knows nothing of times longer than its runs."""
+    runs, samples = model.summary.get("runs"), model.summary.get("samples")
+    return int(np.clip(samples / runs, _SHORTEST, _LONGEST)) if runs and samples else _LONGEST
+
+
+def rest_point(
+    model: Model, task: Task, setpoint: np.ndarray, health: np.ndarray | None = None
+) -> np.ndarray:
+    """The undelayed state and the inputs at rest, as near ``setpoint`` as it gets. Health defaults to nominal.
+
+    A model of short runs may have modes that are slower than those, and that stand for what differed
+    between the runs. Its equilibrium then lies where no data was, so the end of a run takes its place.
+    """
     commands = np.clip(model.ports.commands.array("nominal"), task.low, task.high)
-    state, commands = trim(model, task, setpoint, model.complete_inputs(commands))
-    return np.concatenate([state, model.complete_inputs(commands)])
+    health = model.ports.health.array("nominal") if health is None else health
+    state, commands = trim(model, task, setpoint, np.concatenate([commands, health]))
+    inputs = np.concatenate([commands, health])
+    if (samples := _known_samples(model)) < _LONGEST and len(model.region.states):
+        slowest = spectral_radius(linearised(model.kernel, state, inputs).a)
+        if _UNSETTLED ** (1 / samples) < slowest < _UNSTABLE ** (1 / samples):
+            return _end_of_run(model, task, setpoint, health, samples)
+    return np.concatenate([state, inputs])
+
+
+def _end_of_run(
+    model: Model, task: Task, setpoint: np.ndarray, health: np.ndarray, samples: int
+) -> np.ndarray:
+    """From the training points near ``setpoint``, Newton's method finds constant commands that end on it."""
+    region, count, span = model.region, len(task.commands), task.high - task.low
+    rows, wanted = task.tracked_among(model.ports.outputs.names), np.full(len(model.ports.outputs), np.nan)
+    wanted[rows] = setpoint
+    alike, outputs = alike_points(model, np.empty(0), wanted), np.empty((samples, len(wanted)))
+    commands = region.inputs[alike, :count].mean(axis=0)
+    for _ in range(_ITERATIONS):
+        state, inputs = (
+            region.states[alike].mean(axis=0),
+            np.r_[commands.clip(task.low, task.high), health],
+        )
+        rollout(model.kernel, state, np.tile(inputs, (samples, 1)), outputs)
+        point = np.concatenate([state, inputs])
+        gain = step_responses(model, point)[-1, rows] * span
+        commands = inputs[:count] + span * np.linalg.lstsq(gain, setpoint - outputs[-1, rows])[0]
+    return point
 
 
 def middle_point(model: Model, task: Task) -> np.ndarray:
@@ -36,12 +78,12 @@ def middle_point(model: Model, task: Task) -> np.ndarray:
     return rest_point(model, task, np.add(task.references.low, task.references.high) / 2)
 
 
-def step_responses(model: Model, point: np.ndarray, samples: int = _LONGEST) -> np.ndarray:
+def step_responses(model: Model, point: np.ndarray, samples: int | None = None) -> np.ndarray:
     """The linear step responses at ``point``, without dead times: samples by outputs by commands."""
     n, count = model.order, len(model.ports.commands)
     jacobian = differentiate(model.kernel, point[None])[1][0, :, : n + count]
     moved = np.vstack([np.zeros((n, count)), np.eye(count)])
-    responses = np.empty((samples + 1, len(jacobian) - n, count))
+    responses = np.empty(((samples or _known_samples(model)) + 1, len(jacobian) - n, count))
     for response in responses:
         following = jacobian @ moved
         moved[:n], response[:] = following[:n], following[n:]

@@ -19,7 +19,7 @@ from lumen_id.estimators._filter._gate import Gate
 from lumen_id.estimators._filter._generic import GenericFactors, position_sensors
 from lumen_id.estimators._filter._noise import Noise, default_noise
 from lumen_id.estimators._filter._records import Ekf
-from lumen_id.estimators._filter._start import start
+from lumen_id.estimators._filter._start import follow_transient, start
 from lumen_id.models import Channel, Channels, Model
 from lumen_id.models.internal import as_model
 
@@ -245,6 +245,8 @@ class Filter:
         """Set the prior for these commands, which stand in for any of this sample's that are not known."""
         self.ekf.sample.inputs[:], self._running = commands, not self.waiting
         self._set_prior(self.ekf, self.gate)
+        if self.ekf.feedback:  # a controller acts on the very first estimates
+            follow_transient(self.ekf)
         self._forget(self.bank, self.ekf)
 
     def _clear(self) -> None:

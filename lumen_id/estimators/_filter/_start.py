@@ -10,6 +10,7 @@ from lumen_id._compiled import combine, finite, jit, solve
 from lumen_id.estimators._filter._ekf import copy, deviance, novelty, whiten
 from lumen_id.estimators._filter._gate import WILD_READING, Gate, leaps_out, unknown_variance
 from lumen_id.estimators._filter._records import FLOOR, Ekf
+from lumen_id.estimators._initial_state import alike_points
 from lumen_id.models.internal import evaluate, settle
 
 _SPREADS = (0.01, 0.06, 0.3, 1.0, 5.0)  # the likelihood of the first sample chooses among them
@@ -20,6 +21,8 @@ _ITERATIONS = 2  # of Gauss-Newton on the factors, as in an iterated Kalman filt
 _REACH = 3.0  # standard deviations by which those may move a factor
 _LEAK = 1e-9  # keeps I - A regular for a plant that integrates
 _LINE_SPREAD = 0.3  # of the state's spread: how much the entries of a delay line differ
+_FAR, _NEARER = 1.0, 0.5  # a root mean square in the outputs' scales, and a share of that
+_LEAST_SPREAD = 0.01  # of a prior from training points, in the state's scales
 
 
 @jit
@@ -51,6 +54,31 @@ def start(ekf: Ekf, gate: Gate) -> None:
         for lag in range(1, ekf.delays[i] + 1):
             scale = min(spread, _IN_MOTION) * ekf.input_scale[i]
             state.past_variance[i, lag] = unknown_variance(scale, ekf.delays[i] + 1 - lag)
+
+
+def follow_transient(ekf: Ekf) -> None:
+    """If the first readings are far from rest, move the prior to the training points that are like them.
+
+    Linearised at an equilibrium so far away, a filter would need many samples to find the state.
+    """
+    model, state = ekf.model, ekf.state
+    readings, region = np.where(state.used, ekf.sample.readings, np.nan), model.region
+
+    def distance(outputs: np.ndarray) -> float:
+        return np.sqrt(np.nansum(((readings - outputs) / ekf.output_scale) ** 2) / len(readings))
+
+    if (from_rest := distance(state.expected)) < _FAR or not len(region.states):
+        return
+    alike = alike_points(model, ekf.sample.inputs[: ekf.n_commands], readings)
+    if distance(region.outputs[alike].mean(axis=0)) > _NEARER * from_rest:
+        return
+    states = np.tile(region.states[alike], ekf.order // region.states.shape[1])  # a model may hold two copies
+    points = np.hstack([states, np.repeat(region.outputs[alike], np.diff(ekf.lines), axis=1)])
+    places = np.r_[ekf.n_factors : ekf.offsets, ekf.lines[0] : ekf.lines[-1]]
+    least = np.diag((_LEAST_SPREAD * ekf.scale[places]) ** 2)
+    state.mean[places], state.correction[:] = points.mean(axis=0), 0.0
+    state.covariance[places] = state.covariance[:, places] = 0.0
+    state.covariance[np.ix_(places, places)] = np.cov(points.T, bias=True) + least
 
 
 @jit
