@@ -41,10 +41,12 @@ def train_ours(diagnoser: Diagnoser, seed: int, device: str = "cpu") -> Policy:
     return _noted(policy, device, clock() - start)
 
 
+def policy_folder() -> Path:
+    return Path(os.environ.get("LUMEN_ID_POLICIES") or platformdirs.user_cache_path("lumen_id") / "policies")
+
+
 def _policies() -> dict[tuple[str, int], Policy]:
-    folder = Path(
-        os.environ.get("LUMEN_ID_POLICIES") or platformdirs.user_cache_path("lumen_id") / "policies"
-    )
+    folder = policy_folder()
     paths = {
         (kind, seed): folder / f"{name}-{seed}.nc"
         for kind, name in ((OURS, "ours"), (SAC, "sac"))

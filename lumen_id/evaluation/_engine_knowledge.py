@@ -6,21 +6,21 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from lumen_id import estimators, fitting
 from lumen_id._arguments import whole_number
 from lumen_id._files import Packed
 from lumen_id._workers import Workers, as_workers
-from lumen_id.control import Briefing, Controller, MpcSettings, RandomReferences, Scenario, TrackingEnv
+from lumen_id.control import Briefing, MpcSettings, RandomReferences, Scenario, TrackingEnv
 from lumen_id.datasets import Runs
 from lumen_id.engine import HEALTH, case_scenario, make_env, simulate
 from lumen_id.estimators import Noise
 from lumen_id.evaluation._cache import cached_arrays
-from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption, training_episodes
+from lumen_id.evaluation._knowledge import TRAINING_SEED, Dithered, Learned, ModelOption, training_episodes
 from lumen_id.models import Channels, Model
 
 _SERVICE_EPISODES = 30
+_QUIET = 11  # samples for which a dithered episode holds, so that a fit may start at rest
 # The throttles act at once and their gains vary most, so a fast one soon outruns the model.
 _RATES = {"u_tfv": 2.5, "u_tov": 2.25, "u_fcv": 0.45, "u_xcv": 0.2, "u_ocv": 0.75, "u_bpv": 0.5}
 
@@ -74,7 +74,9 @@ class EngineKnowledge(Learned):
         env = make_env(2, references=steps, noise=0.0, **self._engine)
         tests, order = sound(runs=18), 7 + self._engine["valves"]
         first = self._plain_mpc(self._fit_to(tests, order=order, effort="quick"), env)
-        return self._fit_to(tests[:6] + training_episodes(env, _Dithered(first), 50), order=order)
+        return self._fit_to(
+            tests[:6] + training_episodes(env, Dithered(first, size=0.04, quiet=_QUIET), 50), order=order
+        )
 
     def _fit_to(self, logs: Runs, **form: Any) -> Model:
         """A model that is told the engine's delays and noise levels. ``form`` holds options of `fit`."""
@@ -98,34 +100,6 @@ class EngineKnowledge(Learned):
 
     def _tuning_scenario(self) -> Scenario:
         return replace(case_scenario(3, **self._engine), wear=True)
-
-
-class _Dithered(Controller):
-    """Holds for a moment, so that a fit may start at rest. Then it adds small random steps to each command.
-
-    Without them, the valves would move together, and no fit could tell their effects apart.
-    """
-
-    _QUIET, _SIZE, _CHANCE, _SMOOTHING = 12, 0.04, 0.08, 0.4  # samples, a share, and two rates per sample
-
-    def __init__(self, controller: Controller) -> None:
-        self._controller, self.sensors = controller, controller.sensors
-        self._random = np.random.default_rng(0)
-
-    def reset(self, commands: ArrayLike) -> None:
-        self._controller.reset(commands)
-        self._start, self._sample = np.array(commands), 0
-        self._level = self._shift = np.zeros(len(self._start))
-
-    def step(self, measurements: ArrayLike, setpoint: ArrayLike, context: Any = None) -> np.ndarray:
-        self._sample += 1
-        if self._sample < self._QUIET:
-            return self._start
-        count = len(self._start)
-        due = self._random.random(count) < self._CHANCE
-        self._level = np.where(due, self._random.normal(0, self._SIZE, count), self._level)
-        self._shift = self._shift + self._SMOOTHING * (self._level - self._shift)
-        return self._controller.step(measurements, setpoint, context) * np.exp(self._shift)
 
 
 def engine_briefing(

@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from lumen_id import diagnosis
 from lumen_id._files import Packed, PathLike
 from lumen_id._workers import Workers
@@ -33,6 +36,35 @@ TRAINING_SEED = 2**40
 
 def training_episodes(env: TrackingEnv, controller: Controller, episodes: int) -> Runs:
     return Runs(run_episode(env, controller, seed=TRAINING_SEED + number) for number in range(episodes))
+
+
+class Dithered(Controller):
+    """Holds for ``quiet`` samples. Then it adds random steps of the share ``size`` to each command.
+
+    Without them, the valves would move together, and no fit could tell their effects apart.
+    """
+
+    _CHANCE, _SMOOTHING = 0.08, 0.4  # per sample
+
+    def __init__(self, controller: Controller, *, size: float, quiet: int) -> None:
+        self._size, self._quiet = size, quiet
+        self._controller, self.sensors = controller, controller.sensors
+        self._random = np.random.default_rng(0)
+
+    def reset(self, commands: ArrayLike) -> None:
+        self._controller.reset(commands)
+        self._start, self._sample = np.array(commands), 0
+        self._level = self._shift = np.zeros(len(self._start))
+
+    def step(self, measurements: ArrayLike, setpoint: ArrayLike, context: Any = None) -> np.ndarray:
+        self._sample += 1
+        if self._sample <= self._quiet:
+            return self._start
+        count = len(self._start)
+        due = self._random.random(count) < self._CHANCE
+        self._level = np.where(due, self._random.normal(0, self._size, count), self._level)
+        self._shift = self._shift + self._SMOOTHING * (self._level - self._shift)
+        return self._controller.step(measurements, setpoint, context) * np.exp(self._shift)
 
 
 class Learned(ABC):

@@ -4,34 +4,50 @@ from typing import Any
 
 from lumen_id import fitting
 from lumen_id._workers import Workers, as_workers
-from lumen_id.control import Briefing, Scenario
+from lumen_id.control import Briefing, MpcSettings, Scenario
 from lumen_id.datasets import Runs
-from lumen_id.engine import make_start_up_env, simulate, start_up_scenario, start_up_task
-from lumen_id.evaluation._knowledge import TRAINING_SEED, Learned, ModelOption
+from lumen_id.engine import GasGeneratorEngine, make_start_up_env, simulate, start_up_scenario
+from lumen_id.evaluation._knowledge import TRAINING_SEED, Dithered, Learned, ModelOption, training_episodes
 from lumen_id.models import Model
 
-_START_UPS, _SERVICE_EPISODES = 120, 30
+OPEN_LOOP, CLOSED_LOOP, _SERVICE_EPISODES = 80, 80, 30  # start-ups
 _OUTPUTS = ("p_cc", "r_of", "r_gg", "p_gg", "t_gg", "n_otp", "n_ftp")
+_DITHER = 0.06  # of an opening
 
 
 class StartUpKnowledge(Learned):
-    """From noisy start-ups of worn engines under random valve commands. Nothing else is told to the fit."""
+    """From noisy start-ups of worn engines. Controllers are told only the delays and the valves' speed."""
 
     @property
     def recipe(self) -> Any:
         return "gas-generator"
 
+    @property
+    def settings(self) -> MpcSettings:
+        return MpcSettings(rate=GasGeneratorEngine().parameters["valve_speed"])
+
+    def open_loop_logs(self) -> Runs:
+        options: dict[str, Any] = {"plant": "gas-generator", "scatter": True, "workers": self._workers}
+        return simulate("excitation", runs=OPEN_LOOP, seed=TRAINING_SEED, **options)
+
     def _fit(self) -> Model:
-        logs = simulate(
-            "excitation",
-            plant="gas-generator",
-            runs=_START_UPS,
-            seed=TRAINING_SEED,
-            scatter=True,
-            workers=self._workers,
-        )
+        """A quick start goes where random commands seldom do, so a first model's episodes are added."""
+        env, tests = make_start_up_env(), self.open_loop_logs()
+        first = self._plain_mpc(self._fit_to(tests, "quick"), env)
+        dithered = Dithered(first, size=_DITHER, quiet=1)
+        return self._fit_to(tests + training_episodes(env, dithered, CLOSED_LOOP), "normal")
+
+    def _fit_to(self, logs: Runs, effort: str) -> Model:
+        ports = start_up_scenario().ports
+        channels = [*ports.commands, *(sensor for sensor in ports.outputs if sensor.name in _OUTPUTS)]
         return fitting.fit(
-            logs, inputs=start_up_task().command_names, outputs=_OUTPUTS, workers=self._workers
+            logs,
+            inputs=ports.commands.names,
+            outputs=_OUTPUTS,
+            delays={channel.name: channel.delay * ports.dt for channel in channels},
+            feedback=False,
+            effort=effort,
+            workers=self._workers,
         )
 
     def _service_logs(self) -> Runs:

@@ -126,4 +126,5 @@ def _random_steps(episode: Episode, rng: np.random.Generator) -> np.ndarray:
     together, alone = levels[0], np.column_stack(levels[1:])
     share = np.interp(episode.references[0, 0], (LOW_SETPOINT[0], HIGH_SETPOINT[0]), (0, 1))
     middle = np.average([trim_openings(LOW_SETPOINT), trim_openings(HIGH_SETPOINT)], 0, (1 - share, share))
-    return np.minimum(middle * np.exp(np.outer(together, (1, 1, 0))), 1.0) * np.exp(alone)
+    plan = np.minimum(middle * np.exp(np.outer(together, (1, 1, 0))), 1.0) * np.exp(alone)
+    return np.vstack([episode.commands, plan[1:]])  # so that the log shows the openings at the hand-over
