@@ -66,6 +66,7 @@ class _Session:
     def __init__(self, watcher: Watcher, settings: Settings) -> None:
         self.watcher, self.settings = watcher, settings
         self._stream, self._counts = Stream(watcher.wanted, watcher.dt, settings), Counter[str]()
+        self._told = set[str]()  # the statuses of which a note has been logged
         self._last = watcher.first_answer()
         self._skipped = 0.0  # seconds from the start of the stream's run to that of the watcher's
 
@@ -112,8 +113,11 @@ class _Session:
                 self._skipped = time + self.watcher.dt - self._stream.grid.start
                 self._last, status, note = self.watcher.unanswered(self._last), "restart", str(error)
         self._counts[status] += 1
-        if status not in ("ok", "held") and self._counts[status] == 1:
-            log.warning("Row %d is the first with the status '%s'. %s", self._counts.total(), status, note)
+        if note and status not in self._told:
+            self._told.add(status)
+            log.warning(
+                "Row %d (%s): %s Only the answers note further such rows.", self._counts.total(), status, note
+            )
         used = samples or status == "held"
         return _answer(time, status, note, self._last if used else self.watcher.unanswered(self._last))
 

@@ -140,7 +140,14 @@ def test_another_rate_is_resampled_as_read_does(rate, filtering, tolerance, tabl
     assert len(stepped) >= offline.sizes["time"] - 1
 
 
-def test_bad_rows_are_answered_and_cost_only_themselves(diagnoser, table, tmp_path, caplog):
+def test_a_slower_source_is_not_taken_for_a_fault(diagnoser):
+    for seed in (30, 31, 32):
+        answers = pd.DataFrame(watch(diagnoser, lines(rig_run(seed).to_dataframe().reset_index()[::2])))
+        assert answers["alarm"].mean() < 0.01
+        assert "slower than the model" in answers["row_note"].iloc[-1]
+
+
+def test_bad_rows_are_answered_and_cost_only_themselves(diagnoser, table, caplog):
     header, *rows = lines(table)
     untidy, expected = [header], []
     instead = {
@@ -158,8 +165,9 @@ def test_bad_rows_are_answered_and_cost_only_themselves(diagnoser, table, tmp_pa
     answers = list(watch(diagnoser, untidy))
     assert statuses(answers) == expected
     assert all(a["alarm"] is a["fault"] is None and a["row_note"] for a in answers if a["row_status"] != "ok")
-    kept = np.delete(np.arange(len(rows)), [20, 40, 60, 80])
-    offline = diagnose(diagnoser, logged([header, *(rows[k] for k in kept)], tmp_path))
+    table.loc[[20, 40, 60, 80], "x_a":"level"] = np.nan
+    table.loc[60, ["u_a", "u_b"]] = np.nan  # they change there, and no row says when
+    kept, offline = np.delete(np.arange(len(rows)), [20, 40, 60, 80]), diagnose(diagnoser, table)
     assert_same([a for a in answers if a["row_status"] == "ok"], offline.isel(time=kept))
     assert "2 late, 1 jump, 4 damaged" in caplog.text
 

@@ -14,6 +14,7 @@ from lumen_id.datasets._stream._layout import Wanted
 Status = Literal["ok", "held", "restart", "late", "jump", "damaged"]
 
 _FASTER = 0.75  # of the grid's step: a source with a shorter one has rows between the samples
+_SLOWER = 1.5  # and one with a step so many times as long leaves a third of them without readings
 _GAP = 3.5  # steps of the source, after which its last commands are no longer known
 _ON_TIME = 1e-3  # of a step
 _STEPS_KEPT = 31  # from which the source's own step is told
@@ -55,7 +56,9 @@ class Grid:
         ahead, reach = time - self._time, _JUMP * max(self._dt, self._step)
         if 0 < ahead <= reach:
             samples = self._take(time, values)
-            return Placed(time, "ok" if samples else "held", samples)
+            slower = self._step > _SLOWER * self._dt and len(self._steps) == _STEPS_KEPT
+            note = "The source is slower than the model, so results are less sure. Fit at its rate." * slower
+            return Placed(time, "ok" if samples else "held", samples, note)
         if abs(ahead) <= reach:
             note = (
                 "The stamp is not after the last one. For a clock that is too coarse, give --recorded-rate."
@@ -89,17 +92,20 @@ class Grid:
             newest, own = self._due if near else round(position), True
             if abs(position - newest) > _ON_TIME:
                 self.start += max(1 / (self._due + 1), _DRIFT_GAIN) * (position - newest) * self._dt
-        samples = [values if own and k == newest else self._carried(k) for k in range(self._due, newest + 1)]
+        samples = [
+            values if own and k == newest else self._carried(k, values) for k in range(self._due, newest + 1)
+        ]
         self._time, self._values, self._used = time, values, own and bool(samples)
         self._due += len(samples)
         return samples
 
-    def _carried(self, sample: int) -> np.ndarray:
-        """What the last row says about a sample that has no row of its own."""
+    def _carried(self, sample: int, following: np.ndarray) -> np.ndarray:
+        """A sample that has no row of its own. If a command has changed meanwhile, nothing says when it did."""
         age = self.start + sample * self._dt - self._time
         if age <= self._max_gap or (age < self._dt and not self._used):
             return self._values
-        return np.where(self._held & (age <= max(_GAP * self._step, self._dt)), self._values, np.nan)
+        known = self._held & (following == self._values) & (age <= max(_GAP * self._step, self._dt))
+        return np.where(known, self._values, np.nan)
 
 
 class _Smoother:

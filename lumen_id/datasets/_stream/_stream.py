@@ -37,14 +37,15 @@ class Stream:
         """What this line adds, or None if it is no row: a header, a row of units, a comment or an empty line."""
         if len(line) >= LONGEST_LINE:
             return self._damaged(f"The line has over {LONGEST_LINE:,} characters.")
-        if not (line := line.replace("\0", "").lstrip("\ufeff").rstrip("\r\n")).strip():
+        if not (line := line.replace("\0", "").replace("\r", "").lstrip("\ufeff").rstrip("\n")).strip():
             return None
         cells, under_header = split_lines([line], self._delimiter)[0], self._under_header
         self._under_header = False
         if under_header and is_units(cells) and all(cell.strip() == "1" for cell in filter(is_value, cells)):
             self._adopt(self._header, cells)
             return None
-        if (self._layout is None or _balance(cells) < 0) and self._is_heading(line):
+        plain_row = self._layout is not None and any(map(is_value, cells)) and cells != self._header
+        if not plain_row and self._is_heading(line):
             return None
         if line.startswith("#"):
             return None
@@ -83,7 +84,7 @@ class Stream:
         # Names and decimals may hold commas and spaces, so those separate cells only if nothing else does.
         delimiter = max(splits, key=lambda mark: (len(splits[mark]) > 1, DELIMITERS[mark], len(splits[mark])))
         cells = splits[delimiter]
-        if _balance(cells) > 0 or not any(map(is_word, cells)):
+        if sum(map(is_value, cells)) > (words := sum(map(is_word, cells))) or not words:
             return False
         if cells != self._header:
             if self._layout is not None and not self._would_serve(cells):
@@ -106,8 +107,3 @@ class Stream:
             self._layout = Layout(header, units, self._wanted, self._settings)
         except LumenError as error:
             self._layout, self._problem = None, LumenError(f"Cannot use the header: {error}")
-
-
-def _balance(cells: list[str]) -> int:
-    """How many more of the first cells are numbers or stamps than words."""
-    return sum(is_value(cell) - is_word(cell) for cell in cells[:6])
