@@ -96,10 +96,19 @@ def test_maps_and_units_are_those_of_read(table, tmp_path):
         "f1": {"drop": True},
         "speed": {"missing": [777]},
     }
-    rows = ["Stand 3\n", "\n", *lines(stand, sep=";", decimal=",")]
+    rows = ["Stand 3;;\n", ";;\n", *lines(stand, sep=";", decimal=",")]
     answers = list(watch(model, rows, channel_map={"channels": rules}))
     assert_same(answers, track(model, logged(rows, tmp_path, channel_map={"channels": rules})))
     assert answers[-1]["time"] == pytest.approx(299 * DT)
+
+
+@pytest.mark.parametrize(("thousands", "decimal"), [",.", ".,", "\xa0,"])
+def test_a_mark_between_thousands_is_not_taken_for_the_decimal_one(thousands, decimal, table):
+    table["heat"] = table["heat"].round(2)
+    spelled = [f"{100 * value:,.0f}".replace(",", thousands) for value in table["heat"]]
+    rows = lines(table.assign(heat=spelled), sep=";", decimal=decimal)
+    answers = list(watch(rig_model(), rows, channel_map={"channels": {"heat": {"scale": 0.01}}}))
+    assert_same(answers, track(rig_model(), table))
 
 
 @pytest.mark.parametrize("clock", ["jitter", "drift", "dates", "unix", "none"])

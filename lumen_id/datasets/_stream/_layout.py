@@ -4,6 +4,7 @@ It applies the channel map of `read` to one row, with all of its rules at once.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id.datasets._logs._clocks._names import is_symbol, is_time_name, says_time
+from lumen_id.datasets._logs._formats._text._cells import COMMA, POINT, decimal_mark
 from lumen_id.datasets._logs._formats._text._header import names_and_units
 from lumen_id.datasets._logs._maps import apply_map, derive, is_kept, rules_by_column
 from lumen_id.datasets._recording import Column, Recording, Table
@@ -49,7 +51,7 @@ class Layout:
         self, cells: list[str], units: list[str], wanted: Sequence[Wanted], settings: Settings
     ) -> None:
         names, units = names_and_units([cell.strip() for cell in cells], units)
-        self.cells, self._settings, self._names = cells, settings, names
+        self.cells, self._settings, self._decimal = cells, settings, settings.decimal
         self._numbers_only = replace(
             settings,
             channels={
@@ -102,6 +104,7 @@ class Layout:
 
     def values(self, cells: list[str]) -> np.ndarray:
         """The wanted channels. A cell that holds no usable number is NaN."""
+        self._decimal = self._decimal or decimal_mark([_plain(cells[place]) for place in self._sources])
         raw = np.array([self._number(cells[place]) for place in self._sources])
         with np.errstate(all="ignore"):
             values = (raw * self._scale + self._offset) * self._to_scale + self._to_offset
@@ -133,15 +136,26 @@ class Layout:
         return stamp.replace(tzinfo=stamp.tzinfo or UTC).timestamp()
 
     def _number(self, cell: str) -> float:
-        decimal = self._settings.decimal
-        if "," in cell and decimal == "point":
-            cell = cell.replace(",", "")
-        elif decimal == "comma" or "," in cell:
-            cell = (cell.replace(".", "") if decimal else cell).replace(",", ".")
+        if "," in cell or (self._decimal == "comma" and "." in cell):
+            point, comma = (re.fullmatch(pattern, _plain(cell)) for pattern in (POINT, COMMA))
+            if comma and (self._decimal == "comma" or not point):
+                cell = cell.replace(".", "").replace(",", ".")
+            elif point and (self._decimal or not comma):  # 1,234 is missing until a row has shown the mark
+                cell = cell.replace(",", "")
         try:
             return float(cell)
         except ValueError:
-            return _SWITCH.get(cell.strip().casefold(), math.nan)
+            plain = _plain(cell)
+            return (
+                float(plain)
+                if "," not in plain and re.fullmatch(POINT, plain)
+                else _SWITCH.get(plain.casefold(), math.nan)
+            )
+
+
+def _plain(cell: str) -> str:
+    """Without spaces around it or between its thousands."""
+    return re.sub(r"(?<=\d)[\s'](?=\d{3}(?!\d))", "", cell.strip())
 
 
 def _clock(names: list[str], wanted: Sequence[Wanted], settings: Settings) -> int | None:

@@ -47,18 +47,20 @@ class Stream:
         plain_row = self._layout is not None and any(map(is_value, cells)) and cells != self._header
         if not plain_row and self._is_heading(line):
             return None
-        if line.startswith("#"):
+        comment = line.startswith("#") and not (plain_row and len(cells) == len(self._header))  # not #N/A
+        if comment or (self._layout is None and not line.strip(self._delimiter)):
             return None
         self.check_header()
         assert self._layout is not None
         layout, count = self._layout, len(self._layout.cells)
         if len(cells) != count and any(map(str.strip, (*cells[count:], *layout.cells[len(cells) :]))):
             return self._damaged(f"The row has {len(cells)} cells, and the header {count}.")
+        values = layout.values(cells)
         if layout.clock is None:
-            return self._counted(layout.values(cells))
+            return self._counted(values)
         if math.isnan(time := layout.time(cells)):
             return self._damaged(f"The stamp {cells[layout.clock]!r:.40} cannot be read. See --time-format.")
-        return self.grid.place(time + self._settings.clock_offset, layout.values(cells))
+        return self.grid.place(time + self._settings.clock_offset, values)
 
     def check_header(self) -> None:
         """Raise what was wrong with the header, unless one has been understood."""

@@ -25,8 +25,8 @@ from lumen_id.datasets._units import looks_like_unit, normalise
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a decimal mark, or one between thousands
-_POINT = rf"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?){_EXPONENT}"
-_COMMA = rf"[+-]?(\d+,?\d*|,\d+|[1-9]\d{{0,2}}(\.\d{{3}})+(,\d+)?){_EXPONENT}"
+POINT = rf"[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?){_EXPONENT}"
+COMMA = rf"[+-]?(\d+,?\d*|,\d+|[1-9]\d{{0,2}}(\.\d{{3}})+(,\d+)?){_EXPONENT}"
 _WITH_UNIT = r"^(?P<number>[+-]?\d[\d.,]*)(?P<unit> ?[%°][CF]?| [A-Za-zμ][\w/]*|[A-Za-zμ][A-Za-z/]+)$"
 
 
@@ -34,10 +34,10 @@ def _matches(cells: Any, pattern: str) -> Any:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def _decimal_mark(cells: Sequence[str]) -> str | None:
+def decimal_mark(cells: Sequence[str]) -> str | None:
     """The mark that these cells show, if any can be read in only one way."""
     marked = [cell.strip() for cell in cells if "," in cell or "." in cell]
-    votes = sum(bool(re.fullmatch(_POINT, cell)) - bool(re.fullmatch(_COMMA, cell)) for cell in marked)
+    votes = sum(bool(re.fullmatch(POINT, cell)) - bool(re.fullmatch(COMMA, cell)) for cell in marked)
     return None if not votes else "point" if votes > 0 else "comma"
 
 
@@ -95,9 +95,9 @@ class _Cells:
         digits = pc.replace_substring_regex(digits, r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$", r"-\1\2")
         if pc.any(spaced := _matches(digits, r"[+-]?\d{1,3}([ ']\d{3})+([.,]\d*)?")).as_py():
             digits = pc.if_else(spaced, pc.replace_substring_regex(digits, "[ ']", ""), digits)
-        point, comma = _matches(digits, _POINT), _matches(digits, _COMMA)
+        point, comma = _matches(digits, POINT), _matches(digits, COMMA)
         if self.mark is None and len(open_ := digits.filter(_matches(digits, _EITHER.replace("[.,]", ",")))):
-            self.mark = _decimal_mark(digits[:5000].to_pylist())
+            self.mark = decimal_mark(digits[:5000].to_pylist())
             if self.mark is None:
                 cell = open_[0].as_py()
                 raise LumenError(
@@ -161,7 +161,7 @@ class TableBuilder:
         self.header, self.settings = header, settings
         sample = head[header.start :]
         columns = list(zip_longest(*sample[:: max(1, len(sample) // 40)], fillvalue=""))
-        marks = [_decimal_mark(cells) for cells in columns] + [None] * len(header.names)
+        marks = [decimal_mark(cells) for cells in columns] + [None] * len(header.names)
         shared = max(("point", "comma"), key=marks.count) if any(marks) else None
         self.columns = [
             _Cells(name, unit, settings.decimal or own or shared)
