@@ -4,7 +4,6 @@ import gzip
 import json
 import subprocess
 import sys
-import tracemalloc
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ import pandas as pd
 import pytest
 
 from lumen_id import LumenError, Workers, diagnose, fit_diagnoser, load_policy, read, track, watch
+from lumen_id.datasets import make_run
 from lumen_id.models import Channels
 from tests.diagnosis.conftest import rig_model, rig_run
 
@@ -65,6 +65,15 @@ def test_a_diagnoser_gives_the_columns_of_diagnose(diagnoser, table, tmp_path):
     assert_same(answers, diagnose(diagnoser, logged(lines(table), tmp_path), flag="tripped"))
     assert answers[-1]["fault"] == "cooling"
     json.dumps(answers, allow_nan=False)
+
+
+def test_a_diagnoser_that_averages_its_samples_gives_them_too(table):
+    model, runs = rig_model(), [rig_run(seed, 400) for seed in range(6)]
+    fast = [make_run(np.arange(800) * DT / 2, {n: run[n].values.repeat(2) for n in run}) for run in runs]
+    diagnoser = fit_diagnoser(fast, model=model, time_step=DT, workers=Workers(1))
+    table = table.loc[table.index.repeat(2)].assign(time=np.arange(600) * DT / 2)
+    assert diagnoser.stride == 2
+    assert_same(list(watch(diagnoser, lines(table))), diagnose(diagnoser, table))
 
 
 @pytest.mark.parametrize("factors", ["auto", "generic"])
@@ -266,10 +275,7 @@ def test_the_command_answers_each_row_at_once_and_ends_quietly_on_a_closed_pipe(
 
 def test_memory_stays_flat(diagnoser, table):
     header, *rows = lines(table.iloc[:100].drop(columns="time"))
-    answers = watch(diagnoser, [header, *rows * 30])
-    tracemalloc.start()
-    try:
-        sizes = [tracemalloc.get_traced_memory()[0] for k, _ in enumerate(answers) if k % 1000 == 999]
-    finally:
-        tracemalloc.stop()
-    assert sizes[-1] - sizes[0] < 50_000
+    answers = watch(diagnoser, [header, *rows * 100])
+    # Python's own caches fill at first. After that, one object kept for each row would add 5,000.
+    blocks = [sys.getallocatedblocks() for k, _ in enumerate(answers) if k % 5000 == 4999]
+    assert blocks[1] - blocks[0] < 2000
