@@ -19,6 +19,7 @@ from .diagnosis import Monitor as Monitor
 from .diagnosis import diagnose as diagnose
 from .diagnosis import fit_diagnoser as fit_diagnoser
 from .diagnosis import load_diagnoser as load_diagnoser
+from .diagnosis import review as review
 from .diagnosis import score as score
 from .estimators import life as life
 from .estimators import track as track

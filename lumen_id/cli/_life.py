@@ -22,7 +22,7 @@ from lumen_id.cli._reading import add_data, exit_status, read_data
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "life", _life)
-    parser.add_argument("model", metavar="MODEL", help="a model file")
+    parser.add_argument("model", metavar="MODEL", help="a model file, or the word 'metrics'")
     add_data(parser)
     parser.add_argument(
         "--limit",
@@ -79,9 +79,11 @@ def _limits(text: str) -> list[tuple[str, float]]:
 def _life(arguments: argparse.Namespace) -> int:
     """Health over a series of firings, and the life that remains.
 
-    DATA holds one unit's firings. The exit status is 1 if no life remains, or if it was not assessed.
+    DATA holds one unit's firings. With the word 'metrics' for MODEL, DATA is what `review --history` wrote, and
+    the limits are on its metrics. The exit status is 1 if no life remains, or if it was not assessed.
     """
-    model, limits = models.load_model(arguments.model), dict(arguments.limit)
+    model = None if arguments.model == "metrics" else models.load_model(arguments.model)
+    limits = dict(arguments.limit)
     fleet = estimators.fit_fleet(arguments.fleet, limits=limits) if arguments.fleet else None
     runs = read_data(arguments, skip_bad=True)
     result = estimators.life(

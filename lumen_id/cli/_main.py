@@ -24,10 +24,11 @@ from lumen_id.cli import (
     _fit,
     _life,
     _policy,
+    _review,
     _watch,
 )
 
-_INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet", "fmu")
+_INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet", "fmu", "baseline", "limits", "prediction")
 _OUTPUTS = ("out", "report", "plot", "history", "draft_map")
 _INTERRUPTED = "lumen-id: interrupted. No file was left half written."
 
@@ -45,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         _fit,
         _analyse,
         _dynamics,
+        _review,
         _diagnose,
         _watch,
         _life,
@@ -102,7 +104,7 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         return [path for value in values for path in ([value] if isinstance(value, str) else value)]
 
     taken = {os.path.realpath(path) for path in paths(_INPUTS) if Path(path).is_file()}
-    folders = {Path(path).resolve() for path in paths(["data"])}
+    folders = {Path(path).resolve() for path in paths(["data", "baseline"])}
     for path in paths(_OUTPUTS):
         target = Path(path)
         a_log = target.suffix.lower() in (".csv", ".nc") and target.parent.resolve() in folders

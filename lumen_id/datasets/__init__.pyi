@@ -2,6 +2,8 @@ from ._excitation._design import excite as excite
 from ._import import Imported as Imported
 from ._import import import_logs as import_logs
 from ._logs._sources import Data as Data
+from ._phases._phases import Phase as Phase
+from ._phases._phases import find_phases as find_phases
 from ._read import read as read
 from ._run import channel_matrix as channel_matrix
 from ._run import channel_name as channel_name

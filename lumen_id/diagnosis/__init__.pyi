@@ -17,6 +17,12 @@ from ._offline._diagnose import diagnose_runs as diagnose_runs
 from ._offline._diagnoser import Diagnoser as Diagnoser
 from ._offline._diagnoser import load_diagnoser as load_diagnoser
 from ._offline._verdict import verdict as verdict
+from ._review._result import Metric as Metric
+from ._review._result import Review as Review
+from ._review._result import ReviewFinding as ReviewFinding
+from ._review._result import RunReview as RunReview
+from ._review._result import Trend as Trend
+from ._review._review import review as review
 from ._scoring._result import Scores as Scores
 from ._scoring._score import score as score
 from ._scoring._score import score_diagnoses as score_diagnoses

@@ -14,6 +14,9 @@ from ._filter._records import Ekf as Ekf
 from ._filter._smoother import Series as Series
 from ._initial_state import alike_points as alike_points
 from ._initial_state import estimate_state as estimate_state
+from ._life._order import ORDERS as ORDERS
+from ._life._order import Order as Order
+from ._life._order import firing_order as firing_order
 from ._life._remaining import Limits as Limits
 from ._life._remaining import as_limits as as_limits
 from ._life._remaining import one_history as one_history

@@ -8,6 +8,7 @@ from ._life import life_report as life_report
 from ._life import plot_history as plot_history
 from ._overview import overview_plot as overview_plot
 from ._overview import overview_report as overview_report
+from ._review._report import review_report as review_report
 from ._score import score_report as score_report
 from ._validation import comparison_report as comparison_report
 from ._validation import validation_report as validation_report

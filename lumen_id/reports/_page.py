@@ -84,9 +84,9 @@ class Page:
         )
 
     @contextmanager
-    def folded(self, summary: str) -> Iterator[None]:
+    def folded(self, summary: str, *, shown: bool = False) -> Iterator[None]:
         """What is added within the block stays out of sight until ``summary`` is clicked."""
-        self._parts.append(f"<details><summary>{escape(summary)}</summary>")
+        self._parts.append(f"<details{' open' * shown}><summary>{escape(summary)}</summary>")
         yield
         self._parts.append("</details>")
 
@@ -120,7 +120,7 @@ class Page:
             f'<div class="tools">{tools} {_HINT}</div>{boxes}</figure>'
         )
 
-    def jumps(self, jumps: Sequence[Jump], *, axis: str) -> None:
+    def jumps(self, jumps: Sequence[Jump], *, axis: str, first: int = 1) -> None:
         """Add a numbered list. A click on a line takes the plots of this ``axis`` to its place."""
         items = "".join(
             f'<li><button style="border-color: {escape(jump.colour)}" data-axis="{escape(axis)}" '
@@ -128,7 +128,7 @@ class Page:
             f"{escape(jump.text)}</button></li>"
             for jump in jumps
         )
-        self._parts.append(f'<ol class="jumps">{items}</ol>')
+        self._parts.append(f'<ol class="jumps" start="{first}">{items}</ol>')
 
     def save(self, path: PathLike) -> None:
         head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self._title}</title>'

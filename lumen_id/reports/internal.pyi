@@ -5,5 +5,8 @@ from ._dynamics._text import dynamics_table as dynamics_table
 from ._life_text import life_summary as life_summary
 from ._life_text import life_table as life_table
 from ._life_text import order_words as order_words
+from ._review._text import headline as headline
+from ._review._text import hold_table as hold_table
+from ._review._text import phase_table as phase_table
 from ._score_text import score_summary as score_summary
 from ._score_text import score_tables as score_tables

@@ -33,6 +33,12 @@ def burn_channels(names: Iterable[str]) -> list[str]:
     return names if len(names) == 1 else likely
 
 
+def thrust_channels(names: Iterable[str]) -> list[str]:
+    """The channels that are named like a thrust, best first."""
+    names = list(names)
+    return [name for pattern in _NAMES[1::2] for name in names if re.fullmatch(pattern, name.casefold())]
+
+
 def find_burns(
     time: np.ndarray, values: np.ndarray, threshold: float | None = None
 ) -> list[tuple[float, float]]:

@@ -1,7 +1,7 @@
 """Signs that a sensor is dead, frozen or clipped."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,16 @@ _NO_READING = (-273.15, -459.67, -9999.0)
 def is_no_reading(values: np.ndarray) -> Any:
     """Whether each value is one of those."""
     return np.isclose(values[..., None], _NO_READING, rtol=1e-7, atol=0).any(axis=-1)
+
+
+class SensorProblem(NamedTuple):
+    """A sensor is ``dead``, ``frozen`` or ``clipped`` at this ``level``, between these times."""
+
+    kind: str
+    text: str
+    level: float
+    start: float
+    end: float
 
 
 def no_reading(values: np.ndarray) -> float:
@@ -35,17 +45,24 @@ def problems(time: np.ndarray, column: Column) -> list[str]:
     """What seems wrong with a channel, each as a phrase that starts with dead, frozen or clipped."""
     if column.text:
         return []
-    known = np.isfinite(column.values)
-    if not known.any():
+    if not np.isfinite(column.values).any():
         return ["dead: no values"]
-    if column.role != "sensor" or known.sum() < 10:
+    found = sensor_problems(time, column.values) if column.role == "sensor" else []
+    return [f"{problem.kind}: {problem.text}" for problem in found]
+
+
+def sensor_problems(time: np.ndarray, values: np.ndarray) -> list[SensorProblem]:
+    """What seems wrong with the values that a sensor has."""
+    known = np.isfinite(values)
+    if known.sum() < 10:
         return []
-    time, values = time[known], column.values[known]
+    time, values = time[known], values[known]
     if not np.isnan(marker := no_reading(values)):
-        return [f"dead: reads {marker:g} in {np.mean(values == marker):.0%} of samples"]
+        text = f"reads {marker:g} in {np.mean(values == marker):.0%} of samples"
+        return [SensorProblem("dead", text, marker, *time[values == marker][[0, -1]])]
     starts, lengths = constant_stretches(values)
     if len(starts) == 1:
-        return [f"dead: constant at {values[0]:g}"]
+        return [SensorProblem("dead", f"constant at {values[0]:g}", values[0], time[0], time[-1])]
     levels = values[starts]
     if len(np.unique(levels[:100_000])) < 8:  # a switch, or a signal within a few steps of its converter
         return []
@@ -58,10 +75,12 @@ def problems(time: np.ndarray, column: Column) -> list[str]:
         nearest = levels[~there][abs(levels[~there] - limit).argmin()]
         count, beside = lengths[there].sum(), lengths[levels == nearest].sum()
         if count >= max(5, 0.002 * len(values), 5 * beside) and lengths[there].max() > 2:
-            found.append(f"clipped: {count / len(values):.1%} of samples at its {side}, {limit:g}")
+            text = f"{count / len(values):.1%} of samples at its {side}, {limit:g}"
+            found.append(SensorProblem("clipped", text, limit, *time[values == limit][[0, -1]]))
             stuck &= ~there
     if stuck.any():
         worst = int(np.where(stuck, lengths, 0).argmax())
         start, end = time[starts[worst]], time[starts[worst] + lengths[worst] - 1]
-        found.append(f"frozen: {levels[worst]:g} from {start:.6g} to {end:.6g} s")
+        text = f"{levels[worst]:g} from {start:.6g} to {end:.6g} s"
+        found.append(SensorProblem("frozen", text, levels[worst], start, end))
     return found

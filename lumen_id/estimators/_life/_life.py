@@ -11,13 +11,14 @@ from lumen_id._arguments import as_seed, opened
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id.datasets import Data, make_run, read
+from lumen_id.datasets import Data, channels_with_role, make_run, read
 from lumen_id.datasets.internal import pick
 from lumen_id.estimators._filter._filter import with_factors
 from lumen_id.estimators._filter._noise import default_noise
 from lumen_id.estimators._life._fleet import Fleet, load_fleet
+from lumen_id.estimators._life._metrics import metric_history
 from lumen_id.estimators._life._order import ORDERS, Order, firing_order
-from lumen_id.estimators._life._remaining import Limits, RemainingLife, as_limits
+from lumen_id.estimators._life._remaining import Limits, RemainingLife, as_limits, one_history
 from lumen_id.estimators._life._trend import remaining_life
 from lumen_id.estimators._tracking._separability import unobserved
 from lumen_id.estimators._tracking._track import Tracker
@@ -132,7 +133,7 @@ class Life:
 
 
 def life(
-    model: Model | PathLike,
+    model: Model | PathLike | None,
     data: Data,
     *,
     limits: Limits | None = None,
@@ -145,17 +146,21 @@ def life(
     """Track one unit's health through its firings, and predict when it reaches a limit.
 
     Args:
+        model: With None, ``data`` is the ``history`` of a `review`, and its metrics stand for the health factors.
         limits: The value of each health factor at which life ends. The default is the fleet's.
         fleet: Like units' histories, on the same clock. Without it the unit's own trend is extended.
         clock, factors, order: As for `health_history`.
         seed: For the drawn futures.
     """
-    model, seed = as_model(model), as_seed(seed)
-    fleet = None if fleet is None else opened(fleet, Fleet, load_fleet, "fleet")
-    channels = with_factors(model, factors).ports.health
-    known = channels.names
+    seed, fleet = as_seed(seed), None if fleet is None else opened(fleet, Fleet, load_fleet, "fleet")
+    if model is None:
+        table = one_history(data)
+        known, where = channels_with_role(table, "sensor"), "the review's metrics"
+    else:
+        channels = with_factors(model := as_model(model), factors).ports.health
+        known, where = channels.names, "the tracked health factors"
     own, fleets = (
-        {pick(name, known, "the tracked health factors"): float(value) for name, value in group.items()}
+        {pick(name, known, where): float(value) for name, value in group.items()}
         for group in (as_limits(limits), fleet.limits if fleet else {})
     )
     if fleet and own and own != fleets:
@@ -163,9 +168,12 @@ def life(
     if not (own or fleet):
         raise LumenError(f"Life needs a limit on one of {', '.join(known)}, or a fleet.")
     chosen = own or fleets
-    for name, limit in chosen.items():
-        _check_limit(channels[known.index(name)], limit)
-    history = health_history(model, data, clock=clock, factors=factors, order=order)
+    if model is None:
+        history = metric_history(table, list(chosen) or known)
+    else:
+        for name, limit in chosen.items():
+            _check_limit(channels[known.index(name)], limit)
+        history = health_history(model, data, clock=clock, factors=factors, order=order)
     if hidden := [name for name in chosen if name in json.loads(history.attrs["unobserved"])]:
         raise LumenError(
             f"These firings do not show {', '.join(hidden)}, so its life cannot be told. Limit another "

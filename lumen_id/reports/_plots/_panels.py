@@ -37,12 +37,16 @@ class Band:
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of the x axis that is shaded, or a dashed line if it has no length."""
+    """A stretch of the x axis that is shaded in any ``colour``, or that has a ``bar`` below it.
+
+    One without length is a dashed line.
+    """
 
     start: float
     end: float
     label: str = ""
     colour: str = RED
+    bar: bool = False
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@
   function padded(min, max) {
     if (min == null) return [0, 1];
     const margin = 0.06 * (max - min) || 0.05 * Math.abs(max) || 1;
-    return [min - margin, max + margin];
+    return [min - margin, max + 2.5 * margin]; // with room for the labels of spans
   }
 
   function drawSpans(plot, spans) {
@@ -111,7 +111,7 @@
     ctx.rect(left, top, width, height);
     ctx.clip();
     Object.assign(ctx, { font: `${11 * ratio}px system-ui`, textAlign: "left", textBaseline: "top", lineWidth: ratio });
-    for (const { start, end, label, colour } of spans) {
+    for (const { start, end, label, colour, bar } of spans) {
       const [from, to] = [start, end].map((value) => plot.valToPos(value, "x", true)), seen = Math.max(from, left);
       if (start === end) {
         ctx.strokeStyle = colour;
@@ -120,12 +120,13 @@
         ctx.moveTo(from, top);
         ctx.lineTo(from, top + height);
         ctx.stroke();
-      } else {
-        ctx.fillStyle = `${colour}22`;
-        ctx.fillRect(from, top, Math.max(to - from, 2 * ratio), height);
+      } else if (colour) {
+        ctx.fillStyle = bar ? colour : `${colour}18`;
+        ctx.fillRect(from, top + height, Math.max(to - from, 2 * ratio), bar ? -4 * ratio : -height);
       }
       ctx.fillStyle = "#55616e";
-      if (to - seen > ctx.measureText(label).width + 4 * ratio) ctx.fillText(label, seen + 3 * ratio, top + 2 * ratio);
+      if (start === end) ctx.fillText(label, from + 3 * ratio, top + 16 * ratio);
+      else if (to - seen > ctx.measureText(label).width + 4 * ratio) ctx.fillText(label, seen + 3 * ratio, top + 2 * ratio);
     }
     ctx.restore();
   }
@@ -193,6 +194,7 @@
       document.querySelector(".panel.chosen")?.classList.remove("chosen");
       element.classList.add("chosen");
       element.hidden = false;
+      element.closest("details")?.setAttribute("open", "");
       element.scrollIntoView({ block: "nearest" });
     };
   }

@@ -1,0 +1,178 @@
+"""A firing against the family of its predecessors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id.datasets import describe
+from lumen_id.datasets.internal import counted
+from lumen_id.diagnosis._review._excursions import excursions
+from lumen_id.diagnosis._review._firing import LoggedFiring
+from lumen_id.diagnosis._review._result import Assessment, Envelope, ReviewFinding
+from lumen_id.diagnosis._review._words import amount, digits_for, seconds, some_of, stretch
+from lumen_id.diagnosis._sequences._departures import Departure, departures
+from lumen_id.diagnosis._sequences._family import Comparison, Family, rest_of
+from lumen_id.diagnosis._sequences._fitting import FittedFamily, fit_family
+from lumen_id.diagnosis._sequences._limits import FEWEST_RUNS, PRESENT
+from lumen_id.diagnosis._sequences._statistics import Test
+
+_COMPARED = 0.8  # of a firing's active time must have its like in the family
+_OTHER_LENGTH = 0.2  # of a phase's length: a larger difference from every baseline firing is noted
+_LIKE_RATE = 1.5  # the factor by which sample rates may differ before roughness does
+
+
+class Baseline:
+    """Earlier firings. A family is learned once for all the runs that log the same channels."""
+
+    def __init__(self, firings: Sequence[LoggedFiring]) -> None:
+        self.firings = list(firings)
+        self._last: tuple[object, FittedFamily] | None = None
+
+    def beside(self, firing: LoggedFiring) -> list[LoggedFiring]:
+        """The firings other than this one, which may well lie in the same folder."""
+        return [other for other in self.firings if other is not firing]
+
+    def assess(self, firing: LoggedFiring) -> Assessment:
+        if not (others := self.beside(firing)):
+            doubts = ["The baseline holds no other firing."] * bool(self.firings)
+            return excursions(firing, firing.sensors)._replace(doubts=doubts)
+        logged = dict.fromkeys(name for other in others for name in other.channels)
+        usual = [name for name in logged if np.mean([name in other.channels for other in others]) >= PRESENT]
+        channels = [name for name in firing.channels if name in usual]
+        if not (sensors := [name for name in channels if name in firing.sensors]):
+            raise LumenError(
+                f"The baseline logs none of the sensors of {describe(firing.run)}, but {some_of(usual, 'channel')}. "
+                "Choose firings of the same rig, or rename the channels in a channel map."
+            )
+        family, members, *_ = self._family(others, channels, len(channels) - len(sensors))
+        comparison = family.compare(firing.samples(channels))
+        like_rate = all(1 / _LIKE_RATE < other.dt / firing.dt < _LIKE_RATE for other in others)
+        found = [one for one in departures(family, comparison) if like_rate or one.test < Test.ENERGY]
+        findings = [_finding(firing, channels[one.column], family, comparison, one) for one in found]
+        findings += _other_command(firing, channels, family, comparison)
+        # What the family cannot judge, the firing may show by itself.
+        alone = [
+            name for name in firing.sensors if name not in channels or family.runs < 3 or not family.repeats
+        ]
+        findings += excursions(firing, alone).findings
+
+        doubts = _doubts(firing, family, comparison)
+        if absent := [name for name in usual if name not in firing.channels]:
+            doubts.append(f"The log lacks {some_of(absent, 'channel')}, which the baseline has.")
+        notes = [
+            f"{other.name} was left out of the baseline: it is far from the others."
+            for k, other in enumerate(others)
+            if k not in members
+        ]
+        if new := [name for name in firing.sensors if name not in channels]:
+            notes.append(f"The baseline does not log {some_of(new, 'channel')}.")
+        notes += _other_lengths(firing, [others[k] for k in members])
+        centres = firing.time[0] + comparison.aligned.times.mean(axis=1) - firing.dt / 2
+        shown = np.flatnonzero(np.isfinite(centres))
+        shown = shown[np.diff(centres[shown], prepend=-np.inf) > 0]
+        envelopes = [
+            Envelope("family", name, centres[shown], family.low[shown, j], family.high[shown, j])
+            for j, name in enumerate(channels)
+            if len(shown)
+        ]
+        return Assessment(
+            findings, f"the family of {counted(family.runs, 'firing')}", doubts, notes, envelopes
+        )
+
+    def _family(self, firings: Sequence[LoggedFiring], channels: list[str], commands: int) -> FittedFamily:
+        key = list(map(id, firings)), channels
+        if not self._last or self._last[0] != key:
+            leads = [channels.index(firing.lead) for firing in firings if firing.lead in channels]
+            lead = max(leads, key=leads.count, default=None)
+            self._last = key, fit_family([firing.samples(channels) for firing in firings], commands, lead)
+        return self._last[1]
+
+
+def _times(firing: LoggedFiring, comparison: Comparison, first: int, end: int) -> tuple[float, float]:
+    """When these bins began and ended, on the log's clock."""
+    times = comparison.aligned.times
+    times = times[first:end] if np.isfinite(times[first:end]).any() else times
+    start, stop = np.round(np.array([np.nanmin(times), np.nanmax(times)]) / firing.dt).astype(int)
+    return firing.at(start), firing.at(stop)
+
+
+def _finding(
+    firing: LoggedFiring, name: str, family: Family, comparison: Comparison, found: Departure
+) -> ReviewFinding:
+    row, j, unit = found.window, found.column, firing.units[name]
+    bins = slice(family.windows.first[row], family.windows.end[row])
+    start, end = _times(firing, comparison, found.first, found.end)
+    began = f"at {seconds(start)}, in {firing.phase_at(start).name}"
+    shown = stretch(*_times(firing, comparison, bins.start, bins.stop))
+    if found.test >= Test.ENERGY:
+        deviations = comparison.statistics[row, j] * family.spread[row, j]
+        offset = family.offset[row - np.sum(family.windows.test < Test.ENERGY), j]
+        own, usual = np.sqrt(
+            np.maximum(np.exp(family.centre[row, j] + np.array([deviations, 0])) - offset, 0)
+        )
+        how = "became rougher than the family" if found.test == Test.ROUGHNESS else "left the family's course"
+        text = f"{name} {how} {began}: {amount(own, unit)} RMS {shown}, against {amount(usual, unit)}."
+    else:
+        measured, related = comparison.aligned.mean[bins, j], found.test != Test.LEVEL
+        left = family.centre[row, j] + comparison.statistics[row, j] * family.spread[row, j]
+        expected = measured - left if related else family.mean[bins, j] + 0 * measured
+        own, usual, spread = np.nanmean(measured + 0 * expected), np.nanmean(expected), family.spread[row, j]
+        digits, usual = digits_for(usual, own - usual), usual * (abs(usual) > abs(own) / 1000)
+        against = "what the other channels imply" if related else "the family"
+        text = f"{name} {'rose above' if own > usual else 'fell below'} {against} {began}: "
+        text += f"{amount(own, unit, digits)} {shown}, against {amount(usual, '', digits)}"
+        text += f" ± {amount(spread, unit, 2)}." if np.isfinite(spread) else f" {unit}".rstrip() + "."
+        if not related and comparison.gross[row, j] > 1:
+            rest = rest_of(comparison.aligned.mean, family.timeline, family.rest)[j]
+            text += f" That is {100 * (own - rest) / (usual - family.rest[j]):.0f} % of the usual response."
+    text += " A larger baseline could tell whether that is scatter." * (found.doubtful)
+    kind = "roughness" if found.test == Test.ROUGHNESS else "family"
+    return ReviewFinding(kind, name, start, end, text, not found.doubtful and family.repeats, found.size)
+
+
+def _other_command(
+    firing: LoggedFiring, channels: Sequence[str], family: Family, comparison: Comparison
+) -> list[ReviewFinding]:
+    if (j := comparison.command) < 0:
+        return []
+    name, k = channels[j], comparison.differs + 1
+    start, end = _times(firing, comparison, comparison.differs, len(family.mean))
+    text = (
+        f"{name} was {amount(comparison.aligned.mean[k, j], firing.units[name])} at {seconds(start)}, where the "
+        f"family has {amount(family.mean[k, j], firing.units[name])}. From there on, only a gross failure could show."
+    )
+    return [ReviewFinding("sequence", name, start, end, text, False)]
+
+
+def _doubts(firing: LoggedFiring, family: Family, comparison: Comparison) -> list[str]:
+    if not family.repeats:
+        return ["The baseline's firings do not repeat one sequence."]
+    doubts = []
+    if family.runs < FEWEST_RUNS:
+        doubts.append(
+            f"A baseline of {counted(family.runs, 'firing')} shows only a large departure. It takes {FEWEST_RUNS} to "
+            "call a firing normal."
+        )
+    compared = np.zeros(len(firing.time), bool)
+    known = np.isfinite(comparison.residual[:, family.tested]).any(axis=1)
+    for first, end in np.round(comparison.aligned.times[known] / firing.dt).astype(int):
+        compared[first:end] = True
+    if not comparison.aligned.reached[-1] or known.mean() < 1 - _COMPARED:
+        doubts.append("The log does not reach the end of the baseline's sequence.")
+    elif not family.timeline.events and known.mean() < _COMPARED:
+        doubts.append("The log is much shorter than the baseline's.")
+    elif firing.active.any() and (share := compared[firing.active].mean()) < _COMPARED:
+        doubts.append(f"Only {100 * share:.0f} % of the firing has its like in the baseline.")
+    return doubts
+
+
+def _other_lengths(firing: LoggedFiring, others: Sequence[LoggedFiring]) -> list[str]:
+    notes = []
+    for phase in (phase for phase in firing.phases if phase.kind == "hold"):
+        lengths = [p.end_s - p.start_s for other in others for p in other.phases if p.name == phase.name]
+        length = phase.end_s - phase.start_s
+        if lengths and not (1 - _OTHER_LENGTH) * min(lengths) <= length <= (1 + _OTHER_LENGTH) * max(lengths):
+            usual = f"{amount(min(lengths))} to {amount(max(lengths), 's')}"
+            notes.append(f"{phase.name} lasted {amount(length, 's')}, and in the baseline {usual}.")
+    return notes

@@ -1,0 +1,101 @@
+"""From a comparison's statistics to the channels that left the family, and when."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lumen_id.diagnosis._sequences._family import Comparison, Family
+from lumen_id.diagnosis._sequences._statistics import Test
+
+_PLAIN = 3.0  # standard deviations at which a single bin has left the family
+_MINOR = (
+    0.25  # of a departure: a smaller offset before it is no part of it, however little the family scatters
+)
+_APART, _EPISODES = 0.1, 3  # of the sequence lies between two departures of a channel, and their most
+_GROSS_RANK = 1e3  # puts a gross failure before any other
+_SMEARED = 0.8  # of the largest statistic that only the relations show: smaller ones may be its echo
+
+
+class Departure(NamedTuple):
+    """A stretch in which one channel is out of family.
+
+    Attributes:
+        first, end: The bins in which it is.
+        window: The statistic that shows its beginning best, and ``test`` is that statistic's.
+        doubtful: Whether only a larger family could tell that it is no scatter.
+        size: How far out it is. It ranks the departures of one run.
+    """
+
+    column: int
+    first: int
+    end: int
+    window: int
+    test: Test
+    doubtful: bool
+    size: float
+
+
+def departures(family: Family, comparison: Comparison) -> list[Departure]:
+    """A fault distorts the scores of the modes, and through them every channel's relations to the others.
+
+    So those count only where no level or roughness tells, and doubts only where nothing else does.
+    """
+    windows, scores = family.windows, family.scores(comparison.statistics)
+    gross = np.pad(comparison.gross, ((0, len(scores) - len(comparison.gross)), (0, 0)))
+    direct = np.isin(windows.test, [Test.LEVEL, Test.ROUGHNESS])[:, None]
+    plain = np.where(gross > 1, _GROSS_RANK * gross, scores * direct)
+    sizes = np.abs(comparison.statistics) * (scores > 1)
+    indirect = sizes * (sizes.max(axis=0) >= _SMEARED * sizes.max())
+    doubts = np.abs(comparison.statistics) / family.doubts[windows.group] * direct
+    for table in plain, indirect, doubts:
+        if len(columns := np.flatnonzero(table.max(axis=0) > 1)):
+            return [
+                Departure(int(j), first, end, row, Test(windows.test[row]), table is doubts, size)
+                for j in columns
+                for first, end, row, size in _episodes(family, comparison, j, table[:, j])
+            ]
+    return []
+
+
+def _episodes(
+    family: Family, comparison: Comparison, column: int, scores: np.ndarray
+) -> list[tuple[int, int, int, float]]:
+    """The first and end bin of each stretch in which a channel is out, the window that tells it, and its size."""
+    windows, beyond = family.windows, np.flatnonzero(scores > 1)
+    # A window that ends early and is short says most about the beginning.
+    beyond = beyond[np.lexsort((windows.widths[beyond], windows.end[beyond]))]
+    episodes: list[tuple[int, int, int, float]] = []
+    while len(beyond):
+        row = beyond[0]
+        first = _change_point(family, comparison, column, row, backwards=True)
+        end = max(_change_point(family, comparison, column, row, backwards=False), windows.end[row])
+        within = beyond[windows.end[beyond] <= end]
+        signs = np.sign(comparison.statistics[within, column])
+        alike = within[(windows.test[within] == windows.test[row]) & (signs == signs[0])]
+        size = float(scores[beyond[windows.first[beyond] < end]].max())
+        if episodes and (first - episodes[-1][1] < _APART * len(family.mean) or len(episodes) == _EPISODES):
+            episodes[-1] = (episodes[-1][0], end, episodes[-1][2], max(size, episodes[-1][3]))
+        else:
+            episodes.append((first, end, int(alike[scores[alike].argmax()]), size))
+        beyond = beyond[windows.first[beyond] >= end]
+    return episodes
+
+
+def _change_point(
+    family: Family, comparison: Comparison, column: int, window: int, *, backwards: bool
+) -> int:
+    """Where the departure that a window shows began or ended, by Page's cumulative sum."""
+    test, first, end = (int(part[window]) for part in family.windows[:3])
+    if test >= Test.BALANCE:
+        return first if backwards else end
+    residual = np.nan_to_num(comparison.residual if test == Test.LEVEL else comparison.left)[:, column]
+    deviations = residual / np.maximum(
+        family.scale[:, column], _MINOR * abs(residual[first:end].mean()) / _PLAIN
+    )
+    deviations *= np.sign(deviations[first:end].sum())
+    slack = min(_PLAIN, deviations[first:end].mean() / 2)
+    # A bin that is far out counts no more than a plain one, lest it join stretches that have nothing in common.
+    evidence = np.clip(deviations - slack, -2 * _PLAIN, _PLAIN)
+    if backwards:
+        return end - 1 - int(evidence[:end][::-1].cumsum().argmax())
+    return first + 1 + int(evidence[first:].cumsum().argmax())

@@ -1,0 +1,1 @@
+"""The review of firings, as text and as a page."""
