@@ -33,6 +33,8 @@ def register(commands: Commands) -> None:
         "--plant", choices=("lumen", "gas-generator"), default="lumen", help="gas-generator: its start-up"
     )
     plant.add_argument("--env", metavar="ID", help="another Gymnasium plant, as ID or module:ID")
+    plant.add_argument("--fmu", metavar="FILE.fmu", help="another simulator. An FMU is a program")
+    parser.add_argument("--recipe", metavar="FILE.toml", help="with --fmu: its recipe, with a table [track]")
     parser.add_argument(
         "--controller",
         type=names,
@@ -68,6 +70,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     options = keywords(
         arguments, "plant", "episodes", "seed", "envelope", "valves", "model", "env", "observations", "dt"
     )
+    options |= keywords(arguments, "fmu", "recipe")
     with workers(arguments) as pool:
         result = evaluation.evaluate(arguments.case, arguments.controller, workers=pool, **options)
     if arguments.json:

@@ -5,22 +5,27 @@ from dataclasses import asdict, fields
 
 from lumen_id._errors import LumenError
 from lumen_id._progress import log
+from lumen_id.cli._fmu import simulate_fmu
 from lumen_id.cli._options import Commands, add_command, add_workers, names, print_json, print_table, workers
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "simulate", _simulate)
     parser.add_argument("--plant", choices=("lumen", "gas-generator"), help="which engine (default: lumen)")
+    parser.add_argument(
+        "--fmu", metavar="FILE.fmu", help="run this simulator, as --recipe says. An FMU is a program"
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--campaign",
         choices=("excitation", "health", "faults", "firings"),
-        help="open-loop test runs. Only lumen has health, and only gas-generator has firings, its default",
+        help="open-loop test runs. Only lumen has health, and only gas-generator has firings, its default. "
+        "With --fmu: only this part of the recipe",
     )
     source.add_argument(
         "--case", type=int, metavar="N", help="episodes of case 1 to 7, under a built-in PI loop"
     )
-    source.add_argument("--recipe", metavar="FILE.toml", help="a stored campaign; other options override it")
+    parser.add_argument("--recipe", metavar="FILE.toml", help="a stored campaign; other options override it")
     parser.add_argument("--runs", type=int, metavar="K", help="how many (default: 1)")
     parser.add_argument("--seed", type=int, metavar="S", help="default: 0")
     parser.add_argument("--envelope", choices=("public", "full"), help="default: full")
@@ -47,11 +52,18 @@ def register(commands: Commands) -> None:
     parser.add_argument("--json", action="store_true", help="print the comparison as JSON")
 
 
-def _simulate(arguments: argparse.Namespace) -> None:
-    """Make runs of a built-in engine.
+def _simulate(arguments: argparse.Namespace) -> int:
+    """Make runs of a built-in engine, or of an FMU.
 
-    Both are stand-ins, built on published figures. Their runs are not those of any real engine.
+    Both engines are stand-ins, built on published figures. Their runs are not those of any real engine.
+    The exit status is 1 if an FMU failed in any run.
     """
+    if arguments.fmu:
+        return simulate_fmu(arguments)
+    if arguments.recipe and (arguments.campaign or arguments.case is not None):
+        raise LumenError(
+            "An engine's recipe names its own campaign or case. Leave out --campaign and --case."
+        )
     from lumen_id.engine import Campaign, write_campaign
     from lumen_id.engine.internal import read_recipe
 
@@ -62,6 +74,7 @@ def _simulate(arguments: argparse.Namespace) -> None:
     with workers(arguments) as pool:
         write_campaign(arguments.out, campaign, workers=pool)
     log.info("Wrote %d run%s to %s.", campaign.runs, "s" * (campaign.runs > 1), arguments.out)
+    return 0
 
 
 def _calibrate(arguments: argparse.Namespace) -> int:

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,23 +20,6 @@ Ranges: TypeAlias = dict[Variable, tuple[float, float]]
 
 LABEL = "fault"
 STUCK, SENSOR = "stuck_", "sensor_"
-_KEYS = [
-    "dt",
-    "duration",
-    "settle",
-    "timeout",
-    "fault_share",
-    "outputs",
-    "inputs",
-    "excitation",
-    "noise",
-    "parameters",
-    "health",
-    "faults",
-    "ageing",
-    "track",
-    "limits",
-]
 _MAX_STEPS = 1_000_000  # of a run, and of its settling
 _SETTLE = 0.25  # of the duration
 _TIMEOUT = 60.0  # seconds
@@ -119,7 +102,7 @@ def load_recipe(fmu: PathLike, recipe: RecipeOption, *, duration: float | None =
 
 def _built(fmu: Fmu, given: dict[str, Any]) -> Recipe:
     for key in given:
-        check_choice("key", key, _KEYS)
+        check_choice("key", key, [field.name for field in fields(Recipe) if field.name != "fmu"])
     given = {"dt": fmu.step} | given
     if missing := [
         key for key in ("dt", "duration", "outputs", "inputs") if given.get(key) in (None, [], {})

@@ -55,7 +55,8 @@ def watch(
     if record is not None:
         check_writable(record := as_path(record))
         used = [Path(path) for path in (lines, watched, channel_map) if isinstance(path, str | os.PathLike)]
-        if record.exists() and any(path.exists() and record.samefile(path) for path in used):
+        files = [path.stat() for path in used if path.exists()] + ([os.fstat(0)] if rows is None else [])
+        if record.exists() and any(os.path.samestat(record.stat(), file) for file in files):
             raise LumenError(f"This command already uses {record}, and would change it. Choose another name.")
     if silence is not None:
         number("The option 'silence', in seconds,", silence, 0.01, 1e6)
@@ -118,8 +119,9 @@ class _Session:
             log.warning(
                 "Row %d (%s): %s Only the answers note further such rows.", self._counts.total(), status, note
             )
-        used = samples or status == "held"
-        return _answer(time, status, note, self._last if used else self.watcher.unanswered(self._last))
+        return _answer(
+            time, status, note, self.watcher.unanswered(self._last) if status in _UNUSED else self._last
+        )
 
 
 def _answer(time: float, status: str, note: str, columns: Answer) -> Answer:

@@ -202,6 +202,7 @@ def test_a_long_gap_is_filled_and_a_clock_that_starts_again_begins_a_new_run(tab
     answers = list(watch(model, [header, *rows[:50], *rows[100:], *rows]))
     assert statuses(answers) == ["ok"] * 50 + ["jump"] + ["ok"] * 199 + ["jump", "restart"] + ["ok"] * 298
     assert_same(answers[251:], track(model, table).isel(time=slice(1, None)))
+    assert_same(list(watch(model, [header, *rows] * 2))[300:], track(model, table))
 
 
 @pytest.mark.parametrize(

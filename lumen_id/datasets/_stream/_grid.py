@@ -49,7 +49,8 @@ class Grid:
         self._step = dt
         self._suspect: tuple[float, np.ndarray] | None = None
 
-    def place(self, time: float, values: np.ndarray) -> Placed:
+    def place(self, time: float, values: np.ndarray, *, after_header: bool = False) -> Placed:
+        """A jump of the clock is believed at once ``after_header``, as where one log follows another."""
         if math.isnan(self.start):
             return Placed(time, "ok", self._begin(time, values))
         suspect, self._suspect = self._suspect, None
@@ -64,13 +65,18 @@ class Grid:
                 "The stamp is not after the last one. For a clock that is too coarse, give --recorded-rate."
             )
             return Placed(time, "late", note=note)
-        if suspect is None or not 0 < time - suspect[0] <= reach:
+        followed = suspect is not None and 0 < time - suspect[0] <= reach
+        if not (followed or after_header):
             self._suspect = time, values
             note = "The stamp is far from the last one. If all are, give --time-unit or --recorded-rate."
             return Placed(time, "jump", note=note)
-        if 0 < ahead <= _LONGEST_GAP * self._dt:
-            return Placed(time, "ok", self._take(*suspect) + self._take(time, values))
-        samples = self._begin(*suspect) + self._take(time, values)
+        first, *later = [suspect, (time, values)] if suspect and followed else [(time, values)]
+        gap = 0 < ahead <= _LONGEST_GAP * self._dt
+        samples = (self._take if gap else self._begin)(*first)
+        for row in later:
+            samples += self._take(*row)
+        if gap:
+            return Placed(time, "ok", samples)
         return Placed(time, "restart", samples, "The clock has jumped, so a new run begins.")
 
     def _begin(self, time: float, values: np.ndarray) -> list[np.ndarray]:

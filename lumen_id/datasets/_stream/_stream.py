@@ -30,7 +30,10 @@ class Stream:
         self._row_step = 1 / (settings.recorded_rate or settings.rate or 1 / dt)  # where rows have no stamps
         self._layout: Layout | None = None
         self._delimiter, self._header, self._rows = ",", list[str](), 0
-        self._under_header = False  # whether the last line was one
+        self._under_header, self._rows_since_header = (
+            False,
+            0,
+        )  # the first: whether the last line was a header
         self._problem = LumenError(_NO_HEADER)
 
     def take(self, line: str) -> Placed | None:
@@ -60,7 +63,8 @@ class Stream:
             return self._counted(values)
         if math.isnan(time := layout.time(cells)):
             return self._damaged(f"The stamp {cells[layout.clock]!r:.40} cannot be read. See --time-format.")
-        return self.grid.place(time + self._settings.clock_offset, values)
+        after_header, self._rows_since_header = not self._rows_since_header, self._rows_since_header + 1
+        return self.grid.place(time + self._settings.clock_offset, values, after_header=after_header)
 
     def check_header(self) -> None:
         """Raise what was wrong with the header, unless one has been understood."""
@@ -93,6 +97,7 @@ class Stream:
                 return False
             self._adopt(cells, [])
         self._header, self._delimiter, self._under_header = cells, delimiter, True
+        self._rows_since_header = 0
         return True
 
     def _would_serve(self, header: list[str]) -> bool:
