@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ from lumen_id.diagnosis import Diagnoser, Monitor, load_diagnoser
 from lumen_id.diagnosis.internal import DiagnosisColumns
 from lumen_id.estimators import Filter
 from lumen_id.estimators.internal import health_columns
-from lumen_id.models import Channel, Model, load_model
+from lumen_id.models import Model, Ports, load_model
 
 Watched: TypeAlias = Diagnoser | Model | Policy | PathLike
 Answer: TypeAlias = dict[str, Any]
@@ -55,23 +55,24 @@ class Watcher(ABC):
         return ""
 
 
-def _wanted(channels: Iterable[Channel], *, held: bool) -> list[Wanted]:
-    return [Wanted(channel.name, channel.unit, held, channel.filtering) for channel in channels]
+def _wanted(ports: Ports) -> list[Wanted]:
+    return [
+        Wanted(c.name, c.unit, c in ports.commands, c.filtering) for c in (*ports.commands, *ports.outputs)
+    ]
 
 
 def _row(variables: Mapping[str, Any]) -> Answer:
     """The variables of a table with one sample, as JSON values."""
-    values = ((name, variable[1].item()) for name, variable in variables.items())
-    return {name: None if type(v) is float and not math.isfinite(v) else v for name, v in values}
+    return {
+        name: None if type(value := column.item()) is float and not math.isfinite(value) else value
+        for name, (_, column, _) in variables.items()
+    }
 
 
 class Diagnosing(Watcher):
     def __init__(self, diagnoser: Diagnoser, flag: str | None) -> None:
         self._monitor, ports = Monitor(diagnoser), diagnoser.model.ports
-        self.wanted, self.dt = (
-            _wanted(ports.commands, held=True) + _wanted(ports.outputs, held=False),
-            diagnoser.dt,
-        )
+        self.wanted, self.dt = _wanted(ports), diagnoser.dt
         self._commands, self._signals = len(ports.commands), len(self.wanted)
         self.wanted += [Wanted(flag, held=True)] if flag else []
 
@@ -92,10 +93,7 @@ class Diagnosing(Watcher):
 class Tracking(Watcher):
     def __init__(self, model: Model, factors: str) -> None:
         self._filter, ports = Filter(model, factors=factors), model.ports
-        self.wanted, self.dt = (
-            _wanted(ports.commands, held=True) + _wanted(ports.outputs, held=False),
-            ports.dt,
-        )
+        self.wanted, self.dt = _wanted(ports), ports.dt
         self._commands = len(ports.commands)
 
     def reset(self) -> None:
@@ -122,7 +120,7 @@ class Controlling(Watcher):
         units = dict(zip(policy.sensors.names, policy.sensors.units, strict=True))
         commands = policy.model.ports.commands if policy.model else ()
         units |= {channel.name: channel.unit for channel in commands}
-        self.wanted = _wanted(policy.sensors, held=False)
+        self.wanted = [Wanted(c.name, c.unit, filtering=c.filtering) for c in policy.sensors]
         for tracked, name in zip(policy.task.tracked, policy.task.reference_names, strict=True):
             self.wanted.append(Wanted(name, units.get(tracked, ""), held=True))
         self._ends = len(policy.sensors), len(self.wanted)

@@ -17,7 +17,7 @@ from lumen_id.datasets import make_run
 from lumen_id.models import Channels
 from tests.diagnosis.conftest import rig_model, rig_run
 
-DT = 0.05
+DT, SENSORS = 0.05, "x_a,x_b,speed,flow,heat,pressure,level"
 PROGRAM = [sys.executable, "-c", "import sys; from lumen_id.cli import main; sys.exit(main())", "watch"]
 
 
@@ -211,6 +211,7 @@ def test_a_long_gap_is_filled_and_a_clock_that_starts_again_begins_a_new_run(tab
         ([], "must begin with a header"),
         (["0,1,2\n"], "must begin with a header"),
         (["time,u_a,u_b,x_a\n", "0,1,2,3\n"], "no column 'x_b'"),
+        ([f"time,u_a,u_b,{SENSORS}", f"time,u_b,u_c,{SENSORS}", "0,1,2,3,4,5,6,7,8,9"], "no column 'u_a'"),
         ([{"u_a": 1}], "line of text"),
     ],
 )

@@ -30,10 +30,8 @@ class Stream:
         self._row_step = 1 / (settings.recorded_rate or settings.rate or 1 / dt)  # where rows have no stamps
         self._layout: Layout | None = None
         self._delimiter, self._header, self._rows = ",", list[str](), 0
-        self._under_header, self._rows_since_header = (
-            False,
-            0,
-        )  # the first: whether the last line was a header
+        self._under_header = False  # whether the last line was a header
+        self._first_row = True  # whether no row has come since
         self._problem = LumenError(_NO_HEADER)
 
     def take(self, line: str) -> Placed | None:
@@ -63,7 +61,7 @@ class Stream:
             return self._counted(values)
         if math.isnan(time := layout.time(cells)):
             return self._damaged(f"The stamp {cells[layout.clock]!r:.40} cannot be read. See --time-format.")
-        after_header, self._rows_since_header = not self._rows_since_header, self._rows_since_header + 1
+        after_header, self._first_row = self._first_row, False
         return self.grid.place(time + self._settings.clock_offset, values, after_header=after_header)
 
     def check_header(self) -> None:
@@ -93,19 +91,22 @@ class Stream:
         if sum(map(is_value, cells)) > (words := sum(map(is_word, cells))) or not words:
             return False
         if cells != self._header:
-            if self._layout is not None and not self._would_serve(cells):
+            if self._layout is not None and not self._is_new_header(cells):
                 return False
             self._adopt(cells, [])
-        self._header, self._delimiter, self._under_header = cells, delimiter, True
-        self._rows_since_header = 0
+        self._header, self._delimiter = cells, delimiter
+        self._under_header = self._first_row = True
         return True
 
-    def _would_serve(self, header: list[str]) -> bool:
+    def _is_new_header(self, header: list[str]) -> bool:
         """Whether a line in the midst of the rows is a new header, and not a damaged row."""
         try:
             Layout(header, [], self._wanted, self._settings)
-        except LumenError:
-            return False
+        except LumenError:  # if its columns have moved, the rows must not be read by the old one
+            pairs = zip(header, self._header, strict=False)
+            return len(header) == len(self._header) and any(
+                new != old and new in self._header for new, old in pairs
+            )
         return True
 
     def _adopt(self, header: list[str], units: list[str]) -> None:
