@@ -91,7 +91,7 @@ def run(data: Path) -> list[Table]:
         "`pi`": ("any number", pi(told)),
         "TD3": (f"{_td3.STEPS:,}", td3.controller()),
         "`mpc`": (steps, mpc(told)),
-        "`mpc`, not told the valves' speed": (steps, Mpc(told.model, _TASK)),
+        "`Mpc` with default settings": (steps, Mpc(told.model, _TASK)),
         **{
             f"our policy, seed {seed}": (steps, own.controller())
             for seed, own in zip(SEEDS, ours, strict=True)

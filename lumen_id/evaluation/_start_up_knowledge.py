@@ -16,7 +16,7 @@ _DITHER = 0.06  # of an opening
 
 
 class StartUpKnowledge(Learned):
-    """From noisy start-ups of worn engines. Controllers are told only the delays and the valves' speed."""
+    """From noisy start-ups of worn engines. The fit is told the delays, and the MPC the valves' speed."""
 
     @property
     def recipe(self) -> Any:
@@ -24,7 +24,8 @@ class StartUpKnowledge(Learned):
 
     @property
     def settings(self) -> MpcSettings:
-        return MpcSettings(rate=GasGeneratorEngine().parameters["valve_speed"])
+        """Moves are calmer than by default, since a model knows least about the first second."""
+        return MpcSettings(move_weight=1.0, rate=GasGeneratorEngine().parameters["valve_speed"])
 
     def open_loop_logs(self) -> Runs:
         options: dict[str, Any] = {"plant": "gas-generator", "scatter": True, "workers": self._workers}
