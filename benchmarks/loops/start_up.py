@@ -19,7 +19,7 @@ from benchmarks.loops import _hindsight, _pid, _td3
 from benchmarks.loops.policies import policy_folder
 from lumen_id.control import Controller, Mpc, Policy, Reward, load_policy, run_episode, train_policy
 from lumen_id.control._briefing import mpc, pi
-from lumen_id.engine import make_start_up_env, start_up_task
+from lumen_id.engine import START_FAULTS, make_start_up_env, start_up_task
 from lumen_id.engine._gas_generator._sequence import HAND_OVER
 from lumen_id.engine._gas_generator._signals import DT
 from lumen_id.evaluation import OracleMpc, episode_metrics, start_up_briefing
@@ -78,6 +78,7 @@ def _row(name: str, steps: object, own: pd.DataFrame, pid: pd.DataFrame) -> list
         f"{sum(own[f'settled_mape_{output}'].mean() for output in _TASK.tracked):.2f}",
         f"{own['valve_travel'].mean():.1f}",
         f"{own['violation_s'].mean():.2f}",
+        int(own["shutdown"].sum()),
     ]
 
 
@@ -125,4 +126,20 @@ def run(data: Path) -> list[Table]:
     )
     header = ["Controller", "Engine steps", "Error p_cc / r_of / r_gg, %", "Integral error over the PID's"]
     header += ["The same, p_cc alone", "Summed error in the last 2 s, %", "Valve travel", "Over a limit, s"]
-    return [Table("From ignition to a set point", method, header, rows)]
+    header += ["Shutdowns"]
+    faulty = make_start_up_env(faults=START_FAULTS)
+    del arms["`oracle-mpc`"]
+    tables = {
+        name: _figures(run_episode(faulty, arm, seed=seed) for seed in range(EPISODES))
+        for name, (_, arm) in arms.items()
+    }
+    return [
+        Table("From ignition to a set point", method, header, rows),
+        Table(
+            "With a fault of the start",
+            "The same controllers and episodes, each with a late ignition, a slow valve or a weak starter. None of "
+            "them has met such a fault before.",
+            header,
+            [_row(name, arms[name][0], table, tables[_PID]) for name, table in tables.items()],
+        ),
+    ]
