@@ -161,8 +161,8 @@ class _Tracking:
 class TrackingEnv(_Tracking, gymnasium.Env[np.ndarray, np.ndarray]):
     """A tracking task on the plants of a scenario. docs/cases.md describes it in full.
 
-    An episode is truncated after the task's duration, and terminates on a shutdown. Its
-    noise, set points and faults depend on the seed alone. ``options={"faults": [...]}`` replaces its faults.
+    An episode is truncated after the task's duration, and terminates on a shutdown. Its noise, set points
+    and faults depend on the seed alone. ``options={"faults": [...]}`` replaces its faults.
 
     Args:
         observation: Names from the sensors, ``X_ref``, ``X_error``, the last commands and ``fault_flag``.

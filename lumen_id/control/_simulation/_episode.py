@@ -187,9 +187,8 @@ class ModelScenario:
         task = self.task
         if isinstance(self.starts, Starts):
             run = stream(seed, "start").integers(len(self.starts.states))
-            state = np.resize(
-                self.starts.states[run], self.model.order
-            )  # with factors, it may hold two copies
+            # A model with generic factors may hold two copies of the state.
+            state = np.resize(self.starts.states[run], self.model.order)
             return state, self.starts.commands[run].clip(task.low, task.high)
         point, n = rest_point(self.model, task, setpoint, health), self.model.order
         return point[:n], point[n : n + len(task.commands)]

@@ -27,10 +27,7 @@ def as_starts(model: Model, runs: Data | Starts) -> Starts:
     logs = read(runs)
     for run in logs[:: -(-len(logs) // _MOST_RUNS)]:
         with naming(run):
-            inputs, outputs = (
-                input_matrix(ports, run, health=False)[:_WINDOW],
-                output_matrix(ports, run)[:_WINDOW],
-            )
-        states.append(estimate_state(model, inputs, outputs)[: model.order])
+            inputs, outputs = input_matrix(ports, run, health=False), output_matrix(ports, run)
+        states.append(estimate_state(model, inputs[:_WINDOW], outputs[:_WINDOW])[: model.order])
         commands.append(inputs[0, : len(ports.commands)])
     return Starts(np.array(states), np.array(commands))

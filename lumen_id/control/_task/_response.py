@@ -46,28 +46,32 @@ def rest_point(
     inputs = np.concatenate([commands, health])
     if (samples := _known_samples(model)) < _LONGEST and len(model.region.states):
         slowest = spectral_radius(linearised(model.kernel, state, inputs).a)
-        if _UNSETTLED ** (1 / samples) < slowest < _UNSTABLE ** (1 / samples):
-            return _end_of_run(model, task, setpoint, health, samples)
+        unsettled = _UNSETTLED ** (1 / samples) < slowest < _UNSTABLE ** (1 / samples)
+        if unsettled and (point := _end_of_run(model, task, setpoint, health, samples)) is not None:
+            return point
     return np.concatenate([state, inputs])
 
 
 def _end_of_run(
     model: Model, task: Task, setpoint: np.ndarray, health: np.ndarray, samples: int
-) -> np.ndarray:
-    """From the training points near ``setpoint``, Newton's method finds constant commands that end on it."""
+) -> np.ndarray | None:
+    """From the training points near ``setpoint``, Newton's method finds constant commands that end on it.
+
+    It is None if the model diverges on the way.
+    """
     region, count, span = model.region, len(task.commands), task.high - task.low
     rows, wanted = task.tracked_among(model.ports.outputs.names), np.full(len(model.ports.outputs), np.nan)
     wanted[rows] = setpoint
     alike, outputs = alike_points(model, np.empty(0), wanted), np.empty((samples, len(wanted)))
     commands = region.inputs[alike, :count].mean(axis=0)
     for _ in range(_ITERATIONS):
-        state, inputs = (
-            region.states[alike].mean(axis=0),
-            np.r_[commands.clip(task.low, task.high), health],
-        )
+        state = region.states[alike].mean(axis=0)
+        inputs = np.r_[commands.clip(task.low, task.high), health]
         rollout(model.kernel, state, np.tile(inputs, (samples, 1)), outputs)
         point = np.concatenate([state, inputs])
         gain = step_responses(model, point)[-1, rows] * span
+        if not np.isfinite(gain.sum() + outputs[-1].sum()):
+            return None
         commands = inputs[:count] + span * np.linalg.lstsq(gain, setpoint - outputs[-1, rows])[0]
     return point
 

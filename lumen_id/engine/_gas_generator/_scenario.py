@@ -68,7 +68,7 @@ class GasGeneratorScenario:
         wear: Whether each turbine has lost up to 6 % of its torque, as well as the scatter between firings.
         parameters: Values that replace the nominal ones.
         faults: Each `Fault` acts in every episode. A share ``fault_share`` draws one more from the ranges.
-            Onsets count from the episode's first sample, and a fault at 0 has also acted before it.
+            Onsets count from the episode's first sample. Health before it is the same as at it.
         ageing: Like faults, but without a label.
         noise: A factor on the sensors' noise and errors.
     """

@@ -292,3 +292,18 @@ def test_the_oracle_acts_before_a_disturbance_but_not_before_a_set_point():
     assert commands[29] < commands[0] - 0.02
     assert np.ptp(commands[80:100]) < 1e-4
     assert commands[100] > commands[99] + 0.02
+
+
+def test_a_mode_slower_than_the_training_runs_sets_neither_trim_nor_horizon():
+    """Within 100 samples the gain is about 4.2. A spurious mode doubles that after thousands."""
+    f, none = np.array([[0.7, 0, 1.2, 0], [0, 0.9995, 0.002, 0]]), (np.zeros((2, 0)), np.zeros((0, 4)))
+    outputs = Channels([Channel(name="a", nominal=10.0, noise=0.005, error=0.005, error_time=5.0)])
+    ports = Ports(dt=0.1, commands=Channels([Channel(name="u_0", nominal=0.5)]), outputs=outputs)
+    model = Network(ports, Weights(f, *none, np.array([[1.0, 1, 0, 0]]), np.zeros((1, 0)), none[1]))
+    moves = np.linspace(-0.4, 0.4, 200)
+    visited = np.column_stack([4 * moves, 0 * moves, 0.5 + moves])
+    short = model.replace(summary={"runs": 10, "samples": 1000}, visited=visited)
+    task = task_for(model, values=((11,),), times=(0,), tracked=("a",))
+    trims = [ModelScenario(own, task).draw(0).commands[0] for own in (model, short)]
+    assert trims == pytest.approx([0.5 + 1 / 8, 0.5 + 1 / 4.2], abs=0.005)
+    assert Mpc(short, task).planner.steps < 15
