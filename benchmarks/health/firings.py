@@ -10,19 +10,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import ExtraTreesClassifier
 
-from benchmarks._cost import PROGRAM
+from benchmarks._cost import PROGRAM, command
 from benchmarks._table import Table
 from lumen_id import read, review
 from lumen_id.datasets import channel_matrix, channels_with_role, make_run, write_table
 from lumen_id.engine import simulate
 
 BASELINES, HEALTHY, FAULTY = 20, 50, 25  # baselines, and the firings that are reviewed against each
+SEEDS = 2
 WITHIN = 0.2 + 1e-6  # seconds
 
 
 def run(data: Path) -> list[Table]:
-    return [_real(data / "firings"), _gas_generator(), _speed()]
+    return [_real(data / "firings"), _gas_generator(), _repeated(data / "faults"), _speed()]
 
 
 def _real(folder: Path) -> Table:
@@ -131,6 +134,69 @@ def _figures(accused: np.ndarray, delays: np.ndarray, kinds: list[str]) -> list[
         np.mean(abs(delays[found]) <= WITHIN),
     )
     return [round(100 * float(share), 1) for share in shares]
+
+
+def _repeated(folder: Path) -> Table:
+    rows = []
+    for name, classes in ("hydraulic", ["pump"]), ("propulsion", None):
+        train, test = (folder / name / f"{part}.csv.gz" for part in ("train", "test"))
+        truth = pd.read_csv(test).groupby("run", sort=False)["fault"].last()
+        counted = truth.isin(classes) if classes else ~truth.isin(["healthy", "unknown"])
+        answers = {
+            f"`fit-diagnoser --label`, seed {seed}": _diagnosed(train, test, seed) for seed in range(SEEDS)
+        }
+        for method, said in (answers | _classified(train, test)).items():
+            said, healthy = said[truth.index], truth == "healthy"
+            alarm = ~said.isin(["healthy", "undecided"])
+            counts = (
+                (alarm, healthy),
+                (said == "undecided", healthy),
+                (alarm, ~healthy),
+                (said == truth, counted),
+            )
+            rows.append(
+                [name, method, *(f"{(which & among).sum()} of {among.sum()}" for which, among in counts)]
+            )
+    return Table(
+        "Repeated sequences",
+        "Runs of the test parts, through the commands with default settings. A run is accused if any sample has an "
+        "alarm, and its name is the commonest among those. Named are the pump leaks of `hydraulic`, and the known "
+        "faults of `propulsion`, whose test has a craft that the training lacks. The peers see each sensor's mean "
+        "and deviation in twelve equal parts of a run (trees), or its mean (discriminant). The method was designed "
+        "on the training parts.",
+        ["Data", "Method", "Healthy accused", "Healthy undecided", "Faulty found", "Named"],
+        rows,
+    )
+
+
+def _diagnosed(train: Path, test: Path, seed: int) -> pd.Series:
+    with tempfile.TemporaryDirectory() as folder:
+        stored, out = f"{folder}/diagnoser.nc", f"{folder}/out.csv"
+        command(f"fit-diagnoser {train} --label fault --seed {seed} --workers 1 --out {stored}")
+        subprocess.run(
+            [*PROGRAM, "diagnose", stored, test, "--workers", "1", "--out", out], capture_output=True
+        )
+        runs = pd.read_csv(out, usecols=["run", "alarm", "fault"]).groupby("run")
+    return runs.apply(lambda run: run["fault"][run["alarm"] > 0].mode().get(0, run["fault"].iloc[-1]))
+
+
+def _classified(train: Path, test: Path) -> dict[str, pd.Series]:
+    def features(path: Path, parts: int) -> tuple[pd.DataFrame, pd.Series]:
+        table = pd.read_csv(path)
+        sensors = table.drop(columns=["run", "time", "fault", "u_valve"], errors="ignore")
+        part = (parts * table["time"] / (table["time"].max() + 1e-9)).astype(int)
+        values = (
+            sensors.groupby([table["run"], part]).agg(["mean", "std"] if parts > 1 else ["mean"]).unstack()
+        )
+        return values, table.groupby("run")["fault"].last()
+
+    peers = {"Extra trees": (ExtraTreesClassifier(300, random_state=0), 12)}
+    peers["Linear discriminant"] = LinearDiscriminantAnalysis(), 1
+    answers = {}
+    for name, (peer, parts) in peers.items():
+        (known, labels), (new, _) = features(train, parts), features(test, parts)
+        answers[name] = pd.Series(peer.fit(known.to_numpy(), labels).predict(new.to_numpy()), new.index)
+    return answers
 
 
 def large_firing(seed: int, *, fault: bool = False) -> xr.Dataset:

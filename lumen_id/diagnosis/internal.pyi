@@ -8,6 +8,7 @@ from ._offline._diagnose import workers_for as workers_for
 from ._offline._diagnoser import as_diagnoser as as_diagnoser
 from ._offline._support import support_lines as support_lines
 from ._offline._table import DiagnosisColumns as DiagnosisColumns
+from ._offline._verdict import describe_finding as describe_finding
 from ._review._trends import FEWEST_FIRINGS as FEWEST_FIRINGS
 from ._review._words import amount as amount
 from ._review._words import seconds as seconds

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,11 +11,23 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis import Diagnoser, status, verdict
-from lumen_id.diagnosis.internal import SEPARATOR, SLOWEST, as_diagnoser, support_lines
+from lumen_id.diagnosis.internal import SEPARATOR, SLOWEST, as_diagnoser, describe_finding, support_lines
 from lumen_id.reports._health import MOST_PLOTTED, plot_health
-from lumen_id.reports._page import RED, Page, as_results, finish_grid, mark_onsets
+from lumen_id.reports._page import Page, as_results
+from lumen_id.reports._plots._panels import (
+    BLUE,
+    GREY,
+    RED,
+    Band,
+    Jump,
+    Panel,
+    Trace,
+    onset_lines,
+    spans_where,
+)
 
-_MOST_RESIDUALS, _MOST_BANDS = 15, 8
+_MOST_BANDS, _LOWEST_SCORE = 8, 0.02
+_AFTER_ONSET = 0.1  # of a run: the least that a jump to a fault shows
 _GOOD = {"healthy": True, "fault": False, "not assessed": None}
 
 
@@ -60,16 +73,27 @@ def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, pr
     if prefix:
         page.heading(f"{prefix}Verdict")
     page.verdict(verdict(diagnosis), good=_GOOD[status(diagnosis)])
+    time, axis = diagnosis["time"].to_numpy(), f"diagnosis of {diagnosis.attrs['name']}"
+    if findings:
+        page.jumps([_jump(finding, diagnosis) for finding in findings], axis=axis)
     page.heading(f"{prefix}Timeline")
-    _plot_timeline(page, diagnosis, onsets)
+    page.plots(
+        "The score, with the alarm level at 1, and what was flagged when.",
+        time,
+        _timeline(diagnosis, onsets),
+        axis=axis,
+    )
     if reasons := json.loads(diagnosis.attrs["not_capable"]):
-        listed = "; ".join(f"{reason} at {time:.6g} s" for reason, time in list(reasons.items())[:5])
+        listed = "; ".join(f"{reason} at {at:.6g} s" for reason, at in list(reasons.items())[:5])
         page.text(f"Outside what the healthy data covered: {listed}.")
     page.heading(f"{prefix}Residuals")
-    _plot_residuals(page, diagnoser, diagnosis, onsets)
+    caption = (
+        "Readings less a free run of the healthy model, largest first. The band is three healthy deviations."
+    )
+    page.plots(caption, time, _residuals(diagnoser, diagnosis, onsets), axis=axis)
     if factors := [name for name in diagnoser.tracked.ports.health.names if f"{name}_std" in diagnosis]:
         page.heading(f"{prefix}Health")
-        plot_health(page, diagnosis, factors, onsets)
+        plot_health(page, diagnosis, factors, onsets, axis)
     if any(finding["evidence"] for finding in findings):
         page.heading(f"{prefix}Evidence")
         page.text(
@@ -86,7 +110,15 @@ def add_diagnosis(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, *, pr
             page.text(f"{finding['name']} was {finding['mode']} for longer than healthy data allow.")
 
 
-def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> None:
+def _jump(finding: dict[str, Any], diagnosis: xr.Dataset) -> Jump:
+    """From a fault's onset to the alarm that followed, in the plot that shows it."""
+    time, onset, name = diagnosis["time"].to_numpy(), finding["onset"], finding["name"]
+    alarms = time[(diagnosis["alarm"].to_numpy() > 0) & (time >= onset)]
+    end = max(alarms[0] if len(alarms) else time[-1], onset + _AFTER_ONSET * np.ptp(time))
+    return Jump(describe_finding(finding, diagnosis), onset, float(end), name.removeprefix("sensor_"))
+
+
+def _timeline(diagnosis: xr.Dataset, onsets: list[float]) -> list[Panel]:
     time = diagnosis["time"].to_numpy()
     combinations, codes = np.unique(diagnosis["faults"].to_numpy().astype(str), return_inverse=True)
     listed = [text.split(SEPARATOR) for text in combinations.tolist()]
@@ -97,46 +129,40 @@ def _plot_timeline(page: Page, diagnosis: xr.Dataset, onsets: list[float]) -> No
         if name
     }
     longest = sorted(present, key=lambda name: -present[name].sum())[:_MOST_BANDS]
-    bands = {name: present[name] for name in sorted(longest, key=lambda name: present[name].argmax())}
-    bands |= {"alarm": diagnosis["alarm"].to_numpy() > 0, "not capable": diagnosis["capable"].to_numpy() == 0}
-    if (undecided := diagnosis["fault"].to_numpy() == "undecided").any():
-        bands["undecided"] = undecided
-    with page.figure(
-        "The score, with the alarm level at 1, and what was flagged when.", 2, row_height=1.8
-    ) as axes:
-        top, bottom = axes[:, 0]
-        top.semilogy(time, np.maximum(diagnosis["score"], 0.02))
-        top.axhline(1, color=RED, linewidth=0.8)
-        top.set_ylabel("score")
-        top.yaxis.set_major_formatter("{x:g}")
-        top.yaxis.set_minor_formatter("")
-        mark_onsets(top, onsets)
-        edges = np.r_[time, time[-1] + np.ptp(time) / max(len(time) - 1, 1)]
-        for row, (name, flagged) in enumerate(bands.items()):
-            spans = edges[stretches_of(flagged)]
-            colour = {"alarm": RED, "not capable": "#8a949e", "undecided": "#8a949e"}.get(name, "C0")
-            bottom.broken_barh(
-                [(start, end - start) for start, end in spans], (row - 0.35, 0.7), color=colour
+    flags = [(name, present[name], BLUE) for name in sorted(longest, key=lambda name: present[name].argmax())]
+    flags += [("undecided", diagnosis["fault"].to_numpy() == "undecided", GREY)]
+    flags += [("not capable", diagnosis["capable"].to_numpy() == 0, GREY)]
+    score = Trace("score", np.maximum(diagnosis["score"].to_numpy(), _LOWEST_SCORE))
+    level = Trace("alarm level", [1, 1], RED, "dashed", time[[0, -1]])
+    spans = [*spans_where(time, diagnosis["alarm"].to_numpy() > 0, "alarm"), *onset_lines(onsets)]
+    return [
+        Panel("score", [score, level], spans=spans, log=True, detailed=True, height=180),
+        *(
+            Panel(
+                f"flagged: {name}",
+                [Trace("flagged", where, colour)],
+                spans=spans_where(time, where, "", colour),
+                height=60,
             )
-        bottom.set_yticks(range(len(bands)), list(bands))
-        bottom.set(ylim=(len(bands) - 0.5, -0.5), xlabel="time, s")
+            for name, where, colour in flags
+            if where.any()
+        ),
+    ]
 
 
-def _plot_residuals(page: Page, diagnoser: Diagnoser, diagnosis: xr.Dataset, onsets: list[float]) -> None:
+def _residuals(diagnoser: Diagnoser, diagnosis: xr.Dataset, onsets: list[float]) -> list[Panel]:
     outputs, usual = diagnoser.model.ports.outputs, np.sqrt(np.diag(diagnoser.limits.residual_covariance))
     residuals = np.array([diagnosis[f"residual_{name}"].to_numpy() for name in outputs.names])
-    largest = np.sort(np.argsort(-np.abs(np.nan_to_num(residuals)).mean(axis=1) / usual)[:_MOST_RESIDUALS])
-    caption = "Readings less a free run of the healthy model. The band is three healthy standard deviations."
-    if len(largest) < len(outputs):
-        caption += f" These are the {len(largest)} largest."
-    columns = 1 if len(largest) < 4 else 3
-    with page.figure(caption, -(-len(largest) // columns), columns, row_height=1.5) as axes:
-        for axis, j in zip(axes.flat, largest, strict=False):
-            axis.axhspan(-3 * usual[j], 3 * usual[j], color="#2a7f4f", alpha=0.15, linewidth=0)
-            drawn = np.ones(len(residuals[j]), bool)
-            for first, end in stretches_of(np.isnan(residuals[j])):  # join a slow sensor's readings
-                drawn[first:end] = end - first > SLOWEST
-            axis.plot(diagnosis["time"][drawn], residuals[j, drawn], linewidth=0.7)
-            axis.set_title(outputs[j].name + (f", {outputs[j].unit}" if outputs[j].unit else ""), loc="left")
-            mark_onsets(axis, onsets)
-        finish_grid(axes, len(largest))
+    time, panels = diagnosis["time"].to_numpy(), []
+    for j in np.argsort(-np.abs(np.nan_to_num(residuals)).mean(axis=1) / usual):
+        drawn = np.ones(len(time), bool)
+        for first, end in stretches_of(np.isnan(residuals[j])):  # join a slow sensor's readings
+            drawn[first:end] = end - first > SLOWEST or end - first == len(time)
+        trace, band = (
+            Trace("residual", residuals[j, drawn], x=time[drawn]),
+            Band("healthy", -3 * usual[j], 3 * usual[j]),
+        )
+        panels.append(
+            Panel(outputs[j].name, [trace], outputs[j].unit, [band], onset_lines(onsets), height=110)
+        )
+    return panels

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id.reports._page import BAND_95, Page, as_results, finish_grid, mark_onsets, thinned
+from lumen_id.reports._page import BAND_95, Page, as_results
+from lumen_id.reports._plots._panels import BLUE, Band, Panel, Trace, onset_lines
 
 MOST_PLOTTED = 12  # runs
 _MOST_GAPS = 6  # that are spelled out
@@ -79,18 +79,16 @@ def _add_verdict(page: Page, found: Mapping[str, Any], rows: list[tuple[str, flo
         page.verdict(f"No factor{shown} left its nominal value.", good=True)
 
 
-def plot_health(page: Page, health: xr.Dataset, factors: list[str], onsets: list[float]) -> None:
+def plot_health(
+    page: Page, health: xr.Dataset, factors: list[str], onsets: list[float], axis: str | None = None
+) -> None:
     """Each factor with its 95 % band, and a line at each onset."""
-    shown = thinned(health)
-    time, columns = shown["time"].to_numpy(), 1 if len(factors) < 4 else 3
+    panels = []
+    for name in factors:
+        mean, width = health[name].to_numpy(), BAND_95 * health[f"{name}_std"].to_numpy()
+        band = Band("95 %", mean - width, mean + width, BLUE)
+        panels.append(
+            Panel(name, [Trace("estimate", mean)], bands=[band], spans=onset_lines(onsets), height=130)
+        )
     caption = "Health factors with 95 % bands. A dashed line marks the onset of a sudden change."
-    with page.figure(caption, -(-len(factors) // columns), columns, row_height=1.6) as axes:
-        for axis, name in zip(axes.flat, factors, strict=False):
-            mean, band = shown[name].to_numpy(), BAND_95 * shown[f"{name}_std"].to_numpy()
-            axis.fill_between(time, mean - band, mean + band, alpha=0.25, linewidth=0)
-            axis.plot(time, mean)
-            axis.set_title(name, loc="left")
-            margin = 2 * np.median(band) + 0.05 * np.ptp(mean) + 1e-12
-            axis.set_ylim(mean[len(mean) // 50 :].min() - margin, mean[len(mean) // 50 :].max() + margin)
-            mark_onsets(axis, onsets)
-        finish_grid(axes, len(factors))
+    page.plots(caption, health["time"].to_numpy(), panels, axis=axis)

@@ -17,7 +17,6 @@ from lumen_id.reports._plots._panels import RED, Jump, Panel
 
 BAND_95 = 1.96  # standard deviations
 STAND_IN = "The figures are those of a stand-in engine, not of LUMEN."
-_POINTS = 4000
 _SEARCHED = 8  # panels, from which they can be looked up by name
 _TOOLS = {"in": "Zoom in", "out": "Zoom out", "left": "Pan left", "right": "Pan right", "whole": "Whole"}
 _HINT = "Drag or Ctrl+wheel zooms, Shift+drag pans, a double click resets."
@@ -158,11 +157,6 @@ def as_results(results: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]:
     return (
         list(results) if isinstance(results, Iterable) and not isinstance(results, xr.Dataset) else [results]
     )
-
-
-def thinned(series: xr.Dataset) -> xr.Dataset:
-    """As many samples as a plot can show."""
-    return series.isel(time=slice(None, None, -(-series.sizes["time"] // _POINTS)))
 
 
 def shade(axis: Any, time: Any, where: Any, **style: Any) -> None:

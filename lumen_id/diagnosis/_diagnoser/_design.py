@@ -31,6 +31,7 @@ from lumen_id.diagnosis._labels import UNKNOWN
 from lumen_id.diagnosis._panel._features import columns
 from lumen_id.diagnosis._panel._panel import PANEL_FORMAT, Panel
 from lumen_id.diagnosis._panel._recognition import RECOGNISER_FORMAT, Recogniser
+from lumen_id.diagnosis._sequences._run_wise import RUN_WISE_FORMAT, RunWise
 from lumen_id.estimators import Noise
 from lumen_id.estimators.internal import Hypothesis, with_factors
 from lumen_id.models import Model
@@ -47,6 +48,7 @@ _PARTS: dict[str, tuple[int, Callable[..., Any]]] = {
     "capability": (CAPABILITY_FORMAT, Capability.unpack),
     "panel": (PANEL_FORMAT, Panel.unpack),
     "recogniser": (RECOGNISER_FORMAT, Recogniser.unpack),
+    "run_wise": (RUN_WISE_FORMAT, RunWise.unpack),
     "archive": (ARCHIVE_FORMAT, Archive.unpack),
 }
 
@@ -62,6 +64,7 @@ class MonitorDesign:
         filter_leads: Whether the filter may raise an alarm that the panel does not.
         conditions: The model's inputs that are measured and not commanded.
         stride: How many samples of a log are averaged into one step of the model.
+        run_wise: The family of the healthy runs, if they repeat one sequence.
         archive: The runs that it learned from.
         summary: How it was fitted and calibrated, as JSON values.
         modes: The kinds of sensor and valve fault that it looks for, and was calibrated for.
@@ -81,6 +84,7 @@ class MonitorDesign:
     conditions: tuple[str, ...] = ()
     stride: int = 1
     archive: Archive | None = None
+    run_wise: RunWise | None = None
 
     @property
     def dt(self) -> float:
@@ -114,7 +118,7 @@ class MonitorDesign:
     @property
     def vouches(self) -> bool:
         """Whether its silence means anything: it rests on no unsound model, or it would notice a misfire."""
-        noticed = self.summary.get("notices_misfire")
+        noticed = True if self.run_wise and self.run_wise.leads else self.summary.get("notices_misfire")
         return not (self.problems and self.filter_leads) if noticed is None else bool(noticed)
 
     @cached_property
@@ -124,7 +128,9 @@ class MonitorDesign:
     @cached_property
     def labels(self) -> list[str]:
         """Every possible diagnosis: ``healthy``, the hypotheses, other labels, and last ``unknown``."""
-        learned = [name for part in (self.examples, self.recogniser) if part for name in part.labels]
+        learned = [
+            name for part in (self.examples, self.recogniser, self.run_wise) if part for name in part.labels
+        ]
         return label_order(self.candidates, learned)
 
     def pack(self) -> Packed:

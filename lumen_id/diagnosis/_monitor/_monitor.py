@@ -16,6 +16,7 @@ from lumen_id.diagnosis._monitor._blocks import Blocks
 from lumen_id.diagnosis._monitor._context import Context, Contribution, Finding
 from lumen_id.diagnosis._monitor._isolation import Case
 from lumen_id.diagnosis._monitor._pipeline import UNTESTED, Pipeline
+from lumen_id.diagnosis._monitor._run_watch import RunWatch
 from lumen_id.diagnosis._monitor._second_opinion import SecondOpinion
 
 _PLAUSIBLE = 0.05  # the probability at which a fault joins the group
@@ -47,10 +48,13 @@ class Monitor:
         self.diagnoser, self.model, self.labels = diagnoser, diagnoser.tracked, diagnoser.labels
         self.stride = diagnoser.stride if dt is None else samples_in(self.model.ports.dt, dt)
         self._blocks = Blocks(self.model.ports, self.stride, feedback) if self.stride > 1 else None
-        feedback = feedback and not self._blocks
+        in_loop, feedback = feedback, feedback and not self._blocks
         self.pipeline = Pipeline(diagnoser, feedback)
         self._opinion = SecondOpinion(partial(Pipeline, diagnoser, feedback))
         self._arbiter = Arbiter(diagnoser, diagnoser.panel, feedback) if diagnoser.panel else None
+        self._run_watch = (
+            None if in_loop or not diagnoser.run_wise else RunWatch(diagnoser, diagnoser.run_wise)
+        )
         self._capability = diagnoser.capability.monitor(feedback=feedback) if diagnoser.capability else None
         healthy, stuck_at = np.eye(1, len(self.labels)).ravel(), np.full(len(diagnoser.valves), np.nan)
         usable, either = np.isnan(stuck_at), (healthy + healthy[::-1]) / 2
@@ -66,7 +70,14 @@ class Monitor:
 
     def reset(self) -> None:
         """Start a new run."""
-        for part in (self._capability, self.pipeline, self._opinion, self._arbiter, self._blocks):
+        for part in (
+            self._capability,
+            self.pipeline,
+            self._opinion,
+            self._arbiter,
+            self._blocks,
+            self._run_watch,
+        ):
             if part:
                 part.reset()
         self._cases.clear()
@@ -75,13 +86,21 @@ class Monitor:
     @property
     def findings(self) -> list[tuple[Finding, dict[str, float]]]:
         """The faults confirmed in this run, each with the log Bayes factors of its leading hypotheses."""
-        return [(self._finding(c, start), c.evidence) for c, start in self._cases.items() if not c.withdrawn]
+        found = [(self._finding(c, start), c.evidence) for c, start in self._cases.items() if not c.withdrawn]
+        return self._run_watch.findings(found) if self._run_watch else found
+
+    @property
+    def unjudged(self) -> str:
+        """Why the run-wise model cannot call the run so far healthy, though it has raised no alarm. Or empty."""
+        return self._run_watch.unjudged if self._run_watch else ""
 
     @property
     def capability_reason(self) -> str:
         """Why the last context was not ``capable``."""
-        if self._arbiter and self._arbiter.doubt:
-            return f"{UNDECIDED}: {self._arbiter.doubt}"
+        if doubt := next(
+            (part.doubt for part in (self._run_watch, self._arbiter) if part and part.doubt), ""
+        ):
+            return f"{UNDECIDED}: {doubt}"
         return self._capability.reason if self._capability else ""
 
     def step(self, commands: ArrayLike, measurements: ArrayLike, *, flag: bool = False) -> Context:
@@ -131,7 +150,12 @@ class Monitor:
             verdict = self._verdict(cases, measured, usable)
         if self._opinion.needed and self.diagnoser.filter_leads:
             self.pipeline = self._opinion.step(pipeline, commands, measurements)
-        return Context(*plant, *health, measured, capable, score, usable, *verdict)
+        context = Context(*plant, *health, measured, capable, score, usable, *verdict)
+        return self._run_watch.step(commands, measurements, context, flag) if self._run_watch else context
+
+    def finish(self, last: Context) -> Context:
+        """The ``last`` sample's context, now that the run has ended with it. That ends a sequence's last phase."""
+        return self._run_watch.finish(last) if self._run_watch else last
 
     def _verdict(self, cases: list[Case], measured: np.ndarray, usable: np.ndarray) -> tuple[Any, ...]:
         """A context's fields from ``alarm`` on. It takes the faulty sensors out of ``measured`` and ``usable``."""

@@ -77,6 +77,8 @@ def obstacles(diagnosis: xr.Dataset) -> list[str]:
         * (not vouches),
         *lost,
     ]
+    if unjudged := json.loads(diagnosis.attrs.get("unjudged", '""')):
+        return [*reasons, unjudged]
     if count < CONFIRM:
         return [
             *reasons,

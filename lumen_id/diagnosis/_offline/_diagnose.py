@@ -87,7 +87,7 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
         capable, undecided = True, False
         for k, sample in enumerate(zip(commands, readings, flags, strict=True)):
             context = monitor.step_block(*sample)
-            table.add(1 + k, context)
+            table.add(1 + k, context := monitor.finish(context) if k == len(time) - 1 else context)
             if (capable or undecided != (context.fault == UNDECIDED)) and not context.capable:
                 reasons.setdefault(monitor.capability_reason, float(time[k]))
             capable, undecided = context.capable, context.fault == UNDECIDED
@@ -102,6 +102,7 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
         "not_capable": reasons,
         "problems": own.problems * own.filter_leads,
         "vouches": own.vouches,
+        "unjudged": monitor.unjudged,
     }
     notes["stride"] = stride
     return xr.Dataset(

@@ -21,6 +21,13 @@ def support_lines(diagnoser: MonitorDesign) -> list[str]:
         lines.append(
             "A plant that fails to respond might pass, so no run will be called healthy. Add healthy runs."
         )
+    if model := diagnoser.run_wise:
+        lines.append(
+            f"The runs repeat one sequence. At the end of each phase a run is compared with {model.family.runs} "
+            f"healthy ones, which may accuse {100 * model.rate:.2g} % of healthy runs."
+            + " That test alone judges a run that follows the sequence, and names its fault."
+            * model.leads
+        )
     if diagnoser.recogniser:
         lines.append(f"Plain classifier of the labels: {diagnoser.recogniser.method}.")
     units = {BIAS.prefix + channel.name: channel.unit for channel in diagnoser.model.ports.outputs}

@@ -11,7 +11,7 @@ from lumen_id.diagnosis._review._excursions import excursions
 from lumen_id.diagnosis._review._firing import LoggedFiring
 from lumen_id.diagnosis._review._result import Assessment, Envelope, ReviewFinding
 from lumen_id.diagnosis._review._words import amount, digits_for, seconds, some_of, stretch
-from lumen_id.diagnosis._sequences._departures import Departure, departures
+from lumen_id.diagnosis._sequences._departures import Departure, departures, measured_and_expected
 from lumen_id.diagnosis._sequences._family import Comparison, Family, rest_of
 from lumen_id.diagnosis._sequences._fitting import FittedFamily, fit_family
 from lumen_id.diagnosis._sequences._limits import FEWEST_RUNS, PRESENT
@@ -101,10 +101,9 @@ def _finding(
     firing: LoggedFiring, name: str, family: Family, comparison: Comparison, found: Departure
 ) -> ReviewFinding:
     row, j, unit = found.window, found.column, firing.units[name]
-    bins = slice(family.windows.first[row], family.windows.end[row])
     start, end = _times(firing, comparison, found.first, found.end)
     began = f"at {seconds(start)}, in {firing.phase_at(start).name}"
-    shown = stretch(*_times(firing, comparison, bins.start, bins.stop))
+    shown = stretch(*_times(firing, comparison, family.windows.first[row], family.windows.end[row]))
     if found.test >= Test.ENERGY:
         deviations = comparison.statistics[row, j] * family.spread[row, j]
         offset = family.offset[row - np.sum(family.windows.test < Test.ENERGY), j]
@@ -114,10 +113,8 @@ def _finding(
         how = "became rougher than the family" if found.test == Test.ROUGHNESS else "left the family's course"
         text = f"{name} {how} {began}: {amount(own, unit)} RMS {shown}, against {amount(usual, unit)}."
     else:
-        measured, related = comparison.aligned.mean[bins, j], found.test != Test.LEVEL
-        left = family.centre[row, j] + comparison.statistics[row, j] * family.spread[row, j]
-        expected = measured - left if related else family.mean[bins, j] + 0 * measured
-        own, usual, spread = np.nanmean(measured + 0 * expected), np.nanmean(expected), family.spread[row, j]
+        own, usual = measured_and_expected(family, comparison, found)
+        related, spread = found.test != Test.LEVEL, family.spread[row, j]
         digits, usual = digits_for(usual, own - usual), usual * (abs(usual) > abs(own) / 1000)
         against = "what the other channels imply" if related else "the family"
         text = f"{name} {'rose above' if own > usual else 'fell below'} {against} {began}: "
@@ -126,7 +123,7 @@ def _finding(
         if not related and comparison.gross[row, j] > 1:
             rest = rest_of(comparison.aligned.mean, family.timeline, family.rest)[j]
             text += f" That is {100 * (own - rest) / (usual - family.rest[j]):.0f} % of the usual response."
-    text += " A larger baseline could tell whether that is scatter." * (found.doubtful)
+    text += " A larger baseline could tell whether that is scatter." * found.doubtful
     kind = "roughness" if found.test == Test.ROUGHNESS else "family"
     return ReviewFinding(kind, name, start, end, text, not found.doubtful and family.repeats, found.size)
 

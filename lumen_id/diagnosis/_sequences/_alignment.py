@@ -117,27 +117,37 @@ class Timeline:
         """The share of a segment that leads up to the next event. A burn dies before it is seen to be out."""
         return _TAIL * (self.source == "burn" and self.rigid)
 
+    @property
+    def checkpoints(self) -> list[int]:
+        """The knots at which a phase is seen at once to have ended: where a command leaves its hold, and the last."""
+        starts = [move.start for moves in self.events.values() for move in moves] * (
+            self.source == "commands"
+        )
+        return sorted({*(int(np.abs(self.knots - start).argmin()) for start in starts), len(self.counts)})
+
+    def starts(self, run: Samples) -> np.ndarray:
+        """The seconds at which a run reached each knot, or NaN. The last is its end."""
+        matched = _matched(self.events, _events(run, self.source, self.tolerances), self.knots[1:-1])
+        return np.r_[0, matched, run.duration]
+
     def align(self, run: Samples) -> Aligned:
-        inner = self.knots[1:-1]
-        matched = _matched(self.events, _events(run, self.source, self.tolerances), inner)
-        starts, ends = self._bin_times(matched, run.duration)
+        times = self.starts(run)
+        starts, ends = self._bin_times(times)
         offset = max(self.dt - run.dt, 0) / 2  # the family's samples stand for the time around them
-        first, end = (np.round((times - offset) / run.dt + 1e-6) for times in (starts, ends))
+        first, end = (np.round((side - offset) / run.dt + 1e-6) for side in (starts, ends))
         inside = (first >= 0) & (np.maximum(end, first + 1) <= len(run.values))
         mean, variance = np.full((2, len(first), run.values.shape[1]), np.nan)
         if inside.any():
             mean[inside], variance[inside] = _moments(run.values, first[inside], end[inside])
         edges = np.where(inside, first, np.nan), np.where(inside, np.maximum(end, first + 1), np.nan)
-        lengths = np.diff(np.r_[0, matched, run.duration])
         return Aligned(
-            mean, variance, run.dt * np.column_stack(edges), lengths, np.r_[True, np.isfinite(matched)]
+            mean, variance, run.dt * np.column_stack(edges), np.diff(times), np.isfinite(times[:-1])
         )
 
-    def _bin_times(self, matched: np.ndarray, duration: float) -> tuple[np.ndarray, np.ndarray]:
-        """When each bin begins and ends in a run whose events came at the ``matched`` times."""
+    def _bin_times(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """When each bin begins and ends in a run that reached the knots at these ``times``."""
         edges, last = self.edges, len(self.knots) - 1
         starts, ends = np.full((2, len(edges) - 1), np.nan)
-        times = np.r_[0, matched, duration]
         known = np.flatnonzero(np.isfinite(times))
         for left, right in pairwise(known):
             bins = slice(self.bounds[left], self.bounds[right])

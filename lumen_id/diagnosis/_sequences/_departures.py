@@ -57,6 +57,21 @@ def departures(family: Family, comparison: Comparison) -> list[Departure]:
     return []
 
 
+def measured_and_expected(family: Family, comparison: Comparison, found: Departure) -> tuple[float, float]:
+    """The channel's mean over the window, and a healthy run's. For a variance, its worst bin stands in."""
+    row, j = found.window, found.column
+    bins = np.arange(family.windows.first[row], family.windows.end[row])
+    bins = bins[np.isfinite(comparison.residual[bins, j])]
+    if found.test >= Test.ENERGY:
+        bins = bins[np.abs(comparison.residual[bins, j]).argmax(keepdims=True)]
+    measured = float(comparison.aligned.mean[bins, j].mean())
+    if found.test in (Test.RELATION, Test.BALANCE):
+        return measured, measured - float(
+            family.centre[row, j] + comparison.statistics[row, j] * family.spread[row, j]
+        )
+    return measured, float(family.mean[bins, j].mean())
+
+
 def _episodes(
     family: Family, comparison: Comparison, column: int, scores: np.ndarray
 ) -> list[tuple[int, int, int, float]]:

@@ -12,7 +12,7 @@ from lumen_id.diagnosis._sequences._alignment import Aligned, Timeline
 from lumen_id.diagnosis._sequences._balance import fit_balance
 from lumen_id.diagnosis._sequences._family import Family, first_difference, rest_of
 from lumen_id.diagnosis._sequences._gross import Responses
-from lumen_id.diagnosis._sequences._limits import PRESENT, calibrated_limits, standardised
+from lumen_id.diagnosis._sequences._limits import PRESENT, RUN_RATE, calibrated_limits, standardised
 from lumen_id.diagnosis._sequences._modes import principal_modes, without_modes
 from lumen_id.diagnosis._sequences._samples import Samples
 from lumen_id.diagnosis._sequences._scatter import LARGE, Scatter, steps_beside
@@ -24,6 +24,8 @@ _ODD = 2.5  # if one lies this many times as far from their median as is usual
 _STRAY = 3.0  # and then proves grossly wrong, or so many times the others' limit on large departures away
 _BETTER = 0.9  # the share of the variance that another alignment must leave to be chosen
 _REPEATED = 0.7  # of a channel's variation within a run: what the family's mean explains if it repeats
+_FIRST_LOOK = 16  # runs
+_LIKE_LENGTH = 2.0  # the longest run over the shortest, where only the clock ties them together
 _SET = 1e-3  # of its range: a command with less noise is set by a sequencer
 _SAME_COMMAND = 0.02  # of its range,
 _COMMAND_DEVIATIONS = 5.0  # or so many deviations where the runs differ: how far a command may differ
@@ -32,23 +34,24 @@ _COMMAND_DEVIATIONS = 5.0  # or so many deviations where the runs differ: how fa
 class FittedFamily(NamedTuple):
     """A family, and how each of its ``members``, by their places among the given runs, compares with the others.
 
-    ``statistics`` and ``left`` are those of a `Comparison`, a row for each member.
+    ``statistics`` are those of a `Comparison`, a row for each member.
     """
 
     family: Family
     members: list[int]
     statistics: np.ndarray
-    left: np.ndarray
 
 
-def fit_family(runs: Sequence[Samples], commands: int, lead: int | None = None) -> FittedFamily:
+def fit_family(
+    runs: Sequence[Samples], commands: int, lead: int | None = None, rate: float = RUN_RATE
+) -> FittedFamily:
     """The family of runs whose first columns are ``commands``, and whose burn shows in the column ``lead``.
 
     A run that is plainly no member would hide every fault like its own, so it is left out.
     """
-    fitted, oddest = _fit(runs, list(range(len(runs))), commands, lead)
+    fitted, oddest = _fit(runs, list(range(len(runs))), commands, lead, rate)
     while oddest is not None and len(fitted.members) >= max(FEWEST_CHECKED, (1 - _STRAYS) * len(runs) + 1):
-        others, next_oddest = _fit(runs, [k for k in fitted.members if k != oddest], commands, lead)
+        others, next_oddest = _fit(runs, [k for k in fitted.members if k != oddest], commands, lead, rate)
         comparison = others.family.compare(runs[oddest])
         large = others.family.scores(comparison.statistics)[others.family.windows.group == Group.LARGE]
         if comparison.gross.max() <= 1 and large.max() <= _STRAY:
@@ -58,14 +61,14 @@ def fit_family(runs: Sequence[Samples], commands: int, lead: int | None = None) 
 
 
 def _fit(
-    given: Sequence[Samples], members: list[int], commands: int, lead: int | None
+    given: Sequence[Samples], members: list[int], commands: int, lead: int | None, rate: float
 ) -> tuple[FittedFamily, int | None]:
     """The family of the ``members``, and the one that may be a stray."""
     runs = [given[k] for k in members]
     timeline, aligned = _best_alignment(runs, commands, lead)
     bounds, windows = timeline.bounds, Windows.of(timeline.bounds)
     levels, variances = np.array([own.mean for own in aligned]), np.array([own.variance for own in aligned])
-    repeated, usual = _repeated(levels), median_of(levels)
+    repeated, usual, repeats = _repeated(levels), median_of(levels), _is_sequence(timeline, levels, commands)
     tested, tolerance = _command_tolerances(
         runs[0], levels[:, :, :commands] - usual[:, :commands], usual, repeated
     )
@@ -81,14 +84,14 @@ def _fit(
     means = np.array([windows.means(own, Test.BALANCE) for own in residuals]) * tested
     covariances, balances = fit_balance(means, floor[windows.test == Test.BALANCE])
     modes, held_out = principal_modes(residuals / scale * tested)
-    left, values = np.empty_like(residuals), np.empty((len(runs), len(windows.test), len(tested)))
+    values = np.empty((len(runs), len(windows.test), len(tested)))
     for k, others, own_modes in held_out:
-        left[k] = scale * without_modes(residuals[k] / scale - others, own_modes, bounds)
-        values[k] = windows.statistics(residuals[k], left[k], balances[k], variances[k], offset)
+        left = scale * without_modes(residuals[k] / scale - others, own_modes, bounds)
+        values[k] = windows.statistics(residuals[k], left, balances[k], variances[k], offset)
     centre, spread = standardised(values, floor, windows.sliding)
     for own in values:
         own[:] = windows.one_sided(own) * tested
-    limits, doubts = calibrated_limits(values, windows.group)
+    limits, doubts = calibrated_limits(values, windows.group, rate)
 
     rest = moments(np.array([rest_of(own, timeline) for own in levels]))[1]
     rises = [
@@ -97,11 +100,10 @@ def _fit(
     responses = np.array([windows.means(rise, Test.LEVEL) for rise in rises])
     errors = floor[windows.test == Test.LEVEL]
     weakest, strongest = Responses.of(responses, windows, errors, np.maximum(scatter.noise[0], scatter.least))
-    moving = extent_of(usual[:, :commands]) > 0
     family = Family(
         timeline=timeline,
         runs=len(runs),
-        repeats=bool(repeated[:commands][moving].any() if moving.any() else repeated.any()),
+        repeats=repeats,
         tested=tested,
         tolerance=tolerance,
         mean=mean,
@@ -123,9 +125,7 @@ def _fit(
     oddness = np.nan_to_num(
         distances / (median_of(distances) + LARGE * scatter.extent / 4 + scatter.least)
     ).max(axis=1)
-    return FittedFamily(family, members, values, left), members[
-        oddness.argmax()
-    ] if oddness.max() > _ODD else None
+    return FittedFamily(family, members, values), members[oddness.argmax()] if oddness.max() > _ODD else None
 
 
 def _best_alignment(
@@ -149,6 +149,19 @@ def _best_alignment(
             best, least = (timeline, aligned), scatter
     assert best is not None
     return best
+
+
+def repeat_one_sequence(runs: Sequence[Samples], commands: int, lead: int | None) -> bool:
+    """A first look, at a few of the runs."""
+    timeline, aligned = _best_alignment(runs[:: 1 + len(runs) // _FIRST_LOOK], commands, lead)
+    return _is_sequence(timeline, np.array([own.mean for own in aligned]), commands)
+
+
+def _is_sequence(timeline: Timeline, levels: np.ndarray, commands: int) -> bool:
+    """Whether some command repeats, or without one that moves, some sensor in runs of much the same length."""
+    repeated, moving = _repeated(levels), extent_of(moments(levels[:, :, :commands])[1]) > 0
+    alike = timeline.events or timeline.longest[0] <= _LIKE_LENGTH * timeline.shortest[0]
+    return bool(alike and (repeated[:commands] if moving.any() else repeated).any())
 
 
 def _courses(levels: np.ndarray) -> np.ndarray:

@@ -6,11 +6,12 @@ from scipy.special import stdtr, stdtrit
 
 from lumen_id.diagnosis._sequences._statistics import Group, moments
 
+RUN_RATE = 0.01  # of healthy runs are flagged, in all
 FEWEST_RUNS = 5  # with fewer, only large departures can be told from scatter
 PRESENT = 0.6  # of the runs must have a value, for the family to have one
-# The share of healthy runs that each group may flag, and the share that a family of ten or fewer adds for large
+# The part of that rate for each group, and the part that a family of ten or fewer adds for large
 # departures. Few ways of scattering are large, and the faults that matter are, so that is where it buys the most.
-_RATE, _LARGE_RATE, _SMALL_FAMILY = 0.001, 0.007, 10
+_PART, _LARGE_PART, _SMALL_FAMILY = 0.1, 0.7, 10
 # The variance of a short window is pooled with its neighbours', which multiplies its degrees of freedom.
 _ALIKE, _POOLED = 9, {Group.SHORT: 2.0, Group.SHORT_RELATION: 1.5}
 _DOUBT_RATE = 5.0  # times those rates, for a doubt,
@@ -49,7 +50,9 @@ def standardised(values: np.ndarray, floor: np.ndarray, sliding: np.ndarray) -> 
     return centre, wider * deviation(squares / (present - 1)) * np.sqrt(1 + 1 / present)
 
 
-def calibrated_limits(statistics: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def calibrated_limits(
+    statistics: np.ndarray, groups: np.ndarray, rate: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The limits for an alarm and for a doubt, groups by channels, from held-out runs by windows by channels.
 
     The smallest p-value of many correlated tests is close to exponential. Its mean over the held-out runs tells
@@ -62,12 +65,12 @@ def calibrated_limits(statistics: np.ndarray, groups: np.ndarray) -> tuple[np.nd
         own, pooled = statistics[:, groups == group], _POOLED.get(group, 1.0)
         largest = np.maximum(own.max(axis=1), -own.min(axis=1))
         chance = np.minimum(2 * stdtr(pooled * (runs - 2), -largest.max(axis=1)), 0.5)
-        allowed = _RATE + _LARGE_RATE * min(_SMALL_FAMILY / runs, 1) ** 2 * (group == Group.LARGE)
+        allowed = rate * (_PART + _LARGE_PART * min(_SMALL_FAMILY / runs, 1) ** 2 * (group == Group.LARGE))
         each = allowed * max(-np.log1p(-chance).mean(), 1 / own[0].size)
         median = np.median(largest, axis=0)
         tail = median + np.interp(runs, _TAIL_RUNS, _TAIL) * (largest.max(axis=0) - median)
-        for row, rate in enumerate([each, _DOUBT_RATE * each]):
-            limits[row, group] = np.maximum(_student_limit(rate, pooled * (runs - 1)), tail)
+        for row, chosen in enumerate([each, _DOUBT_RATE * each]):
+            limits[row, group] = np.maximum(_student_limit(chosen, pooled * (runs - 1)), tail)
     if runs < FEWEST_RUNS:
         limits[:, np.arange(len(Group)) != Group.LARGE] = np.inf
     return limits[0], np.maximum(limits[1], _DOUBT)

@@ -28,6 +28,7 @@ from lumen_id.diagnosis._training._candidates import Method, signals
 from lumen_id.diagnosis._training._labelled import learn_labels
 from lumen_id.diagnosis._training._misfire import notices_misfire
 from lumen_id.diagnosis._training._recognition import learn_recogniser
+from lumen_id.diagnosis._training._repeated import learn_run_wise
 from lumen_id.diagnosis._training._selection import Request, prepare
 from lumen_id.diagnosis._training._support import describe_support
 from lumen_id.estimators.internal import drop_glitches, logged_signals
@@ -81,7 +82,7 @@ def fit_diagnoser(
     """
     check_false_alarm_rate(false_alarm_rate)
     given, seed, workers = None if model is None else as_model(model), as_seed(seed), as_workers(workers)
-    healthy = prepare(read(data), Request(inputs, conditions, outputs, label), given, time_step)
+    healthy = prepare(runs := read(data), Request(inputs, conditions, outputs, label), given, time_step)
     rate, step = false_alarm_rate, sample_time(healthy.stretches[0])
     if false_alarms_per_hour is not None:  # an alarm lasts at least one step
         hourly = number(
@@ -137,13 +138,23 @@ def fit_diagnoser(
     }
 
     # Add what rests on the calibrated diagnoser: the names of labelled faults, and the capability.
-    if label:
+    run_wise = learn_run_wise(replace(diagnoser, stride=healthy.stride), runs, label, rate, seed)
+    if run_wise and classifier is not None:
+        run_wise = replace(run_wise, leads=False)
+    if label and not (run_wise and run_wise.leads):
         diagnoser = _with_labels(diagnoser, outcome, healthy.runs, label, rate, (classifier, seed, workers))
     channels = healthy.inputs, healthy.outputs, list[str]()
     capability = learn_capability(stretches, healthy.logged, channels, model, seed=seed)
     options = {"own_model": not given, "seed": seed}
     archive = Archive.of(healthy.runs, model.ports, label, options)
-    return replace(diagnoser, summary=summary, capability=capability, stride=healthy.stride, archive=archive)
+    return replace(
+        diagnoser,
+        summary=summary,
+        capability=capability,
+        stride=healthy.stride,
+        archive=archive,
+        run_wise=run_wise,
+    )
 
 
 def _cross_fit_detectors(

@@ -7,6 +7,7 @@
 
   const decoded = (index, Type) => new Type(Uint8Array.from(atob(arrays[index]), (c) => c.charCodeAt(0)).buffer);
   const number = (value, digits = 5) => (value == null ? "–" : String(+value.toPrecision(digits)));
+  const decade = (value) => (Number.isInteger(+Math.log10(value).toFixed(9)) ? value : null);
   const ticks = (_, splits) => splits.map((value) => (value == null ? "" : number(value, 8)));
 
   // A stored line at the points of x, by linear interpolation. uPlot takes null for a gap.
@@ -86,7 +87,7 @@
           x: { time: false, distr: group.log ? 3 : 1, range: (_, min, max) => [min, max] },
           y: spec.log ? { distr: 3 } : { range: (_, min, max) => padded(min, max) },
         },
-        axes: [{ ...style, size: 26 }, { ...style, size: 64, space: 22 }],
+        axes: [{ ...style, size: 26 }, { ...style, size: 64, space: 22, ...(spec.log && { filter: (_, splits) => splits.map(decade) }) }],
         cursor: {
           y: false, drag: { setScale: false, dist: 3 }, bind: { dblclick: () => () => axis.show(null) },
           sync: { key: group.axis, filters: { pub: (type) => type === "mousemove" || type === "mouseleave" } },
