@@ -62,9 +62,14 @@ class Arbiter:
         """Whether the panel's case has stood for long enough to be a finding."""
         return self._alarmed >= CONFIRM
 
+    @property
+    def insists(self) -> bool:
+        """Whether the panel's alarm has stood for so long that the filter should look harder for its cause."""
+        return self._standing >= ABRUPT
+
     def step(self, pipeline: Pipeline, filter_score: float, flag: bool) -> float:
         """Follow a sample that the pipeline has taken in, and return the score."""
-        self._now += 1
+        self._now, prompted = self._now + 1, self.insists
         watch, leads = self.watch, self._design.filter_leads
         score, doubt = self._step_panel(pipeline), ""
         outside = watch.position.outside > 0
@@ -90,10 +95,14 @@ class Arbiter:
         if leads and not self._admit(pipeline, outside, widening**2):
             filter_score = min(filter_score / widening**2, _NO_ALARM)
         self.cases = [case for case in pipeline.cases if flag or self._admitted or self._stands(case)]
+        if (
+            prompted and not flag and pipeline.manager.strength <= 1
+        ):  # the filter's suspicion is only the panel's
+            self.cases = [case for case in self.cases if case is not pipeline.manager.suspect]
         if not leads:
             filter_score = 0.0
             self._release(pipeline)
-        self.own = self._case if score > 1 and not self.cases else None
+        self.own = self._case if score > 1 and (not self.cases or self._knows_better()) else None
         self.cases = [self.own] if self.own else self.cases
         if self._recogniser:
             self._name(recognised > 1)
@@ -148,6 +157,12 @@ class Arbiter:
         if case.valve >= 0:
             return bool(self._has_position[case.valve])
         return case.sensor >= 0 and self._case.explanation[self._blamed[case.sensor]] > _LIKELY
+
+    def _knows_better(self) -> bool:
+        """Whether the panel blames a sensor for the one fault that the filter has no name for."""
+        case, *others = self.cases
+        nameless = case.kind is None and case.probabilities.argmax() == len(case.probabilities) - 1
+        return nameless and not others and self._case is not None and self._case.sensor >= 0
 
     def _release(self, pipeline: Pipeline) -> None:
         """A filter that has confirmed a fault which nothing bears out starts anew."""

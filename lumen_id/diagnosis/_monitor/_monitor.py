@@ -130,7 +130,7 @@ class Monitor:
     def step_block(self, commands: ArrayLike, measurements: ArrayLike, flag: bool) -> Context:
         """`step` for the means of a whole step's samples."""
         pipeline, arbiter = self.pipeline, self._arbiter
-        score = pipeline.step(commands, measurements, flag)
+        score = pipeline.step(commands, measurements, flag or bool(arbiter and arbiter.insists))
         signals, ekf = pipeline.residuals.signals, pipeline.filter.ekf
         capable = self._capability is None or self._capability.update(signals.commands, signals.filled) <= 1
         capable = capable and pipeline.mode not in UNTESTED

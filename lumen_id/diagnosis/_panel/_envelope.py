@@ -62,6 +62,10 @@ class Envelope:
             self, reach=float(np.clip(reach, _LEAST_REACH, _MOST_REACH)), usual=float(np.median(novelty))
         )
 
+    def covers(self, terms: np.ndarray) -> np.ndarray:
+        """Whether the samples with these terms are within its reach."""
+        return terms[:, NOVELTY] <= max(self.reach, self.usual)
+
     def terms(self, runs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`Position.terms` at each sample of these runs, whose first columns are the inputs."""
         position, found = Position(self), [np.empty((len(run), self.n_terms)) for run in runs]

@@ -48,6 +48,11 @@ class HeldOut:
         """The number of each residual's detector."""
         return np.repeat(np.arange(len(self.detectors)), [len(d.sensors) for d in self.detectors.values()])
 
+    def led_by(self, name: str, detector: Detector, residuals: Sequence[np.ndarray]) -> Self:
+        """With a further detector in the first place, which was cross-fitted elsewhere."""
+        joined = [np.hstack(pair) for pair in zip(residuals, self.residuals, strict=True)]
+        return replace(self, detectors={name: detector} | self.detectors, residuals=joined)
+
     def only(self, kept: np.ndarray) -> Self:
         detectors = {name: d for (name, d), keep in zip(self.detectors.items(), kept, strict=True) if keep}
         return replace(self, detectors=detectors, residuals=[r[:, kept[self.owners]] for r in self.residuals])

@@ -18,6 +18,7 @@ _PLANT_MODES = 3  # principal directions of the sensors, along which a fault of 
 # Few runs cannot show how a sensor's reading differs from day to day, with its calibration and the weather. It is
 # taken to have at least this standard deviation: a share of the reading, or if that is less, of its variation.
 _DAY_OF_READING, _DAY_OF_VARIATION = 0.005, 0.1
+_FEW_RUNS = 4  # with more, that variance falls in proportion, since they begin to show it themselves
 
 
 @dataclass(frozen=True)
@@ -86,4 +87,5 @@ def inject(held: HeldOut, spread: np.ndarray, seed: int) -> Injected:
     changes = (np.ma.diff(effect([white * d for white in noise]), axis=0) for d in directions[:m])
     scatter = np.array([np.abs(change).mean(axis=0).filled(0.0) / _SMALL for change in changes])
     days = np.minimum(_DAY_OF_READING * np.abs(centre), _DAY_OF_VARIATION * deviations)
+    days *= min(_FEW_RUNS / len(held.runs), 1.0) ** 0.5
     return Injected(directions, shifts, large, scatter, deviations, days)

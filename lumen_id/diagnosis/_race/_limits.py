@@ -19,7 +19,8 @@ from lumen_id.diagnosis._threshold import alarm_threshold
 
 _LEVEL_RATE = 1e-3  # each chart is first scaled by the value that it exceeds this often
 _LEVEL = float(-special.ndtri(_LEVEL_RATE / 2))  # that of a normal variable, in standard deviations
-_TAIL = 0.1  # the prior for the mean excess of the largest statistic, as a share of where its tail starts
+# By chart, the prior for the mean excess of the largest statistic, as a share of where its tail starts.
+_TAILS = (0.2, 0.15, 0.12, 0.1, 0.2)
 _RISK = 0.001  # at which Student's quantile is compared with the normal one
 _FEWEST = 2.0  # degrees of freedom
 _CLIP, _CLIP_LEVELS = 4.0, 2.5  # a sample counts up to this many healthy sizes, or levels of its chart
@@ -100,7 +101,10 @@ def find_levels(
         joint[:, d] = np.maximum(np.quantile(together, 1 - _LEVEL_RATE, axis=0), normal)
         largest = np.maximum(largest, np.maximum(own.max(axis=2), together / joint[:, d]))
     # Each window has its own tail, so that the outliers of single samples do not blunt the slow charts.
-    factors = np.array([max(alarm_threshold(column, rate, _TAIL), 1 / _LEVEL) for column in largest.T])
+    factors = np.array(
+        [alarm_threshold(column, rate, tail) for column, tail in zip(largest.T, _TAILS, strict=True)]
+    )
+    factors = np.maximum(factors, 1 / _LEVEL)
     limits = replace(blank, seen=levels * factors[:, None], limits=levels * factors[:, None], joint=joint)
     return Levels(
         limits, _degrees_of_freedom(averages), _deviations(averages), (largest / factors).max(axis=1)

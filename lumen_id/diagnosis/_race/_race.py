@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lumen_id.diagnosis._detectors._free_run import FREE_RUN, FreeRun
 from lumen_id.diagnosis._detectors._memory import SCALE, fit_scaling
 from lumen_id.diagnosis._panel._charts import scores
 from lumen_id.diagnosis._panel._panel import Panel
@@ -14,6 +15,7 @@ from lumen_id.diagnosis._race._cross_fit import HeldOut
 from lumen_id.diagnosis._race._injection import Injected, inject
 from lumen_id.diagnosis._race._limits import Levels, find_levels, rate_interval, student
 from lumen_id.diagnosis._threshold import alarm_threshold
+from lumen_id.models import Model
 
 _BETTER = 0.9  # a detector is kept if it finds some fault at this share of the size that the others need
 # The filter also names, sizes and dates a fault, so it may need this many times the detectors' size of a lasting
@@ -25,10 +27,12 @@ _DISTANCE_CHART = 1  # the chart whose window is that of the filter's distance t
 
 
 class FilterEntry(NamedTuple):
-    """The filter on held-out data: its largest statistic over its threshold, and its open-loop residuals by run."""
+    """By held-out run: the filter's largest statistic over its threshold, and its open-loop and free residuals."""
 
-    ratios: np.ndarray
+    model: Model
+    ratios: Sequence[np.ndarray]
     residuals: Sequence[np.ndarray]
+    free: Sequence[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,19 +56,20 @@ class Outcome:
 
 def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed: int) -> Outcome:
     """``keep_all`` keeps every detector, as for a classifier that reads their residuals."""
-    m, levels = len(held.signals.outputs), _levels(held, rate)
-    injected = inject(held, levels.limits.spread, seed)
-    sizes = injected.smallest(levels.widened(1.0, injected.between_days))
+    m, (levels, injected, sizes) = len(held.signals.outputs), _tried(held, rate, seed)
     model = find_levels(entry.residuals, held.terms, np.zeros(m, int), rate)
     # Without inputs a model has no free run, so its residuals cannot bear out a fault that its filter confirms.
     driven = bool(held.signals.inputs)
     leads = not held.detectors or (driven and _handicap(model, held, injected, sizes) <= _HANDICAP)
+    if leads and held.detectors:
+        held = held.led_by(FREE_RUN, FreeRun(entry.model), entry.free)
+        levels, injected, sizes = _tried(held, rate, seed)
     if not keep_all and not (kept := _needed(sizes)).all():
         injected, held = injected.only(kept[held.owners]), held.only(kept)
         levels = _levels(held, rate)
 
     # The filter's statistics are squares, and the charts' are not.
-    own = leads * np.sqrt(np.maximum(entry.ratios, 0.0))
+    own = leads * np.sqrt(np.maximum(np.concatenate(entry.ratios), 0.0))
     factor = max(alarm_threshold(np.maximum(levels.largest, own), rate), 1.0) if held.detectors else 1.0
     limits = levels.widened(factor, injected.between_days)
     charts = [(levels, limits), *[(model, model.widened(factor, np.zeros(m)))] * leads]
@@ -86,7 +91,7 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
         held,
         leads,
         factor**2,
-        float(np.median(student(model.degrees[_DISTANCE_CHART])) ** 2),
+        float(np.median(student(model.degrees[_DISTANCE_CHART])) ** 2) if leads else 1.0,
         rate_interval(np.maximum(scores(limits, held.residuals, held.terms), own / factor) > 1, charts),
         np.array([least[:m], least[-m:]]) * injected.deviations,
     )
@@ -102,6 +107,13 @@ def _cold_start(panel: Panel, runs: list[np.ndarray]) -> np.ndarray:
         own = [watch.step(row, described=False) for row in run[first : first + _COLD_STEPS]]
         most[: len(own)] = np.maximum(most[: len(own)], own)
     return _COLD_MARGIN * np.maximum.accumulate(np.where(most > _USUAL_SCORE, most, 0.0)[::-1])[::-1]
+
+
+def _tried(held: HeldOut, rate: float, seed: int) -> tuple[Levels, Injected, np.ndarray]:
+    """With the smallest size of each injected fault that each detector finds."""
+    levels = _levels(held, rate)
+    injected = inject(held, levels.limits.spread, seed)
+    return levels, injected, injected.smallest(levels.widened(1.0, injected.between_days))
 
 
 def _levels(held: HeldOut, rate: float) -> Levels:

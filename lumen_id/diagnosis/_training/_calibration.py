@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import stretches_of
+from lumen_id.diagnosis._detectors._free_run import FreeRun
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN
 from lumen_id.diagnosis._monitor._monitor import Monitor
@@ -19,6 +20,7 @@ from lumen_id.estimators.internal import Series
 _LEVEL_RATE = 1e-3  # each statistic is first scaled by its level, the value that it exceeds this often
 _LEAST_LEVEL = 4.0  # about that value for white Gaussian innovations
 _LEAST_RATIO = 1e-3  # of a statistic to its level. A threshold stays above 0
+_INSIDE = 0.5  # of the held-out samples: with fewer inside, they all count
 _PARTS = 4  # of the held-out data, each scaled by the levels of the others
 _FAMILIES = 3  # the distance, the other tests and the hypotheses, which share the false-alarm rate
 _LIFT = 1.0  # takes the distance, whose healthy mean is 0, away from where its root is steep
@@ -32,22 +34,15 @@ class Trial:
 
     Attributes:
         statistics: A row for each sample, of every test's statistic and then every hypothesis's evidence.
-        residuals: The open-loop ones.
+        residuals, free: The residuals from its open-loop predictor, and from a free run of its model.
         held: Which samples it was not tuned on.
     """
 
     diagnoser: Diagnoser
     statistics: list[np.ndarray]
     residuals: list[np.ndarray]
+    free: list[np.ndarray]
     held: list[np.ndarray]
-
-    @property
-    def fitted(self) -> np.ndarray:
-        return np.concatenate([own[~held] for own, held in zip(self.statistics, self.held, strict=True)])
-
-    @property
-    def held_out(self) -> np.ndarray:
-        return np.concatenate([own[held] for own, held in zip(self.statistics, self.held, strict=True)])
 
     def ratios(self, limits: Limits) -> list[np.ndarray]:
         """Each sample's largest statistic over its threshold."""
@@ -57,13 +52,16 @@ class Trial:
 
 def healthy_statistics(
     diagnoser: Diagnoser, series: Sequence[Series], workers: Workers | None
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """`Trial.statistics` and `Trial.residuals`."""
+) -> tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray]]:
+    """`Trial.statistics`, `Trial.residuals` and `Trial.free`. Only a model of the commands alone runs freely."""
     statistics, residuals = [], []
     for *tables, own in trace_runs(diagnoser, _statistics, series, workers):
         statistics.append(np.hstack(tables, dtype=np.float32))
         residuals.append(own)
-    return statistics, residuals
+    ports = diagnoser.model.ports
+    if ports.health or not ports.commands:
+        return statistics, residuals, residuals
+    return statistics, residuals, FreeRun(diagnoser.model).residuals([np.hstack(pair) for pair in series])
 
 
 def _statistics(monitor: Monitor, _: object) -> tuple[ArrayLike, ...]:
@@ -78,13 +76,18 @@ def widened(limits: Limits, factor: float, distance_factor: float) -> Limits:
     return replace(limits, tests=tests, hypotheses=factor * limits.hypotheses)
 
 
-def calibrate(trial: Trial, series: Sequence[Series], gaps: np.ndarray, rate: float) -> Limits:
+def calibrate(
+    trial: Trial, series: Sequence[Series], inside: np.ndarray, gaps: np.ndarray, rate: float
+) -> Limits:
     """Limits that the held-out statistics exceed at ``rate``. The fitted ones help to balance the tests.
 
     Each family of tests has its own share of the rate (Bonferroni), so that the tail of one does not blunt the
-    others.
+    others. Samples that are not ``inside`` the conditions of the other runs would be undecided, and do not count.
     """
-    fitted, held_out = trial.fitted, trial.held_out
+    statistics, held = np.concatenate(trial.statistics), np.concatenate(trial.held)
+    if (held & inside).sum() < _INSIDE * held.sum():
+        inside = held
+    fitted, held_out = statistics[~held], statistics[held & inside]
     levels, parts = _levels(fitted, held_out), np.array_split(held_out, _PARTS)
     ratios = np.concatenate(
         [part / _levels(fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]

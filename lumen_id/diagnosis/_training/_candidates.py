@@ -66,7 +66,7 @@ class Method:
     def cross_fitted(self, trial: Trial, stretches: list[xr.Dataset]) -> Iterator[Trial]:
         """``trial`` with the statistics of one more fold each time from a model that was fitted without it."""
         limits = trial.diagnoser.limits
-        statistics, residuals = ([own.copy() for own in part] for part in (trial.statistics, trial.residuals))
+        tables = [[own.copy() for own in part] for part in (trial.statistics, trial.residuals, trial.free)]
         for number, split in enumerate(_splits(stretches), 1):
             log.info(f"Fitting again without part {number} of {_FOLDS}, to calibrate on that")
             training = _cut(stretches, split.training)
@@ -76,12 +76,12 @@ class Method:
             unseen = signals(
                 blank.model, [stretches[run].isel(time=slice(rows.stop)) for run, rows in split.held_out]
             )
-            for (run, rows), *own in zip(
-                split.held_out, *healthy_statistics(fold, unseen, self.workers), strict=True
-            ):
-                statistics[run][rows], residuals[run][rows] = own[0][rows], own[1][rows]
+            for table, found in zip(tables, healthy_statistics(fold, unseen, self.workers), strict=True):
+                for (run, rows), own in zip(split.held_out, found, strict=True):
+                    table[run][rows] = own[rows]
+            statistics, residuals, free = tables
             yield Trial(
-                trial.diagnoser, statistics, residuals, [np.ones(len(own), bool) for own in statistics]
+                trial.diagnoser, statistics, residuals, free, [np.ones(len(own), bool) for own in free]
             )
 
     def _tuned(

@@ -98,18 +98,18 @@ def fit_diagnoser(
     gaps = usual_gaps([channel_matrix(stretch, healthy.outputs) for stretch in healthy.logged])
     spans, held = _cross_fit_detectors(model, stretches, seed, workers)
 
+    inside = [np.ones(len(readings), bool) for _, readings in series]
+    for (k, rows), terms in zip(spans, held.terms, strict=True):
+        inside[k][rows] = held.envelope.covers(terms)
+
     def calibrated(trial: Trial) -> tuple[Diagnoser, Outcome]:
-        limits = calibrate(trial, series, gaps, rate)
-        ratios, residuals = (
-            [own[k][rows] for k, rows in spans] for own in (trial.ratios(limits), trial.residuals)
-        )
-        outcome = race(
-            held, FilterEntry(np.concatenate(ratios), residuals), rate, keep_all=bool(label), seed=seed
-        )
-        limits = widened(limits, outcome.factor, outcome.distance_factor if outcome.filter_leads else 1.0)
-        return replace(
-            trial.diagnoser, limits=limits, panel=outcome.panel, filter_leads=outcome.filter_leads
-        ), outcome
+        limits = calibrate(trial, series, np.concatenate(inside), gaps, rate)
+        counted = [ratios * own for ratios, own in zip(trial.ratios(limits), inside, strict=True)]
+        parts = ([own[k][rows] for k, rows in spans] for own in (counted, trial.residuals, trial.free))
+        outcome = race(held, FilterEntry(model, *parts), rate, keep_all=bool(label), seed=seed)
+        limits = widened(limits, outcome.factor, outcome.distance_factor)
+        leads = outcome.filter_leads
+        return replace(trial.diagnoser, limits=limits, panel=outcome.panel, filter_leads=leads), outcome
 
     # Race them. A model does best on the runs that it was fitted on, so once it loses, its cross-fit stops.
     # Take the first form of the filter with which a misfire would not pass.
