@@ -2,7 +2,6 @@ from ._filter._bank import HORIZON as HORIZON
 from ._filter._bank import Event as Event
 from ._filter._bank import Hypothesis as Hypothesis
 from ._filter._bank import health_hypotheses as health_hypotheses
-from ._filter._ekf import SLOW_LAG as SLOW_LAG
 from ._filter._ekf import copy as copy
 from ._filter._filter import with_factors as with_factors
 from ._filter._gate import FROZEN as FROZEN
@@ -10,6 +9,7 @@ from ._filter._gate import GLITCH as GLITCH
 from ._filter._gate import WILD as WILD
 from ._filter._generic import position_sensors as position_sensors
 from ._filter._reconfigurable import ReconfigurableFilter as ReconfigurableFilter
+from ._filter._records import SLOW_LAG as SLOW_LAG
 from ._filter._records import Ekf as Ekf
 from ._filter._smoother import Series as Series
 from ._initial_state import alike_points as alike_points

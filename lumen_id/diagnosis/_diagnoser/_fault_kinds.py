@@ -13,6 +13,7 @@ import numpy as np
 from lumen_id.estimators.internal import SLOW_LAG, ReconfigurableFilter
 from lumen_id.models import Channel
 
+_SHORT_LAG, _LONG_LAG, _LONGEST_LAG = 0.45, 0.055, 0.02  # a grid of rates with `SLOW_LAG`: 2 to 50 steps
 _LAG_ERROR = 0.5  # the relative error of how far a slow valve is modelled to be behind its command
 
 
@@ -156,10 +157,11 @@ class Stuck(ValveFault):
 
 
 class Slow(ValveFault):
-    """Its memory is the command after a lag."""
+    """Its memory is the command after a lag of this ``rate``. A size of 1 is the mean delay of `SLOW_LAG`."""
 
     mode, prefix = "slow", "slow_"
     sentence = "Valve {part} is slow"
+    rate = SLOW_LAG
 
     def prior(self, channel: Channel) -> Prior:
         return Prior(0.4, mean=0.7, sign=1)
@@ -168,8 +170,11 @@ class Slow(ValveFault):
     def recall(signal: float, measured: float, age: float, memory: float) -> float:
         return memory + SLOW_LAG * (signal - memory)
 
+    def size(self, estimate: float, age: int, memory: float) -> float:
+        return estimate * SLOW_LAG / self.rate
+
     def work_around(self, tracker: ReconfigurableFilter, valve: int, size: float) -> bool:
-        tracker.slow_actuator(valve, size)
+        tracker.slow_actuator(valve, size * self.rate / SLOW_LAG, self.rate)
         return True
 
     def exposure(self, tracker: ReconfigurableFilter, valve: int) -> float:
@@ -179,8 +184,33 @@ class Slow(ValveFault):
         tracker.inflate_state(valve, _LAG_ERROR * self.exposure(tracker, valve))
 
 
+class SlightlySlow(Slow):
+    rate = _SHORT_LAG
+
+    @staticmethod
+    def recall(signal: float, measured: float, age: float, memory: float) -> float:
+        return memory + _SHORT_LAG * (signal - memory)
+
+
+class Slower(Slow):
+    rate = _LONG_LAG
+
+    @staticmethod
+    def recall(signal: float, measured: float, age: float, memory: float) -> float:
+        return memory + _LONG_LAG * (signal - memory)
+
+
+class Slowest(Slow):
+    rate = _LONGEST_LAG
+
+    @staticmethod
+    def recall(signal: float, measured: float, age: float, memory: float) -> float:
+        return memory + _LONGEST_LAG * (signal - memory)
+
+
 BIAS = Bias()
 KINDS: dict[str, SignalFault] = {kind.mode: kind for kind in (Gain(), BIAS, Drift(), Stuck(), Slow())}
+KINDS |= {"slightly slow": SlightlySlow(), "slower": Slower(), "slowest": Slowest()}
 # The filter has the hypotheses of the next two. The others are found by counting samples.
 HEALTH_JUMP = FaultKind(mode="jump", sentence="{part} jumped by {size:+.3g}")
 HEALTH_RAMP = FaultKind(mode="ramp", sentence="{part} ramped by {size:+.3g}", grows=True)

@@ -44,6 +44,8 @@ class Arbiter:
                 np.array([labels.index(name) for name in classes]),
                 np.empty(len(classes)),
             )
+            self._aliases, aliased = np.arange(len(labels)), self._recogniser.aliases >= 0
+            self._aliases[self._blamed[:-1][aliased]] = self._classes[self._recogniser.aliases[aliased]]
             self._classify()  # loads the compiled code
         self.reset()
 
@@ -152,10 +154,11 @@ class Arbiter:
             case.departure == np.inf and self._row[self._p + case.sensor] != 0
         ):  # frozen, and not as at no flow
             return True
+        if case.valve >= 0:  # it shows only while its command moves, so it stands once it is borne out
+            case.borne_out |= bool(self._standing and self._has_position[case.valve])
+            return case.borne_out
         if not (self._standing and self._case):
             return False
-        if case.valve >= 0:
-            return bool(self._has_position[case.valve])
         return case.sensor >= 0 and self._case.explanation[self._blamed[case.sensor]] > _LIKELY
 
     def _knows_better(self) -> bool:
@@ -234,4 +237,5 @@ class Arbiter:
             (recognised or self._recogniser.resembles(self.watch.features.values)) - self._like
         )
         trust = min(self._like / _LIKELY, 1.0) ** 2 if self._named.any() else 0.0
-        case.named = trust * self._named / max(self._named.sum(), 1e-300) + (1 - trust) * case.explanation
+        otherwise = np.bincount(self._aliases, case.explanation, len(named))
+        case.named = trust * self._named / max(self._named.sum(), 1e-300) + (1 - trust) * otherwise

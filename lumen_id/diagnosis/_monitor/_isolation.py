@@ -42,6 +42,7 @@ class Case:
     departure: float = 0.0  # the largest residual while it was suspected, in healthy standard deviations
     exposure: float = 0.0  # the most that the commands have exposed it
     withdrawn: bool = False  # whether its sensor turned out to be read at a lower rate
+    borne_out: bool = False  # whether the panel has had an alarm beside it
     name: str = ""  # if it is none of the labels
     named: np.ndarray | None = None  # the probabilities once the labelled examples have had their say
     evidence: dict[str, float] = field(default_factory=dict)

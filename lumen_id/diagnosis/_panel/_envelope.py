@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -16,9 +17,9 @@ _RESOLUTION = (
 _MARGIN = 0.5  # scales beyond its range, from which an input is outside
 # The distance from the nearest prototype that is still inside, as the root mean square in scales: a margin on
 # what held-out runs reach, within these bounds.
-_REACH_QUANTILE, _REACH_MARGIN, _LEAST_REACH, _MOST_REACH = 0.999, 1.25, 0.4, 0.8
+_REACH_QUANTILE, _REACH_MARGIN, _LEAST_REACH, _MOST_REACH = 0.999, 1.25, 0.3, 0.5
 _ACTIVITY_WEIGHTS = (0.4, 0.05)  # of a new sample, in the averages that the inputs' movement is measured from
-_LONGEST_WAKE = 30  # steps for which the plant counts as outside after its return, or as long as it was away
+_WAKE, _LONGEST_WAKE = 2, 128  # steps that count as outside after a return: for each step away, and at most
 CONSTANT, NOVELTY, ACTIVITY = range(3)  # the first of the terms. Those for each input's position come last
 _POSITIONS = ACTIVITY + len(_ACTIVITY_WEIGHTS)
 _CENTRE, _SCALE, _LOW, _HIGH = range(4)
@@ -63,8 +64,10 @@ class Envelope:
         )
 
     def covers(self, terms: np.ndarray) -> np.ndarray:
-        """Whether the samples with these terms are within its reach."""
-        return terms[:, NOVELTY] <= max(self.reach, self.usual)
+        """Whether the samples of a run with these terms are within its reach, and past any wake."""
+        moves = np.where(terms[:, NOVELTY] > self.reach, _WAKE, -1).tolist()
+        wakes = accumulate(moves, lambda wake, move: min(max(wake + move, 0), _LONGEST_WAKE), initial=0)
+        return np.array(list(wakes))[1:] == 0
 
     def terms(self, runs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`Position.terms` at each sample of these runs, whose first columns are the inputs."""
@@ -120,14 +123,16 @@ def locate(position: Position, row: np.ndarray) -> None:
         terms[_POSITIONS + 2 * i] = min(max(above, 0.0), above + below)
         terms[_POSITIONS + 2 * i + 1] = min(max(below, 0.0), above + below)
         beyond = max(beyond, -above, -below)
+        # What an input does far beyond its range, the healthy data cannot show. Only the range tests that.
+        near = min(max(point[i], ranges[_LOW, i] - above - below), ranges[_HIGH, i] + above + below)
         for k in range(len(distances)):
-            distances[k] += (point[i] - position.prototypes[i, k]) ** 2
+            distances[k] += (near - position.prototypes[i, k]) ** 2
     nearest, largest = distances.argmin(), -1.0
     novelty = np.sqrt(distances[nearest] / max(p, 1))
     terms[CONSTANT], terms[NOVELTY] = 1.0, max(novelty, position.usual)
     excess = max(beyond - _MARGIN, novelty - position.reach)
     if excess > 0.0:
-        position.outside, position.excess = min(position.outside + 1, _LONGEST_WAKE), excess
+        position.outside, position.excess = min(position.outside + _WAKE, _LONGEST_WAKE), excess
         for i in range(p):
             if abs(point[i] - position.prototypes[i, nearest]) > largest:
                 largest, position.furthest = abs(point[i] - position.prototypes[i, nearest]), i

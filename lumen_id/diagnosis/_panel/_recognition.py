@@ -10,7 +10,7 @@ from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._classifier._program import CLASSIFIER_FORMAT, CompiledClassifier
 
 RECOGNISER_FORMAT = 1
-_ARRAYS = ("columns", "detects", "directions")
+_ARRAYS = ("columns", "detects", "directions", "aliases")
 _LEAST = 1e-12  # a probability
 
 
@@ -25,6 +25,7 @@ class Recogniser:
     columns: The features that ``classifier`` takes. One of its classes is ``healthy``.
     detects, threshold: The classes that it raises an alarm for, and the log odds from which it does.
     directions, reach: Examples of the charts' averages, and the cosine above which a sample is like one.
+    aliases: For each sensor, the class whose examples the panel blamed on it, or -1. It holds at any size.
     leads: Whether it named held-out runs better than the classifier on the filter's residuals.
     method: Its estimator and features, in words.
     """
@@ -35,6 +36,7 @@ class Recogniser:
     threshold: float
     directions: np.ndarray
     reach: float
+    aliases: np.ndarray
     leads: bool
     method: str
 
@@ -58,6 +60,7 @@ class Recogniser:
                 *embedded((header, arrays), "classifier", CLASSIFIER_FORMAT)
             ),
             columns=arrays["columns"].astype(int),
+            aliases=arrays["aliases"].astype(int),
             detects=arrays["detects"] > 0,
             directions=arrays["directions"],
             **{name: header[name] for name in ("threshold", "reach", "leads", "method")},

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Self
 
@@ -15,6 +15,7 @@ from lumen_id.diagnosis._panel._envelope import NOVELTY, Envelope
 
 _FOLDS, _FEWEST_FOLDS = 5, 3
 _WEIGHT_ROWS = 2000
+_INSIDE = 0.5  # the least share of the samples that the limits rest on
 _UNEVEN = 0.6  # of all samples: with a run this long, the other runs are too little to fit on
 
 
@@ -33,6 +34,15 @@ class HeldOut:
     def fitted(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The residuals and terms of the final fits, on the runs that they were fitted on."""
         return self.apply(self.runs), self.envelope.terms(self.runs)
+
+    @cached_property
+    def inside(self) -> list[np.ndarray]:
+        """Which samples count for the limits: those within the conditions of the other folds, or if few are, all.
+
+        The rest would be undecided.
+        """
+        covered = [self.envelope.covers(terms) for terms in self.terms]
+        return covered if np.concatenate(covered).mean() >= _INSIDE else [own | True for own in covered]
 
     def apply(self, runs: list[np.ndarray]) -> list[np.ndarray]:
         parts = [detector.residuals(runs) for detector in self.detectors.values()]

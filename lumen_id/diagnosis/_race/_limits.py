@@ -40,7 +40,7 @@ class Levels:
 
     Attributes:
         degrees, deviations: Of freedom, and the root mean square, by chart and residual.
-        largest: For each sample, the largest statistic over its limit.
+        largest: For each sample that counts, the largest statistic over its limit.
     """
 
     limits: ChartLimits
@@ -65,15 +65,16 @@ def student(degrees: np.ndarray) -> np.ndarray:
 def find_levels(
     residuals: Sequence[np.ndarray],
     terms: Sequence[np.ndarray],
+    inside: np.ndarray,
     owners: np.ndarray,
     rate: float,
     fitted: tuple[Sequence[np.ndarray], Sequence[np.ndarray]] | None = None,
 ) -> Levels:
-    """``owners`` is the number of each residual's detector.
+    """Only the samples ``inside`` count. ``owners`` is the number of each residual's detector.
 
     The final fit is not quite any fold's, so no level is lower than its ``fitted`` residuals and terms need.
     """
-    pooled, conditions = np.concatenate(residuals), np.concatenate(terms)
+    pooled, conditions = np.concatenate(residuals)[inside], np.concatenate(terms)[inside]
     spread = _fit_spread(np.abs(pooled), conditions)
     changes = np.ma.masked_invalid(np.abs(np.diff(pooled / (conditions @ spread.T), axis=0)))
     shape, count = (len(WINDOWS), len(owners)), owners.max(initial=-1) + 1
@@ -86,8 +87,10 @@ def find_levels(
         limits=np.full(shape, np.inf),
         joint=np.ones((len(WINDOWS), count)),
     )
-    blank = replace(blank, clips=_clips(_LEVEL * _deviations(trace(blank, residuals, terms)), blank.clips))
-    averages = trace(blank, residuals, terms)
+    blank = replace(
+        blank, clips=_clips(_LEVEL * _deviations(trace(blank, residuals, terms)[inside]), blank.clips)
+    )
+    averages = trace(blank, residuals, terms)[inside]
     levels = np.maximum(_levels(averages), _levels(trace(blank, *fitted)) if fitted else 0.0)
     sizes, joint, largest = (
         _sizes(averages) / levels.astype(np.float32),

@@ -57,7 +57,8 @@ class Outcome:
 def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed: int) -> Outcome:
     """``keep_all`` keeps every detector, as for a classifier that reads their residuals."""
     m, (levels, injected, sizes) = len(held.signals.outputs), _tried(held, rate, seed)
-    model = find_levels(entry.residuals, held.terms, np.zeros(m, int), rate)
+    inside = np.concatenate(held.inside)
+    model = find_levels(entry.residuals, held.terms, inside, np.zeros(m, int), rate)
     # Without inputs a model has no free run, so its residuals cannot bear out a fault that its filter confirms.
     driven = bool(held.signals.inputs)
     leads = not held.detectors or (driven and _handicap(model, held, injected, sizes) <= _HANDICAP)
@@ -69,7 +70,7 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
         levels = _levels(held, rate)
 
     # The filter's statistics are squares, and the charts' are not.
-    own = leads * np.sqrt(np.maximum(np.concatenate(entry.ratios), 0.0))
+    own = leads * np.sqrt(np.maximum(np.concatenate(entry.ratios)[inside], 0.0))
     factor = max(alarm_threshold(np.maximum(levels.largest, own), rate), 1.0) if held.detectors else 1.0
     limits = levels.widened(factor, injected.between_days)
     charts = [(levels, limits), *[(model, model.widened(factor, np.zeros(m)))] * leads]
@@ -92,7 +93,9 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
         leads,
         factor**2,
         float(np.median(student(model.degrees[_DISTANCE_CHART])) ** 2) if leads else 1.0,
-        rate_interval(np.maximum(scores(limits, held.residuals, held.terms), own / factor) > 1, charts),
+        rate_interval(
+            np.maximum(scores(limits, held.residuals, held.terms)[inside], own / factor) > 1, charts
+        ),
         np.array([least[:m], least[-m:]]) * injected.deviations,
     )
 
@@ -117,7 +120,9 @@ def _tried(held: HeldOut, rate: float, seed: int) -> tuple[Levels, Injected, np.
 
 
 def _levels(held: HeldOut, rate: float) -> Levels:
-    return find_levels(held.residuals, held.terms, held.owners, rate, held.fitted)
+    return find_levels(
+        held.residuals, held.terms, np.concatenate(held.inside), held.owners, rate, held.fitted
+    )
 
 
 def _needed(sizes: np.ndarray) -> np.ndarray:

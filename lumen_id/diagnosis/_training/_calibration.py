@@ -85,9 +85,8 @@ def calibrate(
     others. Samples that are not ``inside`` the conditions of the other runs would be undecided, and do not count.
     """
     statistics, held = np.concatenate(trial.statistics), np.concatenate(trial.held)
-    if (held & inside).sum() < _INSIDE * held.sum():
-        inside = held
-    fitted, held_out = statistics[~held], statistics[held & inside]
+    counted = held & inside if (held & inside).sum() >= _INSIDE * held.sum() else held
+    fitted, held_out = statistics[~held], statistics[counted]
     levels, parts = _levels(fitted, held_out), np.array_split(held_out, _PARTS)
     ratios = np.concatenate(
         [part / _levels(fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]

@@ -1,7 +1,7 @@
 """The race between plain classifiers of labelled faults: estimators and sets of features, judged on held-out runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ _BLOCKS = 3  # that stand for runs, where a label has only one
 _DETECTED_RUNS = 3  # the fewest of a fault, and of health, from which the classifier may raise an alarm
 _BETTER = 0.01  # in accuracy, for a less plain candidate to be taken
 _LEAST_ODDS = 2.0  # logarithmic, for an alarm
+_MOSTLY = 0.6  # of a label's alarms, that must blame one sensor for the label to be that sensor's name
 _TAIL = 0.1  # the prior for the mean excess of the healthy log odds
 
 
@@ -32,9 +33,10 @@ class _Table:
     features: np.ndarray
     labels: np.ndarray
     runs: np.ndarray
+    blamed: np.ndarray  # the panel's probabilities by sensor, or NaN without an alarm
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.features[rows], self.labels[rows], self.runs[rows])
+        return type(self)(self.features[rows], self.labels[rows], self.runs[rows], self.blamed[rows])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -97,6 +99,7 @@ def learn_recogniser(
         threshold=threshold,
         directions=directions,
         reach=reach,
+        aliases=_aliases(table, names),
         leads=bool(named[faults].mean() > rival + _BETTER),
         method=method,
     )
@@ -120,17 +123,24 @@ def _tabulate(
     if not faulty:
         return None
     watch, parts = PanelWatch(panel), list[_Table]()
+    quiet = np.full(len(panel.signals.outputs), np.nan)
 
     def add(run: np.ndarray, residuals: np.ndarray, labels: np.ndarray, rows: np.ndarray, most: int) -> None:
         chosen = set(
             rows[np.linspace(len(rows) - 1, 0, min(max(most, _LEAST_ROWS), len(rows))).astype(int)].tolist()
         )
         watch.reset()
-        features = []
+        features, blamed = [], []
         for k in range(max(chosen) + 1):
             watch.step(run[k], described=True, residuals=residuals[k])
-            features += [watch.features.values.copy()] if k in chosen else []
-        parts.append(_Table(np.array(features), labels[sorted(chosen)], np.full(len(chosen), len(parts))))
+            if k in chosen:
+                features.append(watch.features.values.copy())
+                blamed.append(watch.blame().probabilities[:-1] if watch.charts.score > 1 else quiet)
+        parts.append(
+            _Table(
+                np.array(features), labels[sorted(chosen)], np.full(len(chosen), len(parts)), np.array(blamed)
+            )
+        )
 
     for run, labels, rows in faulty:
         add(run, held.apply([run])[0], labels, np.flatnonzero(rows), _FAULTY_ROWS // len(faulty))
@@ -146,7 +156,15 @@ def _in_blocks(table: _Table) -> _Table:
         if table.runs_of(name) == 1:
             rows = np.flatnonzero(table.labels == name)
             runs[rows] += _BLOCKS * np.arange(len(rows)) // len(rows)
-    return _Table(table.features, table.labels, runs)
+    return replace(table, runs=runs)
+
+
+def _aliases(table: _Table, names: list[str]) -> np.ndarray:
+    blamed = np.ma.masked_invalid(table.blamed)
+    shares = np.array(
+        [blamed[table.labels == name].mean(axis=0).filled(0.0) * (name != HEALTHY) for name in names]
+    )
+    return np.where(shares.max(axis=0) > _MOSTLY, shares.argmax(axis=0), -1)
 
 
 def _directions(table: _Table, direction: np.ndarray) -> tuple[np.ndarray, float]:

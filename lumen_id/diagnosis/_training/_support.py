@@ -57,7 +57,8 @@ def _filter_sizes(diagnoser: Diagnoser, probe: Series) -> dict[str, dict[str, fl
         if known > 0 and not kind.holds:
             size = np.sqrt((2 * threshold + np.log1p(known * hypothesis.std**2)) / known)
             own = found.setdefault(name, {})
-            own[kind.mode] = min(float(size / plain.model.ports.dt**kind.grows), own.get(kind.mode, np.inf))
+            size = kind.size(float(size), 0, 0.0) / plain.model.ports.dt**kind.grows
+            own[kind.mode] = min(size, own.get(kind.mode, np.inf))
     return found
 
 

@@ -99,8 +99,8 @@ def fit_diagnoser(
     spans, held = _cross_fit_detectors(model, stretches, seed, workers)
 
     inside = [np.ones(len(readings), bool) for _, readings in series]
-    for (k, rows), terms in zip(spans, held.terms, strict=True):
-        inside[k][rows] = held.envelope.covers(terms)
+    for (k, rows), own in zip(spans, held.inside, strict=True):
+        inside[k][rows] = own
 
     def calibrated(trial: Trial) -> tuple[Diagnoser, Outcome]:
         limits = calibrate(trial, series, np.concatenate(inside), gaps, rate)

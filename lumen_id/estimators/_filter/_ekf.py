@@ -14,10 +14,9 @@ from lumen_id._compiled import (
     transpose,
     transpose_in_place,
 )
-from lumen_id.estimators._filter._records import Ekf
+from lumen_id.estimators._filter._records import SLOW_LAG, Ekf
 from lumen_id.models.internal import evaluate
 
-SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample
 TINY = 1e-100  # keeps a decaying average clear of subnormal numbers, which are slow
 _SLOPE_ERROR = 0.3  # the relative error of the model's slopes, over the range of an unknown command
 _FURTHEST = 4.0  # units of distance from the training region, beyond which the process noise grows no more
@@ -179,7 +178,7 @@ def predict(ekf: Ekf) -> None:
             r += 1
     past, variance = state.past, state.past_variance
     for i in range(len(past)):
-        state.lagged[i] += SLOW_LAG * (past[i, ekf.delays[i]] - state.lagged[i])
+        state.lagged[i] += ekf.adjustments.lag_rate[i] * (past[i, ekf.delays[i]] - state.lagged[i])
         for lag in range(ekf.delays[i], 0, -1):
             past[i, lag], variance[i, lag] = past[i, lag - 1], variance[i, lag - 1]
 

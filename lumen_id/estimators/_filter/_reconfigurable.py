@@ -8,7 +8,7 @@ from lumen_id.estimators._filter._bank import Bank, Hypothesis, Positions
 from lumen_id.estimators._filter._filter import Filter
 from lumen_id.estimators._filter._gate import WILD_READING
 
-_SLOWEST = 1.3  # the largest slowness of an actuator. At 1 it lags by `SLOW_LAG`
+_SLOWEST = 1.3  # the largest slowness of an actuator. At 1, all of its command passes through the lag
 
 
 class ReconfigurableFilter(Filter):
@@ -46,8 +46,11 @@ class ReconfigurableFilter(Filter):
     def release_actuator(self, command: int) -> None:
         self.ekf.adjustments.held[command] = np.nan
 
-    def slow_actuator(self, command: int, more: float) -> None:
+    def slow_actuator(self, command: int, more: float, rate: float) -> None:
+        """Pass this much more of the command through a lag, which keeps the ``rate`` that it was first given."""
         slowness = self.ekf.adjustments.slowness
+        if not slowness[command]:
+            self.ekf.adjustments.lag_rate[command] = rate
         slowness[command] = min(max(slowness[command] + more, 0.0), _SLOWEST)
 
     def inflate_process_noise(self, factor: float) -> None:

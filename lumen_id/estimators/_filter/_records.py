@@ -7,6 +7,7 @@ from lumen_id.estimators._filter._noise import RATE_DECAY, RATE_START, Noise
 from lumen_id.models import Kernel, Model
 
 FLOOR = 1e-12  # variance added at each step, in squared scales, to keep the covariance definite
+SLOW_LAG = 0.15  # share of the remaining way that a slow valve covers per sample, unless it is given
 _CEILING = 3.0  # scales: the largest standard deviation of a factor that the data do not show
 _ESTIMATES = ("state", "offsets", "outputs", "health", "health_std")
 
@@ -30,6 +31,7 @@ class Adjustments(Record):
     usable: np.ndarray = array("sensors", dtype=np.bool_, initial=True)
     held: np.ndarray = array("inputs", initial=np.nan)  # where an actuator is stuck
     slowness: np.ndarray = array("inputs")  # 0 follows the command, and 1 follows `EkfState.lagged`
+    lag_rate: np.ndarray = array("inputs", initial=SLOW_LAG)  # at which that follows the command
     jump_variance: np.ndarray = array("factors")  # further process noise on the factors
     novelty: float = variable(1.0)  # a factor on the process noise, outside the training region
     inflation: float = variable(1.0)  # another, for a faulty plant
