@@ -14,10 +14,8 @@ from lumen_id.diagnosis._monitor._pipeline import RAISED, UNTESTED, Pipeline
 from lumen_id.diagnosis._panel._charts import WINDOWS
 from lumen_id.diagnosis._panel._panel import Panel
 from lumen_id.diagnosis._panel._recognition import log_odds
-from lumen_id.diagnosis._panel._watch import PanelWatch
+from lumen_id.diagnosis._panel._watch import BEYOND_DOUBT, PanelWatch
 
-# Outside, a limit is this many times as wide, and that many more for each scale of an input's distance.
-_BEYOND_DOUBT, _PER_SCALE = 2.0, 1.0
 _NO_ALARM = 0.99  # the highest score without one
 _MEMORY = max(WINDOWS)  # steps: for which names are averaged, and after which a quiet case is over
 _LIKELY = 0.5
@@ -38,14 +36,12 @@ class Arbiter:
             [*(labels.index(BIAS.prefix + y) for y in panel.signals.outputs), len(labels) - 1]
         )
         self._has_position = design.positions[0] >= 0
+        classes = self._recogniser.classifier.classes if self._recogniser else []
+        self._classes, self._odds = (
+            np.array([labels.index(name) for name in classes], int),
+            np.empty(len(classes)),
+        )
         if self._recogniser:
-            classes = self._recogniser.classifier.classes
-            self._classes, self._odds = (
-                np.array([labels.index(name) for name in classes]),
-                np.empty(len(classes)),
-            )
-            self._aliases, aliased = np.arange(len(labels)), self._recogniser.aliases >= 0
-            self._aliases[self._blamed[:-1][aliased]] = self._classes[self._recogniser.aliases[aliased]]
             self._classify()  # loads the compiled code
         self.reset()
 
@@ -57,7 +53,7 @@ class Arbiter:
         self._case: Case | None = None
         self.doubt, self._now, self._left, self._admitted = "", -1, 0, False
         self._alarmed, self._standing, self._quiet, self._alone = 0, 0, 0, 0
-        self._named, self._like = np.zeros(len(self._design.labels)), 0.0
+        self._named, self._like, self._samples = np.zeros(len(self._classes)), 0.0, 0
 
     @property
     def lasting(self) -> bool:
@@ -75,20 +71,19 @@ class Arbiter:
         watch, leads = self.watch, self._design.filter_leads
         score, doubt = self._step_panel(pipeline), ""
         outside = watch.position.outside > 0
-        widening = _BEYOND_DOUBT + _PER_SCALE * watch.position.excess if outside else 1.0
+        widening = BEYOND_DOUBT + watch.position.excess if outside else 1.0
         if not outside:
             self._left = self._now + 1
-        starting = watch.cold_start > 0 and (leads or (score <= watch.cold_start and self._standing < ABRUPT))
-        if starting:  # a filter finds the state of a run that begins in motion, and the detectors do not
-            score, doubt = (
-                min(score, _NO_ALARM),
-                "the run may have begun in motion" * (score > 1 and not leads),
-            )
         if outside:
             doubt = f"{watch.panel.signals.inputs[watch.position.furthest]} is outside the healthy conditions"
-            score = score if self._standing >= ABRUPT else score / widening
-        elif watch.charts.doubt > 1 and not starting:
-            doubt = "it differs from the healthy runs by no more than so few of them leave open"
+            began_inside = self._standing - (self._now - self._left) >= ABRUPT
+            score = score if began_inside else watch.score_outside()
+        # A filter finds the state of a run that begins in motion, and the detectors do not.
+        if watch.cold_start > 0 and (leads or (score <= watch.cold_start and self._standing < ABRUPT)):
+            doubt = doubt or "the run may have begun in motion" * (score > 1 and not leads)
+            score = min(score, _NO_ALARM)
+        elif watch.charts.doubt > 1:
+            doubt = doubt or "it differs from the healthy runs by no more than so few of them leave open"
         recognised = self._recognition() if self._recogniser and not outside else 0.0
         score = max(score, recognised)
         self._standing = self._standing + 1 if score > 1 else 0
@@ -142,7 +137,11 @@ class Arbiter:
             self._admitted = False
         elif not self._admitted:
             began_inside = pipeline.start + min(case.onset for case in pipeline.cases) < self._left - 1
-            plain = max(pipeline.tests.score, pipeline.manager.strength) > widening
+            # A model that extrapolates errs like a fault of the plant, so the panel judges those if it can.
+            located = not self.watch.panel.detectors or all(
+                max(c.sensor, c.valve) >= 0 for c in pipeline.cases
+            )
+            plain = located and max(pipeline.tests.score, pipeline.manager.strength) > widening
             self._admitted = not outside or began_inside or plain or self._standing > 0
         return self._admitted or not (outside or pipeline.cases)
 
@@ -217,8 +216,7 @@ class Arbiter:
         assert self._recogniser
         if not self.cases:
             if self._case is None:
-                self._named.fill(0.0)
-                self._like = 0.0
+                self._samples = 0
             return
         case = self.cases[0]
         if (
@@ -228,14 +226,17 @@ class Arbiter:
             or not (self.own or self._recogniser.leads)
         ):
             return
-        named = np.zeros(len(self._named))
-        named[self._classes] = self._classify()
-        named[0] = 0.0
-        gain = 1 / min(self._alarmed if self._case else CONFIRM, _MEMORY) if self._named.any() else 1.0
-        self._named += gain * (named / max(named.sum(), 1e-300) - self._named)
-        self._like += gain * (
-            (recognised or self._recogniser.resembles(self.watch.features.values)) - self._like
-        )
-        trust = min(self._like / _LIKELY, 1.0) ** 2 if self._named.any() else 0.0
-        otherwise = np.bincount(self._aliases, case.explanation, len(named))
-        case.named = trust * self._named / max(self._named.sum(), 1e-300) + (1 - trust) * otherwise
+        classes, self._samples = self._classify() * (self._classes > 0), self._samples + 1
+        gain, like = 1 / min(self._samples, _MEMORY), self._recogniser.resembles(self.watch.features.values)
+        self._named += gain * (classes / max(classes.sum(), 1e-300) - self._named)
+        self._like += gain * ((recognised or like) - self._like)
+        # What is no sensor's fault by the hypotheses is for the examples to name, and otherwise keeps its name.
+        blame, named = case.explanation[self._blamed], case.explanation.copy()
+        blame[-1], named[self._blamed[:-1]] = 1 - blame[:-1].sum(), 0.0
+        if recognised:
+            blame, named = np.eye(len(blame))[-1], np.eye(len(named))[-1]
+        claimed, kept = self._recogniser.share_out(self._named, min(self._like / _LIKELY, 1.0) ** 2, blame)
+        named *= kept[-1] / max(named.sum(), 1e-300)
+        named[self._blamed[:-1]] += kept[:-1]
+        named[self._classes] += claimed
+        case.named = named

@@ -10,7 +10,11 @@ from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._classifier._program import CLASSIFIER_FORMAT, CompiledClassifier
 
 RECOGNISER_FORMAT = 1
-_ARRAYS = ("columns", "detects", "directions", "aliases")
+_ARRAYS = ("columns", "detects", "directions", "blamed")
+_UNTRUSTED, _OWN_NAME = (
+    0.15,
+    0.04,
+)  # the weights of a label without the classifier, and of a sensor's own name
 _LEAST = 1e-12  # a probability
 
 
@@ -25,7 +29,7 @@ class Recogniser:
     columns: The features that ``classifier`` takes. One of its classes is ``healthy``.
     detects, threshold: The classes that it raises an alarm for, and the log odds from which it does.
     directions, reach: Examples of the charts' averages, and the cosine above which a sample is like one.
-    aliases: For each sensor, the class whose examples the panel blamed on it, or -1. It holds at any size.
+    blamed: By class and sensor, how much of its examples' alarms the panel blamed on that sensor.
     leads: Whether it named held-out runs better than the classifier on the filter's residuals.
     method: Its estimator and features, in words.
     """
@@ -36,7 +40,7 @@ class Recogniser:
     threshold: float
     directions: np.ndarray
     reach: float
-    aliases: np.ndarray
+    blamed: np.ndarray
     leads: bool
     method: str
 
@@ -46,6 +50,19 @@ class Recogniser:
 
     def resembles(self, features: np.ndarray) -> bool:
         return bool((self.directions @ features[: self.directions.shape[1]]).max(initial=-1) >= self.reach)
+
+    def share_out(
+        self, classes: np.ndarray, trust: float, blame: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities of its classes, and those that stay with each sensor and last with any other fault.
+
+        ``classes`` is the classifier's opinion, and ``trust`` how far the fault resembles the examples. A sensor's
+        ``blame`` goes to the labels that it has stood for, whatever the fault's size and sign.
+        """
+        claims = np.c_[self.blamed * (trust * classes + _UNTRUSTED)[:, None], trust * classes]
+        own = np.r_[np.full(len(blame) - 1, _OWN_NAME), 1 - trust + _LEAST]
+        weights = blame / (claims.sum(axis=0) + own)
+        return claims @ weights, own * weights
 
     def pack(self) -> Packed:
         header = {name: getattr(self, name) for name in ("threshold", "reach", "leads", "method")}
@@ -60,7 +77,7 @@ class Recogniser:
                 *embedded((header, arrays), "classifier", CLASSIFIER_FORMAT)
             ),
             columns=arrays["columns"].astype(int),
-            aliases=arrays["aliases"].astype(int),
+            blamed=arrays["blamed"],
             detects=arrays["detects"] > 0,
             directions=arrays["directions"],
             **{name: header[name] for name in ("threshold", "reach", "leads", "method")},

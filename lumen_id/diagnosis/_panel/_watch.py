@@ -12,6 +12,10 @@ from lumen_id.diagnosis._panel._panel import Panel
 # A fault's probability falls with the share of the charts' squares that its signature leaves unexplained. An
 # unknown fault counts as leaving the first share, and the probability falls by a factor of e with each second.
 _UNEXPLAINED, _TOLERANCE = 0.35, 0.04
+BEYOND_DOUBT = 2.0  # outside the healthy conditions, a limit is at least this many times as wide
+_EXTRAPOLATION = (
+    0.5  # standard deviations by which a sensor's prediction may err there, for each scale of distance
+)
 _CONTRIBUTES = 0.5  # of the largest sensor's statistic
 
 
@@ -32,6 +36,9 @@ class PanelWatch:
         self._streams = [detector.stream() for detector in panel.detectors.values()]
         self._sensors, width = panel.sensors, len(panel.signals.inputs) + len(panel.signals.outputs)
         self._starts = np.searchsorted(panel.limits.detectors, np.arange(len(self._streams)))
+        deviations = np.r_[panel.scaling[1, len(panel.signals.inputs) :], 1.0][panel.causes, None]
+        self._extrapolation = _EXTRAPOLATION * np.abs(panel.signatures * deviations).max(axis=0)
+        self._signatures = np.ascontiguousarray(panel.signatures)
         self.features = Features(len(self._sensors), panel.scaling)
         # Load the compiled code now, so that no step has to wait for it.
         self._age = 0
@@ -63,12 +70,17 @@ class PanelWatch:
             describe(self.features, self.charts, row)
         return self.charts.score
 
+    def score_outside(self) -> float:
+        """The score of the last sample alone, against limits that allow for the errors of extrapolation."""
+        limits = BEYOND_DOUBT * self.charts.limits[0] + (1 + self.position.excess) * self._extrapolation
+        return float(np.max(np.abs(self.charts.averages[0]) / limits, initial=0.0))
+
     def blame(self) -> Blame:
         """Match the chart that gives the score with the signatures of the injected faults."""
         charts, causes, m = self.charts, self.panel.causes, len(self.panel.signals.outputs)
         unexplained, sizes = np.r_[np.ones(m), _UNEXPLAINED], np.full(m + 1, np.nan)
         if charts.chart != SCATTER and len(self._sensors):
-            seen, signatures = charts.averages[charts.chart], self.panel.signatures
+            seen, signatures = charts.averages[charts.chart], self._signatures
             seen, signatures = seen / charts.limits[charts.chart], signatures / charts.limits[charts.chart]
             shared, squares = signatures @ seen, np.einsum("fr,fr->f", signatures, signatures) + 1e-300
             left = 1 - shared**2 / (squares * (seen @ seen) + 1e-300)

@@ -24,7 +24,6 @@ _BLOCKS = 3  # that stand for runs, where a label has only one
 _DETECTED_RUNS = 3  # the fewest of a fault, and of health, from which the classifier may raise an alarm
 _BETTER = 0.01  # in accuracy, for a less plain candidate to be taken
 _LEAST_ODDS = 2.0  # logarithmic, for an alarm
-_MOSTLY = 0.6  # of a label's alarms, that must blame one sensor for the label to be that sensor's name
 _TAIL = 0.1  # the prior for the mean excess of the healthy log odds
 
 
@@ -99,7 +98,7 @@ def learn_recogniser(
         threshold=threshold,
         directions=directions,
         reach=reach,
-        aliases=_aliases(table, names),
+        blamed=_blamed(table, names),
         leads=bool(named[faults].mean() > rival + _BETTER),
         method=method,
     )
@@ -159,12 +158,10 @@ def _in_blocks(table: _Table) -> _Table:
     return replace(table, runs=runs)
 
 
-def _aliases(table: _Table, names: list[str]) -> np.ndarray:
+def _blamed(table: _Table, names: list[str]) -> np.ndarray:
     blamed = np.ma.masked_invalid(table.blamed)
-    shares = np.array(
-        [blamed[table.labels == name].mean(axis=0).filled(0.0) * (name != HEALTHY) for name in names]
-    )
-    return np.where(shares.max(axis=0) > _MOSTLY, shares.argmax(axis=0), -1)
+    shares = [blamed[table.labels == name].mean(axis=0).filled(0.0) * (name != HEALTHY) for name in names]
+    return np.array(shares, np.float32)
 
 
 def _directions(table: _Table, direction: np.ndarray) -> tuple[np.ndarray, float]:
