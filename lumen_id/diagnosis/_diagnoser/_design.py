@@ -23,7 +23,7 @@ from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._capability._capability import CAPABILITY_FORMAT, Capability
 from lumen_id.diagnosis._classifier._examples import EXAMPLES_FORMAT, Examples
 from lumen_id.diagnosis._diagnoser._archive import ARCHIVE_FORMAT, Archive
-from lumen_id.diagnosis._diagnoser._fault_kinds import KINDS
+from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import NamedHypothesis, list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
 from lumen_id.diagnosis._diagnoser._valves import Valve, position_maps
@@ -63,6 +63,7 @@ class MonitorDesign:
         panel: The detectors that work beside the filter, and the conditions of the healthy data.
         filter_leads: Whether the filter may raise an alarm that the panel does not.
         conditions: The model's inputs that are measured and not commanded.
+        rivals: By sensor, the health factors that move little else, so that they look like its drift.
         stride: How many samples of a log are averaged into one step of the model.
         run_wise: The family of the healthy runs, if they repeat one sequence.
         archive: The runs that it learned from.
@@ -82,6 +83,7 @@ class MonitorDesign:
     recogniser: Recogniser | None = None
     filter_leads: bool = True
     conditions: tuple[str, ...] = ()
+    rivals: dict[str, list[str]] = field(default_factory=dict)
     stride: int = 1
     archive: Archive | None = None
     run_wise: RunWise | None = None
@@ -133,6 +135,16 @@ class MonitorDesign:
         ]
         return label_order(self.candidates, learned)
 
+    def shared_with_rivals(self, probabilities: np.ndarray, sensor: int) -> np.ndarray | None:
+        """By label, with that of a gradual error of this sensor shared among its `rivals`. None if it has none."""
+        name = self.model.ports.outputs[sensor].name
+        if not (rivals := [self.labels.index(rival) for rival in self.rivals.get(name, ())]):
+            return None
+        shared, own = probabilities.copy(), self.labels.index(BIAS.prefix + name)
+        shared[own] /= 1 + len(rivals)
+        shared[rivals] += shared[own]
+        return shared
+
     def pack(self) -> Packed:
         """JSON values and arrays; `unpack` undoes it."""
         header = {
@@ -142,6 +154,7 @@ class MonitorDesign:
             "tests": list(self.limits.tests),
             "filter_leads": self.filter_leads,
             "conditions": list(self.conditions),
+            "rivals": self.rivals,
             "stride": self.stride,
         }
         limits = {f"limit_{name}": array for name, array in self.limits.pack().items()}
@@ -165,6 +178,7 @@ class MonitorDesign:
             modes=modes,
             filter_leads=header.get("filter_leads", True),
             conditions=tuple(header.get("conditions", ())),
+            rivals=header.get("rivals", {}),
             stride=max(int(header.get("stride", 1)), 1),
             **{name: unpack(*embedded((header, arrays), name, v)) for name, (v, unpack) in stored.items()},
         )

@@ -35,6 +35,7 @@ class Arbiter:
         self._blamed = np.array(
             [*(labels.index(BIAS.prefix + y) for y in panel.signals.outputs), len(labels) - 1]
         )
+        self._shares = np.zeros(len(self._blamed))  # of the blame: by sensor, and last for any other fault
         self._has_position = design.positions[0] >= 0
         classes = self._recogniser.classifier.classes if self._recogniser else []
         self._classes, self._odds = (
@@ -87,7 +88,7 @@ class Arbiter:
         recognised = self._recognition() if self._recogniser and not outside else 0.0
         score = max(score, recognised)
         self._standing = self._standing + 1 if score > 1 else 0
-        self._follow(pipeline, score > 1)
+        self._follow(score > 1)
 
         if leads and not self._admit(pipeline, outside, widening**2):
             filter_score = min(filter_score / widening**2, _NO_ALARM)
@@ -174,7 +175,7 @@ class Arbiter:
         if self._alone > _MEMORY:
             pipeline.reset(self._now + 1)
 
-    def _follow(self, pipeline: Pipeline, alarm: bool) -> None:
+    def _follow(self, alarm: bool) -> None:
         """Keep the panel's case up to date. Alarms with brief gaps are one case."""
         self._quiet = 0 if alarm else self._quiet + 1
         if not alarm:
@@ -184,12 +185,12 @@ class Arbiter:
             self._case, self._alarmed = Case(np.zeros(len(self._design.labels)), self._now), 0
         case, blame = self._case, self.watch.blame()
         self._alarmed += 1
-        shares = case.explanation[self._blamed]
-        case.explanation[self._blamed] = shares = shares + (blame.probabilities - shares) / min(
-            self._alarmed, _MEMORY
-        )
-        sensor = int(shares[:-1].argmax())
-        if shares[sensor] > max(shares[-1], _LIKELY):
+        self._shares += (blame.probabilities - self._shares) / min(self._alarmed, _MEMORY)
+        case.explanation.fill(0.0)
+        case.explanation[self._blamed], sensor = self._shares, int(self._shares[:-1].argmax())
+        if (shared := self._design.shared_with_rivals(case.explanation, sensor)) is not None:
+            case.explanation = shared  # the charts do not see how a fault began
+        if case.explanation[self._blamed[sensor]] > _LIKELY:
             case.kind, case.sensor = BIAS, sensor
             case.size = blame.sizes[sensor] if np.isfinite(blame.sizes[sensor]) else case.size
         else:

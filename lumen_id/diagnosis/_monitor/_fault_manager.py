@@ -176,7 +176,8 @@ class FaultManager:
         if leader is None:
             case = self._isolator.without_hypothesis(self._filter.now - self._suspected_for + 1)
         else:
-            case = self._isolator.explain(leader, None if self.confirmed else self._tests.distance)
+            distance = None if self.confirmed else self._tests.distance
+            case = self._isolator.explain(leader, distance, self._suspected_for)
         case.departure = self._departure = max(self._departure, self._tests.distance.peak)
         if self._namer and not self.confirmed:
             case.named = self._namer.name(self._residuals.features, case.explanation)
@@ -199,7 +200,7 @@ class FaultManager:
             return Suspicion.SUSPECTED
         refutable = self._filter.ekf.sample.outliers.any() or (self._refuted_for and case.valve < 0)
         isolated = max(tests.probabilities[self._bank.on_health].sum(), case.explanation.max()) > _SURE
-        overdue = self._suspected_for >= _CONFIRM_LATEST
+        overdue = self._suspected_for >= _CONFIRM_LATEST or case.inseparable
         return Suspicion.CONFIRMED if (isolated or overdue) and not refutable else Suspicion.SUSPECTED
 
     def _confirm(self, case: Case) -> None:

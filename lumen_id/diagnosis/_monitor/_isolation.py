@@ -42,6 +42,7 @@ class Case:
     departure: float = 0.0  # the largest residual while it was suspected, in healthy standard deviations
     exposure: float = 0.0  # the most that the commands have exposed it
     withdrawn: bool = False  # whether its sensor turned out to be read at a lower rate
+    inseparable: bool = False  # whether no further sample could tell its names apart
     borne_out: bool = False  # whether the panel has had an alarm beside it
     name: str = ""  # if it is none of the labels
     named: np.ndarray | None = None  # the probabilities once the labelled examples have had their say
@@ -102,7 +103,7 @@ class Isolator:
         error = tests.sizes[h] * kind.effect(ekf.report.outputs[j], tests.age[column], tests.recalled[column])
         return error**2 < _MODEL_ERRORS**2 * self._model_error[j] * ekf.state.noise_level
 
-    def explain(self, h: int, distance: Distance | None) -> Case:
+    def explain(self, h: int, distance: Distance | None, suspected_for: int) -> Case:
         """The case for hypothesis ``h``, after a test of its goodness of fit. ``distance`` may contradict it."""
         tests, label, (_, kind, hypothesis) = self._bank.state, self.label_of[h], self._design.candidates[h]
         column, on_sensor = tests.best[h], isinstance(kind, SensorFault)
@@ -119,6 +120,11 @@ class Isolator:
             misfit = self._worst_misfit[label] = max(misfit, _REFUTED)
         odds = max(misfit, 0.0) ** _SHARPNESS
         case = Case((self._by_label + odds * self.unknown) / (1 + odds), self._filter.now - age, h)
+        if on_sensor and odds < 1 and (kind.grows or age - suspected_for > ABRUPT):
+            shared = self._design.shared_with_rivals(case.explanation, hypothesis.index)
+            if shared is not None:  # the sensor may be the only one that shows the truth, so it is kept
+                case.explanation, case.inseparable = shared, True
+                return case
         if odds < 1:
             case.kind, case.size = kind, kind.size(tests.sizes.item(h), age, tests.recalled.item(column))
             case.sensor = hypothesis.index if on_sensor else -1

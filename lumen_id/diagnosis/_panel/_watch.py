@@ -13,9 +13,8 @@ from lumen_id.diagnosis._panel._panel import Panel
 # unknown fault counts as leaving the first share, and the probability falls by a factor of e with each second.
 _UNEXPLAINED, _TOLERANCE = 0.35, 0.04
 BEYOND_DOUBT = 2.0  # outside the healthy conditions, a limit is at least this many times as wide
-_EXTRAPOLATION = (
-    0.5  # standard deviations by which a sensor's prediction may err there, for each scale of distance
-)
+# A sensor's prediction may err there by this many standard deviations, and that much more for each scale beyond.
+_EXTRAPOLATION, _PER_SCALE = 0.5, 2.0
 _CONTRIBUTES = 0.5  # of the largest sensor's statistic
 
 
@@ -72,7 +71,10 @@ class PanelWatch:
 
     def score_outside(self) -> float:
         """The score of the last sample alone, against limits that allow for the errors of extrapolation."""
-        limits = BEYOND_DOUBT * self.charts.limits[0] + (1 + self.position.excess) * self._extrapolation
+        limits = (
+            BEYOND_DOUBT * self.charts.limits[0]
+            + (1 + _PER_SCALE * self.position.excess) * self._extrapolation
+        )
         return float(np.max(np.abs(self.charts.averages[0]) / limits, initial=0.0))
 
     def blame(self) -> Blame:

@@ -18,6 +18,9 @@ from lumen_id.estimators.internal import Series
 from lumen_id.models.internal import held
 
 _ALIKE = 0.98  # the cosine between the effects of two faults from which they cannot be told apart
+# The cosine from which a factor looks like a sensor's drift: a health input, and a command's effectiveness, which
+# only resembles the faults that it stands for.
+_RIVAL, _GENERIC_RIVAL = 0.96, 0.9
 _PROBE = 600  # samples over which effects are compared
 _QUICK = 2  # the chart on which the panel's signatures are compared
 
@@ -26,8 +29,7 @@ def describe_support(
     diagnoser: Diagnoser, outcome: Outcome, series: Sequence[Series], rate: float
 ) -> dict[str, Any]:
     """A part of the diagnoser's ``summary``. A size is in the terms of the fault's mode, and a rate per second."""
-    commands, readings = max(series, key=lambda pair: len(pair[1]))
-    probe, outputs = (commands[:_PROBE], readings[:_PROBE]), diagnoser.model.ports.outputs.names
+    probe, outputs = _probe(series), diagnoser.model.ports.outputs.names
     smallest = _filter_sizes(diagnoser, probe) if diagnoser.filter_leads else {}
     for mode, sizes in zip((BIAS.mode, "noise"), outcome.smallest.tolist(), strict=True):
         for name, size in zip(outputs, sizes, strict=True):
@@ -42,8 +44,26 @@ def describe_support(
         "false_alarm_interval": [min(outcome.interval[0], rate), max(outcome.interval[1], rate)],
         "detectors": ["filter"] * diagnoser.filter_leads + list(outcome.panel.detectors),
         "smallest_faults": smallest,
-        "inseparable": _alike(*effects),
+        "inseparable": _alike(*effects, diagnoser.rivals),
     }
+
+
+def find_rivals(diagnoser: Diagnoser, series: Sequence[Series]) -> dict[str, list[str]]:
+    """`MonitorDesign.rivals`."""
+    if not diagnoser.filter_leads:
+        return {}
+    names, effects = _filter_effects(diagnoser, _probe(series)[0])
+    outputs = diagnoser.model.ports.outputs.names
+    squares = (np.nan_to_num(effects).reshape(len(names), -1, len(outputs)) ** 2).sum(axis=1)
+    cosine = _RIVAL if diagnoser.model.ports.health else _GENERIC_RIVAL
+    mostly = squares > cosine**2 * squares.sum(axis=1, keepdims=True)
+    factors = [i for i, name in enumerate(names) if name in diagnoser.tracked.ports.health.names]
+    return {y: own for j, y in enumerate(outputs) if (own := [names[i] for i in factors if mostly[i, j]])}
+
+
+def _probe(series: Sequence[Series]) -> Series:
+    commands, readings = max(series, key=lambda pair: len(pair[1]))
+    return commands[:_PROBE], readings[:_PROBE]
 
 
 def _filter_sizes(diagnoser: Diagnoser, probe: Series) -> dict[str, dict[str, float]]:
@@ -88,11 +108,13 @@ def _panel_effects(panel: Panel) -> tuple[list[str], np.ndarray]:
     return names, panel.signatures / panel.limits.limits[_QUICK]
 
 
-def _alike(names: list[str], effects: np.ndarray) -> list[list[str]]:
+def _alike(names: list[str], effects: np.ndarray, rivals: dict[str, list[str]]) -> list[list[str]]:
     """The groups of names that are joined by effects of the same direction."""
     effects = np.nan_to_num(effects, posinf=0.0, neginf=0.0)
     directions = effects / (np.linalg.norm(effects, axis=1, keepdims=True) + np.finfo(float).tiny)
     linked = (np.abs(directions @ directions.T) > _ALIKE) | np.equal.outer(names, names)
+    for sensor, factors in rivals.items():
+        linked[names.index(BIAS.prefix + sensor), np.isin(names, factors)] = True
     count, components = connected_components(linked, directed=False)
     groups = [list(dict.fromkeys(np.array(names)[components == c].tolist())) for c in range(count)]
     return [group for group in groups if len(group) > 1]

@@ -30,7 +30,7 @@ from lumen_id.diagnosis._training._misfire import notices_misfire
 from lumen_id.diagnosis._training._recognition import learn_recogniser
 from lumen_id.diagnosis._training._repeated import learn_run_wise
 from lumen_id.diagnosis._training._selection import Request, prepare
-from lumen_id.diagnosis._training._support import describe_support
+from lumen_id.diagnosis._training._support import describe_support, find_rivals
 from lumen_id.estimators.internal import drop_glitches, logged_signals
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
@@ -130,6 +130,7 @@ def fit_diagnoser(
             "any that are not, or allow a higher false-alarm rate."
         )
     log.info(f"Calibrated for false alarms on {100 * rate:g} % of samples, from {held_out} held-out ones")
+    diagnoser = replace(diagnoser, rivals=find_rivals(diagnoser, series))
     summary = describe_support(diagnoser, outcome, series, rate) | {
         "healthy_samples": sum(len(readings) for _, readings in series),
         "held_out_samples": held_out,

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -184,3 +185,17 @@ def test_a_run_is_diagnosed_alike_whatever_came_before(rig, rig_diagnoser):
     runs = [rig(114 + i, 300, faults=[fault]) for i, fault in enumerate(faults)]
     for result, run in zip(diagnose_runs(rig_diagnoser, runs, workers=Workers(1)), runs, strict=True):
         assert result.identical(diagnose(rig_diagnoser, run))
+
+
+def test_a_drift_that_a_fault_of_the_plant_resembles_is_answered_with_their_group(rig, rig_diagnoser):
+    assert rig_diagnoser.rivals == {} and rig_diagnoser.summary["inseparable"] == [["drive", "friction"]]
+    alike = replace(rig_diagnoser, rivals={"heat": ["cooling"]})
+    context = contexts(alike, rig(100, faults=[("sensor_heat", 200, 0.15, "drift")]))[-1]
+    assert {"cooling", "sensor_heat"} <= set(context.group) and context.usable_sensors.all()
+    context = contexts(alike, rig(100, faults=[("sensor_heat", 200, 0.1)]))[-1]
+    assert context.group == ("sensor_heat",) and not context.usable_sensors[4]
+
+
+@pytest.mark.parametrize("speed", [0.35, 0.05])
+def test_a_slow_valve_is_named_whatever_its_lag(rig, rig_diagnoser, speed):
+    assert contexts(rig_diagnoser, rig(103, faults=[("slow_a", 200, speed)]))[-1].faults == ("slow_a",)

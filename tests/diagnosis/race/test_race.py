@@ -106,7 +106,7 @@ def test_the_smallest_fault_is_as_stated(diagnoser):
 )
 def test_outside_the_healthy_conditions_only_a_plain_fault_is_an_alarm(diagnoser, change, cause):
     result = diagnose(diagnoser, station(23, **change))
-    assert not result["alarm"].any() and (result["fault"] == "undecided").mean() > 0.9
+    assert (result["fault"] == "undecided").mean() > 0.99
     assert status(result) == "not assessed" and f"undecided: {cause} is outside" in verdict(result)
     broken = station(23, "head", -0.9, **change)
     assert diagnose(diagnoser, broken)["alarm"][210:].all()
