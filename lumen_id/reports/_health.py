@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from lumen_id._errors import LumenError
@@ -87,8 +88,9 @@ def plot_health(
     for name in factors:
         mean, width = health[name].to_numpy(), BAND_95 * health[f"{name}_std"].to_numpy()
         band = Band("95 %", mean - width, mean + width, BLUE)
-        panels.append(
-            Panel(name, [Trace("estimate", mean)], bands=[band], spans=onset_lines(onsets), height=130)
-        )
+        # The band is wide before the filter has settled, and would flatten the rest.
+        settled, margin = mean[len(mean) // 50 :], 2 * np.median(width) + 1e-12
+        bounds = settled.min() - margin, settled.max() + margin
+        panels.append(Panel(name, [Trace("estimate", mean)], "", [band], onset_lines(onsets), bounds=bounds))
     caption = "Health factors with 95 % bands. A dashed line marks the onset of a sudden change."
     page.plots(caption, health["time"].to_numpy(), panels, axis=axis)

@@ -1,7 +1,6 @@
 """Idle, start, holds, ramps and shutdown, from the commands and the burn."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from lumen_id.datasets._run import stretches_of
 
 _LONG_HOLD = 0.1  # of a burn: a hold this long ends the start, or comes before the shutdown,
 _SHORT_HOLD = 0.03  # and so does one this long if the lead channel is steady in it
-_STEADY = 0.02  # of the lead channel's range: its change over the second half of such a hold
+_STEADY = 0.01  # of the lead channel's range: the change between the last two quarters of such a hold
 _FALL = 5  # times the time for the last half of a fall: how long it may take in all
 Boundary = tuple[int, str]  # the first sample of a phase, and its kind
 
@@ -41,15 +40,10 @@ def _holds(firing: Firing) -> list[tuple[int, int]]:
 
 
 def _at_rest(firing: Firing, sample: int) -> bool:
-    """Whether every command is where the log began or ended while idle. True if there are none."""
-    ends = [0] * (not firing.burns or firing.burns[0][0] > 0)
-    ends += [-1] * (len(firing.signal) - 1 != sample and firing.burns[-1][1] < len(firing.signal))
-    return any(
-        all(
-            abs(values[sample] - values[end]) <= move_tolerance(values) for values in firing.commands.values()
-        )
-        for end in ends
-    )
+    """Whether every command is as it was at an end of the log at which nothing burned."""
+    idle_ends = [0] * (firing.burns[0][0] > 0) + [-1] * (firing.burns[-1][1] < len(firing.signal))
+    commands = [(values, move_tolerance(values)) for values in firing.commands.values()]
+    return any(all(abs(u[sample] - u[end]) <= tolerance for u, tolerance in commands) for end in idle_ends)
 
 
 def _joined(
@@ -73,31 +67,39 @@ def _cycle(
 ) -> Iterator[Boundary]:
     """The phases of one burn. ``free`` is where the last one's ended."""
     signal, (lit, out) = firing.signal, burn
-    within = [(max(first, lit), min(end, out)) for first, end in holds if min(end, out) > max(first, lit)]
-    main = [hold for hold in within if _is_main(signal, hold, out - lit)]
-    commanded = [end for _, end in holds if free < end <= lit]
-    begin = commanded[0] if commanded else foot(signal, free, lit)
+    main, moves = _main_holds(signal, holds, burn), [end for _, end in holds]
+    begin = next((move for move in moves if free < move <= lit), foot(signal, free, lit))
+    cut = main[-1][1] if main else out
     if not main:  # the commands never hold
         yield begin, "ramp"
-    main = [hold for hold in within if main and main[0] <= hold <= main[-1]]
-    cut = main[-1][1] if main else out
-    if main and firing.burns and cut == out < len(signal) and cut not in (end for _, end in holds):
+    elif firing.burns and cut == out and cut not in moves:  # no command ends the burn
         cut = _fall(signal, main[-1][0], out)
-        main[-1] = (main[-1][0], cut)
-    for (left, right), (first, end) in pairwise([(0, begin), *main]):
-        if right > 0 or lit > 0 or first > 0:
-            yield right, "start" if (left, right) == (0, begin) and lit > 0 else "ramp"
+        main[-1] = main[-1][0], cut
+    kind = "start" if lit > 0 else "ramp"
+    for first, end in main:
+        if first > 0:  # a transient leads to the hold, and lasts until the lead channel has settled
+            yield begin, kind
             burning = next((stop for _, stop in firing.burns if stop > first), end)
-            first = settled(signal, first, min(end, burning), signal[max(right - 1, 0)])
+            first = settled(signal, first, min(end, burning), signal[max(begin - 1, 0)])
         yield first, "hold"
+        begin, kind = end, "ramp"
     if out < len(signal):
         # The shutdown takes in the commands that follow at once, such as a purge.
-        later = [hold for hold in holds if hold[1] > out and hold[0] < next_lit]
-        first, end = next(
-            (hold for hold in later if hold[1] - hold[0] >= _LONG_HOLD * (out - lit)), (out, next_lit)
-        )
+        later = [(first, end) for first, end in holds if end > out and first < next_lit]
+        quiet = [(first, end) for first, end in later if end - first >= _LONG_HOLD * (out - lit)]
+        first, end = quiet[0] if quiet else (out, next_lit)
         yield cut, "shutdown"
         yield max(tailed_off(signal, cut, min(end, next_lit)) if firing.burns else cut, first), "idle"
+
+
+def _main_holds(
+    signal: np.ndarray, holds: list[tuple[int, int]], burn: tuple[int, int]
+) -> list[tuple[int, int]]:
+    """The holds of a burn, without the brief ones between the commands of its start and its shutdown."""
+    lit, out = burn
+    within = [(max(first, lit), min(end, out)) for first, end in holds if min(end, out) > max(first, lit)]
+    main = [k for k, hold in enumerate(within) if _is_main(signal, hold, out - lit)]
+    return within[main[0] : main[-1] + 1] if main else []
 
 
 def _is_main(signal: np.ndarray, hold: tuple[int, int], burn_length: int) -> bool:
@@ -107,7 +109,7 @@ def _is_main(signal: np.ndarray, hold: tuple[int, int], burn_length: int) -> boo
     if end - first < max(_SHORT_HOLD * burn_length, 4):
         return False
     earlier, later = np.array_split(signal[(first + end) // 2 : end], 2)
-    return bool(abs(later.mean() - earlier.mean()) <= _STEADY * np.ptp(signal) / 2)
+    return bool(abs(later.mean() - earlier.mean()) <= _STEADY * np.ptp(signal))
 
 
 def _fall(signal: np.ndarray, first: int, out: int) -> int:

@@ -13,10 +13,7 @@ from lumen_id.diagnosis._monitor._context import Context, Contribution, Finding
 from lumen_id.diagnosis._sequences._judge import Judge, Opinion
 from lumen_id.diagnosis._sequences._run_wise import RunWise
 
-_SIGNAL_FAILURES = (
-    MISSING.mode,
-    FROZEN.mode,
-)  # these need no model, so a model that leads does not overrule them
+_SIGNAL_FAILURES = MISSING.mode, FROZEN.mode  # these need no model, so nothing overrules them
 _PLAUSIBLE = 0.05
 
 

@@ -9,6 +9,7 @@ from lumen_id.datasets import describe
 from lumen_id.datasets.internal import counted
 from lumen_id.diagnosis._review._excursions import excursions
 from lumen_id.diagnosis._review._firing import LoggedFiring
+from lumen_id.diagnosis._review._metrics import metrics_of
 from lumen_id.diagnosis._review._result import Assessment, Envelope, ReviewFinding
 from lumen_id.diagnosis._review._words import amount, digits_for, seconds, some_of, stretch
 from lumen_id.diagnosis._sequences._departures import Departure, departures, measured_and_expected
@@ -18,7 +19,8 @@ from lumen_id.diagnosis._sequences._limits import FEWEST_RUNS, PRESENT
 from lumen_id.diagnosis._sequences._statistics import Test
 
 _COMPARED = 0.8  # of a firing's active time must have its like in the family
-_OTHER_LENGTH = 0.2  # of a phase's length: a larger difference from every baseline firing is noted
+_OTHER_TIME = 0.2  # of a delay or duration: a larger difference from every baseline firing is noted
+_DELAYS = ("ignition_delay", "rise_time", "shutdown_time")
 _LIKE_RATE = 1.5  # the factor by which sample rates may differ before roughness does
 
 
@@ -53,9 +55,13 @@ class Baseline:
         findings += _other_command(firing, channels, family, comparison)
         # What the family cannot judge, the firing may show by itself.
         alone = [
-            name for name in firing.sensors if name not in channels or family.runs < 3 or not family.repeats
+            name
+            for name in firing.sensors
+            if name not in channels or family.runs < FEWEST_RUNS or not family.repeats
         ]
-        findings += excursions(firing, alone).findings
+        findings += excursions(
+            firing, [name for name in alone if name not in {f.channel for f in findings}]
+        ).findings
 
         doubts = _doubts(firing, family, comparison)
         if absent := [name for name in usual if name not in firing.channels]:
@@ -67,7 +73,7 @@ class Baseline:
         ]
         if new := [name for name in firing.sensors if name not in channels]:
             notes.append(f"The baseline does not log {some_of(new, 'channel')}.")
-        notes += _other_lengths(firing, [others[k] for k in members])
+        notes += _other_timings(firing, [others[k] for k in members])
         centres = firing.time[0] + comparison.aligned.times.mean(axis=1) - firing.dt / 2
         shown = np.flatnonzero(np.isfinite(centres))
         shown = shown[np.diff(centres[shown], prepend=-np.inf) > 0]
@@ -155,8 +161,8 @@ def _doubts(firing: LoggedFiring, family: Family, comparison: Comparison) -> lis
     known = np.isfinite(comparison.residual[:, family.tested]).any(axis=1)
     for first, end in np.round(comparison.aligned.times[known] / firing.dt).astype(int):
         compared[first:end] = True
-    if not comparison.aligned.reached[-1] or known.mean() < 1 - _COMPARED:
-        doubts.append("The log does not reach the end of the baseline's sequence.")
+    if not comparison.aligned.whole or known.mean() < 1 - _COMPARED:
+        doubts.append("The log does not hold all of the baseline's sequence.")
     elif not family.timeline.events and known.mean() < _COMPARED:
         doubts.append("The log is much shorter than the baseline's.")
     elif firing.active.any() and (share := compared[firing.active].mean()) < _COMPARED:
@@ -164,12 +170,16 @@ def _doubts(firing: LoggedFiring, family: Family, comparison: Comparison) -> lis
     return doubts
 
 
-def _other_lengths(firing: LoggedFiring, others: Sequence[LoggedFiring]) -> list[str]:
-    notes = []
-    for phase in (phase for phase in firing.phases if phase.kind == "hold"):
-        lengths = [p.end_s - p.start_s for other in others for p in other.phases if p.name == phase.name]
-        length = phase.end_s - phase.start_s
-        if lengths and not (1 - _OTHER_LENGTH) * min(lengths) <= length <= (1 + _OTHER_LENGTH) * max(lengths):
-            usual = f"{amount(min(lengths))} to {amount(max(lengths), 's')}"
-            notes.append(f"{phase.name} lasted {amount(length, 's')}, and in the baseline {usual}.")
+def _other_timings(firing: LoggedFiring, others: Sequence[LoggedFiring]) -> list[str]:
+    """Each delay and each hold's duration that lies well outside the baseline's range."""
+    holds = {f"{phase.name}.duration" for phase in firing.phases if phase.kind == "hold"}
+    earlier, notes = [metric for other in others for metric in metrics_of(other) if metric.unit == "s"], []
+    for own in metrics_of(firing):
+        if (own.key in holds or own.name in _DELAYS) and (
+            usual := [m.value for m in earlier if m.key == own.key]
+        ):
+            margin = max(_OTHER_TIME * min(usual), np.ptp(usual) * (own.name in _DELAYS), 2 * firing.dt)
+            if not min(usual) - margin <= own.value <= max(usual) + margin:
+                span = f"{amount(min(usual))} to {amount(max(usual), 's')}"
+                notes.append(f"{own.key} was {amount(own.value, 's')}, and in the baseline {span}.")
     return notes

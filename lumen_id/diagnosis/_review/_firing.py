@@ -18,6 +18,7 @@ from lumen_id.datasets.internal import (
     numeric_channels,
     time_of,
 )
+from lumen_id.diagnosis._review._result import Metric
 from lumen_id.diagnosis._sequences._samples import Samples, cleaned
 
 
@@ -58,6 +59,7 @@ class LoggedFiring:
         )
         self.automatic, self._named = automatic_phases(run, self.burn), named_phases(run, names)
         self.phases = self._named or self.automatic
+        self.metrics: list[Metric] | None = None  # once they have been measured
 
     def raw(self, name: str) -> np.ndarray:
         """A channel as it was logged."""

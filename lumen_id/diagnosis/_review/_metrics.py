@@ -21,6 +21,12 @@ _LOWEST = 3  # cycles in a segment. Less is a trend
 
 def metrics_of(firing: LoggedFiring) -> list[Metric]:
     """Those of the starts and shutdowns, of each hold, and of the whole firing. None is NaN."""
+    if firing.metrics is None:
+        firing.metrics = _measured(firing)
+    return firing.metrics
+
+
+def _measured(firing: LoggedFiring) -> list[Metric]:
     metrics = [Metric(phase.name, "duration", phase.end_s - phase.start_s, "s") for phase in firing.phases]
     metrics = [metric for metric, phase in zip(metrics, firing.phases, strict=True) if phase.kind != "idle"]
     phases = firing.automatic

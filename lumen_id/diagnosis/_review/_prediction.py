@@ -19,15 +19,11 @@ from lumen_id.diagnosis._sequences._samples import Samples, cleaned
 from lumen_id.diagnosis._sequences._statistics import extent_of
 from lumen_id.models import Model
 
-_TOLERANCE, _OF_LEVEL = (
-    0.05,
-    0.01,
-)  # by default: of a channel's predicted range, or of its level if that is more
-_INTERVAL = 0.9999  # a model's own, where that is wider
-_WINDOW, _FEWEST_SAMPLES = (
-    0.003,
-    3,
-)  # of the active time: readings are averaged over it, and may be that early or late
+_TOLERANCE = 0.05  # by default, of a channel's predicted range,
+_OF_LEVEL = {"prediction": 0.03, "model": 0.01}  # or of its level if that is more,
+_INTERVAL = 0.9999  # or a model's own interval if that is wider still
+# Readings are averaged over this share of the active time, and may be that early or late.
+_WINDOW, _FEWEST_SAMPLES = 0.003, 3
 _NOISE = 4.0  # standard deviations of that average's noise widen the band
 _WARMUP = 0.02  # of the run sets a model's state
 _COMPARED = 0.8  # of the active time must be predicted
@@ -37,7 +33,21 @@ _SAME_CLOCK = 0.5  # of its length: a predicted burn that is further from the re
 def against_prediction(
     firing: LoggedFiring, prediction: xr.Dataset, tolerances: Mapping[str, float]
 ) -> Assessment:
-    return _compare(firing, prediction, _predicted_times(firing, prediction), tolerances, "prediction")
+    time, burns = time_of(prediction), []
+    if has_channel(prediction, firing.lead):
+        burns = burns_in(time, channel_matrix(prediction, [firing.lead])[:, 0], False)
+    spans = [(time[lit], time[out - 1]) for lit, out in burns]
+    times = _by_commands(firing, prediction)
+    if not np.isfinite(times).any():
+        times = firing.time
+        if spans and firing.burn.burns:
+            offset = spans[0][0] - times[firing.burn.burns[0][0]]
+            times = times + offset * (abs(offset) > _SAME_CLOCK * (spans[0][1] - spans[0][0]))
+    found = _compare(firing, prediction, times, tolerances, "prediction")
+    logged = sum(np.ptp(np.clip([np.nanmin(times), np.nanmax(times)], *span)) for span in spans)
+    if logged < _COMPARED * sum(map(np.ptp, spans)):
+        return found._replace(doubts=[*found.doubts, "The log holds only a part of the predicted burn."])
+    return found
 
 
 def against_model(firing: LoggedFiring, model: Model, tolerances: Mapping[str, float]) -> Assessment:
@@ -57,31 +67,19 @@ def against_model(firing: LoggedFiring, model: Model, tolerances: Mapping[str, f
     return found._replace(findings=findings, doubts=[*found.doubts, *problems])
 
 
-def _predicted_times(firing: LoggedFiring, prediction: xr.Dataset) -> np.ndarray:
-    """For each of the firing's samples, the same moment of the prediction: by the commands, if it has them."""
-    time, dt = time_of(prediction), sample_time(prediction)
+def _by_commands(firing: LoggedFiring, prediction: xr.Dataset) -> np.ndarray:
+    """For each of the firing's samples, the same moment of the prediction. NaN unless they share a command's move."""
     names = [name for name in firing.commands if has_channel(prediction, name)]
-    planned = Samples(
-        cleaned(channel_matrix(prediction, names, [firing.units[n] for n in names]), len(names)), dt
+    commands = channel_matrix(prediction, names, [firing.units[name] for name in names])
+    planned, own = Samples(cleaned(commands, len(names)), sample_time(prediction)), firing.samples(names)
+    timeline = Timeline.of([planned], "commands", range(len(names)))
+    if not timeline or np.isnan(timeline.starts(own)[1:-1]).all():
+        return np.full(len(firing.time), np.nan)
+    pairs = np.array([timeline.align(run).times.ravel() for run in (own, planned)])
+    real, same = pairs[:, np.isfinite(pairs).all(axis=0)]
+    return time_of(prediction)[0] + np.interp(
+        firing.time - firing.time[0], np.maximum.accumulate(real), same, np.nan, np.nan
     )
-    if names and (timeline := Timeline.of([planned], "commands", range(len(names)))):
-        pairs = [
-            timeline.align(run).times.ravel()
-            for run in (Samples(firing.samples(names).values, firing.dt), planned)
-        ]
-        real, same = np.array(pairs)[:, np.isfinite(pairs).all(axis=0)]
-        if len(real):
-            return time[0] + np.interp(
-                firing.time - firing.time[0], np.maximum.accumulate(real), same, np.nan, np.nan
-            )
-    if firing.burn.burns and has_channel(prediction, firing.lead):
-        for lit, out in burns_in(time, channel_matrix(prediction, [firing.lead])[:, 0], False)[:1]:
-            if (
-                abs(offset := time[lit] - firing.time[firing.burn.burns[0][0]])
-                > _SAME_CLOCK * (out - lit) * dt
-            ):
-                return firing.time + offset
-    return firing.time
 
 
 def _compare(
@@ -111,7 +109,7 @@ def _compare(
         expected, unit = predicted(name, firing.units[name]), firing.units[name]
         if not (known := np.isfinite(expected)).any():
             continue
-        usual = max(_TOLERANCE * extent_of(expected), _OF_LEVEL * np.abs(expected[known]).max())
+        usual = max(_TOLERANCE * extent_of(expected), _OF_LEVEL[source] * np.abs(expected[known]).max())
         low, high = expected - tolerances.get(name, usual), expected + tolerances.get(name, usual)
         if (
             name not in tolerances

@@ -12,6 +12,8 @@ from lumen_id.diagnosis._review._result import Assessment, ReviewFinding
 from lumen_id.diagnosis._review._words import amount, digits_for, seconds, stretch
 from lumen_id.diagnosis._sequences._samples import long_gaps
 
+_OPTIONAL = ("idle", "ramp")  # a firing may have no phase of these kinds
+
 
 def check_red_lines(
     firing: LoggedFiring, lines: Sequence[RedLine]
@@ -29,7 +31,7 @@ def check_red_lines(
         watched = np.zeros(len(values), bool)
         for phase in firing.phases:
             watched[phase.samples] = line.phase.casefold() in ("", phase.kind, phase.name.casefold())
-        if not watched.any():
+        if not watched.any() and line.phase.casefold() not in _OPTIONAL:
             doubts.append(f"The red line of {name} was not checked, since there is no phase {line.phase}.")
         known = np.isfinite(values)
         if any(watched[first:end].any() for first, end in long_gaps(~known)):

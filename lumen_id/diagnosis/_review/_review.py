@@ -73,12 +73,11 @@ def review(
     references = _References(family, rules, None if model is None else as_model(model))
     reviews = [references.review(*case) for case in zip(firings, runs, predictions, strict=True)]
 
-    metrics = {id(firing): own.metrics for firing, own in zip(firings, reviews, strict=True)}
     positions, basis = Order(list(range(len(campaign))), "the order given")
     if order == "auto":
         positions, basis = firing_order([firing.run.attrs for firing in campaign])
     campaign = [campaign[position] for position in positions]
-    history = history_of([f.name for f in campaign], [metrics.get(id(f)) or metrics_of(f) for f in campaign])
+    history = history_of([f.name for f in campaign], list(map(metrics_of, campaign)))
     return Review(reviews, find_trends(history, firings[0].dt), history, basis)
 
 
@@ -113,13 +112,8 @@ class _References:
         parts += [against_prediction(firing, prediction, tolerances)] if prediction is not None else []
         parts += [against_model(firing, self.model, tolerances)] if self.model is not None else []
         events = self.limits.names.event_times(run)
-        parts.append(
-            Assessment(
-                doubts=[
-                    f"The event {name} did not take place." for name, at in events.items() if np.isnan(at)
-                ]
-            )
-        )
+        missed = [f"The event {name} did not take place." for name, at in events.items() if np.isnan(at)]
+        parts.append(Assessment(doubts=missed))
         findings = _in_order(parts)
         verdict, reason = _verdict(findings, parts)
         doubts = [doubt for part in parts for doubt in part.doubts if doubt not in reason]

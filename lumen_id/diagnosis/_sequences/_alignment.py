@@ -19,7 +19,9 @@ Source = Literal["commands", "burn", "clock"]
 Events = dict[str, list[Move]]  # in seconds, by the command's column or the phase's name
 _BINS, _SEGMENT_BINS = 1200, 60  # for a sequence, by duration; and the fewest for a segment with such samples
 _CUT_SHORT = 0.8  # of the family's shortest: a shorter segment is not stretched to the end
-_TAIL = 0.25
+_TAIL = 0.25  # of a segment, before ignition or burn-out, is timed from that event
+_ODD_LENGTH = 2.0  # a segment this many times shorter or longer than usual is no precedent
+_TOGETHER = 0.02  # of the sequence: events so close may change places
 _OUTER = 0.25  # the quantile of the runs' lengths before the first event and after the last that is compared
 _ALIKE = 0.5  # of a command's range: two moves that end further apart are not the same move
 
@@ -31,14 +33,14 @@ class Aligned(NamedTuple):
         mean, variance: Bins by channels.
         times: The seconds after its first sample at which each bin begins and ends.
         lengths: Those of its segments, in seconds. NaN where an event is missing.
-        reached: Whether it has the event that begins each segment.
+        whole: Whether it has the first event and the last.
     """
 
     mean: np.ndarray
     variance: np.ndarray
     times: np.ndarray
     lengths: np.ndarray
-    reached: np.ndarray
+    whole: bool
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class Timeline:
         events = {key: [_on_grid(move, dt, lead_in) for move in moves] for key, moves in events.items()}
         spans = np.diff(knots)
         counts = np.minimum(np.round(spans / dt), np.maximum(_BINS * spans / knots[-1], _SEGMENT_BINS))
+        lengths[(lengths < spans / _ODD_LENGTH) | (lengths > spans * _ODD_LENGTH)] = np.nan
         shortest, longest = np.fmin(np.fmin.reduce(lengths), spans), np.fmax(np.fmax.reduce(lengths), spans)
         tolerances = {key: tolerance for key, tolerance in tolerances.items() if key in events}
         return cls(source, dt, tolerances, events, knots, shortest, longest, counts.astype(int), True)
@@ -120,15 +123,21 @@ class Timeline:
     @property
     def checkpoints(self) -> list[int]:
         """The knots at which a phase is seen at once to have ended: where a command leaves its hold, and the last."""
-        starts = [move.start for moves in self.events.values() for move in moves] * (
-            self.source == "commands"
-        )
+        events = self.events.values() if self.source == "commands" else ()
+        starts = [move.start for moves in events for move in moves]
         return sorted({*(int(np.abs(self.knots - start).argmin()) for start in starts), len(self.counts)})
 
     def starts(self, run: Samples) -> np.ndarray:
         """The seconds at which a run reached each knot, or NaN. The last is its end."""
         matched = _matched(self.events, _events(run, self.source, self.tolerances), self.knots[1:-1])
         return np.r_[0, matched, run.duration]
+
+    def last_start(self, starts: np.ndarray) -> float:
+        """When the last segment began, given a run's `starts`. NaN if it has not."""
+        ahead = self.knots[-2] - self.knots[:-1]
+        known = np.flatnonzero(np.isfinite(starts[:-1]) & (ahead <= _TOGETHER * self.knots[-1]))
+        known = known[known > 0] if self.events else known
+        return float(starts[known[-1]] + ahead[known[-1]]) if len(known) else np.nan
 
     def align(self, run: Samples) -> Aligned:
         times = self.starts(run)
@@ -140,8 +149,14 @@ class Timeline:
         if inside.any():
             mean[inside], variance[inside] = _moments(run.values, first[inside], end[inside])
         edges = np.where(inside, first, np.nan), np.where(inside, np.maximum(end, first + 1), np.nan)
+        early = (self.knots[1:] - self.knots[1]) <= _TOGETHER * self.knots[-1]
+        whole = bool(np.isfinite(times[1:][early]).any() and np.isfinite(self.last_start(times)))
         return Aligned(
-            mean, variance, run.dt * np.column_stack(edges), np.diff(times), np.isfinite(times[:-1])
+            mean,
+            variance,
+            run.dt * np.column_stack(edges),
+            np.diff(times),
+            whole,
         )
 
     def _bin_times(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ others does not. All those regressions follow from the inverse of one regularise
 import numpy as np
 
 _RIDGES = np.geomspace(1e-3, 10, 9)  # times a channel's variance
+_SPENT = 0.2  # degrees of freedom for each run that a regression may use, so that held-out runs vouch for it
 _FEWEST_RUNS = 15  # with fewer, a regression adds more chance than it removes
 
 
@@ -24,6 +25,8 @@ def fit_balance(means: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.nd
         for ridge in _RIDGES:
             scatter = table.T @ table + ridge * runs * np.eye(channels)
             weighted = table @ (precision := np.linalg.inv(scatter))
+            if ridge < _RIDGES[-1] and np.sum(weighted * table) > _SPENT * runs:
+                continue
             gain = inflation / (
                 1 - inflation * np.sum(weighted * table, axis=1, keepdims=True)
             )  # Sherman-Morrison

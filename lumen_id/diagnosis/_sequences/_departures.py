@@ -8,9 +8,7 @@ from lumen_id.diagnosis._sequences._family import Comparison, Family
 from lumen_id.diagnosis._sequences._statistics import Test
 
 _PLAIN = 3.0  # standard deviations at which a single bin has left the family
-_MINOR = (
-    0.25  # of a departure: a smaller offset before it is no part of it, however little the family scatters
-)
+_MINOR = 0.25  # of a departure: a smaller offset before it is no part of it, however unusual
 _APART, _EPISODES = 0.1, 3  # of the sequence lies between two departures of a channel, and their most
 _GROSS_RANK = 1e3  # puts a gross failure before any other
 _SMEARED = 0.8  # of the largest statistic that only the relations show: smaller ones may be its echo

@@ -16,9 +16,7 @@ from lumen_id.diagnosis._sequences._modes import without_modes
 from lumen_id.diagnosis._sequences._samples import Samples
 from lumen_id.diagnosis._sequences._statistics import Test, Windows, extent_of, moments
 
-_NEAR_COMMAND = (
-    0.3  # of its range: with a command further from the family's, not even a gross failure can be told
-)
+_NEAR_COMMAND = 0.3  # of its range: with a command further from the family's, nothing can be told
 
 
 class Comparison(NamedTuple):

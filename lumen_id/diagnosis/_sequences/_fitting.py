@@ -25,7 +25,7 @@ _STRAY = 3.0  # and then proves grossly wrong, or so many times the others' limi
 _BETTER = 0.9  # the share of the variance that another alignment must leave to be chosen
 _REPEATED = 0.7  # of a channel's variation within a run: what the family's mean explains if it repeats
 _FIRST_LOOK = 16  # runs
-_LIKE_LENGTH = 2.0  # the longest run over the shortest, where only the clock ties them together
+_MOST, _LIKE_LENGTH = 0.8, 1.5  # of runs without events must be within this factor of the usual length
 _SET = 1e-3  # of its range: a command with less noise is set by a sequencer
 _SAME_COMMAND = 0.02  # of its range,
 _COMMAND_DEVIATIONS = 5.0  # or so many deviations where the runs differ: how far a command may differ
@@ -68,7 +68,11 @@ def _fit(
     timeline, aligned = _best_alignment(runs, commands, lead)
     bounds, windows = timeline.bounds, Windows.of(timeline.bounds)
     levels, variances = np.array([own.mean for own in aligned]), np.array([own.variance for own in aligned])
-    repeated, usual, repeats = _repeated(levels), median_of(levels), _is_sequence(timeline, levels, commands)
+    repeated, usual, repeats = (
+        _repeated(levels),
+        median_of(levels),
+        _is_sequence(runs, timeline, levels, commands),
+    )
     tested, tolerance = _command_tolerances(
         runs[0], levels[:, :, :commands] - usual[:, :commands], usual, repeated
     )
@@ -99,7 +103,9 @@ def _fit(
     ]
     responses = np.array([windows.means(rise, Test.LEVEL) for rise in rises])
     errors = floor[windows.test == Test.LEVEL]
-    weakest, strongest = Responses.of(responses, windows, errors, np.maximum(scatter.noise[0], scatter.least))
+    steps = np.diff(levels[:, : timeline.counts[0]], axis=1, prepend=np.nan).reshape(-1, len(tested))
+    at_rest = np.fmax(median_of(np.abs(steps)), scatter.least)  # about the deviation of white noise
+    weakest, strongest = Responses.of(responses, windows, errors, at_rest)
     family = Family(
         timeline=timeline,
         runs=len(runs),
@@ -153,14 +159,16 @@ def _best_alignment(
 
 def repeat_one_sequence(runs: Sequence[Samples], commands: int, lead: int | None) -> bool:
     """A first look, at a few of the runs."""
-    timeline, aligned = _best_alignment(runs[:: 1 + len(runs) // _FIRST_LOOK], commands, lead)
-    return _is_sequence(timeline, np.array([own.mean for own in aligned]), commands)
+    runs = runs[:: 1 + len(runs) // _FIRST_LOOK]
+    timeline, aligned = _best_alignment(runs, commands, lead)
+    return _is_sequence(runs, timeline, np.array([own.mean for own in aligned]), commands)
 
 
-def _is_sequence(timeline: Timeline, levels: np.ndarray, commands: int) -> bool:
+def _is_sequence(runs: Sequence[Samples], timeline: Timeline, levels: np.ndarray, commands: int) -> bool:
     """Whether some command repeats, or without one that moves, some sensor in runs of much the same length."""
     repeated, moving = _repeated(levels), extent_of(moments(levels[:, :, :commands])[1]) > 0
-    alike = timeline.events or timeline.longest[0] <= _LIKE_LENGTH * timeline.shortest[0]
+    ratios = np.array([run.duration for run in runs]) / timeline.knots[-1]
+    alike = timeline.events or np.mean(np.maximum(ratios, 1 / ratios) <= _LIKE_LENGTH) >= _MOST
     return bool(alike and (repeated[:commands] if moving.any() else repeated).any())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from lumen_id.diagnosis._sequences._statistics import Test, Windows, moments
 
-GROSS = 2.0
+_GROSS = {1: 4.0, 2: 3.0, 3: 2.0}  # the factor, by the number of runs: one or two hardly show their range
 _LONG = 0.1  # of the time for which a channel responds: the shortest window that counts
 _FEWEST_BINS = 8
 _STRONG = 0.4  # of the channel's largest response: the least that a window's must be,
@@ -34,10 +34,11 @@ class Responses(NamedTuple):
         clear = long & strong & (weakest > _CLEAR * noise) & (strongest < _CONSISTENT * weakest)
         count, centre, squares = moments(np.log(np.where(clear, sizes, np.nan)))
         reach = _DEVIATIONS * np.sqrt(squares / np.maximum(count - 1, 1))
+        factor = _GROSS[min(len(responses), max(_GROSS))]
         low = np.minimum(
-            np.maximum(weakest - _UNCERTAIN * errors, weakest / GROSS) / GROSS, np.exp(centre - reach)
+            np.maximum(weakest - _UNCERTAIN * errors, weakest / 2) / factor, np.exp(centre - reach)
         )
-        high = np.maximum((strongest + _UNCERTAIN * errors) * GROSS, np.exp(centre + reach))
+        high = np.maximum((strongest + _UNCERTAIN * errors) * factor, np.exp(centre + reach))
         return cls(low * np.sign(mean), high * np.sign(mean))
 
     def excess(self, response: np.ndarray) -> np.ndarray:

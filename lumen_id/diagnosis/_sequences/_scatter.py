@@ -13,17 +13,16 @@ from lumen_id.diagnosis._sequences._statistics import Group, Test, Windows, exte
 LARGE = 0.008  # of a channel's range: the least scatter where only large departures count
 _OF_RANGE, _OF_LEVEL = 3e-4, 1e-5  # no sensor repeats better than this,
 _OF_STEP, _COARSEST = 0.3, 0.05  # nor than this share of its converter's step, up to this share of its range
+_DITHER = 3.0  # noise so many times that resolution makes a mean so many times finer
 _NOISE_BINS = 15  # over which the noise is taken to be alike
-_JITTER_REACH, _JITTER_DEVIATIONS = (
-    2.0,
-    4.0,
-)  # an edge that moves by the first so many deviations scores the second
+_JITTER_REACH = 2.0  # deviations of its timing: an edge that moves so far
+_JITTER_DEVIATIONS = 4.0  # is out of family by no more than so many
 _SUDDEN = 0.5  # of a channel's range: a step of this size between two bins may come a bin early or late
 _SLIP = 0.25  # of a bin: the least jitter of a single bin on a slope. A short window has a little less
 _NEIGHBOUR = 0.5  # of the next bin's scatter, which is the least that a bin has
-_LEAST_LOG_SCATTER = 0.15  # of the logarithm of a variance
+_LEAST_LOG_SCATTER = 0.25  # of the logarithm of a variance
 _UNSEEN = 5.0  # over the number of runs: more of that, since few runs may lack a whole mode of scatter
-_EDGE = 0.1  # of the roughness of a nearby edge, which is added so that the edge's jitter does not count
+_EDGE = 0.5  # of the roughness of a nearby edge, which is added so that the edge's jitter does not count
 
 
 class Scatter(NamedTuple):
@@ -70,7 +69,8 @@ class Scatter(NamedTuple):
             white = np.sqrt(np.abs(windows.means(np.square(self.noise), test)) / widths)
             slip = _SLIP / np.sqrt(widths) * np.isin(groups, [Group.SHORT, Group.SHORT_RELATION])
             timing = np.maximum(windows.means(self.jitter, test), slip * windows.means(self.steps, test))
-            least = np.maximum(self.least, LARGE * self.extent * (groups == Group.LARGE))
+            least = np.where(white * np.sqrt(widths) > _DITHER * self.least, self.least / _DITHER, self.least)
+            least = np.maximum(least, LARGE * self.extent * (groups == Group.LARGE))
             floors.append(np.maximum(np.maximum(white, timing), least))
         return np.vstack(floors)
 

@@ -95,7 +95,8 @@ def scripts(groups: Sequence[Plots]) -> str:
             for band in panel.bands
         ]
         drawn = {"traces": traces, "bands": bands, "spans": [asdict(span) for span in panel.spans]}
-        return drawn | {"log": panel.log, "height": panel.height}
+        bounds = panel.bounds if panel.bounds and np.isfinite(panel.bounds).all() else None
+        return drawn | {"log": panel.log, "height": panel.height, "bounds": bounds}
 
     points = _points(groups)
     packed = [

@@ -51,7 +51,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Panel:
-    """One plot. A jump finds it by its ``name``. With ``detailed`` it is the last to be thinned."""
+    """One plot. A jump finds it by its ``name``. With ``detailed`` it is the last to be thinned.
+
+    Its vertical axis follows what is in view, within any ``bounds``.
+    """
 
     name: str
     traces: Sequence[Trace]
@@ -61,6 +64,7 @@ class Panel:
     log: bool = False
     detailed: bool = False
     height: int = 150
+    bounds: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@
 
   const decoded = (index, Type) => new Type(Uint8Array.from(atob(arrays[index]), (c) => c.charCodeAt(0)).buffer);
   const number = (value, digits = 5) => (value == null ? "–" : String(+value.toPrecision(digits)));
-  const decade = (value) => (Number.isInteger(+Math.log10(value).toFixed(9)) ? value : null);
+  const decades = (_, splits) => splits.map((value) => (Number.isInteger(+Math.log10(value).toFixed(9)) ? value : null));
   const ticks = (_, splits) => splits.map((value) => (value == null ? "" : number(value, 8)));
 
   // A stored line at the points of x, by linear interpolation. uPlot takes null for a gap.
@@ -85,22 +85,23 @@
         width, height: spec.height, series, bands, padding: [6, 14, 0, 0],
         scales: {
           x: { time: false, distr: group.log ? 3 : 1, range: (_, min, max) => [min, max] },
-          y: spec.log ? { distr: 3 } : { range: (_, min, max) => padded(min, max) },
+          y: spec.log ? { distr: 3 } : { range: (_, min, max) => padded(min, max, spec.bounds) },
         },
-        axes: [{ ...style, size: 26 }, { ...style, size: 64, space: 22, ...(spec.log && { filter: (_, splits) => splits.map(decade) }) }],
+        axes: [{ ...style, size: 26 }, { ...style, size: 64, space: 22, ...(spec.log && { filter: decades, grid: { ...style.grid, filter: decades } }) }],
         cursor: {
           y: false, drag: { setScale: false, dist: 3 }, bind: { dblclick: () => () => axis.show(null) },
           sync: { key: group.axis, filters: { pub: (type) => type === "mousemove" || type === "mouseleave" } },
         },
-        hooks: { drawClear: [(u) => drawSpans(u, spec.spans)] },
+        hooks: { drawAxes: [(u) => drawSpans(u, spec.spans)] },
       }, data, this.element);
       listen(plot, axis);
       return plot;
     }
   }
 
-  function padded(min, max) {
+  function padded(min, max, bounds) {
     if (min == null) return [0, 1];
+    if (bounds && min < bounds[1] && max > bounds[0]) [min, max] = [Math.max(min, bounds[0]), Math.min(max, bounds[1])];
     const margin = 0.06 * (max - min) || 0.05 * Math.abs(max) || 1;
     return [min - margin, max + 2.5 * margin]; // with room for the labels of spans
   }

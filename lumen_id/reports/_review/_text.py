@@ -5,12 +5,8 @@ from lumen_id.diagnosis import RunReview
 from lumen_id.diagnosis.internal import amount, seconds
 
 Table = tuple[list[str], list[list[object]]]
-_OF_A_HOLD = {
-    "mean": 5,
-    "roughness": 3,
-    "oscillation_frequency": 3,
-    "oscillation_amplitude": 3,
-}  # and their digits
+# The metrics of each channel in a hold, and their digits.
+_OF_A_HOLD = {"mean": 5, "roughness": 3, "oscillation_frequency": 3, "oscillation_amplitude": 3}
 
 
 def headline(run: RunReview) -> str:

@@ -33,6 +33,7 @@ def test_a_late_ignition_is_found_where_it_began():
     assert first.channel in ("p_cc", "thrust", "p_feed") and first.start_s == pytest.approx(2.35, abs=0.1)
     assert "fell below the family" in first.text and "in start" in first.text
     assert [one.start_s for one in result.findings] == sorted(one.start_s for one in result.findings)
+    assert result.notes[0].startswith("start.ignition_delay was 0.6")
     assert "m_ox" not in [one.channel for one in result.findings]
 
 
@@ -86,7 +87,8 @@ def test_another_command_is_not_blamed_on_the_engine_but_hides_no_misfire():
 
 
 def test_what_was_not_compared_is_not_normal():
-    assert "does not reach the end" in reviewed(firing(26).isel(time=slice(400))).reason
+    for part in slice(400), slice(400, None):
+        assert "does not hold all" in reviewed(firing(26).isel(time=part)).reason
     assert "lacks thrust" in reviewed(firing(26).drop_vars("thrust")).reason
     excited = [
         run.assign(u_ox=run["u_ox"].copy(data=np.random.default_rng(k).random(650)))
@@ -140,6 +142,27 @@ def test_batches_from_several_lots_show_an_offset_that_their_scatter_hides():
     assert verdicts([batch(seed) for seed in range(100, 150)], baseline).count("abnormal") <= 2
     results = review([batch(200 + j, offset=j, size=2) for j in range(7)], baseline=baseline).runs
     assert sum(run.findings[0].channel == f"x{j}" for j, run in enumerate(results)) >= 6
+
+
+def test_one_broken_off_run_leaves_the_family_whole():
+    baseline = [batch(0).isel(time=slice(8)), *(batch(seed) for seed in range(1, 30))]
+    assert verdicts([batch(100), batch(101, offset=1, size=4)], baseline) == ["normal", "abnormal"]
+
+
+def test_commands_that_change_places_are_the_same_sequence():
+    def with_purge(seed, shift):
+        run = firing(seed)
+        return run.assign(u_purge=run["u_ox"].copy(data=1.0 * (np.arange(650) >= 500 + shift)))
+
+    assert (
+        verdicts([with_purge(20, -1), with_purge(21, 0)], [with_purge(k, 1) for k in range(10)])
+        == ["normal"] * 2
+    )
+
+
+def test_a_larger_family_with_many_channels_keeps_the_rate():
+    runs = simulate("firings", plant="gas-generator", runs=80, seed=2, duration=12)
+    assert verdicts(runs[20:], runs[:20]).count("abnormal") <= 3
 
 
 def test_faults_of_the_gas_generators_start_are_found_and_timed():
