@@ -12,7 +12,12 @@ from lumen_id.diagnosis._review._firing import LoggedFiring
 from lumen_id.diagnosis._review._metrics import metrics_of
 from lumen_id.diagnosis._review._result import Assessment, Envelope, ReviewFinding
 from lumen_id.diagnosis._review._words import amount, digits_for, seconds, some_of, stretch
-from lumen_id.diagnosis._sequences._departures import Departure, departures, measured_and_expected
+from lumen_id.diagnosis._sequences._departures import (
+    Departure,
+    departures,
+    measured_and_expected,
+    rms_and_usual,
+)
 from lumen_id.diagnosis._sequences._family import Comparison, Family, rest_of
 from lumen_id.diagnosis._sequences._fitting import FittedFamily, fit_family
 from lumen_id.diagnosis._sequences._limits import FEWEST_RUNS, PRESENT
@@ -111,11 +116,7 @@ def _finding(
     began = f"at {seconds(start)}, in {firing.phase_at(start).name}"
     shown = stretch(*_times(firing, comparison, family.windows.first[row], family.windows.end[row]))
     if found.test >= Test.ENERGY:
-        deviations = comparison.statistics[row, j] * family.spread[row, j]
-        offset = family.offset[row - np.sum(family.windows.test < Test.ENERGY), j]
-        own, usual = np.sqrt(
-            np.maximum(np.exp(family.centre[row, j] + np.array([deviations, 0])) - offset, 0)
-        )
+        own, usual = rms_and_usual(family, comparison, row, j)
         how = "became rougher than the family" if found.test == Test.ROUGHNESS else "left the family's course"
         text = f"{name} {how} {began}: {amount(own, unit)} RMS {shown}, against {amount(usual, unit)}."
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumen_id.diagnosis._sequences._family import Comparison, Family
-from lumen_id.diagnosis._sequences._statistics import Test
+from lumen_id.diagnosis._sequences._statistics import Test, roughness
 
 _PLAIN = 3.0  # standard deviations at which a single bin has left the family
 _MINOR = 0.25  # of a departure: a smaller offset before it is no part of it, however unusual
@@ -70,6 +70,13 @@ def measured_and_expected(family: Family, comparison: Comparison, found: Departu
     return measured, float(family.mean[bins, j].mean())
 
 
+def rms_and_usual(family: Family, comparison: Comparison, window: int, column: int) -> np.ndarray:
+    """The root of a window's variance, and of the family's."""
+    excess = comparison.statistics[window, column] * family.spread[window, column]
+    offset = family.offset[window - np.sum(family.windows.test < Test.ENERGY), column]
+    return np.sqrt(np.maximum(np.exp(family.centre[window, column] + np.array([excess, 0])) - offset, 0))
+
+
 def _episodes(
     family: Family, comparison: Comparison, column: int, scores: np.ndarray
 ) -> list[tuple[int, int, int, float]]:
@@ -99,16 +106,21 @@ def _change_point(
 ) -> int:
     """Where the departure that a window shows began or ended, by Page's cumulative sum."""
     test, first, end = (int(part[window]) for part in family.windows[:3])
-    if test >= Test.BALANCE:
+    if test == Test.BALANCE:
         return first if backwards else end
-    residual = np.nan_to_num(comparison.residual if test == Test.LEVEL else comparison.left)[:, column]
-    deviations = residual / np.maximum(
-        family.scale[:, column], _MINOR * abs(residual[first:end].mean()) / _PLAIN
-    )
-    deviations *= np.sign(deviations[first:end].sum())
-    slack = min(_PLAIN, deviations[first:end].mean() / 2)
-    # A bin that is far out counts no more than a plain one, lest it join stretches that have nothing in common.
-    evidence = np.clip(deviations - slack, -2 * _PLAIN, _PLAIN)
+    residual = (comparison.left if test in (Test.RELATION, Test.ENERGY) else comparison.residual)[:, column]
+    if test >= Test.ENERGY:  # half way between the usual variance and the window's
+        own, usual = np.square(rms_and_usual(family, comparison, window, column))
+        variance = comparison.aligned.variance[:, column]
+        squares = np.square(residual) if test == Test.ENERGY else roughness(residual, variance)
+        evidence = np.clip(np.nan_to_num(squares) - (own + usual) / 2, usual - own, own - usual)
+    else:
+        residual = np.nan_to_num(residual) * np.sign(np.nansum(residual[first:end]))
+        deviations = residual / np.maximum(
+            family.scale[:, column], _MINOR * residual[first:end].mean() / _PLAIN
+        )
+        # A bin that is far out counts no more than a plain one, lest it join stretches with nothing in common.
+        evidence = np.clip(deviations - min(_PLAIN, deviations[first:end].mean() / 2), -2 * _PLAIN, _PLAIN)
     if backwards:
         return end - 1 - int(evidence[:end][::-1].cumsum().argmax())
     return first + 1 + int(evidence[first:].cumsum().argmax())

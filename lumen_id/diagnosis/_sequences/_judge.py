@@ -15,7 +15,8 @@ _OFTEN = 0.02  # of the sequence: the least time between two looks at it, since 
 _WAIT = 2.0  # times the usual wait for the first event is remembered
 _GIVE_UP = 4.0  # times the longest run: by then the sequence is another one
 _SHORTER, _LONGER = 0.95, 1.1  # of the family's shortest and longest: the length of a whole last phase
-_RECOGNISED = 0.3  # of the probability of all faults must fall on one, to name it
+_RECOGNISED = 0.3  # of the probability of all faults must fall on one, to name it,
+_RECOGNISED_FAR, _FAR = 0.7, 2.0  # and so much for a run this many times as far out as any labelled one
 _BEYOND_DOUBT = 5.0  # times the limit: an alarm, even where the labels know no fault so small
 _CONTRIBUTIONS = 3
 _DOUBT = "it differs from the healthy runs as another unit or day might, and resembles no labelled fault"
@@ -137,7 +138,8 @@ class Judge:
             namer = model.namers[max(points)]
             healthy, *odds = namer.probabilities(comparison.statistics)
             score = max(score, max(odds) / namer.sure)
-            if max(odds) > max(healthy, _RECOGNISED * sum(odds)):
+            needed = _RECOGNISED if score < _FAR * model.strongest else _RECOGNISED_FAR
+            if max(odds) > max(healthy, needed * sum(odds)):
                 named[1:] = np.divide(odds, sum(odds))
         if self.opinion.score > 1 and not named.any():  # a name stands too, until another is recognised
             named = self.opinion.named

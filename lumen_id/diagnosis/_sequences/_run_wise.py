@@ -16,6 +16,8 @@ from lumen_id.diagnosis._sequences._samples import Samples
 from lumen_id.diagnosis._sequences._statistics import Group
 
 RUN_WISE_FORMAT = 1
+_PLAIN = ("columns", "commands", "rate", "weakest", "strongest", "leads")  # the fields that JSON holds
+_WEAK = 0.25  # the quantile of the labelled faults' scores
 _MOST_NAMERS = 6
 _ACCURATE = 0.7  # of the held-out runs of each label, on average, must be named rightly for the model to lead
 
@@ -26,7 +28,7 @@ class RunWise:
     columns: Those of a monitor's inputs and outputs that it compares. The first are ``commands``.
     rate: The share of healthy runs that it may accuse.
     namers: By the number of segments that a run must have completed.
-    weakest: The score of a weak labelled fault.
+    weakest, strongest: The scores of a weak labelled fault, and of the strongest.
     leads: Whether it alone judges a run that follows the sequence, apart from signals that fail.
     """
 
@@ -36,6 +38,7 @@ class RunWise:
     rate: float
     namers: dict[int, Namer]
     weakest: float
+    strongest: float
     leads: bool
 
     @classmethod
@@ -63,7 +66,7 @@ class RunWise:
             (family.compare(run), label) for run, label in zip(runs, labels, strict=True) if label != HEALTHY
         ]
         if not faulty:
-            return cls(family, columns, commands, rate, {}, 0.0, False)
+            return cls(family, columns, commands, rate, {}, 0.0, 0.0, False)
         names, windows = list(dict.fromkeys([HEALTHY, *labels])), family.windows
         codes = np.array([0] * len(held_out) + [names.index(label) for _, label in faulty])
         table = np.array([*held_out, *(comparison.statistics for comparison, _ in faulty)], np.float32)
@@ -80,9 +83,8 @@ class RunWise:
                 table.reshape(len(table), -1), usable, codes, scores[k], names, seed
             )
         leads = whole and namers[points[-1]].accuracy >= _ACCURATE
-        return cls(
-            family, columns, commands, rate, namers, float(np.quantile(scores[-1, codes > 0], 0.25)), leads
-        )
+        weakest, strongest = np.quantile(scores[-1, codes > 0], [_WEAK, 1]).tolist()
+        return cls(family, columns, commands, rate, namers, weakest, strongest, leads)
 
     @property
     def labels(self) -> list[str]:
@@ -95,7 +97,7 @@ class RunWise:
         return comparison._replace(statistics=comparison.statistics * seen, gross=gross)
 
     def pack(self) -> Packed:
-        plain = {name: getattr(self, name) for name in ("columns", "commands", "rate", "weakest", "leads")}
+        plain = {name: getattr(self, name) for name in _PLAIN}
         packed: Packed = plain | {"points": list(self.namers)}, {}
         embed(packed, "family", RUN_WISE_FORMAT, self.family.pack())
         for point, namer in self.namers.items():
@@ -114,5 +116,5 @@ class RunWise:
             n.columns.max() >= family.centre.size for n in namers.values()
         ):
             raise ValueError("its run-wise model does not match its sequence")
-        plain = {name: header[name] for name in ("columns", "commands", "rate", "weakest", "leads")}
+        plain = {name: header[name] for name in _PLAIN}
         return cls(family=family, namers=namers, **plain)

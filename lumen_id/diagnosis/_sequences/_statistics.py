@@ -106,7 +106,7 @@ class Windows(NamedTuple):
         offset: np.ndarray,
     ) -> np.ndarray:
         """Windows by channels. Variances are taken as the logarithm of themselves plus an ``offset``."""
-        rough = variance + np.square(np.diff(residual, axis=0, prepend=residual[:1])) / 2
+        rough = roughness(residual, variance)
         variances = np.vstack([self.means(np.square(left), Test.ENERGY), self.means(rough, Test.ROUGHNESS)])
         levels = self.means(residual, Test.LEVEL), self.means(left, Test.RELATION)
         return np.vstack([*levels, balance, np.log(np.maximum(variances, 0) + offset)])
@@ -115,6 +115,11 @@ class Windows(NamedTuple):
         """A run is not abnormal for being calm, nor where it has no value."""
         least = np.where(self.test >= Test.ENERGY, 0.0, -np.inf)[:, None]
         return np.where(np.isnan(statistics), 0.0, np.maximum(statistics, least))
+
+
+def roughness(residual: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The ``variance`` within each bin, and that between it and the last."""
+    return variance + np.square(np.diff(residual, axis=0, prepend=residual[:1])) / 2
 
 
 def _sliding(first: int, end: int) -> Iterator[tuple[int, int]]:
