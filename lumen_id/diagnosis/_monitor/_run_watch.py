@@ -29,7 +29,10 @@ class RunWatch:
         self._design, self._model, self._judge = design, model, Judge(model)
         self._channels = [*design.model.ports.commands, *design.model.ports.outputs]
         self._places = [design.labels.index(name) for name in model.labels]
-        self._healthy = np.eye(1, len(design.labels)).ravel()
+        self._healthy, stuck_at = np.eye(1, len(design.labels)).ravel(), np.full(len(design.valves), np.nan)
+        self._no_alarm: dict[str, Any] = {"alarm": False, "mode": "", "size": np.nan, "onset": np.nan}
+        self._no_alarm |= {"group": (), "faults": (), "why": ()}
+        self._no_alarm |= {"usable_valves": np.isnan(stuck_at), "stuck_at": stuck_at}
         self.reset()
 
     def reset(self) -> None:
@@ -48,6 +51,10 @@ class RunWatch:
         """Why the lack of an alarm in the run so far does not show that it was healthy, or empty."""
         if self.doubt:
             return f"The run is undecided: {self.doubt}."
+        if self._model.leads and not self.overruling and self._design.summary.get("notices_misfire") is False:
+            return (
+                "The run does not follow the healthy runs' sequence, and no other test would show a misfire."
+            )
         unfinished = self.overruling and not self._judge.complete
         return "The log ends before its sequence does, and its last phase was not judged." * unfinished
 
@@ -75,24 +82,12 @@ class RunWatch:
         return self._with_opinion(context)
 
     def _cleared(self, context: Context, readings: np.ndarray) -> Context:
-        if not context.alarm:
-            return context._replace(score=0.0, fault=HEALTHY, probabilities=self._healthy, capable=True)
-        usable, valves = np.isfinite(readings), np.ones(len(context.stuck_at), bool)
-        nothing: dict[str, Any] = {
-            "mode": "",
-            "size": np.nan,
-            "onset": np.nan,
-            "group": (),
-            "faults": (),
-            "why": (),
-        }
-        return self._cleared(context._replace(alarm=False), readings)._replace(
-            measurements=np.where(usable, readings, context.measurements),
-            usable_sensors=usable,
-            usable_valves=valves,
-            stuck_at=np.full(len(valves), np.nan),
-            **nothing,
-        )
+        """The context as if no other test had spoken."""
+        if context.alarm:
+            usable = np.isfinite(readings)
+            measurements = np.where(usable, readings, context.measurements)
+            context = context._replace(measurements=measurements, usable_sensors=usable, **self._no_alarm)
+        return context._replace(score=0.0, fault=HEALTHY, probabilities=self._healthy, capable=True)
 
     def _with_opinion(self, context: Context) -> Context:
         if self._judge.opinion is not self._opinion:
@@ -115,11 +110,8 @@ class RunWatch:
         probabilities = np.zeros(len(labels))
         probabilities[self._places] = opinion.named
         probabilities[-1] += max(1 - probabilities.sum(), 0.0)
-        group = tuple(
-            labels[k]
-            for k in np.argsort(-probabilities)
-            if probabilities[k] >= min(_PLAUSIBLE, probabilities.max())
-        )
+        plausible = np.argsort(-probabilities)[: max(np.sum(probabilities >= _PLAUSIBLE), 1)]
+        group = tuple(labels[k] for k in plausible)
         onset = opinion.onset * self._design.model.ports.dt
         described: dict[str, Any] = {"mode": "", "size": np.nan, "onset": onset, "group": group}
         self.finding = Finding(name=group[0], probability=float(probabilities.max()), **described)

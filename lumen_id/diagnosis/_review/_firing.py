@@ -27,6 +27,7 @@ class LoggedFiring:
 
     Attributes:
         burn: Its commands' moves, its lead channel and its burns.
+        spellings: The log's own name of each channel.
         automatic, phases: The phases that those show, and the ones in use, which the user may have named.
         values: Samples by ``commands`` and then ``sensors``, without lone spikes and routine gaps.
     """
@@ -36,27 +37,20 @@ class LoggedFiring:
     ) -> None:
         self.run, self.name, self.time, self.dt = run, str(run.attrs["name"]), time_of(run), sample_time(run)
         check_sample_time(run, self.dt)
-        self.spellings, self.units = {}, {}
-        by_role = {role: numeric_channels(run, role) for role in ("command", "sensor")}
-        for own in by_role["command"] + by_role["sensor"]:
-            name = next(
-                (known for known in matching(own, list(units)) if known == own or known not in run), own
-            )
-            self.spellings[name], self.units[name] = (
-                own,
-                units.get(name) or run.variables[own].attrs.get("units", ""),
-            )
-        self.channels = list(self.spellings)
-        count = len(by_role["command"])
-        self.commands, self.sensors = self.channels[:count], self.channels[count:]
+        commands, sensors = numeric_channels(run, "command"), numeric_channels(run, "sensor")
+        common = {own: _common_name(run, own, list(units)) for own in commands + sensors}
+        self.spellings = {name: own for own, name in common.items()}
+        self.units = {
+            name: units.get(name) or run.variables[own].attrs.get("units", "") for own, name in common.items()
+        }
+        self.commands, self.sensors = [common[own] for own in commands], [common[own] for own in sensors]
+        self.channels = self.commands + self.sensors
         if not self.sensors:
             raise LumenError(
                 f"There is no sensor in {describe(run)}. Give its channels' roles in a channel map."
             )
         self.burn = Firing.of(run, lead)
-        self.lead = next(
-            (name for name, own in self.spellings.items() if own == self.burn.lead), self.burn.lead
-        )
+        self.lead = common.get(self.burn.lead, self.burn.lead)
         self.automatic, self._named = automatic_phases(run, self.burn), named_phases(run, names)
         self.phases = self._named or self.automatic
         self.metrics: list[Metric] | None = None  # once they have been measured
@@ -98,3 +92,8 @@ class LoggedFiring:
         for phase in self.automatic:
             active[phase.samples] = phase.kind != "idle"
         return active
+
+
+def _common_name(run: xr.Dataset, own: str, known: list[str]) -> str:
+    """The known name that a channel's means, unless another of the run's channels has it."""
+    return next((name for name in matching(own, known) if name == own or name not in run), own)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.fft import next_fast_len, rfft
+from scipy.fft import prev_fast_len, rfft
 from scipy.ndimage import median_filter
 
 from lumen_id.datasets import Phase
@@ -14,8 +14,10 @@ from lumen_id.diagnosis._review._result import Metric
 _LOW, _HIGH = 0.1, 0.9  # of the step between idle and the steady level
 _STEADY = 0.2  # of a hold, at its beginning or end, gives that level
 _MAIN_MOVE = 0.5  # of its range: a command that moves so far is a main valve or an igniter
-_SEGMENTS, _LONGEST_SEGMENT, _FEWEST_SAMPLES = 4, 4096, 48  # of a spectrum by Welch's method
-_PEAK, _BACKGROUND = 7.0, 21  # a peak has this many times the median power of so many frequencies about it
+_LONGEST_SEGMENT, _FEWEST_SAMPLES = 4096, 48  # of a spectrum by Welch's method
+# By the number of segments: a peak has so many times the median power of the frequencies about it. A single
+# segment is noisier, but shows a slow oscillation.
+_PEAK, _BACKGROUND = {4: 7.0, 1: 30.0}, 21
 _LOWEST = 3  # cycles in a segment. Less is a trend
 
 
@@ -27,8 +29,8 @@ def metrics_of(firing: LoggedFiring) -> list[Metric]:
 
 
 def _measured(firing: LoggedFiring) -> list[Metric]:
-    metrics = [Metric(phase.name, "duration", phase.end_s - phase.start_s, "s") for phase in firing.phases]
-    metrics = [metric for metric, phase in zip(metrics, firing.phases, strict=True) if phase.kind != "idle"]
+    active = [phase for phase in firing.phases if phase.kind != "idle"]
+    metrics = [Metric(phase.name, "duration", phase.end_s - phase.start_s, "s") for phase in active]
     phases = firing.automatic
     for k, phase in enumerate(phases if firing.burn.burns else ()):
         holds = [hold for hold in phases if hold.kind == "hold"]
@@ -70,17 +72,14 @@ def _start(firing: LoggedFiring, start: Phase, hold: Phase) -> Iterator[Metric]:
     if moves:
         yield Metric(start.name, "ignition_delay", max(lit - min(moves)[1], 0) * firing.dt, "s")
     yield Metric(start.name, "rise_time", (risen - lit) * firing.dt, "s")
-    yield Metric(
-        start.name, "overshoot", 100 * max(shares[: start.samples.stop - first + 1].max() - 1, 0), "%"
-    )
+    peak = shares[: start.samples.stop - first + 1].max()
+    yield Metric(start.name, "overshoot", 100 * max(peak - 1, 0), "%")
 
 
 def _shutdown(firing: LoggedFiring, shutdown: Phase, hold: Phase, after: Phase) -> Iterator[Metric]:
     signal, first = firing.burn.signal, shutdown.samples.start - 1
-    level, idle = (
-        _steady(signal, hold, late=True),
-        np.median(signal[after.samples]) if after.kind == "idle" else signal[0],
-    )
+    level = _steady(signal, hold, late=True)
+    idle = np.median(signal[after.samples]) if after.kind == "idle" else signal[0]
     shares = (level - signal[first : after.samples.stop]) / (level - idle or np.nan)
     yield Metric(shutdown.name, "shutdown_time", max(_crossing(shares, _HIGH) - 1, 0) * firing.dt, "s")
 
@@ -104,37 +103,36 @@ def _hold(firing: LoggedFiring, hold: Phase) -> Iterator[Metric]:
 
 def dominant_oscillation(values: np.ndarray) -> tuple[float, float] | None:
     """The cycles per sample and the amplitude of the strongest peak that stands out of the spectrum, if any does."""
-    if len(values) < _FEWEST_SAMPLES:
-        return None
-    size = next_fast_len(
-        min(max(len(values) // _SEGMENTS, _FEWEST_SAMPLES // 2), _LONGEST_SEGMENT), real=True
-    )
+    found = (_strongest_peak(values, segments) for segments in _PEAK if len(values) >= _FEWEST_SAMPLES)
+    return next(filter(None, found), None)
+
+
+def _strongest_peak(values: np.ndarray, count: int) -> tuple[float, float] | None:
+    size = prev_fast_len(max(len(values) // count, _FEWEST_SAMPLES // 2), real=True)
+    size = min(size, _LONGEST_SEGMENT) if count > 1 else size
     segments = np.lib.stride_tricks.sliding_window_view(values, size)[:: size // 2]
     window = np.hanning(size + 1)[:-1]
-    power = np.square(np.abs(rfft((segments - segments.mean(axis=1, keepdims=True)) * window))).mean(axis=0)
+    spectra = rfft((segments - segments.mean(axis=1, keepdims=True)) * window)[:, : _LONGEST_SEGMENT // 2 + 1]
+    power = np.square(np.abs(spectra)).mean(axis=0)
     background = median_filter(power, min(_BACKGROUND, len(power)), mode="mirror")
-    peaks = (power > _PEAK * background) & (power >= np.roll(power, 1)) & (power >= np.roll(power, -1))
+    peaks = (power > _PEAK[count] * background) & (power >= np.roll(power, 1)) & (power >= np.roll(power, -1))
     peaks[:_LOWEST] = False
     if not peaks.any():
         return None
     peak = int(np.argmax(power * peaks))
     lobe = np.arange(peak - 2, min(peak + 3, len(power)))
     excess = np.maximum(power[lobe] - background[peak], 0)
-    return float(lobe @ excess / excess.sum() / size), float(
-        np.sqrt(4 * excess.sum() / (size * (window @ window)))
-    )
+    amplitude = np.sqrt(4 * excess.sum() / (size * (window @ window)))
+    return float(lobe @ excess / excess.sum() / size), float(amplitude)
 
 
 def _whole(firing: LoggedFiring) -> Iterator[Metric]:
-    if firing.burn.burns:
-        yield Metric(
-            "firing", "burn_time", sum(end - first for first, end in firing.burn.burns) * firing.dt, "s"
-        )
-    for name in dict.fromkeys(
-        filter(firing.sensors.__contains__, [firing.lead, *thrust_channels(firing.sensors)[:1]])
-    ):
+    if burning := sum(end - first for first, end in firing.burn.burns):
+        yield Metric("firing", "burn_time", burning * firing.dt, "s")
+    thrusts = thrust_channels(firing.sensors)[:1]
+    for name in (name for name in firing.sensors if name in (firing.lead, *thrusts)):
         yield Metric("firing", f"{name}.peak", np.fmax.reduce(firing.column(name)), firing.units[name])
-    for name in thrust_channels(firing.sensors)[:1] if firing.active.any() else ():
+    for name in thrusts if firing.active.any() else ():
         thrust = firing.column(name)
         before = thrust[: firing.active.argmax()]
         zero = np.median(before[np.isfinite(before)]) if np.isfinite(before).any() else 0.0

@@ -38,10 +38,10 @@ def sensor_health(
         for kind, text, start, end in problems:
             # A spike in one of many sensors is routine. In the chamber it may be a hard start.
             if kind not in usual and (kind != "spike" or name == firing.lead):
-                decisive = bool(others) and (
-                    kind in ("lost", "frozen") or (kind == "dead" and _responds(others, name))
+                failed = kind in ("lost", "frozen") or (kind == "dead" and _responds(others, name))
+                findings.append(
+                    ReviewFinding("sensor", name, start, end, f"{name} {text}.", bool(others) and failed)
                 )
-                findings.append(ReviewFinding("sensor", name, start, end, f"{name} {text}.", decisive))
     return states, Assessment(findings)
 
 
@@ -61,30 +61,18 @@ def _problems(firing: LoggedFiring, name: str) -> list[_Problem]:
         text = f"has no readings {stretch(*map(firing.at, gaps[0]))}{more}"
         problems.append(_Problem("lost", text, firing.at(gaps[0, 0]), firing.at(gaps[-1, 1])))
     for kind, _, level, start, end in sensor_problems(firing.time, values):
-        # At idle a flow reads zero and a quiet sensor rests on one value.
-        there = (values == level) & firing.active & (firing.time >= start) & (firing.time <= end)
-        if kind != "dead" and (
-            (level == 0 and kind == "clipped") or there.sum() < max(3, np.sum(values == level) / 2)
-        ):
-            continue
-        if kind == "clipped" and len(np.unique(values)) < _FINE:
-            continue
-        start, end = (start, end) if kind == "dead" else firing.time[there][[0, -1]]
         reading = amount(level, unit, 6)
-        text = (
-            f"is dead: it reads {reading}"
-            if kind == "dead"
-            else f"is {kind} at {reading} {stretch(start, end)}"
-        )
-        problems.append(_Problem(kind, text, float(start), float(end)))
+        if kind == "dead":
+            problems.append(_Problem(kind, f"is dead: it reads {reading}", float(start), float(end)))
+            continue
+        # At idle a quiet sensor rests on one value, and a flow reads zero whenever its valve is shut.
+        there = (values == level) & firing.active & (firing.time >= start) & (firing.time <= end)
+        natural = kind == "clipped" and (level == 0 or len(np.unique(values)) < _FINE)
+        if there.sum() >= max(3, np.sum(values == level) / 2) and not natural:
+            start, end = firing.time[there][[0, -1]].tolist()
+            problems.append(_Problem(kind, f"is {kind} at {reading} {stretch(start, end)}", start, end))
     if len(values) > 10 and len(spikes := lone_spikes(np.where(missing, np.nan, values))):
-        text = f"has {counted(len(spikes), 'spike')} of one sample, the first to {amount(values[spikes[0]], unit)}"
-        problems.append(
-            _Problem(
-                "spike",
-                f"{text} at {seconds(firing.at(spikes[0]))}",
-                firing.at(spikes[0]),
-                firing.at(spikes[-1] + 1),
-            )
-        )
+        start, first = firing.at(spikes[0]), amount(values[spikes[0]], unit)
+        text = f"has {counted(len(spikes), 'spike')} of one sample, the first to {first} at {seconds(start)}"
+        problems.append(_Problem("spike", text, start, firing.at(spikes[-1] + 1)))
     return problems

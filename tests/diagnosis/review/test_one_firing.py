@@ -34,9 +34,11 @@ def test_metrics_match_a_firing_whose_figures_are_known():
     assert result.to_json()["units"]["total_impulse"] == "N*s"
 
 
-def test_noise_has_no_dominant_oscillation():
+def test_noise_has_no_dominant_oscillation_and_hides_no_slow_one():
     noise = np.random.default_rng(0).normal(size=(200, 500))
     assert sum(dominant_oscillation(values) is not None for values in noise) <= 2
+    slow = noise[0] + 3 * np.sin(2 * np.pi * 0.011 * np.arange(500))
+    assert dominant_oscillation(slow) == pytest.approx((0.011, 3), rel=0.1)
 
 
 @pytest.mark.parametrize("commands", [True, False])
