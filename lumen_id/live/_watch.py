@@ -69,6 +69,7 @@ class _Session:
         self._stream, self._counts = Stream(watcher.wanted, watcher.dt, settings), Counter[str]()
         self._told = set[str]()  # the statuses of which a note has been logged
         self._last = watcher.first_answer()
+        self._start = self._time = math.nan  # of the watcher's run, and of the last row that it was given
         self._skipped = 0.0  # seconds from the start of the stream's run to that of the watcher's
 
     def answers(
@@ -93,12 +94,20 @@ class _Session:
                     log.warning("The source is back.")
                     quiet = 0
                 if (placed := self._stream.take(line)) is not None:
+                    if placed.status == "restart":
+                        yield from self._ending()
                     yield self._answer(placed)
         self._stream.check_header()
+        yield from self._ending()
         if unused := [f"{self._counts[status]:,} {status}" for status in _UNUSED if self._counts[status]]:
             log.warning(
                 "Of %s rows, these could not be used: %s.", f"{self._counts.total():,}", ", ".join(unused)
             )
+
+    def _ending(self) -> Iterator[Answer]:
+        """A diagnoser of a repeated sequence judges the last phase only once it knows that the run is over."""
+        if columns := self.watcher.finish(self._start):
+            yield _answer(self._time, "end", "The end of the run changes its verdict.", columns)
 
     def _answer(self, placed: Placed) -> Answer:
         time, status, samples, note = placed
@@ -106,8 +115,9 @@ class _Session:
             self.watcher.reset()
             self._skipped = 0.0
         if samples:
+            self._start, self._time = self._stream.grid.start + self._skipped, time
             try:
-                self._last = self.watcher.step(samples, self._stream.grid.start + self._skipped)
+                self._last = self.watcher.step(samples, self._start)
                 note = note or self.watcher.remark()
             except DivergenceError as error:
                 self.watcher.reset()

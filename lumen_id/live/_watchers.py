@@ -12,7 +12,7 @@ from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, kind_of
 from lumen_id.control import Policy, load_policy
 from lumen_id.datasets.internal import Wanted
-from lumen_id.diagnosis import Diagnoser, Monitor, load_diagnoser
+from lumen_id.diagnosis import Context, Diagnoser, Monitor, load_diagnoser
 from lumen_id.diagnosis.internal import DiagnosisColumns
 from lumen_id.estimators import Filter
 from lumen_id.estimators.internal import health_columns
@@ -50,6 +50,10 @@ class Watcher(ABC):
         """The columns for a row that says nothing of the plant. They must not read as healthy."""
         return dict.fromkeys(last)
 
+    def finish(self, start: float) -> Answer | None:
+        """The last sample's columns, if the end of the run changes their verdict."""
+        return None
+
     def remark(self) -> str:
         """Why the last answer does not rest on the readings, if it does not."""
         return ""
@@ -78,6 +82,7 @@ class Diagnosing(Watcher):
 
     def reset(self) -> None:
         self._monitor.reset()
+        self._context: Context | None = None
 
     def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
         for sample in samples:
@@ -85,6 +90,16 @@ class Diagnosing(Watcher):
             context = self._monitor.step(
                 sample[: self._commands], sample[self._commands : self._signals], flag=flag
             )
+        self._context = context
+        return self._columns(context, start)
+
+    def finish(self, start: float) -> Answer | None:
+        if (last := self._context) is None:
+            return None
+        final = self._monitor.finish(last)
+        return None if final.fault == last.fault else self._columns(final, start)
+
+    def _columns(self, context: Context, start: float) -> Answer:
         table = DiagnosisColumns(self._monitor, 1)
         table.add(0, context)
         return _row(table.variables(start))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lumen_id import LumenError, Workers, diagnose, fit_diagnoser, load_policy, read, track, watch
+from lumen_id import LumenError, Monitor, Workers, diagnose, fit_diagnoser, load_policy, read, track, watch
 from lumen_id.datasets import make_run
 from lumen_id.models import Channels
 from tests.diagnosis.conftest import rig_model, rig_run
@@ -74,6 +74,13 @@ def test_a_diagnoser_that_averages_its_samples_gives_them_too(table):
     table = table.loc[table.index.repeat(2)].assign(time=np.arange(600) * DT / 2)
     assert diagnoser.stride == 2
     assert_same(list(watch(diagnoser, lines(table))), diagnose(diagnoser, table))
+
+
+def test_a_verdict_that_only_the_end_of_a_run_gives_has_a_line_of_its_own(diagnoser, table, monkeypatch):
+    monkeypatch.setattr(Monitor, "finish", lambda _, last: last._replace(alarm=True, fault="unknown"))
+    answers = list(watch(diagnoser, lines(table[:50]) * 2))
+    assert statuses(answers) == ["ok"] * 50 + ["end", "restart"] + ["ok"] * 49 + ["end"]
+    assert_same(answers[:49] + answers[50:51], diagnose(diagnoser, table[:50]))
 
 
 @pytest.mark.parametrize("factors", ["auto", "generic"])
