@@ -31,14 +31,17 @@ class Family:
         return resolve_name(name) if (name := getattr(self, part)) else None
 
 
+_NETWORK = "lumen_id.fitting._networks._structure:network_prior"
 FAMILIES = {
+    "linear": Family("lumen_id.models:Network", fit="lumen_id.fitting._families._table:LINEAR", prior=_NETWORK),
     **dict.fromkeys(
-        ("linear", "wiener", "hammerstein", "neural"),
-        Family(
-            "lumen_id.models:Network",
-            fit="lumen_id.fitting._networks._table:CANDIDATES",
-            prior="lumen_id.fitting._networks._structure:network_prior",
-        ),
+        ("wiener", "hammerstein", "neural"),
+        Family("lumen_id.models:Network", fit="lumen_id.fitting._families._table:NONLINEAR", prior=_NETWORK),
+    ),
+    "process": Family(
+        "lumen_id.models:ProcessModel",
+        fit="lumen_id.fitting._families._process:CANDIDATES",
+        prior=_NETWORK,
     ),
     "narx": Family(
         "lumen_id.models:Narx",

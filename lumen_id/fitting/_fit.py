@@ -1,4 +1,4 @@
-"""`fit`: prepare the data, propose candidates, train them, score them, choose one, and report on it."""
+"""`fit`: prepare the data, race the candidates, and report on the winner."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,11 +12,17 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.fitting._checks._delays import declared_delays, find_delays
-from lumen_id.fitting._checks._feedback import has_feedback
+from lumen_id.fitting._checks._feedback import find_feedback
 from lumen_id.fitting._data._late_outliers import without_late_outliers
 from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._search._candidates import best_of
+from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._race import final, heats
+from lumen_id.fitting._search._report import finished_model
+from lumen_id.fitting._search._score import one_step_weight
+from lumen_id.fitting._families._table import EVERY_KIND
+from lumen_id.fitting._networks._average import mean_of
+from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._search._search import CandidateKind, Search
 from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models import Model
@@ -30,7 +36,7 @@ def fit(
     inputs: Sequence[str],
     outputs: Sequence[str],
     health: Sequence[str] = (),
-    family: str = "neural",
+    family: str | None = None,
     effort: str = "normal",
     order: int | None = None,
     hidden: int | None = None,
@@ -62,34 +68,46 @@ def fit(
         seed: The same seed gives the same model, with any ``workers``.
         device: Where torch trains an ensemble, such as "cuda".
     """
-    check_choice("model family", family, learned_families())
+    if family is not None:
+        check_choice("model family", family, learned_families())
     order = None if order is None else whole_number("order", order, 1, MAX_ORDER)
     hidden = None if hidden is None else whole_number("hidden", hidden, 1, MAX_HIDDEN)
     trainer, runs = Trainer(effort, seed, workers), read(data)
     # The limit on threads reaches only the libraries that are loaded by then, so the family's come first.
-    kinds = FAMILIES[family].load("fit")
+    kinds = EVERY_KIND if family is None else FAMILIES[family].load("fit")
 
-    def search_on(training: Training, trainer: Trainer) -> Search:
+    def raced(training: Training, trainer: Trainer) -> Model:
         sample = training.subset(trainer.effort.samples)
-        if closed := has_feedback(sample) if feedback is None else feedback:
-            log.info("The commands react to the outputs, so the fit minimises the one-step prediction error.")
-        sample = sample.with_delays(find_delays(sample, feedback=closed, declared=delays)).split()
-        movable = np.isnan(declared_delays(sample, delays))
-        return Search(training, sample, closed, movable, trainer, family, order, hidden, device)
+        loop = find_feedback(sample, feedback)
+        trainer.one_step_weight = one_step_weight(loop.strength.max())
+        found = find_delays(sample, feedback=loop.found, declared=delays)
+        sample, stated = sample.with_delays(found).split().with_folds(), declared_delays(sample, delays)
+        return _winner(kinds, Search(sample, loop, stated, trainer, family, order, hidden, device), training)
 
     with threadpool_limits(1):
         training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
-        model = _best_model(kinds, search_on(training, trainer))
+        model = raced(training, trainer)
         if (cleaned := without_late_outliers(training, model)) is None:
             return model
         log.info("The model's residuals show more bad samples, so it is fitted again without them.")
-        return _best_model(kinds, search_on(cleaned, Trainer(effort, seed, trainer.workers)))
+        return raced(cleaned, Trainer(effort, seed, trainer.workers))
 
 
-def _best_model(kinds: Sequence[CandidateKind], search: Search) -> Model:
-    """Propose, train, score and choose. The winner is then refitted on all the data, and reported on."""
-    proposed = [(kind, kind.propose(search)) for kind in kinds if kind.applies(search)]
-    trained = [(kind, kind.train(search, starts)) for kind, starts in proposed]
-    scores = [best_of(candidates).score for _, candidates in trained]
-    winner, candidates = trained[np.argmin(scores)]
-    return winner.finish(search, candidates)
+def _winner(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:
+    heat = heats(kinds, search)
+    if training.samples == search.sample.samples:
+        last = final(kinds, search, heat)
+        winner = last.winner
+    else:
+        last, winner = heat, _on_all(search, heat.winner, training)
+    model = finished_model(winner, heat.winner)
+    model = model.replace(deviations=last.winner.validation.deviations, summary=model.summary | {"winner": winner.title()})
+    return last.kind.finish(search, winner, model) if last.kind else model
+
+
+def _on_all(search: Search, winner: Candidate, training: Training) -> Candidate:
+    if winner.members:
+        return mean_of([_on_all(search, member, training) for member in winner.members])
+    if not winner.estimate.structure.free.any():
+        return with_initial_states(winner.on_all(training))
+    return search.trainer.refit(winner, training)

@@ -16,3 +16,4 @@ from ._ports import Channel as Channel
 from ._ports import Channels as Channels
 from ._ports import Ports as Ports
 from ._storage import load_model as load_model
+from ._families._network import ProcessModel as ProcessModel

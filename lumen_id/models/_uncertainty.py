@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from lumen_id.models._model import Model, linearised
 
-_STEP = 1e-4  # of a deviation, for a finite difference
+_STEP = 1e-5  # of a deviation, for a central difference
 
 
 class Interval(NamedTuple):
@@ -25,7 +25,8 @@ def interval(model: Model, quantity: Callable[[Model], ArrayLike], level: float 
     value = np.asarray(quantity(model), np.float64)
     if model.deviations is None:
         return Interval(value, np.full(value.shape, np.nan))
-    changes = np.array([quantity(model.shifted(_STEP * row)) - value for row in model.deviations]) / _STEP
+    ends = [[quantity(model.shifted(step * row)) for row in model.deviations] for step in (_STEP, -_STEP)]
+    changes = np.subtract(*np.array(ends, np.float64)) / (2 * _STEP)
     return Interval(value, stdtrit(len(changes) - 1, 0.5 + level / 2) * np.linalg.norm(changes, axis=0))
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 from lumen_id.datasets import Data, Runs, channel_matrix, read
 from lumen_id.fitting._checks import _excitation as excitation
 from lumen_id.fitting._checks._delays import first_responses
-from lumen_id.fitting._checks._feedback import THRESHOLD, feedback_strength
+from lumen_id.fitting._checks._feedback import THRESHOLD, find_feedback
 from lumen_id.fitting._data._preparation import check_names, prepare
 from lumen_id.fitting._data._training import Training
 
@@ -80,7 +80,7 @@ def advise(
     # With nothing left that varies, the refusal that a fit would give is the advice.
     training = prepare(runs, *varying) if all(varying[:2]) else prepare(runs, inputs, outputs, health)
     ports, commands = training.ports, range(len(training.ports.commands))
-    feedback, widths = feedback_strength(training), excitation.bandwidths(training)
+    feedback, widths = find_feedback(training).strength, excitation.bandwidths(training)
     shares, partners = excitation.collinearity(training)
     moves, levels = zip(*(excitation.moves_and_levels(training, i) for i in commands), strict=True)
     figures = {
@@ -141,8 +141,8 @@ def _about_commands(table: xr.Dataset) -> Iterator[Finding]:
             yield Finding("two-level", name, False, message)
         if row["feedback"] > THRESHOLD:
             message = (
-                f"'{name}' reacts to the outputs, so a controller was running. `fit` then uses the prediction "
-                "error, which stays unbiased. Set points must move, or the data shows only the controller."
+                f"'{name}' reacts to the outputs, so a controller was running. `fit` then judges mostly by the "
+                "prediction error, which stays unbiased. Set points must move, or the data shows only the controller."
             )
             yield Finding("feedback", name, False, message)
 

@@ -11,6 +11,7 @@ from lumen_id._errors import LumenError
 from lumen_id.datasets.internal import robust_std
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, interpolated, windows
+from lumen_id.models import Ports
 from lumen_id.models.internal import MAX_DELAY
 
 _SAMPLES = 150_000  # that the search looks at
@@ -133,9 +134,13 @@ def find_delays(
     Data cannot tell a valve's delay from a sensor's. The part common to all outputs goes to the inputs,
     except for what ``declared`` (seconds, by channel) assigns.
     """
-    ports = training.ports
-    total = np.clip(first_responses(training, feedback=feedback) - 1, 0, MAX_DELAY)
-    stated = declared_delays(training, declared)
+    total = first_responses(training, feedback=feedback) - 1
+    return shared_delays(training.ports, total, declared_delays(training, declared))
+
+
+def shared_delays(ports: Ports, total: np.ndarray, stated: np.ndarray) -> np.ndarray:
+    """The channels' dead times that come nearest below each pair's ``total``, where they are not ``stated``."""
+    total = np.clip(total, 0, MAX_DELAY)
     commands, outputs = stated[: len(ports.commands)], stated[len(ports.inputs) :]
     common = np.fmin.reduce(total - np.nan_to_num(outputs)[:, None], axis=0)
     commands = np.where(np.isnan(commands), np.nan_to_num(common).clip(0), commands)

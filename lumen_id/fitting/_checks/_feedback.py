@@ -1,11 +1,13 @@
 """Whether the commands were reacting to the outputs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, least_squares, windows
 
-THRESHOLD = 0.05  # of a command's innovations: where the outputs explain more, a controller was running
+THRESHOLD = 0.01  # of a command's innovations: where the outputs explain more, a controller was running
 _LAGS, _OUTPUT_LAGS = 30, 6  # the most, of each channel
 _REGRESSORS, _OUTPUT_REGRESSORS = 120, 60  # the most, of all commands and of all outputs
 _LENGTH_PER_LAG, _SAMPLES_PER_LAG, _WINDOWS_PER_REGRESSOR = 8, 30, 4  # samples that each needs
@@ -15,20 +17,36 @@ _REWEIGHTINGS, _CAUCHY_SCALE, _LEAST_SCALE = 4, 3, 1e-4  # the scale is in media
 _CHANCE_Z = 6  # standard deviations of a chi-squared variable that chance is allowed
 
 
-def feedback_strength(training: Training) -> np.ndarray:
-    """For each command, the share of its innovations that the outputs explain, beyond chance.
+class Feedback(NamedTuple):
+    """By command: the share of its innovations that the outputs explain, and whether it opposes the present ones.
+
+    Such a command can have no direct feedthrough in a model, which would only learn the controller from it.
+    """
+
+    strength: np.ndarray
+    instant: np.ndarray
+
+    @property
+    def found(self) -> bool:
+        return bool(self.strength.max() > THRESHOLD)
+
+
+def find_feedback(training: Training, declared: bool | None = None) -> Feedback:
+    """What the data show beyond chance, unless the user has ``declared`` whether a controller was acting.
 
     This is Granger's test, with Cauchy weights so that a few large set-point steps do not hide the controller.
     The present outputs count too if the command opposes them, as a controller does and a direct path does not.
     """
     n_commands, n_outputs = len(training.ports.commands), len(training.ports.outputs)
+    if declared is not None:
+        return Feedback(np.full(n_commands, float(declared)), np.full(n_commands, declared))
     by_data = training.typical_length // _LENGTH_PER_LAG, training.samples // (_SAMPLES_PER_LAG * n_commands)
     lags = max(1, min(_LAGS, _REGRESSORS // n_commands, *by_data))
     output_lags = max(1, min(lags, _OUTPUT_LAGS, _OUTPUT_REGRESSORS // n_outputs))
     inputs, outputs = windows(training, lags + 1, _WINDOWS)
-    strength, extra = np.zeros(n_commands), output_lags * n_outputs
+    strength, opposed, extra = np.zeros(n_commands), np.zeros(n_commands, bool), output_lags * n_outputs
     if len(inputs) < _WINDOWS_PER_REGRESSOR * (lags * n_commands + extra):
-        return strength
+        return Feedback(strength, opposed)
     past = columns(inputs[:, :-1, :n_commands], np.ones(len(inputs)), outputs[:, -output_lags - 1 : -1])
     present = columns(outputs[:, -1])
     effects = least_squares(past, present).T[: lags * n_commands].reshape(lags, n_commands, -1).sum(axis=0)
@@ -42,11 +60,8 @@ def feedback_strength(training: Training) -> np.ndarray:
             innovations = np.abs(table @ np.r_[law, -1.0])
             weights = 1 / np.hypot(1.0, innovations / (_CAUCHY_SCALE * np.median(innovations) + _LEAST_SCALE))
         shares = np.linalg.cholesky(moments)[-1, -extra - n_outputs - 1 :] ** 2
-        counted = extra + n_outputs * (law[-n_outputs:] @ effects[i] < 0)
+        opposed[i] = law[-n_outputs:] @ effects[i] < 0
+        counted = extra + n_outputs * opposed[i]
         chance = (counted + _CHANCE_Z * np.sqrt(2 * counted)) / (len(inputs) - table.shape[1])
         strength[i] = max(0.0, shares[:counted].sum() / shares.sum() - chance)
-    return strength
-
-
-def has_feedback(training: Training) -> bool:
-    return bool(feedback_strength(training).max() > THRESHOLD)
+    return Feedback(strength, opposed & (strength > THRESHOLD))

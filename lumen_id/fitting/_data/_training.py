@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lumen_id.datasets.internal import GAP, TRAIN, Split, deal, training_spans
+from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN, Split, deal, training_spans
 from lumen_id.models import Channel, Channels, Ports
 
 FOLDS = 4  # One run in this many is held out. From fewer runs, blocks are.
+RACE_FOLDS = 6  # of the cross-validation that scores a candidate
+BLOCKS = 6
+TEST, UNSCORED = RACE_FOLDS, -1  # in place of a fold
 _FOLD_ORDER = (2, 1, 3, 0)  # Runs are sorted by length, so the middle folds are the most typical.
 _LEAST_HELD, _MOST_HELD = 0.1, 0.45  # of all samples, in a fold of whole runs
 _BLOCKS = np.array([[0.35, 0.47], [0.87, 1.0]])  # held out of each run, as fractions of its length
@@ -36,6 +40,7 @@ class Segment:
 
     ``index`` is the run's place among those that were given, and ``offset`` where in it the segment begins.
     ``name`` is the run's, and ``start`` the time of its first sample.
+    ``fold`` marks, for a race, the fold of the cross-validation that scores each sample, or TEST or UNSCORED.
     Single precision halves the memory, and rounds away what a change of units does to the last digits.
     """
 
@@ -47,6 +52,7 @@ class Segment:
     name: str = "run"
     start: float = 0.0
     offset: int = 0
+    fold: np.ndarray = field(default_factory=lambda: np.empty(0, np.int8))
 
     def __len__(self) -> int:
         return len(self.part)
@@ -54,18 +60,23 @@ class Segment:
     def signals(self, length: int | None = None) -> Signals:
         return Signals(self.inputs[:length], self.outputs[:length], self.part[:length])
 
+    @property
+    def lead_in(self) -> int:
+        """The first samples, which determine a free initial state."""
+        return min(len(self) // _LENGTH_PER_LEAD_IN, _LEAD_IN)
+
     def opening_with(self, part: int, samples: int) -> Self:
         return replace(self, part=np.r_[np.full(samples, part, np.int8), self.part[samples:]])
 
     def released(self) -> Self:
         """This segment with a free initial state, and its first samples in training to determine that."""
-        lead_in = min(len(self) // _LENGTH_PER_LEAD_IN, _LEAD_IN)
-        return replace(self.opening_with(TRAIN, lead_in), at_rest=False)
+        return replace(self.opening_with(TRAIN, self.lead_in), at_rest=False)
 
     def piece(self, rows: slice) -> Self:
         inputs, outputs, part = (array[rows] for array in self.signals())
         at_rest, offset = self.at_rest and rows.start == 0, self.offset + rows.start
-        return replace(self, inputs=inputs, outputs=outputs, part=part, at_rest=at_rest, offset=offset)
+        arrays: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "part": part, "fold": self.fold[rows]}
+        return replace(self, **arrays, at_rest=at_rest, offset=offset)
 
     def travel(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Each input's total variation: the sum of its absolute steps, or of those that arrive at ``rows``."""
@@ -127,6 +138,24 @@ class Training:
             if most >= _TRAINED_TRAVEL:
                 break
         return self.with_segments(s if s.at_rest else s.released() for s in best.segments).with_known_past()
+
+    def with_folds(self) -> Self:
+        """Lay the training samples end to end, and cut them into the blocks of a cross-validation.
+
+        The held-out samples become its TEST. No lead-in is scored, since a user would have a warm-up there.
+        """
+        folds = [np.where(s.part == HELD_OUT, TEST, UNSCORED).astype(np.int8) for s in self.segments]
+        scored = [(s.part == TRAIN) & (np.arange(len(s)) >= s.lead_in) for s in self.segments]
+        counts = list(map(np.count_nonzero, scored))
+        blocks = np.arange(sum(counts)) * BLOCKS // max(sum(counts), 1) % RACE_FOLDS
+        for segment, fold, rows, own in zip(self.segments, folds, scored, np.split(blocks, np.cumsum(counts)), strict=False):
+            fold[rows], fold[: segment.lead_in] = own, UNSCORED
+        return self.with_segments(replace(s, fold=fold) for s, fold in zip(self.segments, folds, strict=True))
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """The segments' ``fold`` end to end, with UNSCORED in any gap."""
+        return np.concatenate([np.where(s.part == GAP, UNSCORED, s.fold) for s in self.segments])
 
     def with_known_past(self) -> Self:
         """Without the first samples of each segment in motion, which answer inputs from before it began."""

@@ -1,87 +1,93 @@
-"""Linear models of rising order, from subspace identification. The other networks are built on them."""
+"""Linear state-space models of rising order, from subspace identification. The other networks are built on them."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from lumen_id._errors import LumenError
 from lumen_id._progress import log
-from lumen_id.fitting._networks import _rules as rules
+from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._families._process import process_models
 from lumen_id.fitting._networks._growth import make_integrator
+from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._networks._structure import Form, NetworkStructure
-from lumen_id.fitting._networks._subspace import Subspace
+from lumen_id.fitting._networks._subspace import HORIZON, Subspace
+from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FREE_RUN, assess
 from lumen_id.fitting._optimiser._optimiser import LOOSE, MODERATE
-from lumen_id.fitting._search._candidates import Candidate, best_of
+from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
 from lumen_id.fitting._search._search import Search
+from lumen_id.datasets.internal import TRAIN
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 40)
-_SECOND_HORIZON = 8  # samples
+_HORIZONS = (HORIZON, 8)  # samples
 # A linear fit's error is mostly the plant's curvature, which hides the states that many sensors show.
 _STATES_PER_OUTPUT, _MOST_ASSUMED = 0.6, 8  # the least order of a nonlinear model, and a bound on that
-_BLIND_ORDER = 6  # up to which the search goes on where linear models explain nothing
-_MARGIN = 0.06  # of the score: orders within it are equally good to build a network on
-_PROGRESS = 0.6  # of the margin: the least gain for which higher orders are tried
+_SURE_ORDER = 6  # up to which the orders rise in any case
+_PROGRESS = 0.02  # of the score: the least gain for which higher orders are tried
 _SHARE = 0.15  # of the budget
-_KEPT = 4  # orders
-_LINEAR_DECAY, _NONLINEAR_DECAY = 0.1, 2.0  # see `Form`
+_DECAY = 0.1  # see `Form`
 _STIFFNESS = 0.05  # per root of the number of measurements
 _LEAST_RADIUS = 0.5
+_VARIED = 2  # of the best orders, which are also tried with an integrator
+
+
+def least_order(search: Search) -> float:
+    """The least order on which a network is built."""
+    return min(_STATES_PER_OUTPUT * len(search.sample.ports.outputs), _MOST_ASSUMED)
 
 
 def linear_models(search: Search) -> list[Candidate]:
-    """The smallest linear model that is about as good as any, and then some larger ones."""
-    margin = search.trainer.effort.worthwhile if search.family == "linear" else _MARGIN
-    models = [model for model in _rising_orders(search, margin) if np.isfinite(model.score)]
-    if not models:
-        raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
-    if rules.may_integrate(best := best_of(models)):
-        training = best.training.with_segments(segment.released() for segment in best.training.segments)
-        starts = [Candidate(e, training) for model in models if (e := make_integrator(model.estimate))]
-        integrating = search.trainer.train(starts, search.trainer.effort.iterations, MODERATE)
-        if integrating and rules.takes_integrator(best_of(integrating), best):
-            log.info("The plant integrates its inputs.")
-            models = integrating
-    if rules.takes_largest_orders(search, best_of(models)):
-        models = models[-_KEPT:]
-    enough = (best := best_of(models)).score + (margin + best.standard_error)
-    first = next(i for i, model in enumerate(models) if model.score <= enough)
-    log.info("Linear model: %s", models[first].describe())
-    return models[first : first + _KEPT]
+    """Each order, trained by each criterion, and the best ones with an integrator. The best come first."""
+    models = _rising_orders(search, search.sample)
+    # A process model finds dead times that the first response is too faint to show.
+    process = search.once(process_models)
+    if process and not np.array_equal((best := best_of(process)).training.ports.delays, search.sample.ports.delays):
+        if not best.behind(best_of(models), 0.0):
+            models += _rising_orders(search, best.training)
+    starts = []
+    for model in ranked(models)[:_VARIED]:
+        if estimate := make_integrator(model.estimate):
+            training = model.training.with_segments(segment.released() for segment in model.training.segments)
+            starts.append(with_initial_states(Candidate(estimate, training)))
+    models += search.trainer.train(starts, search.trainer.effort.iterations // 2, MODERATE)
+    log.info("Best linear state-space model: %s", best_of(models).describe())
+    return [model for model in ranked(models) if np.isfinite(model.score)]
 
 
-def _rising_orders(search: Search, margin: float) -> list[Candidate]:
-    """The best trained model of each order, two orders at a time, until that no longer pays."""
-    trainer, effort, nonlinear = search.trainer, search.trainer.effort, search.family != "linear"
-    subspaces, models = [Subspace(search.sample)], list[Candidate]()
-    if rules.takes_second_horizon(search):
-        subspaces.append(Subspace(search.sample, _SECOND_HORIZON))
-    least = nonlinear * min(_STATES_PER_OUTPUT * len(search.sample.ports.outputs), _MOST_ASSUMED)
-    orders = [search.order] if search.order else [order for order in _ORDERS if order >= least]
+def _rising_orders(search: Search, training: Training) -> list[Candidate]:
+    """Two orders at a time, until that no longer pays."""
+    trainer, iterations, spent = search.trainer, search.trainer.effort.iterations // 2, search.trainer.spent
+    subspaces, models = [Subspace(training, horizon) for horizon in _HORIZONS], list[Candidate]()
+    orders, sure = [search.order] if search.order else _ORDERS, max(_SURE_ORDER, least_order(search) + 2)
     for pair in (orders[i : i + 2] for i in range(0, len(orders), 2)):
-        starts = [linear_start(search, subspace, order) for order in pair for subspace in subspaces]
-        dear = trainer.affordable(starts, effort.iterations, _SHARE) < effort.iterations // 2
-        if dear and nonlinear and len(models) > 2:
-            break  # The budget is better spent on the networks.
-        trained = trainer.train(starts, effort.iterations // 2, LOOSE)
-        before = min((model.score for model in models), default=np.inf)
-        models += [best_of(trained[i : i + len(subspaces)]) for i in range(0, len(trained), len(subspaces))]
-        if rules.takes_largest_orders(search, best_of(models)) and pair[-1] < _BLIND_ORDER:
-            continue
-        if best_of(models).score > before - _PROGRESS * margin or trainer.spent > _SHARE * effort.work:
+        free, predictors = [], []
+        for order in pair:
+            options = [linear_start(search, training, subspace, order) for subspace in subspaces]
+            predictors.append(_nearest(options))
+            free.append(_nearest([replace(o, estimate=o.estimate.with_criterion(FREE_RUN)) for o in options]))
+        trained = trainer.train([*free, *predictors], iterations, LOOSE, share=_SHARE)
+        bases = [best_of(trained[i :: len(pair)]) for i in range(len(pair))]
+        starts = [replace(base, estimate=base.estimate.with_criterion(BOX_JENKINS)) for base in bases]
+        trained += trainer.train(starts, iterations, LOOSE, share=_SHARE)
+        before, models = min((model.score for model in models), default=np.inf), models + trained
+        idle = best_of(trained).score > before - _PROGRESS and pair[-1] >= sure
+        if idle or trainer.spent - spent > _SHARE * trainer.effort.work and pair[-1] >= least_order(search):
             break
     return models
 
 
-def linear_start(search: Search, subspace: Subspace, order: int) -> Candidate:
-    """The subspace model of this order, untrained."""
-    training = search.sample
-    form = Form(
-        search.family,
-        training.typical_length,
-        decay=_LINEAR_DECAY if search.family == "linear" else _NONLINEAR_DECAY,
-        stiffness=_STIFFNESS * np.sqrt(training.samples * len(training.ports.outputs)),
-        health=len(training.ports.health),
-        indirect=len(training.ports.commands) * search.feedback,
-    )
-    radius = max(1 - (form.decay + 1) / form.horizon, _LEAST_RADIUS)
-    weights, gain = subspace.model(order, radius, feedthrough=not search.feedback)
-    structure = NetworkStructure(weights, form, np.ones(len(gain)))
-    return Candidate.start(structure, weights.flatten(), training, gain=gain if search.feedback else gain[:0])
+def _nearest(starts: list[Candidate]) -> Candidate:
+    starts = [with_initial_states(start) for start in starts]
+    return min(starts, key=lambda start: assess(start.estimate, start.training).log_error(TRAIN))
+
+
+def linear_form(search: Search, decay: float = _DECAY) -> Form:
+    sample = search.sample
+    stiffness = _STIFFNESS * np.sqrt(sample.samples * len(sample.ports.outputs))
+    return Form("linear", sample.typical_length, decay, stiffness, len(sample.ports.health), search.indirect)
+
+
+def linear_start(search: Search, training: Training, subspace: Subspace, order: int, decay: float = _DECAY) -> Candidate:
+    """The subspace model of this order with its predictor's gain, untrained."""
+    form = linear_form(search, decay)
+    weights, gain = subspace.model(order, max(1 - (decay + 1) / form.horizon, _LEAST_RADIUS), search.indirect)
+    return Candidate.start(NetworkStructure(weights, form, np.ones(len(gain))), weights.flatten(), training, gain=gain)

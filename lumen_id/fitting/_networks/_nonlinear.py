@@ -1,4 +1,4 @@
-"""A single network: random starts on linear models, thinned by successive halving, and the winner grown."""
+"""Networks with hidden units: starts on the linear models, thinned round by round, and the winner grown."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,76 +8,99 @@ import numpy as np
 from lumen_id._progress import log
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._networks import _rules as rules
 from lumen_id.fitting._networks._growth import add_state, add_units, anchor, whiten
-from lumen_id.fitting._networks._linear import linear_models, linear_start
-from lumen_id.fitting._networks._structure import HEALTH_SHARE, structure_of, weights_of, with_weights
+from lumen_id.fitting._networks._initial_states import with_initial_states
+from lumen_id.fitting._networks._linear import least_order, linear_models, linear_start
+from lumen_id.fitting._networks._structure import HEALTH_SHARE, structure_of, weights_of, with_form, with_weights
 from lumen_id.fitting._networks._subspace import HORIZON, Subspace
-from lumen_id.fitting._optimiser._estimate import Estimate, assess
+from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FREE_RUN, Estimate, assess
 from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
-from lumen_id.fitting._search._report import finished_model
-from lumen_id.fitting._search._search import Search
+from lumen_id.fitting._search._search import Search, refit_all
 from lumen_id.fitting._search._trainer import ROUND_SHARE
-from lumen_id.models import Model
 
 # Hidden units in the state and in the output equation, per unit of size.
-_UNITS = {"linear": (0.0, 0.0), "wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
-_UNITS["ensemble"] = _UNITS["neural"]
+_UNITS = {"wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
 _ROOT_SAMPLES_PER_UNIT, _BASE_SIZE, _LARGEST_START = 8, 5, 16  # bounds on the first size
-_BASES = (1, 0, 2, 1, 0, 2)  # the linear model that each start is built on
+# Each start: how many orders above the least adequate one, its family, its share of that size, and how it begins.
+_FITTED, _SUBSPACE, _REGRESSION = range(3)
+_STARTS = (
+    (1, "neural", 1.0, _SUBSPACE),
+    (0, "neural", 1.0, _FITTED),
+    (2, "neural", 1.5, _REGRESSION),
+    (0, "wiener", 0.7, _FITTED),
+    (0, "hammerstein", 0.7, _FITTED),
+    (3, "neural", 1.0, _SUBSPACE),
+    (1, "neural", 1.5, _REGRESSION),
+    (2, "neural", 1.0, _FITTED),
+)
+_ADEQUATE = 0.06  # of the score: orders within it are equally good to build a network on
+_DECAY = 2.0  # see `Form`
 _GROWTH, _LEAST_GROWTH = 0.35, 2  # of the size in a round
 _MAX_PARAMETERS = 4000
 _LAGS_PER_RUN, _FASTEST_LAG, _SLOWEST_LAG = 10, 2, 100  # bounds on an added state's time constant
-_LINEAR_MARGIN = 0.002  # of the score: what hidden units must bring
-_REGRESSIONS, _REGRESSION_HORIZONS = 3, (4, HORIZON)
-_REGRESSION_SIZE, _REGRESSION_PRIOR = 1.5, 0.16  # times that of other starts; a hidden weight's spread
+_REGRESSION_HORIZONS, _REGRESSION_PRIOR = (4, HORIZON), 0.16  # the latter is a hidden weight's spread
 _BLENDS = (1.0, 0.9, 0.7, 0.4, 0.0)  # shares of the regression's nonlinear part that are tried in a free run
+_CATCH_UP = 0.1  # of the score: what a start may still gain on the others in the next round
 
 
-def _units(search: Search, size: float) -> list[int]:
-    return [int(np.ceil(share * size)) for share in _UNITS[search.family]]
+def _units(estimate: Estimate, size: float) -> list[int]:
+    return [int(np.ceil(share * size)) for share in _UNITS[structure_of(estimate).form.family]]
 
 
 def widen(search: Search, candidate: Candidate, size: float) -> Candidate:
     """The same model with further hidden units."""
     estimate = whiten(assess(candidate.estimate, candidate.training), candidate.training)
-    estimate = add_units(estimate, _units(search, size), search.trainer.random)
-    return replace(candidate, estimate=anchor(estimate, candidate.training))
+    estimate = add_units(estimate, _units(estimate, size), search.trainer.random)
+    return Candidate(anchor(estimate, candidate.training), candidate.training)
+
+
+def _bases(search: Search) -> list[Candidate]:
+    """The best linear model of the least adequate order, and of each higher one."""
+    linear = [model for model in search.once(linear_models) if model.stable] or search.once(linear_models)
+    if not linear:
+        return []
+    linear = [m for m in linear if np.array_equal(m.training.ports.delays, linear[0].training.ports.delays)]
+    linear = [model for model in linear if model.estimate.order >= least_order(search)] or linear
+    first = min(m.estimate.order for m in linear if not m.behind(linear[0], 1.0, _ADEQUATE))
+    by_order = {model.estimate.order: model for model in linear[::-1]}
+    return [by_order[order] for order in sorted(by_order) if order >= min(first, sorted(by_order)[-2:][0])]
 
 
 def network_starts(search: Search) -> list[Candidate]:
-    trainer, effort, sample = search.trainer, search.trainer.effort, search.sample
-    linear, channels = search.once(linear_models)[: max(_BASES) + 1], len(sample.ports.delays)
-    size = min(np.sqrt(sample.samples) / _ROOT_SAMPLES_PER_UNIT, _BASE_SIZE + channels / 2, _LARGEST_START)
-    bases = [linear[i % len(linear)] for i in _BASES]
-    if not structure_of(linear[0].estimate).form.integrators:
-        # Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical.
-        subspace = Subspace(sample)
-        bases[::2] = [linear_start(search, subspace, base.estimate.order) for base in bases[::2]]
-    starts = [widen(search, bases[i % len(bases)], search.hidden or size) for i in range(effort.starts)]
-    while len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 2:
-        starts = starts[:-2]
-    if not rules.takes_regression_starts(search, linear[0]):
-        return starts
-    # These begin so far ahead that one ordinary start is enough, in case they all fail.
-    count, size = min(len(starts), _REGRESSIONS), search.hidden or _REGRESSION_SIZE * size
-    return starts[: len(starts) > 2] + _regression_starts(search, linear, count, size)
+    trainer, effort, bases, starts = search.trainer, search.trainer.effort, _bases(search), []
+    if not bases:
+        return []
+    sample, criterion = bases[0].training, best_of(bases).estimate.criterion
+    size = np.sqrt(sample.samples) / _ROOT_SAMPLES_PER_UNIT
+    size = min(size, _BASE_SIZE + len(sample.ports.delays) / 2, _LARGEST_START)
+    subspaces = [Subspace(sample, horizon) for horizon in _REGRESSION_HORIZONS]
+    for i in range(effort.starts):
+        above, family, share, origin = _STARTS[i % len(_STARTS)]
+        family = {None: family, "ensemble": "neural"}.get(search.family, search.family)
+        base, units = bases[min(above, len(bases) - 1)], search.hidden or share * size
+        subspace = subspaces[i // 4 % 2 if origin == _REGRESSION else -1]
+        form = structure_of(base.estimate).form
+        if origin != _FITTED and not form.integrators:
+            # Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical.
+            base = linear_start(search, base.training, subspace, base.estimate.order, _DECAY)
+            base = with_initial_states(replace(base, estimate=base.estimate.with_criterion(FREE_RUN)))
+        estimate = with_form(base.estimate, family=family, decay=max(form.decay, _DECAY))
+        if origin == _REGRESSION and not form.integrators:
+            start = _regress(base.training, subspace, add_units(estimate, _units(estimate, units), trainer.random))
+        else:
+            start = widen(search, replace(base, estimate=estimate), units)
+        wanted = start.estimate.criterion if form.integrators else criterion if i % 2 else FREE_RUN
+        starts.append(replace(start, estimate=start.estimate.with_criterion(wanted)))
+        if len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 3:
+            break
+    return starts
 
 
-def _regression_starts(search: Search, linear: list[Candidate], count: int, size: float) -> list[Candidate]:
-    """Networks fitted to the subspace states one step at a time, which is far easier than in a free run."""
-    sample, outputs, tasks = search.sample, len(search.sample.ports.outputs), []
-    subspaces = [Subspace(sample.without_held_out(), horizon) for horizon in _REGRESSION_HORIZONS]
-    orders = sorted((model.estimate.order for model in linear), key=lambda n: abs(n - outputs))
-    for i in range(count):
-        start = linear_start(search, subspace := subspaces[i % 2], orders[i // 2 % len(orders)]).estimate
-        tasks.append((subspace, add_units(start, _units(search, size), search.trainer.random)))
-    return list(search.trainer.workers.map(partial(_regress, sample), tasks, compiled=True))
+def _regress(training: Training, subspace: Subspace, start: Estimate) -> Candidate:
+    """A network fitted to the subspace states one step at a time, which is far easier than in a free run.
 
-
-def _regress(training: Training, task: tuple[Subspace, Estimate]) -> Candidate:
-    """One-step errors can add up in a free run. So the state's hidden units act only as far as that helps."""
-    subspace, start = task
+    One-step errors can add up in a free run. So the state's hidden units act only as far as that helps.
+    """
     plain = weights_of(start)
     spread = np.full(plain.f.shape[1], _REGRESSION_PRIOR)
     spread[-1 - structure_of(start).form.health : -1] *= HEALTH_SHARE
@@ -88,23 +111,24 @@ def _regress(training: Training, task: tuple[Subspace, Estimate]) -> Candidate:
 
 
 def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
-    """Drop the worse half after each round, and grow the winner. A linear model that is as good replaces it."""
-    while len(starts) > 1:
-        iterations = search.trainer.effort.iterations * (2 if len(starts) > 2 else 3) // 3
-        starts = ranked(search.trainer.train(starts, iterations, share=ROUND_SHARE))
-        log.info("Best of %d starts: %s", len(starts), starts[0].describe())
-        starts = starts[: 1 if len(starts) == 2 else max(2, len(starts) // 4 * 2)]
-    [best], linear = grow(search, [starts[0].release_moving()]), best_of(search.once(linear_models))
-    if search.hidden or best.score < linear.score - _LINEAR_MARGIN:
-        return [best]
-    log.info("Hidden units bring nothing on held-out data, so the model stays linear.")
-    return [linear]
-
-
-def grow(search: Search, models: list[Candidate]) -> list[Candidate]:
-    """Add units and states, and shorten dead times, for as long as the score falls."""
-    trainer, changes = search.trainer, partial(_changes, search)
-    return [trainer.grow(model, changes, trainer.effort.iterations, ROUND_SHARE) for model in models]
+    """Drop the starts that fall behind after each round, and grow the winner. All that were scored take part."""
+    trainer, iterations, dropped = search.trainer, search.trainer.effort.iterations, []
+    for length in (iterations // 2, iterations) if starts else ():
+        starts = ranked(trainer.train(starts, length, share=ROUND_SHARE))
+        log.info("Best of %d networks: %s", len(starts), starts[0].describe())
+        kept = [s for s in starts[:2] if not s.behind(starts[0], 1.0, 3 * _CATCH_UP)] or starts[:1]
+        kept += [s for s in starts[2:] if not s.behind(starts[0], 1.0) and not search.hopeless(s, 0.0)]
+        dropped += [start for start in starts if not any(start is other for other in kept)]
+        starts = kept
+        if search.hopeless(starts[0], _CATCH_UP):
+            return starts + dropped
+    if not starts or not np.isfinite(starts[0].score):
+        return []
+    first = starts[0].release_moving()
+    best = trainer.grow(first, partial(_changes, search), iterations, ROUND_SHARE)
+    other = FREE_RUN if best.estimate.criterion != FREE_RUN else BOX_JENKINS
+    turned = trainer.train([replace(best, estimate=best.estimate.with_criterion(other))], iterations // 3, share=ROUND_SHARE)
+    return [*turned, *[best] * (best is not first), *starts, *dropped]
 
 
 def _changes(search: Search, best: Candidate, failures: int) -> list[Candidate]:
@@ -115,7 +139,7 @@ def _changes(search: Search, best: Candidate, failures: int) -> list[Candidate]:
         slowest = np.clip(best.training.typical_length / _LAGS_PER_RUN, _FASTEST_LAG, _SLOWEST_LAG)
         pole = np.exp(-1 / slowest ** random.uniform())
         deeper = replace(best, estimate=add_state(best.estimate, pole, random))
-    deeper, shorter = widen(search, deeper, size / 2), search.movable & (ports.delays > 0)
+    deeper, shorter = widen(search, deeper, size / 2), np.isnan(search.stated) & (ports.delays > 0)
     if failures and shorter.any():
         # A slow response looks later than it is, so the first estimate errs on the long side: take off a quarter.
         shorter[len(ports.inputs) :] &= not shorter[: len(ports.inputs)].any()
@@ -124,10 +148,6 @@ def _changes(search: Search, best: Candidate, failures: int) -> list[Candidate]:
     return [change for change in (wider, deeper) if len(change.estimate.parameters) <= _MAX_PARAMETERS]
 
 
-def refit(search: Search, best: Candidate) -> Candidate:
-    final = search.trainer.refit(best, search.training)
-    return replace(final, estimate=whiten(final.estimate, final.training))
-
-
-def finish(search: Search, trained: list[Candidate]) -> Model:
-    return finished_model(refit(search, best := best_of(trained)), best)
+def refit_networks(search: Search, finalists: list[Candidate]) -> list[Candidate]:
+    whitened = [(whiten(one.estimate, one.training), one.training) for one in finalists]
+    return refit_all(search, [Candidate(anchor(estimate, training), training) for estimate, training in whitened])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,8 +30,9 @@ class Form:
             outlasts the runs would only give each run an offset of its own, and then mislead on new ones.
         stiffness: The weight of the penalty that keeps it so.
         health: How many trailing inputs are health factors.
-        indirect: How many leading inputs have no feedthrough. Under feedback, the commands.
+        indirect: The inputs without feedthrough: commands that a controller sets from the present outputs.
         integrators: How many leading states only sum up the others, and drive none of them.
+        unstable: Whether the poles are free to be unstable.
     """
 
     family: str
@@ -38,8 +40,9 @@ class Form:
     decay: float = 0.1
     stiffness: float = 100.0
     health: int = 0
-    indirect: int = 0
+    indirect: tuple[int, ...] = ()
     integrators: int = 0
+    unstable: bool = False
 
 
 class NetworkStructure(Structure):
@@ -48,9 +51,9 @@ class NetworkStructure(Structure):
     """
 
     def __init__(self, shape: Weights, form: Form, increments: np.ndarray, rests: ArrayLike = ()) -> None:
-        self.shape, self.form, self.increments = shape, form, increments
+        self.shape, self.form, self.increments, self.unstable = shape, form, increments, form.unstable
         self.rests = np.reshape(rests, (-1, shape.f.shape[1]))
-        n, direct = len(shape.f), slice(len(shape.f), len(shape.f) + form.indirect)
+        n, direct = len(shape.f), [len(shape.f) + i for i in form.indirect]
         free = Weights(*(np.ones(block.shape, bool) for block in shape.blocks.values()))
         free.h[:, direct] = free.vh[:, direct] = False
         for block in (free.f, free.vf, free.vh):
@@ -80,9 +83,19 @@ class NetworkStructure(Structure):
         feedback = one_step * _PER_FEEDBACK * count * len(shape.h)
         return _OVERHEAD + _PER_WEIGHT * count + _PER_PRODUCT * order**2 * carried + feedback
 
+    @property
+    def size(self) -> float:
+        order = len(self.shape.f)  # A change of the state's basis and origin takes up some of the weights.
+        return int(self.free.sum()) - order * (order + 1 - self.form.integrators)
+
+    def model_change(self, parameters: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return change
+
     def describe(self) -> str:
-        units = len(self.shape.vf), len(self.shape.vh)
-        return f"order {len(self.shape.f)}" + f", {units[0]} + {units[1]} hidden units" * any(units)
+        units, form = len(self.shape.vf) + len(self.shape.vh), self.form
+        words = [f"{form.family if units else 'linear'} model of order {len(self.shape.f)}"]
+        words += [f"{units} hidden units"] * bool(units) + ["integrating"] * form.integrators
+        return ", ".join(words + ["unstable"] * form.unstable)
 
     def violations(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A penalty on poles that are too slow, where every hidden unit is saturated and at ``rests``.
@@ -91,6 +104,8 @@ class NetworkStructure(Structure):
         the model diverge. A pole moves by ``left eigenvector @ dA @ right eigenvector``.
         """
         weights, form = self.shape.unflatten(parameters), self.form
+        if form.unstable:
+            return super().violations(parameters)
         own, sums = slice(form.integrators, len(weights.f)), self.rests @ weights.vf.T
         slopes = np.vstack([np.zeros(len(weights.vf)), (1 + sums**2) ** -1.5])  # of the activation
         transitions = weights.f[own, own] + weights.wf[own] * slopes[:, None] @ weights.vf[:, own]
@@ -127,6 +142,16 @@ def with_weights(estimate: Estimate, weights: Weights, increments: np.ndarray | 
     return replace(estimate, structure=structure, parameters=weights.flatten())
 
 
+def with_form(estimate: Estimate, **changes: Any) -> Estimate:
+    old = structure_of(estimate)
+    return replace(estimate, structure=NetworkStructure(old.shape, replace(old.form, **changes), old.increments))
+
+
+def linear_weights(f: np.ndarray, h: np.ndarray) -> Weights:
+    none = np.zeros((0, f.shape[1]))
+    return Weights(f, np.zeros((len(f), 0)), none, h, np.zeros((len(h), 0)), none)
+
+
 def network_prior(model: Network, freedom: float, feedback: bool) -> Structure:
     """The structure in which ``model`` is adapted."""
     weights, n = model.weights, model.order
@@ -134,8 +159,9 @@ def network_prior(model: Network, freedom: float, feedback: bool) -> Structure:
     moves = differentiate(model.kernel, seen.copy())[0][:, :n] - seen[:, :n]
     increments = np.sqrt(np.mean(moves**2, axis=0)).clip(LEAST_INCREMENT)
     integrators = int(np.allclose(weights.f[:, 0], np.eye(n)[0], rtol=0, atol=1e-9))
-    indirect = len(model.ports.commands) * feedback
+    indirect = tuple(range(len(model.ports.commands) * feedback))
     form = Form(model.family, _ADAPTED_HORIZON, indirect=indirect, integrators=integrators)
+    form = replace(form, unstable=bool(model.summary.get("unstable")))
     structure = NetworkStructure(weights, form, increments)
     spread = weights.unflatten(structure.precision**-0.5)
     spread.f[...], spread.h[...] = increments[:, None], 1.0

@@ -6,6 +6,7 @@ from lumen_id._errors import LumenError
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import columns, gram, least_squares, windows
 from lumen_id.fitting._networks._regression import regress
+from lumen_id.fitting._networks._structure import linear_weights
 from lumen_id.models.internal import Weights, spectral_radius
 
 HORIZON = 30  # samples to look back and ahead
@@ -20,6 +21,7 @@ class Subspace:
     """The directions of the past that best predict the future outputs, strongest first. They serve as states."""
 
     def __init__(self, training: Training, horizon: int = HORIZON) -> None:
+        training = training.without_held_out()
         ports, length = training.ports, training.typical_length
         m, channels = len(ports.commands), len(ports.commands) + len(ports.outputs)
         by_length = (length - int(ports.outputs.delays.max())) // _HORIZONS_PER_RUN
@@ -46,11 +48,11 @@ class Subspace:
         self._states, self._next = past @ projection, later @ projection
         self._inputs, self._outputs = inputs[:, depth], outputs[:, depth]
 
-    def model(self, order: int, radius: float, *, feedthrough: bool = True) -> tuple[Weights, np.ndarray]:
+    def model(self, order: int, radius: float, indirect: tuple[int, ...] = ()) -> tuple[Weights, np.ndarray]:
         """A linear model with its poles within ``radius``, and the gain of its one-step predictor."""
         n = min(order, self._states.shape[1])
         z = columns(self._states[:, :n], self._inputs, np.ones(len(self._inputs)))
-        used = np.r_[np.ones(n), np.full(self._inputs.shape[1], feedthrough), 1.0]
+        used = ~np.isin(np.arange(z.shape[1]) - n, indirect)
         f, h = least_squares(z, self._next[:, :n]), least_squares(z * used, self._outputs)
         gain = least_squares(self._outputs - z @ h.T, self._next[:, :n] - z @ f.T)
         poles, modes = np.linalg.eig(f[:, :n])
@@ -59,8 +61,7 @@ class Subspace:
             f[:, :n] = (modes * poles @ np.linalg.pinv(modes)).real
         if spectral_radius(f[:, :n] - gain @ h[:, :n]) >= 1:
             gain[:] = 0
-        none = np.zeros((0, z.shape[1]))
-        return Weights(f, np.zeros((n, 0)), none, h, np.zeros((len(h), 0)), none), gain
+        return linear_weights(f, h), gain
 
     def network(self, start: Weights, spread: np.ndarray) -> Weights:
         """``start``, which is `model` with idle hidden units, with those fitted to these states.

@@ -9,11 +9,14 @@ import numpy as np
 
 from lumen_id.datasets.internal import HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._optimiser._disturbance import Disturbance, fit_disturbance
 from lumen_id.fitting._optimiser._passes import PARTS, Derivatives, ErrorSums, Predictor, measure
 from lumen_id.models import Kernel, Model, Ports
 from lumen_id.models.internal import linearised, settle, spectral_radius
 
+FREE_RUN, BOX_JENKINS, INNOVATIONS = "free run", "Box-Jenkins", "innovation form"
 FIRST_DAMPING = 1e-2
+_FIRST_DISTURBANCE = 0.9  # its decay and its gain, until they are fitted
 _NOISE_FLOOR = 1e-8  # the smallest variance that weights an output
 _DIFFERENCE = 1e-6  # the step of a finite difference
 _OVERHEAD, _PER_COLUMN, _PER_PRODUCT = 4e-7, 2e-9, 8e-11  # seconds per sample, for `sample_work`
@@ -26,7 +29,10 @@ class Structure(ABC):
         free: Which parameters are fitted.
         centre, precision: Their Gaussian prior.
         low, high: Their bounds.
+        unstable: Whether it is meant for an unstable plant, which only a predictor with a gain can follow.
     """
+
+    unstable = False
 
     def __init__(self, centre: np.ndarray, precision: np.ndarray, free: np.ndarray | None = None) -> None:
         self.centre, self.precision = centre, precision
@@ -56,6 +62,15 @@ class Structure(ABC):
         count = len(self.centre)
         return _OVERHEAD + count * (_PER_COLUMN * (count + order) + _PER_PRODUCT * order**2)
 
+    @property
+    def size(self) -> float:
+        """The number of independent parameters, by which one model is simpler than another."""
+        return int(self.free.sum())
+
+    def model_change(self, parameters: np.ndarray, change: np.ndarray) -> np.ndarray | None:
+        """A small ``change`` of the parameters as `Model.shifted` takes it, or None if the model has no such method."""
+        return None
+
     def describe(self) -> str:
         return f"{self.free.sum()} parameters"
 
@@ -78,6 +93,7 @@ class Estimate:
     Attributes:
         gain: The predictor's gain, states by outputs. It has no rows in a free-run fit.
         initial_states: One for each segment. For a segment at rest, its equilibrium.
+        disturbance: The noise model of a Box-Jenkins fit.
         errors: Over all segments, once `assess` has measured them.
     """
 
@@ -87,6 +103,7 @@ class Estimate:
     initial_states: np.ndarray
     errors: ErrorSums = no_errors(0)  # noqa: RUF009
     damping: float = FIRST_DAMPING
+    disturbance: Disturbance = Disturbance.none()  # noqa: RUF009
 
     @property
     def kernel(self) -> Kernel:
@@ -100,6 +117,23 @@ class Estimate:
     def one_step(self) -> bool:
         """Whether the errors are one-step prediction errors, rather than those of a free run."""
         return len(self.gain) > 0
+
+    @property
+    def criterion(self) -> str:
+        """Which errors are minimised."""
+        return INNOVATIONS if self.one_step else BOX_JENKINS if len(self.disturbance.decay) else FREE_RUN
+
+    def with_criterion(self, criterion: str) -> Self:
+        """The same model, to be trained in that way."""
+        outputs = self.gain.shape[1]
+        if criterion == self.criterion:
+            return self
+        first = Disturbance(*np.full((2, outputs), _FIRST_DISTURBANCE))
+        gain = np.zeros((self.order * (criterion == INNOVATIONS), outputs))
+        return replace(self, gain=gain, disturbance=first if criterion == BOX_JENKINS else Disturbance.none())
+
+    def predictor(self, training: Training, *, blind: bool = False) -> Predictor:
+        return Predictor.of(self.kernel, training.ports.delays, self.gain, self.disturbance, blind=blind)
 
     @property
     def unknowns(self) -> int:
@@ -137,9 +171,11 @@ def radius_at_rest(kernel: Kernel, inputs: np.ndarray) -> float:
     return spectral_radius(linearised(kernel, state, inputs).a) if len(state) else 0.0
 
 
-def assess(estimate: Estimate, training: Training, residuals: list[np.ndarray] | None = None) -> Estimate:
+def assess(
+    estimate: Estimate, training: Training, residuals: list[np.ndarray] | None = None, *, blind: bool = False
+) -> Estimate:
     """The estimate with its errors measured. Each segment's residuals are appended to ``residuals``."""
-    predictor = Predictor.of(kernel := estimate.kernel, training.ports.delays, estimate.gain)
+    kernel = (predictor := estimate.predictor(training, blind=blind)).kernel
     errors, states = no_errors(kernel.n_outputs), estimate.initial_states.copy()
     for state, segment in zip(states, training.segments, strict=True):
         if segment.at_rest:
@@ -149,3 +185,9 @@ def assess(estimate: Estimate, training: Training, residuals: list[np.ndarray] |
         if residuals is not None:
             residuals.append(kept)
     return replace(estimate, initial_states=states, errors=errors)
+
+
+def training_disturbance(residuals: list[np.ndarray], training: Training) -> Disturbance:
+    """The disturbance in the training samples' ``residuals``."""
+    pairs = [(errors, s.part == TRAIN) for errors, s in zip(residuals, training.segments, strict=True)]
+    return fit_disturbance([np.where(seen[:, None], errors, np.nan) for errors, seen in pairs if seen.any()])[0]

@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt on the free-run error, or under feedback on the one-step prediction error.
+"""Levenberg-Marquardt on the free-run error, or on the one-step prediction error.
 
 Correlated errors carry less information than their number suggests. So the priors are weighted up by the errors'
 integrated autocorrelation time.
@@ -15,8 +15,8 @@ from lumen_id._levenberg_marquardt import Attempt, damped_step
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._optimiser._estimate import FIRST_DAMPING, Estimate, assess
-from lumen_id.fitting._optimiser._passes import LANES, Predictor, Sketch, Trajectory, accumulate
+from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FIRST_DAMPING, Estimate, assess, training_disturbance
+from lumen_id.fitting._optimiser._passes import LANES, Sketch, Trajectory, accumulate
 from lumen_id.models.internal import linearised
 
 TIGHT, MODERATE, LOOSE = 2e-5, 1e-4, 1e-3  # tolerances: the relative fall of the error in a step
@@ -27,6 +27,7 @@ _EXACT_BELOW = 500  # unknowns; past this the matrix is summed in single precisi
 _TASK_SAMPLES, _MOST_HALVINGS = 8000, 5  # The segments are shared among 2 to 32 tasks of at least this size.
 _SEED_STRIDE = 1_000_003  # a prime beyond any number of segments, so that each has signs of its own
 _STATE_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
+_NOISE_STEPS = 4  # between fits of a disturbance
 _RECENT = 5  # steps over which convergence is judged
 
 
@@ -55,7 +56,7 @@ class Curvature:
 def _sum_segments(estimate: Estimate, seed: int, task: tuple[Training, range]) -> Curvature:
     """The Gauss-Newton sums over some segments, whose indices among all segments are given."""
     (training, indices), n, count = task, estimate.order, estimate.unknowns
-    predictor = Predictor.of(estimate.kernel, training.ports.delays, estimate.gain)
+    predictor = estimate.predictor(training)
     derivatives, weight = estimate.structure.derivatives(estimate.parameters), estimate.variances() ** -0.5
     wanted = max(SKETCH_ROWS * count / (1 + (count > _LARGE)), _FEWEST_ROWS)
     per_sample, columns = wanted / estimate.errors.counts[TRAIN].max(), padded(n + count, LANES)
@@ -63,8 +64,8 @@ def _sum_segments(estimate: Estimate, seed: int, task: tuple[Training, range]) -
     trained = [segment.part == TRAIN for segment in training.segments]
     lengths = [len(mask) - mask[::-1].argmax() if mask.any() else 0 for mask in trained]  # to the last one
     heights = [
-        min(length * groups, max(int(np.ceil(per_sample * length)), 1 if s.at_rest else _STATE_ROWS * n))
-        for length, s in zip(lengths, training.segments, strict=True)
+        min(seen * groups, max(int(np.ceil(per_sample * seen)), 1 if s.at_rest else _STATE_ROWS * n))
+        for seen, s in zip(map(np.count_nonzero, trained), training.segments, strict=True)
     ]
     sketch, gradient = np.zeros((sum(heights), columns), np.float32), np.zeros(count)
     moving, products, slopes = [], [], []
@@ -109,8 +110,12 @@ def curvature(estimate: Estimate, training: Training, seed: int, workers: Worker
 
 def posterior(estimate: Estimate, data: Training, seed: int = 0, workers: Workers | None = None) -> Curvature:
     """The Gauss-Newton system of the data, the priors and the penalties."""
-    system, structure = curvature(estimate, data, seed, workers), estimate.structure
-    weight, count = estimate.autocorrelation_time, len(estimate.parameters)
+    return with_priors(curvature(estimate, data, seed, workers), estimate)
+
+
+def with_priors(system: Curvature, estimate: Estimate) -> Curvature:
+    """Add the priors and the penalties to ``system``, in place."""
+    structure, weight, count = estimate.structure, estimate.autocorrelation_time, len(estimate.parameters)
     violations, jacobian = structure.violations(estimate.parameters)
     if len(violations):
         system.matrix[:count, :count] += jacobian.T @ jacobian
@@ -137,7 +142,7 @@ def damping_scale(diagonal: np.ndarray) -> np.ndarray:
     return np.sqrt(diagonal * np.median(diagonal))
 
 
-def _step(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estimate, float]:
+def damped_move(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estimate, float]:
     """The damped step's end, and the fall in cost that the quadratic model promises."""
     structure, parameters, count = estimate.structure, estimate.parameters, len(estimate.parameters)
     matrix, gradient, own, shared = system.reduced(damping)
@@ -161,7 +166,7 @@ def _step(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estima
 
 def _attempt(estimate: Estimate, training: Training, system: Curvature, damping: float) -> Attempt[Estimate]:
     try:
-        moved, promised = _step(estimate, system, damping)
+        moved, promised = damped_move(estimate, system, damping)
         moved = assess(moved, training)
         cost = np.inf if moved.diverged else _cost(moved, training, estimate.autocorrelation_time)
     except np.linalg.LinAlgError:
@@ -179,8 +184,11 @@ def improve(
     workers: Workers | None = None,
 ) -> Estimate:
     """Take up to ``iterations`` steps, and stop early once the error falls by less than ``tolerance`` a step."""
-    estimate, falls = assess(estimate, training), []
+    estimate, falls = assess(estimate, training), list[float]()
     for iteration in range(0 if estimate.diverged else iterations):
+        if estimate.criterion == BOX_JENKINS and iteration % _NOISE_STEPS == _NOISE_STEPS - 1:
+            assess(estimate, training, residuals := list[np.ndarray]())
+            estimate = assess(replace(estimate, disturbance=training_disturbance(residuals, training)), training)
         system = posterior(estimate, training, seed + iteration, workers)
         cost = _cost(estimate, training, estimate.autocorrelation_time)
         step, damping = damped_step(partial(_attempt, estimate, training, system), cost, estimate.damping)

@@ -5,6 +5,8 @@ The derivatives are forward sensitivities. With S = dx/dθ, and A, C the Jacobia
     dy/dθ = C S + ∂y/∂θ
     S'    = A S + ∂x'/∂θ - gain dy/dθ
 
+Under a `Disturbance`, the errors and dy/dθ both pass through its Kalman filter.
+
 Their columns are the initial state, the parameters and the gain, padded to a multiple of LANES. They are single
 precision, and stored flat. Indices are unsigned where a loop must vectorise.
 """
@@ -16,8 +18,9 @@ import numba
 import numpy as np
 
 from lumen_id._compiled import OPTIONS, add_combination, cached
-from lumen_id.datasets.internal import GAP, TRAIN
+from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import Signals
+from lumen_id.fitting._optimiser._disturbance import Disturbance, next_variance, stationary_variance
 from lumen_id.models import Kernel
 from lumen_id.models.internal import buffers, call_step
 
@@ -40,12 +43,16 @@ class Predictor(NamedTuple):
     """``x' = f(x, u) + gain (measured - h(x, u))``. With a gain of no rows it is a free run.
 
     ``delays`` are the inputs' dead times, then the outputs'. A measurement is moved back by its own.
+    With a ``disturbance`` in place of a gain, the errors are its innovations. A ``blind`` predictor takes no
+    correction from held-out samples.
     """
 
     kernel: Kernel
     delays: Array
     gain: Array
     one_step: bool
+    disturbance: Disturbance
+    blind: bool
     # Scratch space for one sample: the arrays of `evaluate`, and each output's error and part.
     z: Array
     out: Array
@@ -53,11 +60,19 @@ class Predictor(NamedTuple):
     work: Array
     errors: Array
     parts: Array
+    # By output: the disturbance and its variance, its Kalman gain, and what makes its innovation's variance steady.
+    level: Array
+    variance: Array
+    share: Array
+    steadying: Array
 
     @classmethod
-    def of(cls, kernel: Kernel, delays: Array, gain: Array) -> Self:
-        errors, parts = np.zeros(kernel.n_outputs), np.zeros(kernel.n_outputs, np.int64)
-        return cls(kernel, delays, gain, len(gain) > 0, *buffers(kernel), errors, parts)
+    def of(
+        cls, kernel: Kernel, delays: Array, gain: Array, disturbance: Disturbance, *, blind: bool = False
+    ) -> Self:
+        (errors, *filtered), parts = np.zeros((5, kernel.n_outputs)), np.zeros(kernel.n_outputs, np.int64)
+        settings = len(gain) > 0, disturbance, blind
+        return cls(kernel, delays, gain, *settings, *buffers(kernel), errors, parts, *filtered)
 
 
 class ErrorSums(NamedTuple):
@@ -135,6 +150,7 @@ class _Scratch(NamedTuple):
     factors: Array  # of the rows of S in a sum
     mix: Array  # of the outputs in a sum
     gradient: Array
+    levels: Array  # the derivatives of each output's disturbance
 
 
 @_part
@@ -153,31 +169,54 @@ def _predict(model: Predictor, signals: Signals, state: Array, k: int, different
 
 
 @_part
+def _whiten(model: Predictor, first: bool) -> None:
+    """Replace each error by the innovation of its disturbance."""
+    for j in range(len(model.disturbance.decay)):
+        decay, gain = model.disturbance.decay[j], model.disturbance.gain[j]
+        if first:
+            model.level[j], model.variance[j] = 0.0, stationary_variance(decay, gain)
+        model.share[j] = 0.0
+        if model.parts[j] != _MISSING:
+            inverse, innovation = 1.0 / (model.variance[j] + 1.0 - gain), model.errors[j] - model.level[j]
+            model.share[j], model.steadying[j] = model.variance[j] * inverse, np.sqrt(inverse)
+            model.level[j] += model.share[j] * innovation
+            model.errors[j] = innovation * model.steadying[j]
+        model.level[j] *= decay
+        model.variance[j] = next_variance(model.variance[j] * (1.0 - model.share[j]), decay, gain)
+
+
+@_part
 def _correct(model: Predictor, state: Array) -> None:
     """Advance ``state``, and feed the errors back."""
     for i in range(len(state)):
         state[i] = model.out[i]
     for j in range(len(model.errors)):
-        for i in range(len(model.gain) if model.parts[j] != _MISSING else 0):
+        unseen = model.parts[j] == _MISSING or (model.blind and model.parts[j] == HELD_OUT)
+        for i in range(0 if unseen else len(model.gain)):
             state[i] += model.gain[i, j] * model.errors[j]
 
 
 @_pass
 def measure(model: Predictor, signals: Signals, state: Array, sums: ErrorSums, residuals: Array) -> None:
-    """Run the predictor from ``state``, and add its errors to ``sums``. ``residuals`` is filled unless empty."""
+    """Run the predictor from ``state``, and add its errors to ``sums``. 
+
+    Unless it is empty, ``residuals`` gets the errors as they are before a disturbance is taken out.
+    """
     length = len(signals.part)
     batch = min(max(length // _BATCHES, _SHORTEST_BATCH), _LONGEST_BATCH)
     for k in range(length):
         _predict(model, signals, state, k, 0)
         _correct(model, state)
+        for j in range(len(model.errors) if len(residuals) else 0):
+            if model.parts[j] != _MISSING:
+                residuals[k + model.delays[model.kernel.n_inputs + j], j] = model.errors[j]
+        _whiten(model, k == 0)
         for j in range(len(model.errors)):
             error, part = model.errors[j], model.parts[j]
             if part != _MISSING:
                 sums.counts[part, j] += 1.0
                 sums.squares[part, j] += error * error
                 sums.batch[part, j] += error
-                if len(residuals):
-                    residuals[k + model.delays[model.kernel.n_inputs + j], j] = error
         for part in range(PARTS if k % batch == batch - 1 or k == length - 1 else 0):
             for j in range(len(model.errors)):
                 sums.batch_squares[part, j] += sums.batch[part, j] ** 2
@@ -268,34 +307,57 @@ def _propagate(model: Predictor, direct: Derivatives, scratch: _Scratch, now: Ar
             add_combination(LANES, then, at + c, factors, 0, n + fed_back, now, c, scratch.columns)
 
 
+@_part
+def _output_rows(model: Predictor, direct: Derivatives, scratch: _Scratch, now: Array) -> None:
+    """Write each output's dy/dθ after S in ``now``. Under a disturbance, it is that of the innovation."""
+    n, p, columns = model.kernel.n_states, model.kernel.n_outputs, scratch.columns
+    for output in range(p):
+        at = (n + output) * columns
+        for j in range(p):
+            scratch.mix[j] = j == output
+        for c in range(columns):
+            now[np.uint64(at + c)] = 0.0
+        _add_dy(model, direct, scratch, now, now, at)
+        if len(model.disturbance.decay):
+            decay, share = np.float32(model.disturbance.decay[output]), np.float32(model.share[output])
+            steadying, first = np.float32(model.steadying[output]), output * columns
+            for c in range(columns):
+                level = scratch.levels[np.uint64(first + c)]
+                innovation = now[np.uint64(at + c)] - level
+                scratch.levels[np.uint64(first + c)] = decay * (level + share * innovation) + np.float32(_TINY)
+                now[np.uint64(at + c)] = steadying * innovation
+
+
 @_pass
 def _accumulate(
     model: Predictor, direct: Derivatives, scratch: _Scratch, signals: Signals, path: Trajectory, sums: Sketch
 ) -> None:
     n, p, columns, mix = model.kernel.n_states, model.kernel.n_outputs, scratch.columns, scratch.mix
     now, then, random, dealt = scratch.now, scratch.then, np.uint64(2 * sums.seed + 1), 0
+    filtered = model.one_step or len(model.disturbance.decay) > 0
     for k in range(-1 if len(path.rest) else 0, len(signals.part)):
         _predict(model, signals, path.state, k, 1)
+        _whiten(model, k <= 0)
         _differentiate(model, direct, scratch)
+        if filtered:
+            _output_rows(model, direct, scratch, now)
         trained = False
         for j in range(p):
             trained |= model.parts[j] == TRAIN
             mix[j] = sums.weight[j] ** 2 * model.errors[j] if model.parts[j] == TRAIN else 0.0
-        # Combinations of dy/dθ: the gradient, each group of the sketch, and under a gain each output alone.
-        for combination in range(0 if trained else 1 + sums.groups, 1 + sums.groups + p * model.one_step):
-            to, at, output = scratch.gradient, 0, combination - 1 - sums.groups
-            for j in range(p if combination else 0):
-                mix[j] = j == output
-            if output >= 0:
-                to, at = now, (n + output) * columns
-                for c in range(columns):
-                    now[np.uint64(at + c)] = 0.0
-            elif combination:
+        for group in range(1 + sums.groups if trained else 0):  # the gradient, and then the sketch
+            to, at = scratch.gradient, 0
+            if group:
                 to, at, dealt = sums.rows, dealt, dealt + columns if dealt + columns < len(sums.rows) else 0
-                for j in range(combination - 1, p, sums.groups):
+                for j in range(p):
+                    mix[j] = 0.0
+                for j in range(group - 1, p, sums.groups):
                     random = random * _MULTIPLIER + _INCREMENT
                     mix[j] = (model.parts[j] == TRAIN) * sums.weight[j] * (1.0 - 2.0 * (random >> _TOP_BIT))
-            _add_dy(model, direct, scratch, now, to, at)
+            if not filtered:
+                _add_dy(model, direct, scratch, now, to, at)
+            for j in range(p if filtered else 0):
+                _add(to, at, mix[j], now, (n + j) * columns, columns if mix[j] else 0)
         for c in range(columns if k % _FLUSH == 0 or k == len(signals.part) - 1 else 0):
             sums.gradient[c], scratch.gradient[c] = sums.gradient[c] + scratch.gradient[c], 0.0
         _propagate(model, direct, scratch, now, then)
@@ -319,7 +381,7 @@ def accumulate(model: Predictor, direct: Derivatives, signals: Signals, path: Tr
     space = np.zeros(2 * rows * columns + LANES, np.float32)
     now, then = space[-(space.ctypes.data // space.itemsize) % LANES :][: 2 * rows * columns].reshape(2, -1)
     now[: n * columns] = path.sensitivity
-    sizes = units, units * width, rows * tabled, rows, rows - n, columns
+    sizes = units, units * width, rows * tabled, rows, rows - n, columns, (rows - n) * columns
     arrays: Any = np.zeros(rows), np.ones(width, np.float32), *(np.zeros(size, np.float32) for size in sizes)
     scratch = _Scratch(len(direct.weights) + tabled, columns, carried, now, then, mixing, *arrays)
     _accumulate(model, direct, scratch, signals, path, to)

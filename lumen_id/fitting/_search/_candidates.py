@@ -1,18 +1,19 @@
-"""Candidate models: how they are scored on held-out data, and whether they are stable."""
+"""Candidate models: how they rank, and whether they are stable."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from lumen_id.datasets.internal import HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._optimiser._disturbance import Disturbance
 from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess, radius_at_rest
+from lumen_id.fitting._search._score import CrossValidation
+from lumen_id.models import Model
 
-_OVERFIT = 2  # A training error this many times below the held-out one is learned by heart.
 _UNSTABLE = 1.0  # added to the score of an unstable model
-_CHANCE = 0.25  # of a score, per root of the number of independent held-out errors
 _PER_STEP, _PER_SEGMENT, _PER_CUBED_UNKNOWN = 1e-3, 1e-4, 1.2e-10  # seconds, for `step_work`
 _NUDGE, _AMPLIFICATION = 0.02, 4  # a change of the initial state, and how much a stable model may make of it
 _PROBES, _REST_PROBES = 8, 4  # segments or operating points that a test of stability looks at
@@ -22,11 +23,22 @@ _OPENING, _IN_MOTION = 20, 12  # samples, and the ratio of error variances that 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An estimate with the data it is fitted on, whose ports carry its dead times."""
+    """An estimate with the data it is fitted on, whose ports carry its dead times.
+
+    Attributes:
+        validation: Its cross-validation, once it has been scored.
+        name: What it is, where its structure does not say.
+        size: Likewise, its number of independent parameters.
+        members: The candidates that it is the mean of.
+    """
 
     estimate: Estimate
     training: Training
     stable: bool = True
+    validation: CrossValidation | None = None
+    name: str = ""
+    size: float = 0.0
+    members: tuple["Candidate", ...] = ()
 
     @classmethod
     def start(cls, structure: Structure, parameters: np.ndarray, training: Training, **given: Any) -> Self:
@@ -37,24 +49,26 @@ class Candidate:
 
     @property
     def score(self) -> float:
-        """The logarithm of the error to expect on new data.
+        """The logarithm of the error to expect on new data."""
+        return np.inf if self.validation is None else self.validation.score.value + _UNSTABLE * (not self.stable)
 
-        Little held-out data is a noisy judge. So it is averaged with the training error plus a charge for each
-        parameter, as in Akaike's final prediction error.
-        """
-        estimate, held_out = self.estimate, self.estimate.log_error(HELD_OUT)
-        if not np.isfinite(held_out):
-            return np.inf
-        parameters, samples = estimate.structure.free.sum(), estimate.errors.counts[TRAIN].sum()
-        charge = 0.5 * parameters * estimate.autocorrelation_time / samples
-        trained = max(estimate.log_error(TRAIN), held_out - np.log(_OVERFIT))
-        return 0.5 * (held_out + trained + charge) + (0.0 if self.stable else _UNSTABLE)
+    def standard_error(self, other: "Candidate") -> float:
+        """How much of the difference between their scores chance alone could make."""
+        if self.validation is None or other.validation is None:
+            return 0.0
+        return self.validation.score.standard_error(other.validation.score)
+
+    def behind(self, other: "Candidate", errors: float, margin: float = 0.0) -> bool:
+        """Whether it scores worse than ``other`` by more than so many standard ``errors`` and a ``margin``."""
+        return not self.score <= other.score + errors * self.standard_error(other) + margin
 
     @property
-    def standard_error(self) -> float:
-        """How much of a difference in `score` chance alone could make."""
-        samples = max(self.estimate.errors.counts[HELD_OUT].sum(), 1)
-        return _CHANCE * np.sqrt(self.estimate.autocorrelation_time / samples)
+    def complexity(self) -> float:
+        return self.size or self.estimate.structure.size
+
+    @cached_property
+    def model(self) -> Model:
+        return self.estimate.structure.model(self.estimate.parameters, self.training.ports)
 
     @property
     def step_work(self) -> float:
@@ -63,24 +77,23 @@ class Candidate:
         passes = self.training.samples * estimate.structure.sample_work(estimate.order, estimate.one_step)
         return overhead + passes + _PER_CUBED_UNKNOWN * estimate.unknowns**3
 
+    @cached_property
     def unsettled(self) -> np.ndarray | None:
         """Inputs of the training data, or their mean, under which the model has no stable equilibrium."""
         ports, stride = self.training.ports, 1 + self.training.samples // _INPUT_POINTS
-        model = self.estimate.structure.model(self.estimate.parameters, ports)
         inputs = np.concatenate([s.inputs[::stride] for s in self.training.segments], dtype=np.float64)
         extremes = inputs[np.r_[inputs.argmin(axis=0), inputs.argmax(axis=0)]]
         points = np.vstack([np.zeros(inputs.shape[1]), extremes, inputs[:: 1 + len(inputs) // _PROBES]])
         low, high, nominal, scale = map(ports.inputs.array, ("low", "high", "nominal", "scale"))
         points = np.clip(nominal + scale * np.unique(points, axis=0), low, high)
-        return next((point for point in points if not model.settles(point)), None)
+        return next((point for point in points if not self.model.settles(point)), None)
 
     def on_all(self, training: Training) -> Self:
         """The candidate on ``training``, of which its own data was a part, with nothing held out."""
         segments, states = list(training.segments), np.zeros((len(training.segments), self.estimate.order))
-        place = {segment.index: i for i, segment in enumerate(segments)}
+        place = {(segment.index, segment.offset): i for i, segment in enumerate(segments)}
         for segment, state in zip(self.training.segments, self.estimate.initial_states, strict=True):
-            if not segment.offset:
-                i = place[segment.index]
+            if (i := place.get((segment.index, segment.offset))) is not None:
                 segments[i], states[i] = replace(segments[i], at_rest=segment.at_rest), state
         whole = self.training.with_segments(segments).with_known_past()
         return replace(self, estimate=replace(self.estimate, initial_states=states), training=whole)
@@ -88,16 +101,21 @@ class Candidate:
     def release_moving(self) -> Self:
         """Free the initial state of runs that were taken to be at rest, but begin far from the model's rest."""
         residuals: list[np.ndarray] = []
-        limits = _IN_MOTION * assess(self.estimate, self.training, residuals).variances()
+        plain = replace(self.estimate, disturbance=Disturbance.none())
+        limits = _IN_MOTION * assess(plain, self.training, residuals).variances()
         training = self.training.with_segments(
             s.released() if (np.nan_to_num(errors[:_OPENING] ** 2).mean(axis=0) > limits).any() else s
             for s, errors in zip(self.training.segments, residuals, strict=True)
         )
         return replace(self, training=training)
 
+    def title(self) -> str:
+        return self.name or f"{self.estimate.structure.describe()} ({self.estimate.criterion})"
+
     def describe(self) -> str:
-        error = 100 * np.exp(self.estimate.log_error())
-        return f"{self.estimate.structure.describe()}; held-out error {error:.3g} % of the outputs' spread"
+        known = self.validation
+        error = self.estimate.log_error() if known is None else np.log(known.score.free_run + 1e-12).mean()
+        return f"{self.title()}; held-out error {100 * np.exp(error):.3g} % of the outputs' spread"
 
 
 def ranked(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -111,16 +129,20 @@ def best_of(candidates: Iterable[Candidate]) -> Candidate:
 def is_stable(estimate: Estimate, training: Training) -> bool:
     """Whether a nudge to the initial state dies out along the data, and the model's equilibria are stable.
 
-    A pole too slow for the longest run to tell from an integrator counts as stable.
+    A pole too slow for the longest run to tell from an integrator counts as stable. So does any pole of a
+    structure that is meant for an unstable plant.
     """
     if estimate.diverged:
         return False
+    estimate = replace(estimate, disturbance=Disturbance.none())
     segments, stride = training.segments, max(1, len(training.segments) // _PROBES)
     probe = training.with_segments(replace(segment, at_rest=False) for segment in segments[::stride])
     states, kernel = estimate.initial_states[::stride], estimate.kernel
     plain, nudged = (assess(replace(estimate, initial_states=states + d), probe) for d in (0, _NUDGE))
     if not (nudged.variances() < _AMPLIFICATION * plain.variances() + (_AMPLIFICATION * _NUDGE) ** 2).all():
         return False
+    if estimate.structure.unstable:
+        return True
     some = segments[:: max(1, len(segments) // _REST_PROBES)]
     points = np.vstack([s.inputs[np.linspace(0, len(s) - 1, _REST_PROBES).astype(int)] for s in some])
     return max(radius_at_rest(kernel, inputs) for inputs in points) <= 1 + 1 / max(map(len, segments))

@@ -28,7 +28,7 @@ def finished_model(final: Candidate, tested: Candidate) -> Model:
     ports = final.training.ports
     model = final.estimate.structure.model(final.estimate.parameters, ports)
     residuals, points, diverged = _free_run(final)
-    held = assess(replace(tested.estimate, gain=tested.estimate.gain[:0]), tested.training)
+    held = assess(replace(tested.estimate.with_criterion('free run')), tested.training)
     variances = np.where(held.errors.counts[HELD_OUT] > 0, held.variances(HELD_OUT), np.nan)
     model = _with_noise_model(model, residuals, np.nan_to_num(variances).clip(max=_DIVERGED**2))
     scale = np.r_[model.state_scale, ports.inputs.array("scale")]
@@ -93,7 +93,7 @@ def _problems(final: Candidate, lost: np.ndarray, residuals: list[np.ndarray], h
         elif np.fmax(trained, held_out) > _UNEXPLAINED:
             where = "its training log" if trained > _UNEXPLAINED else "held-out data"
             problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
-    if (inputs := final.unsettled()) is not None:
+    if (inputs := final.unsettled) is not None:
         problems.append(
             f"The model has no stable equilibrium at {ports.describe(inputs)}. Unless the plant integrates or "
             "is unstable, record for longer there, so that it settles."

@@ -1,4 +1,4 @@
-"""What a search is given, and a row of the tables that say which candidates it tries."""
+"""What a race is given, and a row of the tables that say which candidates take part."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lumen_id.fitting._checks._feedback import Feedback
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._search._candidates import Candidate, best_of
-from lumen_id.fitting._search._report import finished_model
-from lumen_id.fitting._search._trainer import ROUND_SHARE, Trainer
+from lumen_id.fitting._search._trainer import FINAL_SHARE, ROUND_SHARE, Trainer
 from lumen_id.models import Model
 
 Result = TypeVar("Result")
@@ -20,22 +20,21 @@ class Search:
     """The prepared data, and the user's options.
 
     Attributes:
-        training: All the data, for the winner's last round.
-        sample: A bounded part of it, with dead times and held-out samples marked, on which candidates compete.
-        feedback: Whether the commands react to the outputs. Candidates then minimise the one-step error.
-        movable: Which dead times may change.
-        order, hidden: The size, where the user has fixed it.
+        sample: A bounded part of the data, with dead times, test samples and folds marked.
+        stated: The dead times that the user has given, in samples, and NaN for the others.
+        family, order, hidden: What the user has fixed, or None.
+        entered: The scored candidates of the kinds that have had their turn.
     """
 
-    training: Training
     sample: Training
-    feedback: bool
-    movable: np.ndarray
+    feedback: Feedback
+    stated: np.ndarray
     trainer: Trainer
-    family: str
+    family: str | None
     order: int | None
     hidden: int | None
     device: str
+    entered: list[Candidate] = field(default_factory=list, init=False)
     _results: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     def once(self, work: Callable[["Search"], Result]) -> Result:
@@ -44,13 +43,23 @@ class Search:
             self._results[work] = work(self)
         return self._results[work]
 
+    @property
+    def indirect(self) -> tuple[int, ...]:
+        """The commands that can have no feedthrough."""
+        return tuple(np.flatnonzero(self.feedback.instant).tolist())
+
+    def hopeless(self, candidate: Candidate, margin: float) -> bool:
+        """Whether the leader so far is beyond its reach, if it could still gain ``margin``."""
+        return bool(self.entered) and candidate.behind(best_of(self.entered), 1.0, margin)
+
 
 def train_all(search: Search, starts: list[Candidate]) -> list[Candidate]:
     return search.trainer.train(starts, 2 * search.trainer.effort.iterations, share=ROUND_SHARE)
 
 
-def refit_best(search: Search, trained: list[Candidate]) -> Model:
-    return finished_model(search.trainer.refit(best := best_of(trained), search.training), best)
+def refit_all(search: Search, finalists: list[Candidate]) -> list[Candidate]:
+    starts = [finalist.on_all(search.sample) for finalist in finalists]
+    return search.trainer.train(starts, search.trainer.effort.iterations, share=FINAL_SHARE)
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,17 @@ class CandidateKind:
 
     Attributes:
         propose: Gives starting points on ``search.sample``.
-        train: Trains them there. It may drop some and grow others.
-        finish: If one of the trained candidates wins, makes the model from them and all the data.
-        applies: Whether it takes part in this search.
+        train: Trains and scores them there. It may drop some and grow others.
+        refit: Trains and scores its finalists again, once the test samples have joined ``search.sample``.
+        finish: Makes the result from the winner and its model, if the winner is of this kind.
     """
 
     propose: Callable[[Search], list[Candidate]]
     train: Callable[[Search, list[Candidate]], list[Candidate]] = train_all
-    finish: Callable[[Search, list[Candidate]], Model] = refit_best
-    applies: Callable[[Search], bool] = lambda search: True
+    refit: Callable[[Search, list[Candidate]], list[Candidate]] = refit_all
+    finish: Callable[[Search, Candidate, Model], Model] = lambda search, winner, model: model
+
+
+def as_given(search: Search, candidates: list[Candidate]) -> list[Candidate]:
+    """The ``train`` of a kind whose proposals are already scored."""
+    return candidates

@@ -16,6 +16,8 @@ from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._optimiser._optimiser import TIGHT, improve
 from lumen_id.fitting._search._candidates import Candidate, best_of, is_stable
+from lumen_id.fitting._search._cross_validation import cross_validate
+from lumen_id.fitting._search._score import OPEN_LOOP_WEIGHT
 
 ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
 _FEWEST_ITERATIONS = 4
@@ -45,9 +47,9 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(starts=2, iterations=15, patience=1, worthwhile=0.1, work=8.0, samples=20_000),
-    "normal": Effort(starts=6, iterations=30, patience=2, worthwhile=0.005, work=60.0, samples=70_000),
-    "thorough": Effort(starts=12, iterations=80, patience=3, worthwhile=0.002, work=200.0, samples=150_000),
+    "quick": Effort(starts=3, iterations=15, patience=1, worthwhile=0.1, work=8.0, samples=20_000),
+    "normal": Effort(starts=8, iterations=30, patience=2, worthwhile=0.005, work=60.0, samples=70_000),
+    "thorough": Effort(starts=16, iterations=80, patience=3, worthwhile=0.002, work=200.0, samples=150_000),
 }
 
 
@@ -55,6 +57,7 @@ class Trainer:
     """One fit's effort, random numbers and workers, and the work that it has ``spent``."""
 
     def __init__(self, effort: str, seed: int, workers: Workers | int | None) -> None:
+        self.one_step_weight = OPEN_LOOP_WEIGHT
         check_choice("effort", effort, EFFORTS)
         self.effort, self.workers = EFFORTS[effort], as_workers(workers)
         self.random, self.spent = np.random.default_rng(as_seed(seed)), 0.0
@@ -78,11 +81,16 @@ class Trainer:
         *,
         share: float | None = None,
         in_turn: bool = False,
+        scored: bool = True,
     ) -> list[Candidate]:
-        """Train side by side, or ``in_turn`` with all the workers on each, for at most ``share`` of the budget."""
+        """Train side by side, or ``in_turn`` with all the workers on each, for at most ``share`` of the budget.
+
+        The results are cross-validated if their data have folds, unless they are not to be ``scored``.
+        """
         iterations = self.affordable(candidates, iterations, share) if share else iterations
         self.charge(candidates, iterations)
-        tasks = [(candidate, iterations, tolerance, self.new_seed()) for candidate in candidates]
+        weight = self.one_step_weight if scored else None
+        tasks = [(candidate, iterations, tolerance, self.new_seed(), weight) for candidate in candidates]
         if in_turn:
             return [_train(task, self.workers) for task in tasks]
         return list(self.workers.map(_train, tasks, compiled=True))
@@ -97,7 +105,7 @@ class Trainer:
             if alone := self.affordable(larger, iterations, share) < iterations / 4:
                 larger = larger[:1]
             winner = best_of(self.train(larger, iterations, share=share, in_turn=alone))
-            gain, needed = best.score - winner.score, max(effort.worthwhile, best.standard_error)
+            gain, needed = best.score - winner.score, max(effort.worthwhile, winner.standard_error(best))
             failures = 0 if gain > needed else failures + 1
             if gain > needed / 2:
                 best = winner
@@ -108,11 +116,14 @@ class Trainer:
         """Refine the winner on all of ``training``, unless that makes it unstable."""
         whole = best.on_all(training)
         iterations = self.affordable([whole], 2 * self.effort.iterations, FINAL_SHARE)
-        final = _train((whole, iterations, TIGHT, 0), self.workers)
+        final = _train((whole, iterations, TIGHT, 0, None), self.workers)
         return final if final.stable else replace(whole, estimate=assess(whole.estimate, whole.training))
 
 
-def _train(task: tuple[Candidate, int, float, int], workers: Workers | None = None) -> Candidate:
-    start, iterations, tolerance, seed = task
-    estimate = improve(start.estimate, start.training, iterations, tolerance, seed=seed, workers=workers)
-    return Candidate(estimate, start.training, is_stable(estimate, start.training))
+def _train(task: tuple[Candidate, int, float, int, float | None], workers: Workers | None = None) -> Candidate:
+    (start, iterations, tolerance, seed, weight), training = task, task[0].training
+    estimate = improve(start.estimate, training, iterations, tolerance, seed=seed, workers=workers)
+    if weight is None or not len(training.segments[0].fold):
+        return Candidate(estimate, training, is_stable(estimate, training))
+    validation = cross_validate(estimate, training, weight, workers)
+    return Candidate(estimate, training, is_stable(estimate, training), validation)

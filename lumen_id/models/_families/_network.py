@@ -195,3 +195,11 @@ class Network(Model):
         if [block.shape for block in weights.blocks.values()] != shapes:
             raise ValueError("its weights do not match its channels")
         return cls(ports, weights)
+
+
+class ProcessModel(Network):
+    """A linear model with a gain, one or two poles and a dead time for each pair of input and output."""
+
+    def __init__(self, ports: Ports, weights: Weights) -> None:
+        super().__init__(ports, weights)
+        vars(self)["family"] = "process"

@@ -1,0 +1,139 @@
+"""Blocked cross-validation at the cost of a few optimiser steps.
+
+A model is trained once, on all folds. Without one fold its parameters would be one Gauss-Newton step away, and its
+errors on that fold follow to first order. For a model that is linear in its parameters this is exact: it is Allen's
+PRESS for blocks. The same steps are a jackknife of the parameters.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from lumen_id._workers import Workers
+from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
+from lumen_id.fitting._data._training import RACE_FOLDS, TEST, UNSCORED, Training
+from lumen_id.fitting._optimiser._disturbance import Disturbance, forecast_errors
+from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, Estimate, assess, training_disturbance
+from lumen_id.fitting._optimiser._optimiser import Curvature, curvature, damped_move, damping_scale, with_priors
+from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Score
+
+_STEP = 1e-6  # of a move, for a finite difference
+_DAMPINGS = (1e-8, 1e-6, 1e-4, 1e-2)  # tried in turn, since rounding can leave a matrix indefinite
+_MOVED = ("parameters", "gain", "initial_states")
+
+
+def jackknife(moves: np.ndarray) -> np.ndarray:
+    """Deviations whose outer products add up to the covariance, from an estimate's ``moves`` without each fold."""
+    return np.sqrt(1 - 1 / len(moves)) * (moves - moves.mean(axis=0))
+
+
+def _only(training: Training, fold: int) -> Training:
+    return training.with_parts(
+        np.where((s.fold == fold) & (s.part == TRAIN), TRAIN, GAP).astype(np.int8) for s in training.segments
+    )
+
+
+def _total(systems: list[Curvature]) -> Curvature:
+    moving, places = np.unique(np.concatenate([s.moving for s in systems]), return_inverse=True)
+    sums = []
+    for name in ("blocks", "couplings", "block_gradients"):
+        joined = np.concatenate([getattr(system, name) for system in systems])
+        np.add.at(total := np.zeros((len(moving), *joined.shape[1:])), places, joined)
+        sums.append(total)
+    matrix, gradient = (sum(getattr(s, name) for s in systems) for name in ("matrix", "gradient"))
+    return Curvature(matrix, gradient, moving, *sums)
+
+
+def _less(total: Curvature, part: Curvature) -> Curvature:
+    own = []
+    for name in ("blocks", "couplings", "block_gradients"):
+        own.append(getattr(total, name).copy())
+        own[-1][np.searchsorted(total.moving, part.moving)] -= getattr(part, name)
+    return Curvature(total.matrix - part.matrix, total.gradient - part.gradient, total.moving, *own)
+
+
+def _prior_influence(estimate: Estimate, system: Curvature, damping: float) -> np.ndarray:
+    """How the parameters follow draws from their prior. A jackknife cannot see what the data leave open."""
+    structure, count = estimate.structure, len(estimate.parameters)
+    free = np.flatnonzero(np.r_[structure.free, np.ones(estimate.gain.size, bool)])
+    matrix = system.reduced(damping)[0][np.ix_(free, free)]
+    matrix[np.diag_indices(len(free))] += damping * damping_scale(system.matrix.diagonal()[free] + 1e-12)
+    pulls = np.zeros((estimate.unknowns, RACE_FOLDS))
+    pulls[:count] = np.random.default_rng(0).normal(size=(count, RACE_FOLDS)) * structure.precision[:, None] ** 0.5
+    pulls[free] = cho_solve((np.linalg.cholesky(matrix).T, False), pulls[free], check_finite=False)
+    return estimate.autocorrelation_time / np.sqrt(RACE_FOLDS) * pulls[:count].T * structure.free
+
+
+def _moves(estimate: Estimate, training: Training, workers: Workers | None) -> tuple[list[Estimate], np.ndarray]:
+    """The estimate after a small part of its move without each fold, and the parameters' deviations."""
+    parts = [curvature(estimate, _only(training, fold), fold + 1, workers) for fold in range(UNSCORED, RACE_FOLDS)]
+    total = with_priors(_total(parts), estimate)
+    for damping in _DAMPINGS:
+        try:
+            optimum = damped_move(estimate, total, damping)[0]
+            others = [damped_move(estimate, _less(total, part), damping)[0] for part in parts[1:]]
+            unseen = _prior_influence(estimate, total, damping)
+            break
+        except np.linalg.LinAlgError:
+            if damping == _DAMPINGS[-1]:
+                raise
+    moves = [{n: getattr(other, n) - getattr(optimum, n) for n in _MOVED} for other in others]
+    nudged = [replace(estimate, **{n: getattr(estimate, n) + _STEP * move[n] for n in _MOVED}) for move in moves]
+    return nudged, jackknife(np.array([move["parameters"] for move in moves])) + unseen
+
+
+def _residuals(estimate: Estimate, training: Training, blind: bool) -> list[np.ndarray]:
+    assess(replace(estimate, disturbance=Disturbance.none()), training, found := list[np.ndarray](), blind=blind)
+    return found
+
+
+def _fold_errors(estimate: Estimate, nudged: Estimate, training: Training, fold: int, base: list[np.ndarray], disturbance: Disturbance) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """For each segment that ``fold`` has samples of: its place, and both kinds of error up to the last of them."""
+    places = [i for i, segment in enumerate(training.segments) if (segment.fold == fold).any()]
+    pieces = []
+    for segment in (training.segments[i] for i in places):
+        piece = segment.piece(slice(0, np.flatnonzero(segment.fold == fold)[-1] + 1))
+        pieces.append(replace(piece, part=np.where(piece.fold == fold, HELD_OUT, TRAIN).astype(np.int8)))
+    own = training.with_segments(pieces)
+    here, there = (replace(e, initial_states=e.initial_states[places]) for e in (estimate, nudged))
+
+    def moved(blind: bool) -> list[np.ndarray]:
+        before = _residuals(here, own, blind) if blind else [base[i][: len(s)] for i, s in zip(places, pieces, strict=True)]
+        if nudged is estimate:
+            return before
+        return [old + (new - old) / _STEP for old, new in zip(before, _residuals(there, own, blind), strict=True)]
+
+    if estimate.one_step:
+        return list(zip(places, moved(True), moved(False), strict=True))
+    pairs = zip(places, moved(False), pieces, strict=True)
+    return [(i, *forecast_errors(errors, piece.part == HELD_OUT, disturbance)) for i, errors, piece in pairs]
+
+
+@np.errstate(all="ignore")
+def cross_validate(
+    estimate: Estimate, training: Training, weight: float, workers: Workers | None = None
+) -> CrossValidation | None:
+    """The errors of each fold, and of the test, under a model that was not fitted to them. None if it diverges.
+
+    Each block is run freely from what the samples before it tell of the state and the disturbance.
+    """
+    if estimate.diverged:
+        return None
+    try:
+        nudged, deviations = _moves(estimate, training, workers)
+    except np.linalg.LinAlgError:
+        return None
+    base, disturbance = _residuals(estimate, training, False), estimate.disturbance
+    if estimate.criterion != BOX_JENKINS and not estimate.one_step:
+        disturbance = training_disturbance(base, training)
+    starts = np.r_[0, training.lengths.cumsum()]
+    errors = HeldOutErrors(*np.full((2, training.samples, len(training.ports.outputs)), np.nan))
+    for fold, moved in zip((*range(RACE_FOLDS), TEST), (*nudged, estimate), strict=True):
+        for i, *kinds in _fold_errors(estimate, moved, training, fold, base, disturbance):
+            rows = np.flatnonzero(training.segments[i].fold == fold)
+            for kept, found in zip(errors, kinds, strict=True):
+                kept[starts[i] + rows] = np.where(np.isnan(found[rows]) & ~np.isnan(base[i][rows]), np.inf, found[rows])
+    changes = [estimate.structure.model_change(estimate.parameters, row) for row in deviations]
+    known = None if changes[0] is None else np.array(changes)
+    return CrossValidation(errors, Score.of(errors, training.folds, weight), known)
