@@ -79,6 +79,7 @@ def fit(
     def raced(training: Training, trainer: Trainer) -> Model:
         sample = training.subset(trainer.effort.samples)
         loop = find_feedback(sample, feedback)
+        trainer.scale_to(sample.samples * len(sample.ports.outputs))
         trainer.one_step_weight = one_step_weight(loop.strength.max())
         found = find_delays(sample, feedback=loop.found, declared=delays)
         sample, stated = sample.with_delays(found).split().with_folds(), declared_delays(sample, delays)

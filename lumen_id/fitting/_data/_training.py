@@ -14,7 +14,8 @@ from lumen_id.models import Channel, Channels, Ports
 
 FOLDS = 4  # One run in this many is held out. From fewer runs, blocks are.
 RACE_FOLDS = 6  # of the cross-validation that scores a candidate
-BLOCKS = 6
+import os
+BLOCKS = int(os.environ.get('BL', 6))
 TEST, UNSCORED = RACE_FOLDS, -1  # in place of a fold
 _FOLD_ORDER = (2, 1, 3, 0)  # Runs are sorted by length, so the middle folds are the most typical.
 _LEAST_HELD, _MOST_HELD = 0.1, 0.45  # of all samples, in a fold of whole runs

@@ -22,7 +22,7 @@ _MAX_ORDER = 64
 _SAMPLES = 6000  # on which a reduction is judged
 _LOST, _MOST_LOST = 0.01, 0.2  # what it may add to the held-out error's variance: if it can, and at the most
 _UNSTABLE_ORDER = 4  # the highest of a model for an unstable plant
-_CATCH_UP = 0.1  # of the score: a regression that is further behind is not realised
+_CATCH_UP = 0.2  # of the score: a regression that is further behind is not realised
 
 
 def _companion(model: Regression, coefficients: np.ndarray, *, shifts: bool = True) -> Weights:

@@ -27,7 +27,8 @@ _MAX_ORDER, _NAMED_ORDER = 24, 100  # with the delay lines: in a race of all fam
 _SLACK = 2  # samples that a dead time may move beyond its first estimate
 _SAMPLES, _LAGS, _SWEEPS, _REACH = 8000, 12, 2, 4  # of the search for a start. It reaches this part of a run
 _DIFFERENCING = 0.95  # the pole of the disturbance that a Box-Jenkins start assumes
-_EVIDENCE = 0.02  # of an output's variance: what a pair must explain for its dead time to count
+_EVIDENCE = 25.0  # the F statistic from which a pair's dead time counts
+_SECOND_LAG, _FIRST_DAMPING = 0.3, 1.2  # of a start with two poles. The former is a share of the first lag
 _SHARE = 0.05  # of the budget
 
 
@@ -93,7 +94,7 @@ class ProcessStructure(Structure):
 
 
 def _grid_search(training: Training, pole: float, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's best gain, lag and dead time on a grid, by backfitting, and the share of the variance it explains.
+    """Each pair's best gain, lag and dead time on a grid, by backfitting, and whether that stands clear of chance.
 
     Signals are whitened for a disturbance with this ``pole``. Dead times that are not NaN in ``fixed`` stay.
     """
@@ -111,7 +112,8 @@ def _grid_search(training: Training, pole: float, fixed: np.ndarray) -> tuple[np
     response, target = np.concatenate(responses, axis=2), np.concatenate(targets).T
     size = fft.next_fast_len(response.shape[2] + reach, real=True)
     plain, squared = (fft.rfft(values, size).conj() for values in (response, response**2))
-    pairs, shares = np.zeros((3, len(target), len(ports.inputs))), np.zeros((len(target), len(ports.inputs)))
+    pairs = np.zeros((3, len(target), len(ports.inputs)))
+    evidence = np.zeros(pairs.shape[1:])
     for j, measured in enumerate(target):
         known, explained = np.isfinite(measured), np.zeros((len(ports.inputs), len(measured)))
         mask, count = fft.rfft(known.astype(np.float64), size), max(known.sum(), 1)
@@ -127,8 +129,12 @@ def _grid_search(training: Training, pole: float, fixed: np.ndarray) -> tuple[np
             best = lag, delay = np.unravel_index(worth.argmax(), worth.shape)
             gain = products[best] / energy[:, i][best]
             explained[i], pairs[:, j, i] = gain * np.roll(response[lag, i], delay), (gain, np.log(lags[lag]), delay)
-            shares[j, i] = worth[best] / (left @ left + 1e-30)
-    return pairs, shares
+            evidence[j, i] = worth[best]
+        left = np.where(known, measured - explained.sum(axis=0), 0.0)
+        left -= known * left.sum() / count
+        correlation = np.clip(left[1:] @ left[:-1] / (left @ left + 1e-30), 0, 1)
+        evidence[j] *= max(count * (1 - correlation) / (1 + correlation), 1) / (left @ left + 1e-30)
+    return pairs, evidence > _EVIDENCE
 
 
 def _start(search: Search, training: Training, pairs: np.ndarray, criterion: str) -> Candidate | None:
@@ -157,14 +163,15 @@ def process_models(search: Search) -> list[Candidate]:
     stated, first = search.stated, ports.inputs.delays + ports.outputs.delays[:, None]
     fixed = np.where(np.arange(len(ports.inputs)) < len(ports.commands), np.nan, first)
     for criterion, pole in ((FREE_RUN, 0.0), (BOX_JENKINS, _DIFFERENCING)):
-        pairs, shares = _grid_search(sample, pole, fixed)
-        pairs[_DELAY] = np.where(shares > _EVIDENCE, pairs[_DELAY], first)
+        pairs, clear = _grid_search(sample, pole, fixed)
+        pairs[_DELAY] = np.where(clear, pairs[_DELAY], first)
         # One pole takes part of a second one for dead time, and so gives an upper bound.
-        least = np.where(shares > _EVIDENCE, pairs[_DELAY] - np.minimum(0.3 * np.exp(pairs[_LAG]), 0.3 * pairs[_DELAY]) - _SLACK, np.nan)
-        delays = np.maximum(shared_delays(ports, least[:, : len(ports.commands)], stated), ports.delays)
-        training = sample if (delays - ports.delays).max() <= _SLACK else sample.with_delays(delays).with_known_past()
-        second = np.concatenate([pairs, np.full_like(pairs[:1], np.log(1.2))])
-        second[_DELAY] = np.fmax(least + _SLACK, first)
+        likely = pairs[_DELAY] - _SECOND_LAG * np.minimum(np.exp(pairs[_LAG]), pairs[_DELAY]) * clear
+        delays = shared_delays(ports, np.where(clear, likely - _SLACK, first)[:, : len(ports.commands)], stated)
+        near = ((delays <= ports.delays + _SLACK) & (ports.delays <= delays + _SLACK)).all()
+        training = sample if near else sample.with_delays(delays).with_known_past()
+        second = np.concatenate([pairs, np.full_like(pairs[:1], np.log(_FIRST_DAMPING))])
+        second[_DELAY] = likely
         starts += [start for own in (pairs, second) if (start := _start(search, training, own, criterion))]
     return search.trainer.train(starts, search.trainer.effort.iterations // 2, LOOSE, share=_SHARE) if starts else []
 

@@ -1,5 +1,6 @@
 """Linear state-space models of rising order, from subspace identification. The other networks are built on them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,7 @@ _SHARE = 0.15  # of the budget
 _DECAY = 0.1  # see `Form`
 _STIFFNESS = 0.05  # per root of the number of measurements
 _LEAST_RADIUS = 0.5
+_MOST_CUT = 3  # samples, since each takes a further state
 _VARIED = 2  # of the best orders, which are also tried with an integrator
 
 
@@ -37,12 +39,18 @@ def least_order(search: Search) -> float:
 
 def linear_models(search: Search) -> list[Candidate]:
     """Each order, trained by each criterion, and the best ones with an integrator. The best come first."""
-    models = _rising_orders(search, search.sample)
-    # A process model finds dead times that the first response is too faint to show.
-    process = search.once(process_models)
-    if process and not np.array_equal((best := best_of(process)).training.ports.delays, search.sample.ports.delays):
-        if not best.behind(best_of(models), 0.0):
-            models += _rising_orders(search, best.training)
+    sample, process = search.sample, search.once(process_models)
+    models = _rising_orders(search, sample, [search.order] if search.order else _ORDERS)
+    # A process model finds dead times where the first response is too faint to show.
+    if process and not (best := best_of(process)).behind(best_of(models), 0.0):
+        if not np.array_equal(best.training.ports.delays, sample.ports.delays):
+            models += _rising_orders(search, best.training, _ORDERS)
+    # A slow response looks later than it is, so the first estimate errs on the long side.
+    best = best_of(models)
+    if (training := shortened(search, best.training)) and not search.order:
+        trial = _rising_orders(search, training, [best.estimate.order, best.estimate.order + 1])
+        if best.behind(best_of(trial), 1.0):
+            models += trial + _rising_orders(search, training, [n for n in _ORDERS if n - best.estimate.order not in (0, 1)])
     starts = []
     for model in ranked(models)[:_VARIED]:
         if estimate := make_integrator(model.estimate):
@@ -53,11 +61,20 @@ def linear_models(search: Search) -> list[Candidate]:
     return [model for model in ranked(models) if np.isfinite(model.score)]
 
 
-def _rising_orders(search: Search, training: Training) -> list[Candidate]:
+def shortened(search: Search, training: Training) -> Training | None:
+    """With a quarter taken off the dead times that may move: the inputs', or else the outputs'."""
+    ports = training.ports
+    shorter = np.isnan(search.stated) & (ports.delays > 0)
+    shorter[len(ports.inputs) :] &= not shorter[: len(ports.inputs)].any()
+    cut = np.minimum(np.ceil(ports.delays / 4), _MOST_CUT).astype(int)
+    return training.with_delays(ports.delays - shorter * cut) if shorter.any() else None
+
+
+def _rising_orders(search: Search, training: Training, orders: Sequence[int]) -> list[Candidate]:
     """Two orders at a time, until that no longer pays."""
     trainer, iterations, spent = search.trainer, search.trainer.effort.iterations // 2, search.trainer.spent
     subspaces, models = [Subspace(training, horizon) for horizon in _HORIZONS], list[Candidate]()
-    orders, sure = [search.order] if search.order else _ORDERS, max(_SURE_ORDER, least_order(search) + 2)
+    sure = max(_SURE_ORDER, least_order(search) + 2)
     for pair in (orders[i : i + 2] for i in range(0, len(orders), 2)):
         free, predictors = [], []
         for order in pair:

@@ -10,7 +10,7 @@ from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._networks._growth import add_state, add_units, anchor, whiten
 from lumen_id.fitting._networks._initial_states import with_initial_states
-from lumen_id.fitting._networks._linear import least_order, linear_models, linear_start
+from lumen_id.fitting._networks._linear import least_order, linear_models, linear_start, shortened
 from lumen_id.fitting._networks._structure import HEALTH_SHARE, structure_of, weights_of, with_form, with_weights
 from lumen_id.fitting._networks._subspace import HORIZON, Subspace
 from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FREE_RUN, Estimate, assess
@@ -54,7 +54,7 @@ def widen(search: Search, candidate: Candidate, size: float) -> Candidate:
     return Candidate(anchor(estimate, candidate.training), candidate.training)
 
 
-def _bases(search: Search) -> list[Candidate]:
+def linear_bases(search: Search) -> list[Candidate]:
     """The best linear model of the least adequate order, and of each higher one."""
     linear = [model for model in search.once(linear_models) if model.stable] or search.once(linear_models)
     if not linear:
@@ -66,34 +66,47 @@ def _bases(search: Search) -> list[Candidate]:
     return [by_order[order] for order in sorted(by_order) if order >= min(first, sorted(by_order)[-2:][0])]
 
 
+def first_size(sample: Training) -> float:
+    size = np.sqrt(sample.samples) / _ROOT_SAMPLES_PER_UNIT
+    return min(size, _BASE_SIZE + len(sample.ports.delays) / 2, _LARGEST_START)
+
+
+def as_family(base: Candidate, family: str) -> Candidate:
+    """A linear model, ready to get the hidden units of ``family``."""
+    decay = max(structure_of(base.estimate).form.decay, _DECAY)
+    return Candidate(with_form(base.estimate, family=family, decay=decay), base.training)
+
+
 def network_starts(search: Search) -> list[Candidate]:
-    trainer, effort, bases, starts = search.trainer, search.trainer.effort, _bases(search), []
+    trainer, effort, bases, starts = search.trainer, search.trainer.effort, linear_bases(search), list[Candidate]()
     if not bases:
         return []
     sample, criterion = bases[0].training, best_of(bases).estimate.criterion
-    size = np.sqrt(sample.samples) / _ROOT_SAMPLES_PER_UNIT
-    size = min(size, _BASE_SIZE + len(sample.ports.delays) / 2, _LARGEST_START)
     subspaces = [Subspace(sample, horizon) for horizon in _REGRESSION_HORIZONS]
     for i in range(effort.starts):
         above, family, share, origin = _STARTS[i % len(_STARTS)]
-        family = {None: family, "ensemble": "neural"}.get(search.family, search.family)
-        base, units = bases[min(above, len(bases) - 1)], search.hidden or share * size
-        subspace = subspaces[i // 4 % 2 if origin == _REGRESSION else -1]
-        form = structure_of(base.estimate).form
-        if origin != _FITTED and not form.integrators:
+        family = family if search.family is None else "neural" if search.family == "ensemble" else search.family
+        base, units = bases[min(above, len(bases) - 1)], search.hidden or share * first_size(sample)
+        subspace, integrating = subspaces[i // 4 % 2 if origin == _REGRESSION else -1], _integrates(base)
+        if origin != _FITTED and not integrating:
             # Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical.
             base = linear_start(search, base.training, subspace, base.estimate.order, _DECAY)
             base = with_initial_states(replace(base, estimate=base.estimate.with_criterion(FREE_RUN)))
-        estimate = with_form(base.estimate, family=family, decay=max(form.decay, _DECAY))
-        if origin == _REGRESSION and not form.integrators:
-            start = _regress(base.training, subspace, add_units(estimate, _units(estimate, units), trainer.random))
+        base = as_family(base, family)
+        if origin == _REGRESSION and not integrating:
+            idle = add_units(base.estimate, _units(base.estimate, units), trainer.random)
+            start = _regress(base.training, subspace, idle)
         else:
-            start = widen(search, replace(base, estimate=estimate), units)
-        wanted = start.estimate.criterion if form.integrators else criterion if i % 2 else FREE_RUN
+            start = widen(search, base, units)
+        wanted = start.estimate.criterion if integrating else criterion if i % 2 else FREE_RUN
         starts.append(replace(start, estimate=start.estimate.with_criterion(wanted)))
         if len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 3:
             break
     return starts
+
+
+def _integrates(candidate: Candidate) -> bool:
+    return bool(structure_of(candidate.estimate).form.integrators)
 
 
 def _regress(training: Training, subspace: Subspace, start: Estimate) -> Candidate:
@@ -124,7 +137,7 @@ def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
             return starts + dropped
     if not starts or not np.isfinite(starts[0].score):
         return []
-    first = starts[0].release_moving()
+    first = starts[0]
     best = trainer.grow(first, partial(_changes, search), iterations, ROUND_SHARE)
     other = FREE_RUN if best.estimate.criterion != FREE_RUN else BOX_JENKINS
     turned = trainer.train([replace(best, estimate=best.estimate.with_criterion(other))], iterations // 3, share=ROUND_SHARE)
@@ -132,19 +145,16 @@ def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
 
 
 def _changes(search: Search, best: Candidate, failures: int) -> list[Candidate]:
-    weights, ports, random = weights_of(best.estimate), best.training.ports, search.trainer.random
+    weights, random = weights_of(best.estimate), search.trainer.random
     size = 0 if search.hidden else max(_LEAST_GROWTH, _GROWTH * max(len(weights.vf), len(weights.vh)))
     wider, deeper = widen(search, best, size), best
     if not search.order:
         slowest = np.clip(best.training.typical_length / _LAGS_PER_RUN, _FASTEST_LAG, _SLOWEST_LAG)
         pole = np.exp(-1 / slowest ** random.uniform())
         deeper = replace(best, estimate=add_state(best.estimate, pole, random))
-    deeper, shorter = widen(search, deeper, size / 2), np.isnan(search.stated) & (ports.delays > 0)
-    if failures and shorter.any():
-        # A slow response looks later than it is, so the first estimate errs on the long side: take off a quarter.
-        shorter[len(ports.inputs) :] &= not shorter[: len(ports.inputs)].any()
-        delays = ports.delays - shorter * np.ceil(ports.delays / 4).astype(int)
-        deeper = replace(deeper, training=best.training.with_delays(delays))
+    deeper = widen(search, deeper, size / 2)
+    if failures and (training := shortened(search, best.training)):
+        deeper = replace(deeper, training=training)
     return [change for change in (wider, deeper) if len(change.estimate.parameters) <= _MAX_PARAMETERS]
 
 

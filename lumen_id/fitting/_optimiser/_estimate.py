@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -109,6 +110,10 @@ class Estimate:
     def kernel(self) -> Kernel:
         return self.structure.kernel(self.parameters)
 
+    @cached_property
+    def violations(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.structure.violations(self.parameters)
+
     @property
     def order(self) -> int:
         return self.initial_states.shape[1]
@@ -152,7 +157,7 @@ class Estimate:
         value = 0.5 * np.log(self.variances(part)[seen]).mean() if seen.any() else self.log_error(TRAIN)
         return np.inf if self.diverged else float(value)
 
-    @property
+    @cached_property
     def autocorrelation_time(self) -> float:
         """The errors' integrated autocorrelation time in samples, by the method of batch means."""
         ratios = self.errors.batch_squares[TRAIN] / (self.errors.squares[TRAIN] + _NOISE_FLOOR)

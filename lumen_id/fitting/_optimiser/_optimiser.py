@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrs
 
 from lumen_id._compiled import padded
 from lumen_id._levenberg_marquardt import Attempt, damped_step
@@ -116,7 +116,7 @@ def posterior(estimate: Estimate, data: Training, seed: int = 0, workers: Worker
 def with_priors(system: Curvature, estimate: Estimate) -> Curvature:
     """Add the priors and the penalties to ``system``, in place."""
     structure, weight, count = estimate.structure, estimate.autocorrelation_time, len(estimate.parameters)
-    violations, jacobian = structure.violations(estimate.parameters)
+    violations, jacobian = estimate.violations
     if len(violations):
         system.matrix[:count, :count] += jacobian.T @ jacobian
         system.gradient[:count] -= violations @ jacobian
@@ -132,14 +132,14 @@ def _cost(estimate: Estimate, training: Training, prior_weight: float) -> float:
     structure, moving = estimate.structure, [not segment.at_rest for segment in training.segments]
     prior = structure.precision @ (estimate.parameters - structure.centre) ** 2
     prior += _STATE_PRECISION * np.sum(estimate.initial_states[moving] ** 2)
-    violations, _ = structure.violations(estimate.parameters)
+    violations, _ = estimate.violations
     misfit = estimate.errors.counts[TRAIN] @ np.log(estimate.variances())
     return misfit + prior_weight * prior + violations @ violations
 
 
 def damping_scale(diagonal: np.ndarray) -> np.ndarray:
     """Halfway between Levenberg's and Marquardt's scaling, which needs far fewer steps than either."""
-    return np.sqrt(diagonal * np.median(diagonal))
+    return np.sqrt(diagonal * np.sort(diagonal)[len(diagonal) // 2])
 
 
 def damped_move(estimate: Estimate, system: Curvature, damping: float) -> tuple[Estimate, float]:
@@ -155,7 +155,7 @@ def damped_move(estimate: Estimate, system: Curvature, damping: float) -> tuple[
     scaling = damping * damping_scale(system.matrix.diagonal()[free] + 1e-12)
     matrix[np.diag_indices(len(free))] += scaling
     step = np.zeros(len(gradient))
-    step[free] = cho_solve((np.linalg.cholesky(matrix).T, False), gradient[free], check_finite=False)
+    step[free] = dpotrs(np.linalg.cholesky(matrix).T, gradient[free])[0]
     initial_states, moves = estimate.initial_states.copy(), own - shared @ step
     initial_states[system.moving] += moves
     promised = step @ system.gradient + scaling @ step[free] ** 2 + np.sum(moves * system.block_gradients)
@@ -174,6 +174,7 @@ def _attempt(estimate: Estimate, training: Training, system: Curvature, damping:
     return Attempt(moved, cost, promised)
 
 
+@np.errstate(all="ignore")
 def improve(
     estimate: Estimate,
     training: Training,

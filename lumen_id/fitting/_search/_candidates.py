@@ -9,16 +9,17 @@ import numpy as np
 
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._disturbance import Disturbance
-from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess, radius_at_rest
-from lumen_id.fitting._search._score import CrossValidation
+from lumen_id.fitting._optimiser._estimate import FREE_RUN, Estimate, Structure, assess, radius_at_rest
+from lumen_id.fitting._search._score import CrossValidation, mean_squares
 from lumen_id.models import Model
 
 _UNSTABLE = 1.0  # added to the score of an unstable model
 _PER_STEP, _PER_SEGMENT, _PER_CUBED_UNKNOWN = 1e-3, 1e-4, 1.2e-10  # seconds, for `step_work`
 _NUDGE, _AMPLIFICATION = 0.02, 4  # a change of the initial state, and how much a stable model may make of it
 _PROBES, _REST_PROBES = 8, 4  # segments or operating points that a test of stability looks at
+_TIME_CONSTANTS = 1.5  # that a run must hold for a mode to be seen to settle
 _INPUT_POINTS = 5000  # among which the extreme inputs are sought
-_OPENING, _IN_MOTION = 20, 12  # samples, and the ratio of error variances that shows a start in motion
+_OPENING, _IN_MOTION = 20, 8  # samples, and the ratio of error variances that shows a start in motion
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Candidate:
     def step_work(self) -> float:
         """The cost of one optimiser step, in about a second of one core."""
         estimate, overhead = self.estimate, _PER_STEP + _PER_SEGMENT * len(self.training.segments)
-        passes = self.training.samples * estimate.structure.sample_work(estimate.order, estimate.one_step)
+        passes = self.training.samples * estimate.structure.sample_work(estimate.order, estimate.criterion != FREE_RUN)
         return overhead + passes + _PER_CUBED_UNKNOWN * estimate.unknowns**3
 
     @cached_property
@@ -88,6 +89,15 @@ class Candidate:
         points = np.clip(nominal + scale * np.unique(points, axis=0), low, high)
         return next((point for point in points if not self.model.settles(point)), None)
 
+    @cached_property
+    def lingers(self) -> bool:
+        """Whether it has no equilibrium, or a mode that outlasts half a run.
+
+        With its initial state such a mode can follow any drift through the training data, and fail on new runs.
+        """
+        radius = radius_at_rest(self.estimate.kernel, np.zeros(len(self.training.ports.inputs)))
+        return radius > 1 - _TIME_CONSTANTS / self.training.typical_length or self.unsettled is not None
+
     def on_all(self, training: Training) -> Self:
         """The candidate on ``training``, of which its own data was a part, with nothing held out."""
         segments, states = list(training.segments), np.zeros((len(training.segments), self.estimate.order))
@@ -100,14 +110,16 @@ class Candidate:
 
     def release_moving(self) -> Self:
         """Free the initial state of runs that were taken to be at rest, but begin far from the model's rest."""
-        residuals: list[np.ndarray] = []
-        plain = replace(self.estimate, disturbance=Disturbance.none())
-        limits = _IN_MOTION * assess(plain, self.training, residuals).variances()
-        training = self.training.with_segments(
-            s.released() if (np.nan_to_num(errors[:_OPENING] ** 2).mean(axis=0) > limits).any() else s
-            for s, errors in zip(self.training.segments, residuals, strict=True)
-        )
-        return replace(self, training=training)
+        if not any(segment.at_rest for segment in self.training.segments):
+            return self
+        assess(self.estimate, self.training, residuals := list[np.ndarray]())
+        limits = _IN_MOTION * mean_squares(np.concatenate([errors[_OPENING:] for errors in residuals])) + 1e-8
+        moving = [
+            segment.at_rest and bool((mean_squares(errors[:_OPENING]) > limits).any())
+            for segment, errors in zip(self.training.segments, residuals, strict=True)
+        ]
+        segments = (s.released() if free else s for s, free in zip(self.training.segments, moving, strict=True))
+        return replace(self, training=self.training.with_segments(segments)) if any(moving) else self
 
     def title(self) -> str:
         return self.name or f"{self.estimate.structure.describe()} ({self.estimate.criterion})"

@@ -14,9 +14,9 @@ from lumen_id._workers import Workers
 from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import RACE_FOLDS, TEST, UNSCORED, Training
 from lumen_id.fitting._optimiser._disturbance import Disturbance, forecast_errors
-from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, Estimate, assess, training_disturbance
+from lumen_id.fitting._optimiser._estimate import FREE_RUN, Estimate, assess, training_disturbance
 from lumen_id.fitting._optimiser._optimiser import Curvature, curvature, damped_move, damping_scale, with_priors
-from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Score
+from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Score, mean_squares
 
 _STEP = 1e-6  # of a move, for a finite difference
 _DAMPINGS = (1e-8, 1e-6, 1e-4, 1e-2)  # tried in turn, since rounding can leave a matrix indefinite
@@ -83,57 +83,71 @@ def _moves(estimate: Estimate, training: Training, workers: Workers | None) -> t
     return nudged, jackknife(np.array([move["parameters"] for move in moves])) + unseen
 
 
-def _residuals(estimate: Estimate, training: Training, blind: bool) -> list[np.ndarray]:
+def _residuals(estimate: Estimate, training: Training, *, blind: bool = False) -> list[np.ndarray]:
     assess(replace(estimate, disturbance=Disturbance.none()), training, found := list[np.ndarray](), blind=blind)
     return found
 
 
-def _fold_errors(estimate: Estimate, nudged: Estimate, training: Training, fold: int, base: list[np.ndarray], disturbance: Disturbance) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """For each segment that ``fold`` has samples of: its place, and both kinds of error up to the last of them."""
+def fold_errors(
+    estimate: Estimate, training: Training, fold: int, disturbance: Disturbance, nudged: Estimate | None = None
+) -> np.ndarray:
+    """On the samples of ``fold``, the errors of `HeldOutErrors`, and then the plain residuals.
+
+    Each block is run freely from what the samples before it tell of the state and the disturbance. With ``nudged``,
+    the errors are extrapolated to the end of its move.
+    """
     places = [i for i, segment in enumerate(training.segments) if (segment.fold == fold).any()]
-    pieces = []
+    pieces, found = [], [np.empty((3, 0, len(training.ports.outputs)))]
     for segment in (training.segments[i] for i in places):
         piece = segment.piece(slice(0, np.flatnonzero(segment.fold == fold)[-1] + 1))
         pieces.append(replace(piece, part=np.where(piece.fold == fold, HELD_OUT, TRAIN).astype(np.int8)))
-    own = training.with_segments(pieces)
-    here, there = (replace(e, initial_states=e.initial_states[places]) for e in (estimate, nudged))
 
-    def moved(blind: bool) -> list[np.ndarray]:
-        before = _residuals(here, own, blind) if blind else [base[i][: len(s)] for i, s in zip(places, pieces, strict=True)]
-        if nudged is estimate:
-            return before
-        return [old + (new - old) / _STEP for old, new in zip(before, _residuals(there, own, blind), strict=True)]
+    def residuals(blind: bool) -> list[np.ndarray]:
+        here, *there = (
+            _residuals(replace(one, initial_states=one.initial_states[places]), training.with_segments(pieces), blind=blind)
+            for one in (estimate, nudged)
+            if one is not None
+        )
+        return [old + (new - old) / _STEP for old, new in zip(here, *there, strict=True)] if there else here
 
-    if estimate.one_step:
-        return list(zip(places, moved(True), moved(False), strict=True))
-    pairs = zip(places, moved(False), pieces, strict=True)
-    return [(i, *forecast_errors(errors, piece.part == HELD_OUT, disturbance)) for i, errors, piece in pairs]
+    plain = residuals(False)
+    for piece, errors, far in zip(pieces, plain, residuals(True) if estimate.one_step else plain, strict=True):
+        rows = piece.part == HELD_OUT
+        far, near = (far, errors) if estimate.one_step else forecast_errors(errors, rows, disturbance)
+        found.append(np.array([np.where(np.isnan(far) & ~np.isnan(errors), np.inf, far), near, errors])[:, rows])
+    return np.concatenate(found, axis=1)
+
+
+def fitted_disturbance(estimate: Estimate, training: Training) -> tuple[Disturbance, np.ndarray]:
+    """The disturbance that the training samples show, and the residuals of all samples."""
+    residuals = _residuals(estimate, training)
+    found = training_disturbance(residuals, training) if estimate.criterion == FREE_RUN else estimate.disturbance
+    return found, np.concatenate(residuals)
+
+
+def validation(
+    errors: np.ndarray, fitted: np.ndarray, training: Training, weight: float, deviations: np.ndarray | None
+) -> CrossValidation:
+    """From every sample's `fold_errors`, and its residual in training."""
+    scored, kinds = (training.folds != UNSCORED) & (training.folds != TEST), HeldOutErrors(*errors[:2])
+    held_out, trained = mean_squares(errors[2, scored]), mean_squares(fitted[scored])
+    return CrossValidation(kinds, Score.of(kinds, training.folds, weight), deviations, held_out - trained, trained)
 
 
 @np.errstate(all="ignore")
 def cross_validate(
     estimate: Estimate, training: Training, weight: float, workers: Workers | None = None
 ) -> CrossValidation | None:
-    """The errors of each fold, and of the test, under a model that was not fitted to them. None if it diverges.
-
-    Each block is run freely from what the samples before it tell of the state and the disturbance.
-    """
+    """The errors of each fold, and of the test, under a model that was not fitted to them. None if it diverges."""
     if estimate.diverged:
         return None
     try:
         nudged, deviations = _moves(estimate, training, workers)
     except np.linalg.LinAlgError:
         return None
-    base, disturbance = _residuals(estimate, training, False), estimate.disturbance
-    if estimate.criterion != BOX_JENKINS and not estimate.one_step:
-        disturbance = training_disturbance(base, training)
-    starts = np.r_[0, training.lengths.cumsum()]
-    errors = HeldOutErrors(*np.full((2, training.samples, len(training.ports.outputs)), np.nan))
-    for fold, moved in zip((*range(RACE_FOLDS), TEST), (*nudged, estimate), strict=True):
-        for i, *kinds in _fold_errors(estimate, moved, training, fold, base, disturbance):
-            rows = np.flatnonzero(training.segments[i].fold == fold)
-            for kept, found in zip(errors, kinds, strict=True):
-                kept[starts[i] + rows] = np.where(np.isnan(found[rows]) & ~np.isnan(base[i][rows]), np.inf, found[rows])
+    disturbance, fitted = fitted_disturbance(estimate, training)
+    errors, folds = np.full((3, *fitted.shape), np.nan), np.concatenate([s.fold for s in training.segments])
+    for fold, moved in zip((*range(RACE_FOLDS), TEST), (*nudged, None), strict=True):
+        errors[:, folds == fold] = fold_errors(estimate, training, fold, disturbance, moved)
     changes = [estimate.structure.model_change(estimate.parameters, row) for row in deviations]
-    known = None if changes[0] is None else np.array(changes)
-    return CrossValidation(errors, Score.of(errors, training.folds, weight), known)
+    return validation(errors, fitted, training, weight, None if changes[0] is None else np.array(changes))

@@ -14,9 +14,13 @@ from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
 from lumen_id.fitting._search._search import CandidateKind, Search
 
 _ALIKE = 0.5  # standard errors within which the folds do not tell two candidates apart
-_CONTENDING, _MARGIN = 2.0, 0.05  # standard errors, and a further share of the score, that a finalist may lie behind
+_MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
+_DECISIVE = 2.0  # standard errors by which a model that does not settle must lead
+_CONTENDING, _MARGIN = 1.0, 0.1  # standard errors, and a further share of the score, that a finalist may lie behind
 _FINALISTS, _PER_KIND = 12, 4
 DEBUG = []
+PARENT = {}
+ENT = []
 
 
 class Entry(NamedTuple):
@@ -40,16 +44,18 @@ def _standing(search: Search, entries: list[Entry]) -> Standing:
     """
     if not (entries := [entry for entry in entries if np.isfinite(entry.candidate.score)]):
         raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
-    field = [entry.candidate for entry in entries]
-    mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(field)
+    field = eligible = [entry.candidate for entry in entries]
+    if (settling := next((c for c in ranked(field) if not c.lingers), None)) is not None:
+        eligible = [c for c in field if settling.behind(c, _DECISIVE) or c.score >= settling.score and not c.lingers]
+    mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(eligible)
     if mean and search.family in (None, mean.model.family):
-        field.append(mean)
-    best = best_of(field)
-    alike = [candidate for candidate in field if not candidate.behind(best, _ALIKE)]
-    winner = min(alike, key=lambda c: (c.unsettled is not None, c.complexity, c.score))
+        field, eligible = [*field, mean], [*eligible, mean]
+    best = best_of(eligible)
+    alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
+    winner = min(alike, key=lambda candidate: (candidate.complexity, candidate.score))
     others = [c for c in ranked(field) if c.title() != winner.title()]
     kind = next((entry.kind for entry in entries if entry.candidate is winner), None)
-    DEBUG.append((field, winner))
+    DEBUG.append((field, winner)); ENT[:] = [e.candidate for e in entries]
     return Standing(kind, winner, next(iter(others), None), entries)
 
 
@@ -66,14 +72,15 @@ def heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
 def final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> Standing:
     """The candidates that may still win are trained and scored again, with the test samples among the folds."""
     whole = search.sample.with_parts(np.full(len(s), TRAIN, np.int8) for s in search.sample.segments)
-    search, entries = replace(search, sample=whole.with_known_past().with_folds()), []
+    search, entries = replace(search, sample=whole.with_known_past().with_folds(), heats=search), []
     chosen = [heat.winner, *heat.winner.members]
     best = best_of(entry.candidate for entry in heat.entries)
     for kind in kinds:
         own = ranked(entry.candidate for entry in heat.entries if entry.kind is kind)
-        near = [c for c in own if not c.behind(best, _CONTENDING, _MARGIN)][:_PER_KIND]
+        near = own[:1] + [c for c in own[1:_PER_KIND] if not c.behind(best, _CONTENDING, _MARGIN)]
         finalists = [c for c in own if any(c is other for other in (*chosen, *near))]
         trained = kind.refit(search, finalists) if finalists else []
+        PARENT.update({id(a): id(b) for a, b in zip(trained, finalists) if not a.name})
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
     return _standing(search, entries)

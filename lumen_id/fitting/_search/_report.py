@@ -7,6 +7,7 @@ import numpy as np
 from lumen_id._progress import log
 from lumen_id.datasets.internal import GAP, HELD_OUT
 from lumen_id.fitting._data._windows import shifted_rows
+from lumen_id.fitting._optimiser._disturbance import fit_disturbance
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.models import Channels, Model
@@ -17,8 +18,7 @@ _SAMPLES = 300_000  # whose residuals give the noise levels
 _BLOCK = 30_000  # samples that are simulated at a time
 _UNEXPLAINED = 0.8  # of an output's variance: with more error than this, the model explains next to nothing
 _DIVERGED = 1000.0  # standard deviations of an output: a free run that is further off has diverged
-_LAGS, _LONGEST_LAG = 16, 2000  # of the autocovariance, up to a third of a run or these samples
-_ENOUGH_PAIRS = 0.1  # of the samples: a lag with fewer, as between a slow sensor's readings, is not used
+_LEAST_WHITE = 0.25  # of the innovations' variance, since a filter must not take a reading as exact
 _MOST_SLOW = 0.9999  # of the variance, so that some white noise is left
 _LEAST_EIGENVALUE = 0.01  # of a correlation matrix, which pairwise estimates can leave indefinite
 
@@ -30,6 +30,7 @@ def finished_model(final: Candidate, tested: Candidate) -> Model:
     residuals, points, diverged = _free_run(final)
     held = assess(replace(tested.estimate.with_criterion('free run')), tested.training)
     variances = np.where(held.errors.counts[HELD_OUT] > 0, held.variances(HELD_OUT), np.nan)
+    if tested.validation is not None: variances = np.nanmean(tested.validation.errors.free_run[tested.training.folds >= 0] ** 2, axis=0)
     model = _with_noise_model(model, residuals, np.nan_to_num(variances).clip(max=_DIVERGED**2))
     scale = np.r_[model.state_scale, ports.inputs.array("scale")]
     visited = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
@@ -40,6 +41,7 @@ def finished_model(final: Candidate, tested: Candidate) -> Model:
         "problems": problems,
         "held_out": dict(zip(ports.outputs.names, errors, strict=True)),
         "feedback": final.estimate.one_step,
+        "integrating": bool(getattr(getattr(final.estimate.structure, "form", None), "integrators", 0)),
         "runs": len(final.training.segments),
         "samples": final.training.samples,
         "outliers": final.training.outliers,
@@ -104,28 +106,23 @@ def _problems(final: Candidate, lost: np.ndarray, residuals: list[np.ndarray], h
 def _with_noise_model(model: Model, residuals: list[np.ndarray], held_out: np.ndarray) -> Model:
     """Split standardised ``residuals`` into white sensor noise and slow model error: see `NoiseModel`.
 
-    The lag-one covariance is the slow part's variance, since white noise adds nothing to it. Training
-    residuals flatter a model, so the slow part is raised halfway to the ``held_out`` variances: those come
-    from the model before its last round, which had seen less data.
+    The white part and the correlation time are those of the Box-Jenkins criterion. Training residuals flatter
+    a model, so the slow part is raised halfway to the ``held_out`` variances: those come from the model before
+    its last round, which had seen less data.
     """
-    outputs, longest = model.ports.outputs, max(2, min(max(map(len, residuals)) // 3, _LONGEST_LAG))
-    lags, scale = np.unique(np.geomspace(1, longest, _LAGS).astype(int)), outputs.array("scale")
-    sums, counts = np.zeros((2, len(lags) + 1, len(outputs)))
+    outputs, ((decay, gain), innovations) = model.ports.outputs, fit_disturbance(residuals)
+    squares, counts = np.zeros((2, len(outputs)))
     products, pairs = np.zeros((2, len(outputs), len(outputs)))
     for errors in residuals:
         seen = np.isfinite(errors).astype(np.float64)
         known = np.where(seen, errors, 0.0)
-        for row, lag in enumerate((0, *lags[lags < len(errors)])):
-            sums[row] += np.einsum("kj,kj->j", known[lag:], known[: len(known) - lag])
-            counts[row] += np.einsum("kj,kj->j", seen[lag:], seen[: len(seen) - lag])
+        squares, counts = squares + np.sum(known**2, axis=0), counts + seen.sum(axis=0)
         products += known[1:].T @ known[:-1]
         pairs += seen[1:].T @ seen[:-1]
-    covariances, usable = sums / np.maximum(counts, 1), counts[1:] > _ENOUGH_PAIRS * counts[0]
-    total, nearest = covariances[0] + 1e-12, covariances[1:][usable.argmax(axis=0), np.arange(len(outputs))]
-    scatter = total / np.sqrt(np.maximum(counts[0], 4))  # of the lag-one covariance, up to half the variance
-    slow = np.clip(nearest, scatter, _MOST_SLOW * total)
-    white, faded = total - slow, usable & (covariances[1:] < slow / np.e)
-    times = model.ports.dt * np.where(faded.any(axis=0), lags[faded.argmax(axis=0)], lags[-1])
+    total, scale = squares / np.maximum(counts, 1) + 1e-12, outputs.array("scale")
+    scatter = total / np.sqrt(np.maximum(counts, 4))  # A smaller slow part could not be told from none.
+    slow = np.clip(total - innovations * np.maximum(1 - gain, _LEAST_WHITE), scatter, _MOST_SLOW * total)
+    white, times = total - slow, -model.ports.dt / np.log(decay)
 
     correlation = (products + products.T) / (2 * np.maximum(pairs, 1) * np.sqrt(np.outer(slow, slow)))
     np.fill_diagonal(correlation, 1.0)

@@ -10,7 +10,7 @@ from lumen_id.fitting._data._training import RACE_FOLDS, TEST
 
 # The weight of the one-step error, beside the free run's. Under feedback the commands give the disturbances away,
 # so that a biased model has the better free run. The weight therefore rises with the strength of the feedback.
-OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _FULL_STRENGTH = 0.1, 0.7, 0.01
+OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _STRENGTHS = 0.2, 0.7, (0.05, 0.5)
 _USELESS = 2.0  # standard deviations of an output: free runs that are further off are all as bad
 _DIVERGED = 1e3  # likewise, for a single error
 _WHITENING_LAGS, _SAMPLES_PER_LAG = 8, 30
@@ -18,7 +18,13 @@ _FLOOR = 1e-8  # the least variance, so that rounding errors decide nothing
 
 
 def one_step_weight(feedback_strength: float) -> float:
-    return float(np.interp(feedback_strength, [0, _FULL_STRENGTH], [OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT]))
+    return float(np.interp(feedback_strength, _STRENGTHS, [OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT]))
+
+
+def mean_squares(errors: np.ndarray) -> np.ndarray:
+    """Of each column's errors that are not missing, and 0 if all are."""
+    squares = np.nansum(errors.clip(-_DIVERGED, _DIVERGED) ** 2, axis=0)
+    return squares / np.maximum(np.sum(~np.isnan(errors), axis=0), 1)
 
 
 class HeldOutErrors(NamedTuple):
@@ -89,9 +95,18 @@ class CrossValidation:
     """A candidate's cross-validation.
 
     Attributes:
+        excess: By output, how much larger the variance of the errors is on the folds left out than in training.
+        fitted: That variance in training.
         deviations: A row for each fold, as `Model.deviations` has them, or None.
     """
 
     errors: HeldOutErrors
     score: Score
     deviations: np.ndarray | None
+    excess: np.ndarray | float = 0.0
+    fitted: np.ndarray | float = 1.0
+
+    @property
+    def optimism(self) -> float:
+        """The logarithm of the ratio of the held-out errors to those in training."""
+        return float(0.5 * np.log1p(np.maximum(self.excess, 0) / (self.fitted + _FLOOR)).mean())

@@ -21,6 +21,7 @@ from lumen_id.fitting._search._score import OPEN_LOOP_WEIGHT
 
 ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
 _FEWEST_ITERATIONS = 4
+_FULL_BUDGET = 30_000  # measurements
 
 Changes = Callable[[Candidate, int], list[Candidate]]
 
@@ -35,6 +36,7 @@ class Effort:
         patience: Rounds of growth in a row that may fail.
         worthwhile: The least relative fall of the error that justifies a larger model.
         work: The budget, in about a second of one core.
+        least_work: That of the shortest record.
         samples: The most samples to search on. The last round uses all.
     """
 
@@ -43,13 +45,14 @@ class Effort:
     patience: int
     worthwhile: float
     work: float
+    least_work: float
     samples: int
 
 
 EFFORTS = {
-    "quick": Effort(starts=3, iterations=15, patience=1, worthwhile=0.1, work=8.0, samples=20_000),
-    "normal": Effort(starts=8, iterations=30, patience=2, worthwhile=0.005, work=60.0, samples=70_000),
-    "thorough": Effort(starts=16, iterations=80, patience=3, worthwhile=0.002, work=200.0, samples=150_000),
+    "quick": Effort(starts=3, iterations=15, patience=1, worthwhile=0.1, work=8.0, least_work=1.5, samples=20_000),
+    "normal": Effort(starts=8, iterations=30, patience=2, worthwhile=0.005, work=60.0, least_work=4.0, samples=70_000),
+    "thorough": Effort(starts=16, iterations=80, patience=3, worthwhile=0.002, work=200.0, least_work=20.0, samples=150_000),
 }
 
 
@@ -61,6 +64,11 @@ class Trainer:
         check_choice("effort", effort, EFFORTS)
         self.effort, self.workers = EFFORTS[effort], as_workers(workers)
         self.random, self.spent = np.random.default_rng(as_seed(seed)), 0.0
+
+    def scale_to(self, measurements: int) -> None:
+        """A short record gets a part of the budget, since more search would only fit its noise."""
+        work = max(self.effort.work * min(measurements / _FULL_BUDGET, 1.0), self.effort.least_work)
+        self.effort = replace(self.effort, work=work)
 
     def new_seed(self) -> int:
         return int(self.random.integers(2**30))
@@ -123,6 +131,9 @@ class Trainer:
 def _train(task: tuple[Candidate, int, float, int, float | None], workers: Workers | None = None) -> Candidate:
     (start, iterations, tolerance, seed, weight), training = task, task[0].training
     estimate = improve(start.estimate, training, iterations, tolerance, seed=seed, workers=workers)
+    if (released := Candidate(estimate, training).release_moving()).training is not training:
+        training = released.training
+        estimate = improve(estimate, training, iterations, tolerance, seed=seed, workers=workers)
     if weight is None or not len(training.segments[0].fold):
         return Candidate(estimate, training, is_stable(estimate, training))
     validation = cross_validate(estimate, training, weight, workers)

@@ -13,19 +13,41 @@ from lumen_id._progress import log
 from lumen_id.datasets import Data, Runs, describe, drop_outliers, make_run, read
 from lumen_id.datasets.internal import counted
 from lumen_id.estimators.internal import estimate_state
+from lumen_id.fitting._optimiser._disturbance import Disturbance, forecast_errors
 from lumen_id.models import Channels, Ensemble, Model
 from lumen_id.models.internal import Forecast, advance, as_model, check_room, input_matrix, output_matrix
+from lumen_id.models.internal import interval as parameter_interval
 
 _WINDOW = 500  # the most samples that a state is fitted to
 _DIVERGED_RANGES, _DIVERGED_SCALES = 1e3, 1e12  # from nominal: the latter where no training range is known
+_ONE_SIGMA = 0.683
 _COPIES, _INTERVAL_COPIES = 4, 8  # of a run's channels in memory
 
 
 def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
     """The free run over ``inputs``, with the state set by ``measured``, which covers the warm-up only.
 
-    A long warm-up is fitted at both ends, so that drift within it does not carry over.
+    The disturbance that the warm-up shows is carried on, and fades as the noise model says.
     """
+    run, known = _free_run(model, inputs, measured), len(measured)
+    if isinstance(model, Ensemble):
+        return run
+    noise, ahead = model.noise_model, np.arange(len(inputs) - known)[:, None]
+    if known:
+        errors = np.vstack([measured - run.mean[:known], np.zeros(measured.shape[1])])
+        level = -forecast_errors(errors, np.zeros(known + 1, np.bool_), Disturbance.of(noise))[1][-1]
+        run.mean[known:] += np.nan_to_num(level) * noise.decay**ahead
+    if not model.summary.get("integrating"):
+        return run
+    # An integrator sums up its disturbances, and any error in its rate.
+    state, spread = model.rest_state(inputs[0]), np.array(run.noise)
+    rate = np.nan_to_num(parameter_interval(model, lambda m: m.simulate(inputs, state), _ONE_SIGMA).half_width)
+    spread[known:] = np.sqrt(noise.free_run**2 + (1 - noise.decay**2) * noise.slow**2 * ahead + rate[known:] ** 2)
+    return Forecast(run.mean, spread, run.disagreement)
+
+
+def _free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
+    """A long warm-up is fitted at both ends, so that drift within it does not carry over."""
     if len(measured) <= 2 * _WINDOW:
         return _run_from(model, inputs, estimate_state(model, inputs, measured))
     split, state = len(measured) - _WINDOW, estimate_state(model, inputs, measured[:_WINDOW])

@@ -1,0 +1,117 @@
+"""Committees: the mean of many small networks, each trained without one fold.
+
+A network that is far better on its training samples than on new ones is one draw of many, and its cross-validation
+to first order is a poor guide. A committee is steadier, and its members are really fitted without the fold that
+scores them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lumen_id._progress import log
+from lumen_id.datasets.internal import HELD_OUT, TRAIN
+from lumen_id.fitting._data._training import RACE_FOLDS, Training
+from lumen_id.fitting._networks._average import disagreement, mean_of
+from lumen_id.fitting._networks._growth import whiten
+from lumen_id.fitting._networks._nonlinear import as_family, first_size, linear_bases, refit_networks, widen
+from lumen_id.fitting._networks._structure import structure_of
+from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._cross_validation import fitted_disturbance, fold_errors, validation
+from lumen_id.fitting._search._score import mean_squares
+from lumen_id.fitting._search._search import Search
+from lumen_id.models.internal import rollout
+
+_OPTIMISM = 0.15  # of the best networks: with less, a mean has nothing to gain
+_UNRELIABLE = 0.4  # the optimism from which a network's own cross-validation does not count
+_RECIPES = 3  # the best networks of the heats, whose orders, families and criteria the members take
+_MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.4, 0.3  # of the committee; of the budget; of the score
+_SIZES = (1.0, 1.5)  # times that of a start
+_FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
+_LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
+_SPREAD = 1.5  # standard errors of the mean, since the members share most of their data
+
+
+def with_committee(search: Search, finalists: list[Candidate]) -> list[Candidate]:
+    """The finalists, trained again. A committee stands in for those that overfit, if the budget buys one."""
+    committee = None if search.order else _committee(search)
+    if committee is None:
+        return refit_networks(search, finalists)
+    steady = [one for one in finalists if one.validation and one.validation.optimism < _UNRELIABLE]
+    return [*(refit_networks(search, steady[:2]) if steady else []), committee]
+
+
+def _without(training: Training, fold: int) -> Training:
+    return training.with_parts(np.where(s.fold == fold, HELD_OUT, s.part).astype(np.int8) for s in training.segments)
+
+
+def _committee(search: Search) -> Candidate | None:
+    assert search.heats is not None
+    heats, trainer, bases = search.heats, search.trainer, linear_bases(search.heats)
+    networks = [(c, c.validation) for c in heats.entered if c.validation and c.model.family in ("wiener", "hammerstein", "neural")]
+    networks = sorted(networks, key=lambda pair: pair[0].score - pair[1].optimism / 2)[:_RECIPES]
+    if not networks or max(known.optimism for _, known in networks) < _OPTIMISM:
+        return None
+    if all(heats.hopeless(network, _CATCH_UP) for network, _ in networks):
+        return None
+    starts, folds = [], np.arange(RACE_FOLDS * max(1, trainer.effort.starts // 4)) % RACE_FOLDS
+    for i, fold in enumerate(folds):
+        like = networks[(i + i // RACE_FOLDS) % len(networks)][0].estimate
+        base = min(bases, key=lambda base: abs(base.estimate.order - like.order)).on_all(search.sample)
+        size = search.hidden or _SIZES[i // len(networks) % len(_SIZES)] * first_size(search.sample)
+        start = widen(search, as_family(base, structure_of(like).form.family), size)
+        starts.append(Candidate(start.estimate.with_criterion(like.criterion), _without(start.training, fold)))
+    iterations = 3 * trainer.effort.iterations // 2
+    if trainer.affordable(starts, iterations, _SHARE) < iterations // 3:
+        return None
+    trained = trainer.train(starts, iterations, share=_SHARE, scored=False)
+    with np.errstate(all="ignore"):
+        return _assembled(search, trained, folds)
+
+
+def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> Candidate | None:
+    """Each fold is scored by the members that left it out.
+
+    They are chosen without a look at it: by their training error, and by how far they stray from the others.
+    """
+    if not (sound := [i for i, one in enumerate(trained) if one.stable and one.unsettled is None]):
+        return None
+    fits = {i: fitted_disturbance(trained[i].estimate, trained[i].training) for i in sound}
+    seen = {i: np.concatenate([s.part == TRAIN for s in trained[i].training.segments]) for i in sound}
+    responses = _responses([trained[i] for i in sound])
+    strays = np.mean((responses - np.median(responses, axis=0)) ** 2, axis=1)
+    risks = np.log(_FIT_WEIGHT * np.array([mean_squares(fits[i][1][seen[i]]) for i in sound]) + strays).mean(axis=1)
+    order = [sound[i] for i in np.argsort(risks)]
+    chosen = order[: max(1, sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER))][: 1 + len(order) // 2]
+    training = replace(trained[chosen[0]].training, segments=search.sample.segments)
+    errors, marks = np.full((3, *fits[chosen[0]][1].shape), np.nan), np.concatenate([s.fold for s in training.segments])
+    scatter = np.zeros(len(marks))
+    for fold in range(RACE_FOLDS):
+        own = [i for i in chosen if folds[i] == fold] or [i for i in order if folds[i] == fold][:1]
+        if not own:
+            own = [i for i in np.flatnonzero(folds == fold) if not trained[i].estimate.diverged][:1]
+            fits |= {i: fitted_disturbance(trained[i].estimate, trained[i].training) for i in own}
+        if not own:
+            return None
+        found = [fold_errors(trained[i].estimate, trained[i].training, fold, fits[i][0]) for i in own]
+        errors[:, marks == fold] = np.mean(found, axis=0)
+        scatter[marks == fold] = 1 / len(own) - 1 / len(chosen)
+    # The mean of all members has less of their scatter than that of the few which score a fold.
+    removed = scatter[marks >= 0].mean() * responses[np.isin(sound, chosen)].var(axis=0).mean(axis=0)
+    errors[[0, 2]] *= np.sqrt(np.clip(1 - removed / (mean_squares(errors[0]) + 1e-12), _LEAST_LEFT, 1))
+    members = [Candidate(whiten(trained[i].estimate, training), training) for i in chosen]
+    fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
+    committee = replace(mean_of(members), validation=validation(errors, fitted, training, weight, disagreement(members, _SPREAD)))
+    log.info("Committee: %s", committee.describe())
+    return committee
+
+
+def _responses(networks: list[Candidate]) -> np.ndarray:
+    """Each network's free run on inputs that are like those of the data, but new."""
+    training, estimates = networks[0].training, [network.estimate for network in networks]
+    inputs = np.concatenate([segment.inputs for segment in training.segments], dtype=np.float64)
+    inputs = np.concatenate([inputs[::-1], np.roll(inputs, len(inputs) // 3, axis=0)])
+    responses = np.empty((len(networks), len(inputs), len(training.ports.outputs)))
+    for estimate, response in zip(estimates, responses, strict=True):
+        rollout(estimate.kernel, estimate.initial_states[0].copy(), inputs, response)
+    return responses
