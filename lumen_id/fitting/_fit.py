@@ -1,8 +1,8 @@
 """`fit`: prepare the data, race the candidates, and report on the winner."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import whole_number
@@ -18,7 +18,7 @@ from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._race import final, heats
-from lumen_id.fitting._search._report import finished_model
+from lumen_id.fitting._search._report import announced, finished_model
 from lumen_id.fitting._search._score import one_step_weight
 from lumen_id.fitting._families._table import EVERY_KIND
 from lumen_id.fitting._networks._average import mean_of
@@ -88,21 +88,22 @@ def fit(
     with threadpool_limits(1):
         training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
         model = raced(training, trainer)
-        if (cleaned := without_late_outliers(training, model)) is None:
-            return model
-        log.info("The model's residuals show more bad samples, so it is fitted again without them.")
-        return raced(cleaned, Trainer(effort, seed, trainer.workers))
+        if (cleaned := without_late_outliers(training, model)) is not None:
+            log.info("The model's residuals show more bad samples, so it is fitted again without them.")
+            model = raced(cleaned, Trainer(effort, seed, trainer.workers))
+    return announced(model)
 
 
 def _winner(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:
+    """The heats give the error figure, and the final gives the model. A long record needs no final."""
     heat = heats(kinds, search)
     if training.samples == search.sample.samples:
         last = final(kinds, search, heat)
         winner = last.winner
     else:
-        last, winner = heat, _on_all(search, heat.winner, training)
-    model = finished_model(winner, heat.winner)
-    model = model.replace(deviations=last.winner.validation.deviations, summary=model.summary | {"winner": winner.title()})
+        last, winner = heat, replace(_on_all(search, heat.winner, training), validation=heat.winner.validation)
+    notes = {"winner": last.winner.title(), "runner_up": last.runner_up.title() if last.runner_up else ""}
+    model = finished_model(winner, heat.winner, feedback=search.feedback.found, **notes)
     return last.kind.finish(search, winner, model) if last.kind else model
 
 

@@ -284,7 +284,9 @@ class Model(ABC):
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(group.names) for group in (self.ports.inputs, self.ports.outputs))
         text = f"<{self.family} model: {inputs} -> {outputs}; order {self.order}, dt {self.ports.dt:g} s>"
-        return "\n".join([*(f"Problem: {problem}" for problem in self.summary.get("problems", ())), text])
+        notes = [f"Problem: {problem}" for problem in self.summary.get("problems", ())]
+        notes += ["The plant is unstable without its controller, and so is the model."] * self.summary.get("unstable", 0)
+        return "\n".join([*notes, text])
 
 
 def _read_only(value: Any) -> Any:

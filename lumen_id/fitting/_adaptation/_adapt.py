@@ -15,14 +15,14 @@ from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
-from lumen_id.datasets.internal import TRAIN
-from lumen_id.fitting._checks._feedback import has_feedback
+from lumen_id.datasets.internal import HELD_OUT, TRAIN
+from lumen_id.fitting._checks._feedback import find_feedback
 from lumen_id.fitting._data._preparation import prepare_for
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._estimate import Structure, assess
 from lumen_id.fitting._optimiser._optimiser import LOOSE, MODERATE
 from lumen_id.fitting._search._candidates import Candidate
-from lumen_id.fitting._search._report import finished_model
+from lumen_id.fitting._search._report import announced, finished_model
 from lumen_id.fitting._search._trainer import FINAL_SHARE, Trainer
 from lumen_id.models import Ensemble, Kernel, Model, Network, Ports
 from lumen_id.models.internal import Weights, as_model, network_kernel, spectral_radius
@@ -31,6 +31,7 @@ from lumen_id.models.internal import Weights, as_model, network_kernel, spectral
 _COMMAND_GAIN, _HEALTH_GAIN, _COMMAND_OFFSET, _HEALTH_OFFSET, _OUTPUT, _SPEED = 0.1, 1e-3, 0.2, 1.0, 0.03, 0.1
 _FACTOR_FREEDOMS = (0.02, 1.0)  # multiples of those
 _FREEDOMS = (0.001, 0.004, 0.015, 0.06)  # how far the weights may move, as shares of the prior of a fresh fit
+_CHANCE = 0.125  # of a log error, per root of the number of independent held-out errors
 _SHARE = 0.5  # of the budget, for the weights
 _SLOWEST = 1 - 1e-6  # the pole radius up to which the factors may slow a model
 _DELAY_TRIALS, _DELAY_ITERATIONS, _DELAY_GAIN = 6, 4, 0.005  # the last as a share of the training error
@@ -100,15 +101,15 @@ def adapt(
     runs = read(data)
     with threadpool_limits(1):
         training = prepare_for(model.ports, runs, keep_idle=keep_idle)
-        feedback = has_feedback(training) if feedback is None else feedback
+        feedback = find_feedback(training, feedback).found
         first = _adapt(first, training, trainer, feedback, delays=True)
         if not others:
-            return first
+            return announced(first)
         training = replace(training, ports=first.ports)
         members = [first, *(_adapt(member, training, trainer, feedback) for member in others)]
     weights = [member.weights for member in members if isinstance(member, Network)]
     found = {"summary": model.summary | first.summary, "error_covariance": first.error_covariance}
-    return model.replace(ports=first.ports, weights=weights, **found)
+    return announced(model.replace(ports=first.ports, weights=weights, **found))
 
 
 def _adapt(model: Model, training: Training, trainer: Trainer, feedback: bool, delays: bool = False) -> Model:
@@ -118,7 +119,7 @@ def _adapt(model: Model, training: Training, trainer: Trainer, feedback: bool, d
     if isinstance(model, Network):
         options = [Factors(model.weights, model.ports, freedom) for freedom in _FACTOR_FREEDOMS]
         starts = [Candidate.start(factors, factors.centre, sample) for factors in options]
-        best = _least_free(trainer.train(starts, iterations, LOOSE)).release_moving()
+        best = _least_free(trainer.train(starts, iterations, LOOSE))
         while delays and (moved := _better_delays(best, trainer)):
             best = moved
         log.info("Gains, offsets and dead times: %s", best.describe())
@@ -129,18 +130,20 @@ def _adapt(model: Model, training: Training, trainer: Trainer, feedback: bool, d
     best = _least_free(trainer.train(starts, iterations, MODERATE, share=_SHARE))
     log.info("All weights: %s", best.describe())
     [final] = trainer.train([best.on_all(training)], iterations // 2, MODERATE, share=FINAL_SHARE)
-    adapted = finished_model(final, best)
+    adapted = finished_model(final, best, feedback=feedback)
     if (old := model.visited) is None or (new := adapted.visited) is None:
         return adapted
     return adapted.replace(visited=np.vstack([old[::4], new[::4], old[2::4]]))  # two parts old, one part new
 
 
 def _least_free(candidates: list[Candidate]) -> Candidate:
-    """The first candidate whose held-out error is within half a standard error of the least."""
+    """The first candidate whose held-out error is the least but for chance."""
     scores = np.array([candidate.estimate.log_error() + (not candidate.stable) for candidate in candidates])
     if not np.isfinite(scores).any():
         raise LumenError("The model diverges on the new runs. Fit a new one instead of adapting it.")
-    return candidates[np.argmax(scores <= scores.min() + candidates[scores.argmin()].standard_error / 2)]
+    best = candidates[scores.argmin()].estimate
+    independent = max(best.errors.counts[HELD_OUT].sum(), 1) / best.autocorrelation_time
+    return candidates[np.argmax(scores <= scores.min() + _CHANCE / np.sqrt(independent))]
 
 
 def _better_delays(candidate: Candidate, trainer: Trainer) -> Candidate | None:

@@ -15,6 +15,8 @@ _BLOCK = 2**16  # samples that are screened at a time
 
 def without_late_outliers(training: Training, model: Model) -> Training | None:
     """``training`` without the glitches in the model's residuals, or None if they are too small to matter."""
+    if model.summary["unstable"]:  # It has no free run.
+        return None
     outputs, found = training.ports.outputs, []
     total, spoiled = np.zeros((2, len(outputs)))
     for batch in _batches(training):

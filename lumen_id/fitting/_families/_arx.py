@@ -6,7 +6,7 @@ import numpy as np
 
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import delayed_inputs
-from lumen_id.fitting._families._regressions import Regression, arx_models, impulse_response
+from lumen_id.fitting._search._regressions import Regression, arx_models, impulse_response, without_dead_times
 from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._networks._linear import linear_form
 from lumen_id.fitting._networks._structure import NetworkStructure, linear_weights
@@ -50,9 +50,9 @@ def _projected(weights: Weights, into: np.ndarray, back: np.ndarray, origin: np.
     return linear_weights(into @ f, h)
 
 
-def _realised(search: Search, model: Regression, training: Training) -> Candidate | None:
+def _realised(search: Search, model: Regression) -> Candidate | None:
     """By balanced truncation, with the controllability that the training inputs show. None unless it is stable."""
-    full = _companion(model, model.coefficients[-1])
+    training, full = model.training, _companion(model, model.coefficients[-1])
     n, (p, inputs) = len(full.f), (len(full.h), delayed_inputs(training)[:_SAMPLES].astype(np.float64))
     power, seen = full.f[:, :n], full.h[:, :n] / model.score.free_run[:, None].clip(1e-4)
     observability = seen.T @ seen
@@ -101,9 +101,11 @@ def _propose(search: Search) -> list[Candidate]:
     sample, weight, found = search.sample, search.trainer.one_step_weight, list[Candidate]()
     leader = min((candidate.score for candidate in search.entered), default=np.inf)
     models = [*search.once(ladder), *impulse_response(sample, search.indirect, weight)]
+    if sample.ports.delays.any() and np.isnan(search.stated).all():
+        models += arx_models(without_dead_times(sample), search.indirect, weight)
     for model in sorted(models, key=lambda model: model.score.value):
         if model.score.value < leader + _CATCH_UP and len(found) < _REALISED:
-            found += filter(None, [_realised(search, model, sample)])
+            found += filter(None, [_realised(search, model)])
     return found
 
 

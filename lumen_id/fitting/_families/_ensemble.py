@@ -16,14 +16,14 @@ from lumen_id.fitting._data._training import Segment, Training
 from lumen_id.fitting._data._windows import delayed_inputs
 from lumen_id.fitting._families._likelihood import LikelihoodTrainer, check_device
 from lumen_id.fitting._networks._growth import add_units, whiten
-from lumen_id.fitting._networks._nonlinear import network_starts, refit, train_networks
+from lumen_id.fitting._networks._nonlinear import network_starts, refit_networks, train_networks
 from lumen_id.fitting._networks._structure import structure_of, weights_of, with_weights
-from lumen_id.fitting._optimiser._estimate import Estimate, assess
+from lumen_id.fitting._optimiser._estimate import FREE_RUN, INNOVATIONS, Estimate, assess
 from lumen_id.fitting._optimiser._optimiser import improve
-from lumen_id.fitting._search._candidates import Candidate, best_of, is_stable
-from lumen_id.fitting._search._report import REGION_POINTS, finished_model
+from lumen_id.fitting._search._candidates import Candidate, is_stable
+from lumen_id.fitting._search._report import REGION_POINTS
 from lumen_id.fitting._search._search import CandidateKind, Search
-from lumen_id.fitting._search._trainer import EFFORTS
+from lumen_id.fitting._search._trainer import ROUND_SHARE
 from lumen_id.models import Ensemble, Model
 from lumen_id.models.internal import MemberNoise, Weights
 
@@ -31,7 +31,7 @@ Members = list[Estimate]
 
 _MEMBERS = 5
 # By effort: Levenberg-Marquardt steps that set the members apart, and then steps of Adam.
-_ITERATIONS = {EFFORTS["quick"]: (8, 100), EFFORTS["normal"]: (25, 300), EFFORTS["thorough"]: (80, 1500)}
+_ITERATIONS = {"quick": (8, 100), "normal": (25, 300), "thorough": (80, 1500)}
 _BLOCKS, _LONGEST_BLOCK = 8, 400  # the fewest that a member leaves out, and the most samples in each
 _OWN_UNITS, _NOISE_UNITS = 2, 6  # hidden units that a member adds to each equation, and for its noise
 _PRIOR_DRAW = 0.5  # standard deviations of the prior
@@ -51,9 +51,11 @@ def _starts(search: Search) -> list[Candidate]:
     return network_starts(search)
 
 
-def _ensemble(search: Search, trained: list[Candidate]) -> Ensemble:
-    final = refit(search, best := best_of(trained))
-    network, (iterations, steps) = finished_model(final, best), _ITERATIONS[search.trainer.effort]
+def _ensemble(search: Search, final: Candidate, network: Model) -> Ensemble:
+    # The members' likelihood knows a free run and a predictor's gain, but no disturbance.
+    criterion, (iterations, steps) = INNOVATIONS if search.feedback.found else FREE_RUN, _ITERATIONS[search.trainer.level]
+    final = replace(final, estimate=whiten(final.estimate, final.training).with_criterion(criterion))
+    [final] = search.trainer.train([final], iterations, share=ROUND_SHARE, scored=False)
     training, seed = replace(final.training, ports=network.ports), search.trainer.new_seed()
     log.info("Ensemble: setting %d members apart.", _MEMBERS)
     start = partial(_start_member, final.estimate, training, iterations, seed)
@@ -67,7 +69,7 @@ def _ensemble(search: Search, trained: list[Candidate]) -> Ensemble:
     return model.replace(ports=network.ports, noise=noise, visited=visited, **found)
 
 
-CANDIDATES = [CandidateKind(_starts, train_networks, _ensemble)]
+CANDIDATES = [CandidateKind(_starts, train_networks, refit_networks, _ensemble)]
 
 
 def _start_member(base: Estimate, training: Training, iterations: int, seed: int, index: int) -> Estimate:

@@ -14,13 +14,14 @@ from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
-from lumen_id.fitting._checks._feedback import has_feedback
+from lumen_id.datasets.internal import TRAIN
+from lumen_id.fitting._checks._feedback import find_feedback
 from lumen_id.fitting._data._preparation import prepare_for
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._estimate import Structure, rest_state
 from lumen_id.fitting._optimiser._optimiser import MODERATE, posterior
-from lumen_id.fitting._search._candidates import Candidate, best_of
-from lumen_id.fitting._search._report import finished_model
+from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._report import announced, finished_model
 from lumen_id.fitting._search._trainer import ROUND_SHARE, Trainer
 from lumen_id.models import Kernel, Model, Ports, StepFunction
 from lumen_id.models.internal import as_model, call_step, input_matrix
@@ -170,12 +171,12 @@ def fit_greybox(
             for run in runs:  # an error in the user's function says more
                 model.simulate(input_matrix(model.ports, run))
             raise
-        if has_feedback(sample) if feedback is None else feedback:
+        if closed := find_feedback(sample, feedback).found:
             gain = np.zeros((model.order, len(model.ports.outputs)))
             with_gain = replace(best, estimate=replace(best.estimate, gain=gain))
             [best] = trainer.train([with_gain], trainer.effort.iterations)
         final = trainer.refit(best, training)
-        return _with_uncertainty(finished_model(final, best), structure, final)
+        return _with_uncertainty(announced(finished_model(final, best, feedback=closed)), structure, final)
 
 
 def _multistart(structure: _PhysicalStructure, training: Training, trainer: Trainer) -> Candidate:
@@ -185,13 +186,14 @@ def _multistart(structure: _PhysicalStructure, training: Training, trainer: Trai
         kernel = structure.kernel(parameters)
         states = [rest_state(kernel, s.inputs[0], np.zeros(kernel.n_states)) for s in training.segments]
         starts.append(Candidate.start(structure, parameters, training, initial_states=np.array(states)))
-    best = best_of(trainer.train(starts, trainer.effort.iterations, MODERATE, share=_SHARE))
-    if not np.isfinite(best.score):
+    trained = trainer.train(starts, trainer.effort.iterations, MODERATE, share=_SHARE)
+    best = min(trained, key=lambda candidate: candidate.estimate.log_error(TRAIN) + (not candidate.stable))
+    if best.estimate.diverged:
         raise DivergenceError(
             "The model diverges on these runs from every start. Check its equations and first guesses."
         )
     log.info("Best of %d starts: %s", len(starts), best.describe())
-    return trainer.train([best.release_moving()], trainer.effort.iterations, share=ROUND_SHARE)[0]
+    return trainer.train([best], trainer.effort.iterations, share=ROUND_SHARE)[0]
 
 
 def _with_uncertainty(model: Model, structure: _PhysicalStructure, final: Candidate) -> GreyBoxFit:

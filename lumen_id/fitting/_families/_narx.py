@@ -1,6 +1,6 @@
 """Fitting a polynomial NARX model: sysidentpy ranks the terms, and the optimiser refines them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
@@ -18,11 +18,11 @@ from lumen_id.fitting._networks._nonlinear import network_starts, train_networks
 from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess
 from lumen_id.fitting._optimiser._optimiser import posterior
 from lumen_id.fitting._optimiser._passes import Derivatives
-from lumen_id.fitting._search._candidates import Candidate, ranked
-from lumen_id.fitting._search._search import CandidateKind, Search
+from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
+from lumen_id.fitting._search._search import CandidateKind, Search, refit_all
 from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models import Kernel, Narx, Ports
-from lumen_id.models.internal import Factor, Terms, narx_kernel
+from lumen_id.models.internal import Factor, Terms, narx_kernel, rollout
 
 _LAGS, _DEGREES, _TERM_COUNTS = (1, 2, 3, 5, 8), (1, 2, 3), (3, 4, 6, 9, 14, 22)
 _LENGTH_PER_LAG, _WINDOWS_PER_TERM = 10, 5  # samples that a lag needs of a run, and a term of the regression
@@ -31,6 +31,9 @@ _FIRST_POOL, _LATER_POOL = 500, 1500  # nonlinear terms to choose from: for an o
 _LINEAR_PRIOR, _PRODUCT_PRIOR = 10.0, 0.3  # standard deviations of a coefficient
 _DAMPING = 1e-4  # at first, since least squares starts near the optimum
 _SHARE = 0.1  # of the budget, for a round
+_RACE_LAGS, _RACE_STARTS = (2, 4), 3
+_CATCH_UP, _GROWTH_GAIN = 0.7, 0.3  # of the score: what training, and then further terms, may bring
+_LARGER, _BOUND = 1.5, 30.0  # of the inputs that test a polynomial, and of its outputs in standard deviations
 _FIRST_RIDGE, _LATER_RIDGE = 1e-11, 1e-5
 _OVERHEAD, _PER_TERM, _PER_PRODUCT, _PER_ENTRY = 4e-7, 1e-8, 6e-11, 1e-9  # seconds, for `sample_work`
 
@@ -54,9 +57,12 @@ class NarxStructure(Structure):
     def sample_work(self, order: int, one_step: bool) -> float:
         return _OVERHEAD + len(self.centre) * (_PER_TERM + _PER_PRODUCT * order**2) + _PER_ENTRY * order**2
 
+    def model_change(self, parameters: np.ndarray, change: np.ndarray) -> np.ndarray:
+        return change
+
     def describe(self) -> str:
         degree, lags = max(map(len, self.terms.products)), max(lag for _, lag in self.terms.memory)
-        return f"{len(self.terms.products)} terms of degree {degree}, {lags} lags"
+        return f"NARX model with {len(self.terms.products)} terms of degree {degree} and {lags} lags"
 
 
 def narx_prior(model: Narx, freedom: float, feedback: bool) -> Structure:
@@ -69,40 +75,83 @@ def _terms_of(estimate: Estimate) -> Terms:
     return estimate.structure.terms
 
 
-def _starts(search: Search) -> list[Candidate]:
+def _merit(start: Candidate) -> float:
+    """Akaike's final prediction error of an untrained start, as a logarithm."""
+    estimate = start.estimate
+    charge = len(estimate.parameters) * estimate.autocorrelation_time / estimate.errors.counts[TRAIN].sum()
+    return estimate.log_error(TRAIN) + charge if not estimate.diverged else np.inf
+
+
+def _starts(search: Search, teacher: Candidate | None, lags: Sequence[int], degrees: Sequence[int]) -> list[Candidate]:
     """The best least-squares models of each lag and degree.
 
-    Sensor noise in the lagged outputs misleads a one-step ranking. So terms are ranked on denoised data too.
+    Sensor noise in the lagged outputs misleads a one-step ranking. So terms are ranked on a ``teacher``'s outputs too.
     """
     sample, longest, starts = search.sample, search.sample.typical_length / _LENGTH_PER_LAG, []
-    for source in (sample,) if search.feedback else (sample, _denoised(search)):
-        for depth in [search.order] if search.order else [lags for lags in _LAGS if lags <= longest]:
-            for degree in _DEGREES:
-                starts += ranked(_least_squares(search, source, depth, degree))[:2]
-    if not (starts := ranked(start for start in starts if np.isfinite(start.score))):
+    for source in [sample] if teacher is None else [sample, _denoised(sample, teacher)]:
+        for depth in [search.order] if search.order else [depth for depth in lags if depth <= longest]:
+            for degree in degrees:
+                starts += sorted(_least_squares(search, source, depth, degree), key=_merit)[:2]
+    return sorted((start for start in starts if np.isfinite(_merit(start))), key=_merit)
+
+
+def _every_start(search: Search) -> list[Candidate]:
+    trainer = Trainer("quick", search.trainer.new_seed(), search.trainer.workers)
+    stated = search.sample.ports.delays.astype(np.float64)
+    quick = replace(search, family="neural", trainer=trainer, order=None, stated=stated)
+    networks = [] if search.feedback.found else train_networks(quick, network_starts(quick))
+    if not (starts := _starts(search, best_of(networks) if networks else None, _LAGS, _DEGREES)):
         raise LumenError("Every NARX model diverged on these runs. Use --model neural, which cannot.")
-    return starts[: 2 * search.trainer.effort.starts]
+    return starts[: 3 * search.trainer.effort.starts // 2]
+
+
+def _promising_starts(search: Search) -> list[Candidate]:
+    """For a race of all families: a few small polynomials, if they come near the leader untrained."""
+    if search.order or search.hidden or not search.entered or (leader := best_of(search.entered)).validation is None:
+        return []
+    starts = _starts(search, None if search.feedback.found else leader, _RACE_LAGS, _DEGREES[1:])
+    reach = 0.5 * np.log(leader.validation.fitted + 1e-12).mean() + _CATCH_UP
+    return [start for start in starts[:_RACE_STARTS] if _merit(start) < reach]
 
 
 def _train(search: Search, starts: list[Candidate]) -> list[Candidate]:
     """Successive halving, which keeps a third after each round. Then the winner gains terms while that pays."""
     trainer, iterations = search.trainer, search.trainer.effort.iterations // 5
-    while len(starts) > 1:
+    while True:
         starts = ranked(trainer.train(starts, iterations, share=_SHARE))
-        log.info("Best of %d: %s", len(starts), starts[0].describe())
+        log.info("Best of %d NARX models: %s", len(starts), starts[0].describe())
         starts, iterations = starts[: max(1, len(starts) // 3)], 2 * iterations
+        if len(starts) == 1:
+            break
+    if search.hopeless(starts[0], _GROWTH_GAIN):
+        return starts
     return [trainer.grow(starts[0], partial(_extensions, search), trainer.effort.iterations // 2, _SHARE)]
 
 
-CANDIDATES = [CandidateKind(_starts, _train)]
+def _bounded(candidates: list[Candidate]) -> list[Candidate]:
+    """Those that stay in bounds on inputs that are new and somewhat larger. A polynomial need not."""
+
+    def stays(candidate: Candidate) -> bool:
+        inputs = np.concatenate([segment.inputs for segment in candidate.training.segments], dtype=np.float64)
+        inputs = _LARGER * np.concatenate([inputs, inputs[::-1]])
+        outputs = np.empty((len(inputs), len(candidate.training.ports.outputs)))
+        rollout(candidate.estimate.kernel, candidate.estimate.initial_states[0].copy(), inputs, outputs)
+        return bool((np.abs(outputs) < _BOUND).all())
+
+    return list(filter(stays, candidates))
 
 
-def _denoised(search: Search) -> Training:
-    """The sample with the outputs of a quick neural fit in place of the measured ones."""
-    trainer, sample = Trainer("quick", search.trainer.new_seed(), search.trainer.workers), search.sample
-    quick = replace(search, family="neural", trainer=trainer, order=None, movable=search.movable & False)
-    teacher, residuals = train_networks(quick, network_starts(quick))[0].on_all(sample), list[np.ndarray]()
-    assess(teacher.estimate, teacher.training, residuals)
+CANDIDATES = [CandidateKind(_every_start, _train)]
+NARX = CandidateKind(
+    _promising_starts,
+    lambda search, starts: _bounded(_train(search, starts)),
+    lambda search, finalists: _bounded(refit_all(search, finalists)),
+)
+
+
+def _denoised(sample: Training, teacher: Candidate) -> Training:
+    """The sample with the teacher's outputs in place of the measured ones."""
+    assess(teacher.estimate, teacher.training, residuals := list[np.ndarray]())
     pairs = zip(sample.segments, residuals, strict=True)
     return sample.with_segments(replace(s, outputs=(s.outputs - e).astype(np.float32)) for s, e in pairs)
 
@@ -139,7 +188,7 @@ def _products(ports: Ports, lags: int, degree: int, feedback: bool, limit: int) 
 def _least_squares(search: Search, data: Training, lags: int, degree: int) -> Iterator[Candidate]:
     """Models of rising size, by least squares on the one-step error."""
     p, n_inputs = len(data.ports.outputs), len(data.ports.inputs)
-    if not (products := _products(data.ports, lags, degree, search.feedback, _FIRST_POOL)):
+    if not (products := _products(data.ports, lags, degree, bool(search.indirect), _FIRST_POOL)):
         return
     seen = (replace(s, outputs=np.where(s.part[:, None] == TRAIN, s.outputs, np.nan)) for s in data.segments)
     inputs, outputs = windows(data.with_segments(seen), lags + 1, _WINDOWS, shifted=True, complete=True)
@@ -166,7 +215,7 @@ def _candidate(search: Search, terms: Terms, coefficients: np.ndarray) -> Candid
     firsts = np.array([np.r_[s.outputs[0], s.inputs[0]] for s in search.sample.segments], np.float64)
     states = np.take(np.nan_to_num(firsts), [signal for signal, _ in terms.memory], axis=1)
     gain = np.array([[factor == (j, 1) for j in range(terms.n_outputs)] for factor in terms.memory], float)
-    estimate = Estimate(NarxStructure(terms), coefficients, gain if search.feedback else gain[:0], states)
+    estimate = Estimate(NarxStructure(terms), coefficients, gain if search.feedback.found else gain[:0], states)
     return Candidate(assess(replace(estimate, damping=_DAMPING), search.sample), search.sample)
 
 
@@ -182,7 +231,7 @@ def _with_terms(candidate: Candidate, added: list[tuple[int, tuple[Factor, ...]]
     gain = estimate.gain[held] * known if estimate.one_step else estimate.gain
     parameters, states = np.pad(estimate.parameters, (0, len(added))), estimate.initial_states.take(held, 1)
     grown = Estimate(NarxStructure(terms), parameters, gain, states, estimate.errors, _DAMPING)
-    return replace(candidate, estimate=grown)
+    return Candidate(grown, candidate.training)
 
 
 def _extensions(search: Search, best: Candidate, failures: int) -> list[Candidate]:
@@ -192,7 +241,7 @@ def _extensions(search: Search, best: Candidate, failures: int) -> list[Candidat
 def _extended(search: Search, best: Candidate, degree: int) -> Candidate | None:
     """``best`` with a third more terms: those that promise most, on the Jacobian of the fit's own error."""
     ports, terms = best.training.ports, _terms_of(best.estimate)
-    products = partial(_products, ports, feedback=search.feedback, limit=_LATER_POOL // len(ports.outputs))
+    products = partial(_products, ports, feedback=bool(search.indirect), limit=_LATER_POOL // len(ports.outputs))
     depth, present = max(lag for _, lag in terms.memory), set(zip(terms.outputs, terms.products, strict=True))
     curved = next((found for lags in range(depth, 0, -1) if (found := products(lags, degree))), [])
     pool = dict.fromkeys([*products(depth, 1), *curved])

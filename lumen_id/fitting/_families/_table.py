@@ -1,6 +1,7 @@
 """The tables of the candidates that race, in the order of their turns: the cheap ones first."""
 
 from lumen_id.fitting._families._arx import ARX, UNSTABLE
+from lumen_id.fitting._families._narx import NARX
 from lumen_id.fitting._families._process import PROCESS
 from lumen_id.fitting._networks._committee import with_committee
 from lumen_id.fitting._networks._linear import linear_models
@@ -9,4 +10,4 @@ from lumen_id.fitting._search._search import CandidateKind, as_given
 
 LINEAR = [PROCESS, CandidateKind(lambda search: search.once(linear_models), as_given, refit_networks), ARX, UNSTABLE]
 NONLINEAR = [CandidateKind(network_starts, train_networks, with_committee)]
-EVERY_KIND = [*LINEAR, *NONLINEAR]
+EVERY_KIND = [*LINEAR, *NONLINEAR, NARX]

@@ -87,7 +87,7 @@ def network_starts(search: Search) -> list[Candidate]:
         above, family, share, origin = _STARTS[i % len(_STARTS)]
         family = family if search.family is None else "neural" if search.family == "ensemble" else search.family
         base, units = bases[min(above, len(bases) - 1)], search.hidden or share * first_size(sample)
-        subspace, integrating = subspaces[i // 4 % 2 if origin == _REGRESSION else -1], _integrates(base)
+        subspace, integrating = subspaces[i // 4 % 2 if origin == _REGRESSION else -1], base.estimate.structure.integrates
         if origin != _FITTED and not integrating:
             # Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical.
             base = linear_start(search, base.training, subspace, base.estimate.order, _DECAY)
@@ -103,10 +103,6 @@ def network_starts(search: Search) -> list[Candidate]:
         if len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 3:
             break
     return starts
-
-
-def _integrates(candidate: Candidate) -> bool:
-    return bool(structure_of(candidate.estimate).form.integrators)
 
 
 def _regress(training: Training, subspace: Subspace, start: Estimate) -> Candidate:

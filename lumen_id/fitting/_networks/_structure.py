@@ -51,7 +51,8 @@ class NetworkStructure(Structure):
     """
 
     def __init__(self, shape: Weights, form: Form, increments: np.ndarray, rests: ArrayLike = ()) -> None:
-        self.shape, self.form, self.increments, self.unstable = shape, form, increments, form.unstable
+        self.shape, self.form, self.increments = shape, form, increments
+        self.unstable, self.integrates = form.unstable, bool(form.integrators)
         self.rests = np.reshape(rests, (-1, shape.f.shape[1]))
         n, direct = len(shape.f), [len(shape.f) + i for i in form.indirect]
         free = Weights(*(np.ones(block.shape, bool) for block in shape.blocks.values()))

@@ -31,9 +31,10 @@ class Structure(ABC):
         centre, precision: Their Gaussian prior.
         low, high: Their bounds.
         unstable: Whether it is meant for an unstable plant, which only a predictor with a gain can follow.
+        integrates: Whether it has a pure integrator.
     """
 
-    unstable = False
+    unstable = integrates = False
 
     def __init__(self, centre: np.ndarray, precision: np.ndarray, free: np.ndarray | None = None) -> None:
         self.centre, self.precision = centre, precision

@@ -1,52 +1,76 @@
-"""What a fit leaves in a model besides its parameters: errors, problems, a noise model and the training region."""
+"""What a fit leaves in a model besides its parameters: a verdict, a noise model and the training region."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from lumen_id._progress import log
-from lumen_id.datasets.internal import GAP, HELD_OUT
+from lumen_id.datasets.internal import GAP
+from lumen_id.fitting._data._training import TEST
 from lumen_id.fitting._data._windows import shifted_rows
 from lumen_id.fitting._optimiser._disturbance import fit_disturbance
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._cross_validation import fitted_disturbance, fold_errors
+from lumen_id.fitting._search._regressions import plain_arx
+from lumen_id.fitting._search._score import mean_squares
+from lumen_id.fitting._search._verdict import Evidence, verdict
 from lumen_id.models import Channels, Model
 from lumen_id.models.internal import rollout
 
 REGION_POINTS = 1000  # that stand for the training region
 _SAMPLES = 300_000  # whose residuals give the noise levels
 _BLOCK = 30_000  # samples that are simulated at a time
-_UNEXPLAINED = 0.8  # of an output's variance: with more error than this, the model explains next to nothing
 _DIVERGED = 1000.0  # standard deviations of an output: a free run that is further off has diverged
 _LEAST_WHITE = 0.25  # of the innovations' variance, since a filter must not take a reading as exact
 _MOST_SLOW = 0.9999  # of the variance, so that some white noise is left
 _LEAST_EIGENVALUE = 0.01  # of a correlation matrix, which pairwise estimates can leave indefinite
 
 
-def finished_model(final: Candidate, tested: Candidate) -> Model:
-    """``final`` as a model, with its findings. ``tested`` is its last version with data held out."""
-    ports = final.training.ports
-    model = final.estimate.structure.model(final.estimate.parameters, ports)
-    residuals, points, diverged = _free_run(final)
-    held = assess(replace(tested.estimate.with_criterion('free run')), tested.training)
-    variances = np.where(held.errors.counts[HELD_OUT] > 0, held.variances(HELD_OUT), np.nan)
-    if tested.validation is not None: variances = np.nanmean(tested.validation.errors.free_run[tested.training.folds >= 0] ** 2, axis=0)
-    model = _with_noise_model(model, residuals, np.nan_to_num(variances).clip(max=_DIVERGED**2))
+def finished_model(final: Candidate, tested: Candidate, **notes: Any) -> Model:
+    """``final`` as a model, with its findings and ``notes``. ``tested`` never saw its held-out samples."""
+    ports, unstable = final.training.ports, final.estimate.structure.unstable
+    sample = tested.training if tested.validation else tested.training.with_folds()
+    if tested.validation:
+        kinds = np.array(tested.validation.errors)[:, sample.folds == TEST]
+    else:
+        kinds = fold_errors(tested.estimate, sample, TEST, fitted_disturbance(tested.estimate, sample)[0])
+    # An unstable model has no free run, so all its errors are those one step ahead.
+    errors, (residuals, points, diverged) = kinds[int(unstable)], (_predictor_run if unstable else _free_run)(final)
+    simple = np.full(len(ports.outputs), np.nan)
+    if len(errors) and (baseline := plain_arx(sample)):
+        simple = mean_squares(baseline.errors[int(unstable)][sample.folds == TEST])
+    model = _with_noise_model(final.model, residuals, mean_squares(errors))
     scale = np.r_[model.state_scale, ports.inputs.array("scale")]
     visited = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
-    errors = (np.sqrt(variances) * ports.outputs.array("scale")).tolist()
-    for problem in (problems := _problems(final, diverged, residuals, variances)):
+    model = model.replace(visited=visited, deviations=final.validation and final.validation.deviations)
+    summary = verdict(model, Evidence(final, sample, errors, simple, mean_squares(np.concatenate(residuals)), diverged))
+    data = {"runs": len(final.training.segments), "samples": final.training.samples}
+    return model.replace(summary=summary | data | {"outliers": final.training.outliers} | notes)
+
+
+def announced(model: Model) -> Model:
+    """Log the model's problems."""
+    for problem in model.summary["problems"]:
         log.warning("%s", problem)
-    summary = {
-        "problems": problems,
-        "held_out": dict(zip(ports.outputs.names, errors, strict=True)),
-        "feedback": final.estimate.one_step,
-        "integrating": bool(getattr(getattr(final.estimate.structure, "form", None), "integrators", 0)),
-        "runs": len(final.training.segments),
-        "samples": final.training.samples,
-        "outliers": final.training.outliers,
-    }
-    return model.replace(summary=summary, visited=visited)
+    return model
+
+
+def _predictor_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """`_free_run` for a linear model that only its predictor can run: the innovations drive it along."""
+    estimate, training, points = final.estimate, final.training, []
+    assess(estimate, training, residuals := list[np.ndarray]())
+    delays, kernel, outputs = training.ports.inputs.delays, estimate.kernel, np.empty((1, len(training.ports.outputs)))
+    for state, segment, errors in zip(estimate.initial_states.copy(), training.segments, residuals, strict=True):
+        rows = np.arange(min(len(segment), -(-REGION_POINTS * len(segment) // training.samples)))
+        late = np.pad(np.nan_to_num(errors), ((0, training.ports.outputs.delays.max()), (0, 0)))
+        inputs = shifted_rows(segment.inputs, rows, -delays).astype(np.float64)
+        for held, innovation in zip(inputs, shifted_rows(late, rows, training.ports.outputs.delays), strict=True):
+            points.append(np.r_[state, held])
+            rollout(kernel, state, held[None], outputs)
+            state += estimate.gain @ innovation
+    return residuals, np.array(points), np.zeros(outputs.size, bool)
 
 
 def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
@@ -80,27 +104,6 @@ def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarra
                 residuals.append(errors)
     visited = np.array(points)
     return residuals, visited[(np.abs(visited) < _DIVERGED**2).all(axis=1)], diverged
-
-
-def _problems(final: Candidate, lost: np.ndarray, residuals: list[np.ndarray], held: np.ndarray) -> list[str]:
-    """Reasons not to use the model at all, gravest first."""
-    ports, errors, problems = final.training.ports, np.concatenate(residuals), []
-    variances = np.nansum(errors**2, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
-    for name, diverged, trained, held_out in zip(ports.outputs.names, lost, variances, held, strict=True):
-        if diverged:
-            problems.append(
-                f"The model diverges on its own training log, in '{name}'. Is the plant unstable without its "
-                "controller? Otherwise try another family."
-            )
-        elif np.fmax(trained, held_out) > _UNEXPLAINED:
-            where = "its training log" if trained > _UNEXPLAINED else "held-out data"
-            problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
-    if (inputs := final.unsettled) is not None:
-        problems.append(
-            f"The model has no stable equilibrium at {ports.describe(inputs)}. Unless the plant integrates or "
-            "is unstable, record for longer there, so that it settles."
-        )
-    return problems
 
 
 def _with_noise_model(model: Model, residuals: list[np.ndarray], held_out: np.ndarray) -> Model:

@@ -62,7 +62,7 @@ class Trainer:
     def __init__(self, effort: str, seed: int, workers: Workers | int | None) -> None:
         self.one_step_weight = OPEN_LOOP_WEIGHT
         check_choice("effort", effort, EFFORTS)
-        self.effort, self.workers = EFFORTS[effort], as_workers(workers)
+        self.level, self.effort, self.workers = effort, EFFORTS[effort], as_workers(workers)
         self.random, self.spent = np.random.default_rng(as_seed(seed)), 0.0
 
     def scale_to(self, measurements: int) -> None:

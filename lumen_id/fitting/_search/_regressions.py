@@ -31,6 +31,7 @@ class Regression:
     ``coefficients`` has a matrix for the fit without each fold, and last that with all.
     """
 
+    training: Training
     own: int
     lags: int
     coefficients: np.ndarray
@@ -126,7 +127,7 @@ class Regressions:
                 errors[:, delay:, j] = segment.outputs[delay:, j] - predicted[:, : max(len(y) - delay, 0), j]
             parts.append(errors)
         found = HeldOutErrors(*np.concatenate(parts, axis=1))
-        return Regression(own, lags, coefficients, size, found, Score.of(found, self.training.folds, self.weight))
+        return Regression(self.training, own, lags, coefficients, size, found, Score.of(found, self.training.folds, self.weight))
 
 
 def arx_models(training: Training, indirect: tuple[int, ...], weight: float) -> Iterator[Regression]:
@@ -139,6 +140,15 @@ def arx_models(training: Training, indirect: tuple[int, ...], weight: float) -> 
     for order in orders:
         if table.rows > _ROWS_PER_REGRESSOR * (order + 1) * channels:
             yield table.scored(order, order, *table.solve(order, order)[:2])
+
+
+def without_dead_times(training: Training) -> Training:
+    return training.with_delays(0 * training.ports.delays)
+
+
+def plain_arx(training: Training) -> Regression | None:
+    """The baseline: ARX without dead times, of the order whose free run is best on the folds."""
+    return min(arx_models(without_dead_times(training), (), 0.0), key=lambda model: model.score.value, default=None)
 
 
 def impulse_response(training: Training, indirect: tuple[int, ...], weight: float) -> Iterator[Regression]:

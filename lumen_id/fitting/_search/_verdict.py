@@ -1,0 +1,136 @@
+"""The verdict on a fit: good, poor, or the data cannot say."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from lumen_id.fitting._data._training import TEST, Training
+from lumen_id.fitting._search._candidates import Candidate
+from lumen_id.fitting._search._score import mean_squares
+from lumen_id.models import Model
+from lumen_id.models.internal import static_gains
+
+GOOD, POOR, UNDECIDED = "good", "poor", "undecided"
+# Errors are shares of an output's standard deviation.
+_UNEXPLAINED = 0.9  # an error from which the model explains next to nothing
+_LARGE = 0.5  # an error beyond the sensor's noise from which it is poor
+_UNSURE = 0.02  # an error beyond the sensor's noise from which it matters whether that is the model's own
+_SURPRISE = 2.0  # the ratio of errors on the test and on the folds from which neither is to be trusted
+_MOVED = 0.1  # of an input's standard deviation: a smaller range tests no response
+_VAGUE, _MATERIAL = 0.5, 0.1  # the half width of an undetermined gain: as a share of it, and in standard deviations
+_BATCHES, _LEVEL = 6, 0.95  # of the test errors, for their interval
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a fit's verdict rests on. Errors are standardised.
+
+    Attributes:
+        tested: The errors on the test samples, of the winner of a race that never saw them.
+        baseline: The mean squares of least-squares ARX there.
+        trained: Those of the final model on all the data, and ``diverged`` marks where it leaves all bounds.
+    """
+
+    final: Candidate
+    sample: Training
+    tested: np.ndarray
+    baseline: np.ndarray
+    trained: np.ndarray
+    diverged: np.ndarray
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Each output's RMS error on the test samples, or NaN if they have none of it."""
+        return np.where((~np.isnan(self.tested)).any(axis=0), np.sqrt(mean_squares(self.tested)), np.nan)
+
+    def interval(self) -> np.ndarray:
+        """The low and the high end for `held_out`, by batch means."""
+        batches = np.array([mean_squares(batch) for batch in np.array_split(self.tested, _BATCHES)])
+        relative = batches.std(axis=0, ddof=1) / (batches.mean(axis=0) + 1e-30) / np.sqrt(_BATCHES)
+        return self.held_out * np.exp(np.outer([-0.5, 0.5], stdtrit(_BATCHES - 1, 0.5 + _LEVEL / 2) * relative))
+
+
+def undetermined_gains(model: Model, lingers: bool) -> list[list[str]]:
+    """The pairs of output and input whose static gain the data leave open."""
+    outputs, inputs = model.ports.outputs, model.ports.inputs
+    gain, width = (part * inputs.array("scale") / outputs.array("scale")[:, None] for part in static_gains(model))
+    vague = (width > np.maximum(_VAGUE * np.abs(gain), _MATERIAL)) | (lingers & ~(np.abs(gain) < _MATERIAL))
+    return [[outputs[j].name, inputs[i].name] for j, i in zip(*np.nonzero(vague), strict=True)]
+
+
+def _problems(model: Model, evidence: Evidence, special: bool) -> list[str]:
+    """Reasons not to use the model, gravest first. A ``special`` one integrates or is unstable by design."""
+    final, outputs, problems = evidence.final, model.ports.outputs, []
+    white, held_out = outputs.array("noise") / outputs.array("scale"), evidence.held_out
+    folds = held_out if final.validation is None else final.validation.score.free_run
+    for j, name in enumerate(outputs.names):
+        trained, agreed = np.sqrt(evidence.trained[j]), np.fmin(held_out[j], folds[j])
+        if evidence.diverged[j]:
+            problems.append(f"The model diverges on its own training log, in '{name}'. Try another family.")
+        elif np.fmax(trained, held_out[j]) > _UNEXPLAINED:
+            where = "its training log" if trained > _UNEXPLAINED else "held-out data"
+            problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
+        elif agreed**2 - white[j] ** 2 > _LARGE**2:
+            problems.append(
+                f"On held-out data '{name}' is off by {agreed:.0%} of its spread. Is an input or a disturbance missing?"
+            )
+    if not special and (inputs := final.unsettled) is not None:
+        problems.append(
+            f"The model has no stable equilibrium at {model.ports.describe(inputs)}. Record for longer there, "
+            "so that the plant settles."
+        )
+    return problems
+
+
+def _doubt(model: Model, evidence: Evidence, gains: list[list[str]]) -> str:
+    """Why the data cannot say that a model without problems is good, or ""."""
+    outputs, held_out, known = model.ports.outputs, evidence.held_out, evidence.final.validation
+    if np.isnan(held_out).any():
+        return f"No reading of '{outputs[np.isnan(held_out).argmax()].name}' could be held out. Record for longer."
+    tested = np.concatenate([s.inputs[s.fold == TEST] for s in evidence.sample.segments])
+    if np.ptp(tested, axis=0).max() < _MOVED:
+        return "The inputs do not move in the held-out data, so these test no response. Record more moves."
+    white = (outputs.array("noise") / outputs.array("scale")) ** 2
+    folds = held_out if known is None else known.score.free_run
+    if (surprise := (held_out > _SURPRISE * folds) & (held_out**2 - white > _UNSURE**2)).any():
+        j = surprise.argmax()
+        return (
+            f"'{outputs[j].name}' is off by {folds[j]:.1%} of its spread on some held-out data, and by "
+            f"{held_out[j]:.1%} on others. Record more under all conditions."
+        )
+    if gains:
+        return f"The static gain from '{gains[0][1]}' to '{gains[0][0]}' is not determined. Record longer steps of it."
+    if known is not None and (own := np.sqrt(np.maximum(known.excess, 0))).max() > _UNSURE:
+        return (
+            f"'{outputs[own.argmax()].name}' moves by {own.max():.1%} of its spread with the data that the model "
+            "is fitted to. Record more, to pin it down."
+        )
+    return ""
+
+
+def verdict(model: Model, evidence: Evidence) -> dict[str, Any]:
+    """The entries of a model's summary that judge it."""
+    structure, outputs = evidence.final.estimate.structure, model.ports.outputs
+    special = structure.unstable or structure.integrates
+    gains = [] if special else undetermined_gains(model, evidence.final.lingers)
+    problems, scale = _problems(model, evidence, special), outputs.array("scale")
+    doubt = "" if problems else _doubt(model, evidence, gains)
+    worst = int(np.nan_to_num(evidence.held_out).argmax())
+    fine = f"The largest held-out error is {evidence.held_out[worst]:.1%} of the spread, in '{outputs[worst].name}'."
+
+    def by_output(values: np.ndarray) -> dict[str, Any]:
+        return dict(zip(outputs.names, (values * scale).T.tolist(), strict=True))
+
+    return {
+        "verdict": POOR if problems else UNDECIDED if doubt else GOOD,
+        "reason": next(iter(problems), doubt or fine),
+        "problems": problems,
+        "held_out": by_output(evidence.held_out),
+        "held_out_interval": by_output(evidence.interval()),
+        "arx": by_output(np.sqrt(evidence.baseline)),
+        "undetermined_gains": gains,
+        "integrating": structure.integrates,
+        "unstable": structure.unstable,
+    }
