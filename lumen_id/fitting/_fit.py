@@ -5,16 +5,17 @@ from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
-from lumen_id._arguments import whole_number
+from lumen_id._arguments import name_list, whole_number
 from lumen_id._errors import check_choice
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
 from lumen_id._workers import Workers
-from lumen_id.datasets import Data, read
+from lumen_id.datasets import Data, channel_name, read
 from lumen_id.fitting._checks._delays import declared_delays, find_delays
 from lumen_id.fitting._checks._feedback import find_feedback
 from lumen_id.fitting._data._late_outliers import without_late_outliers
-from lumen_id.fitting._data._preparation import prepare
+from lumen_id.fitting._data._preparation import prepared
+from lumen_id.fitting._data._auxiliary import auxiliary_targets, other_sensors
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._race import final, heats
@@ -36,6 +37,7 @@ def fit(
     inputs: Sequence[str],
     outputs: Sequence[str],
     health: Sequence[str] = (),
+    auxiliary: Sequence[str] | None = None,
     family: str | None = None,
     effort: str = "normal",
     order: int | None = None,
@@ -83,10 +85,13 @@ def fit(
         trainer.one_step_weight = one_step_weight(loop.strength.max())
         found = find_delays(sample, feedback=loop.found, declared=delays)
         sample, stated = sample.with_delays(found).split().with_folds(), declared_delays(sample, delays)
-        return _winner(kinds, Search(sample, loop, stated, trainer, family, order, hidden, device), training)
+        targets = auxiliary_targets(runs, sample, others)
+        return _winner(kinds, Search(sample, loop, stated, trainer, family, order, hidden, device, targets), training)
 
     with threadpool_limits(1):
-        training = prepare(runs, inputs, outputs, health, keep_idle=keep_idle)
+        runs, training = prepared(runs, inputs, outputs, health, keep_idle=keep_idle)
+        named = [*training.ports.inputs.names, *training.ports.outputs.names]
+        others = other_sensors(runs, named) if auxiliary is None else [channel_name(runs[0], n) for n in name_list(auxiliary)]
         model = raced(training, trainer)
         if (cleaned := without_late_outliers(training, model)) is not None:
             log.info("The model's residuals show more bad samples, so it is fitted again without them.")

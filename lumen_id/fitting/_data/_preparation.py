@@ -47,11 +47,18 @@ def prepare(
     keep_idle: bool = False,
 ) -> Training:
     """Check the named channels, screen them, and standardise them."""
+    return prepared(runs, inputs, outputs, health, keep_idle=keep_idle)[1]
+
+
+def prepared(
+    runs: Runs, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str], *, keep_idle: bool
+) -> tuple[Runs, Training]:
+    """The screened runs, and what `prepare` makes of them."""
     inputs, outputs, health = check_names(inputs, outputs, health)
     samples, channels = sum(runs.lengths), len(inputs) + len(outputs) + len(health)
     check_memory(samples * (4 * channels + 1), f"Fitting {samples:,} samples", "Fit on fewer of the runs.")
     runs, outliers = screened(runs, [*inputs, *health], outputs, keep_idle=keep_idle)
-    return replace(standardise(runs, _ports(runs, inputs, outputs, health)), outliers=outliers)
+    return runs, replace(standardise(runs, _ports(runs, inputs, outputs, health)), outliers=outliers)
 
 
 def prepare_for(ports: Ports, runs: Runs, *, keep_idle: bool = False) -> Training:

@@ -23,14 +23,15 @@ _UNITS = {"wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
 _ROOT_SAMPLES_PER_UNIT, _BASE_SIZE, _LARGEST_START = 8, 5, 16  # bounds on the first size
 # Each start: how many orders above the least adequate one, its family, its share of that size, and how it begins.
 _FITTED, _SUBSPACE, _REGRESSION = range(3)
+_REGRESSION_SIZE = 1.5
 _STARTS = (
     (1, "neural", 1.0, _SUBSPACE),
     (0, "neural", 1.0, _FITTED),
-    (2, "neural", 1.5, _REGRESSION),
+    (2, "neural", _REGRESSION_SIZE, _REGRESSION),
     (0, "wiener", 0.7, _FITTED),
     (0, "hammerstein", 0.7, _FITTED),
     (3, "neural", 1.0, _SUBSPACE),
-    (1, "neural", 1.5, _REGRESSION),
+    (1, "neural", _REGRESSION_SIZE, _REGRESSION),
     (2, "neural", 1.0, _FITTED),
 )
 _ADEQUATE = 0.06  # of the score: orders within it are equally good to build a network on
@@ -102,6 +103,18 @@ def network_starts(search: Search) -> list[Candidate]:
         starts.append(replace(start, estimate=start.estimate.with_criterion(wanted)))
         if len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 3:
             break
+    return starts
+
+
+def regression_starts(search: Search, training: Training, order: int) -> list[Candidate]:
+    """Neural models of about this order and a higher one, straight from the subspace states."""
+    starts, size = [], search.hidden or _REGRESSION_SIZE * first_size(training)
+    for more, horizon in enumerate(_REGRESSION_HORIZONS):
+        subspace, wanted = Subspace(training, horizon), search.order or max(order, int(least_order(search))) + 2 * more
+        base = linear_start(search, training, subspace, wanted, _DECAY)
+        base = as_family(with_initial_states(replace(base, estimate=base.estimate.with_criterion(FREE_RUN))), "neural")
+        idle = add_units(base.estimate, _units(base.estimate, size), search.trainer.random)
+        starts.append(_regress(training, subspace, idle))
     return starts
 
 

@@ -31,6 +31,7 @@ class Candidate:
         name: What it is, where its structure does not say.
         size: Likewise, its number of independent parameters.
         members: The candidates that it is the mean of.
+        source: The candidate with auxiliary outputs that it was cut from.
     """
 
     estimate: Estimate
@@ -40,6 +41,7 @@ class Candidate:
     name: str = ""
     size: float = 0.0
     members: tuple["Candidate", ...] = ()
+    source: "Candidate | None" = None
 
     @classmethod
     def start(cls, structure: Structure, parameters: np.ndarray, training: Training, **given: Any) -> Self:

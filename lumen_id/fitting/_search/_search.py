@@ -23,6 +23,7 @@ class Search:
         sample: A bounded part of the data, with dead times, test samples and folds marked.
         stated: The dead times that the user has given, in samples, and NaN for the others.
         family, order, hidden: What the user has fixed, or None.
+        auxiliary: The other sensors, on the same segments.
         heats: In the final, the search that came before it.
         entered: The scored candidates of the kinds that have had their turn.
     """
@@ -35,6 +36,7 @@ class Search:
     order: int | None
     hidden: int | None
     device: str
+    auxiliary: Training | None = None
     heats: "Search | None" = None
     entered: list[Candidate] = field(default_factory=list, init=False)
     _results: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)

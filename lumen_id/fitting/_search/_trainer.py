@@ -3,6 +3,7 @@
 Effort is counted in estimated operations, never by the clock, so a seed gives the same model on a busy machine.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -69,6 +70,12 @@ class Trainer:
         """A short record gets a part of the budget, since more search would only fit its noise."""
         work = max(self.effort.work * min(measurements / _FULL_BUDGET, 1.0), self.effort.least_work)
         self.effort = replace(self.effort, work=work)
+
+    def share(self, share: float) -> "Trainer":
+        """A trainer with this share of the budget, all of it unspent."""
+        other = copy.copy(self)
+        other.effort, other.spent = replace(self.effort, work=share * self.effort.work), 0.0
+        return other
 
     def new_seed(self) -> int:
         return int(self.random.integers(2**30))
