@@ -33,14 +33,16 @@ class Family:
 
 _NETWORK = "lumen_id.fitting._networks._structure:network_prior"
 FAMILIES = {
-    "linear": Family("lumen_id.models:Network", fit="lumen_id.fitting._families._table:LINEAR", prior=_NETWORK),
+    "linear": Family(
+        "lumen_id.models:Network", fit="lumen_id.fitting._families._table:LINEAR", prior=_NETWORK
+    ),
     **dict.fromkeys(
         ("wiener", "hammerstein", "neural"),
         Family("lumen_id.models:Network", fit="lumen_id.fitting._families._table:NONLINEAR", prior=_NETWORK),
     ),
     "process": Family(
         "lumen_id.models:ProcessModel",
-        fit="lumen_id.fitting._families._process:CANDIDATES",
+        fit="lumen_id.fitting._networks._process:CANDIDATES",
         prior=_NETWORK,
     ),
     "narx": Family(

@@ -17,7 +17,10 @@ def _regressors(u: np.ndarray, y: np.ndarray, order: int) -> np.ndarray:
 class Arx:
     def __init__(self, records: Sequence[Record], order: int) -> None:
         table = np.vstack([_regressors(u, y, order) for u, y in records])
-        self.order, self.weights = order, np.linalg.lstsq(table, np.vstack([y[order:] for _, y in records]))[0]
+        self.order, self.weights = (
+            order,
+            np.linalg.lstsq(table, np.vstack([y[order:] for _, y in records]))[0],
+        )
 
     def free_run(self, u: np.ndarray, y: np.ndarray, warmup: int) -> np.ndarray:
         run, order, own = y.copy(), self.order, self.order * y.shape[1]

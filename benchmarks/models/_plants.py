@@ -22,11 +22,21 @@ TROUBLES = (
 CURVATURES = {"linear": 0.0, "mild": 0.25, "strong": 0.9}
 GAIN, PERIOD, DAMPING, LEAD, START = range(5)  # the parameters of a pair
 SENSOR, SPEED, OFFSET = range(3)  # and of an output
+Array = np.ndarray
 _NO_LOOP = np.empty((0, 2))
 
 
-@numba.njit(cache=False)
-def _simulate(pairs, valves, outputs, delays, integrates, drive, errors, loop):  # type: ignore[no-untyped-def]
+@numba.njit
+def _simulate(
+    pairs: Array,
+    valves: Array,
+    outputs: Array,
+    delays: Array,
+    integrates: float,
+    drive: Array,
+    errors: Array,
+    loop: Array,
+) -> tuple[Array, Array]:
     """The commands and the clean outputs. With a ``loop`` of PI gains, ``drive`` is the set points."""
     p, m = pairs.shape[:2]
     u, y, integral = drive.copy(), np.zeros((len(drive), p)), np.zeros(m)
@@ -99,7 +109,13 @@ class Plant:
         self.drift_pole = np.exp(-1 / (self.lag * random.uniform(10, 100)))
         self.inputs, self.sensors = [f"u_{i}" for i in range(m)], [f"y_{j}" for j in range(p)]
 
-    def response(self, drive, errors=None, loop=_NO_LOOP, parameters=None):  # type: ignore[no-untyped-def]
+    def response(
+        self,
+        drive: Array,
+        errors: Array | None = None,
+        loop: Array = _NO_LOOP,
+        parameters: tuple[Array, ...] = (),
+    ) -> tuple[Array, Array]:
         errors = np.zeros((len(drive), len(self.sensors))) if errors is None else errors
         parameters = parameters or (self.pairs, self.valves, self.outputs)
         return _simulate(*parameters, self.delays, self.integrates, drive, errors, loop)
@@ -115,8 +131,12 @@ class Plant:
                 levels = (-1.0) ** np.arange(n)
             column[:] = np.repeat(levels, np.ceil(hold * random.uniform(0.2, 1.8, n)).astype(int))[:n]
         spread = self.response(drive, loop=self.loop)[1].std(axis=0)
-        white = random.standard_t(2.5, (n, p)) if self.trouble == "heavy tails" else random.normal(size=(n, p))
-        slow = lfilter([np.sqrt(1 - self.drift_pole**2)], [1, -self.drift_pole], random.normal(size=(p, 5 * n)))
+        white = (
+            random.standard_t(2.5, (n, p)) if self.trouble == "heavy tails" else random.normal(size=(n, p))
+        )
+        slow = lfilter(
+            [np.sqrt(1 - self.drift_pole**2)], [1, -self.drift_pole], random.normal(size=(p, 5 * n))
+        )
         errors = spread * (self.noise * white + disturbed * self.drift * slow[:, -n:].T)
         u, clean = self.response(drive, errors, self.loop)
         channels = dict(zip(self.inputs + self.sensors, np.column_stack([u, clean + errors]).T, strict=True))

@@ -14,6 +14,7 @@ from lumen_id.cli._options import (
     add_workers,
     assignment,
     keywords,
+    names,
     print_table,
     workers,
 )
@@ -25,9 +26,25 @@ def register(commands: Commands) -> None:
     add_data(parser)
     add_channels(parser, required=False)
     parser.add_argument(
-        "--model", metavar="FAMILY", help=f"{', '.join(learned_families())} (default: neural)"
+        "--model",
+        metavar="FAMILY",
+        help=f"{', '.join(learned_families())} (default: all race, but for ensemble)",
     )
     parser.add_argument("--from", dest="start", metavar="MODEL", help="adapt this model to the data")
+    others = parser.add_mutually_exclusive_group()
+    others.add_argument(
+        "--auxiliary",
+        type=names,
+        metavar="E,F",
+        help="other sensors to learn from (default: those that help)",
+    )
+    others.add_argument(
+        "--no-auxiliary",
+        dest="auxiliary",
+        action="store_const",
+        const=[],
+        help="learn from the outputs alone",
+    )
     add_effort(parser)
     parser.add_argument("--order", type=int, metavar="N", help="fix the number of states, or of NARX lags")
     parser.add_argument("--hidden", type=int, metavar="N", help="fix the number of hidden units")
@@ -53,17 +70,38 @@ def _fit(arguments: argparse.Namespace) -> None:
             model = fitting.adapt(start, read_data(arguments), workers=pool, **shared)
         else:
             form = keywords(arguments, "inputs", "outputs", "health", "order", "hidden", "device")
-            form |= {"family": arguments.model or "neural", "delays": dict(arguments.delay)}
+            form |= {
+                "family": arguments.model,
+                "delays": dict(arguments.delay),
+                "auxiliary": arguments.auxiliary,
+            }
             model = fitting.fit(read_data(arguments), workers=pool, **form, **shared)
     model.save(arguments.out)
-    print(model)
-    ports, held_out = model.ports, model.summary["held_out"]
-    bad = {name: found["count"] for name, found in model.summary["outliers"].items()}
-    figures = {channel.name: (held_out[channel.name], channel.noise) for channel in ports.outputs}
+    _print_findings(model)
+
+
+def _print_findings(model: "models.Model") -> None:
+    from lumen_id.reports.internal import fit_notes, verdict_line
+
+    ports, summary = model.ports, model.summary
+    print(model, verdict_line(summary), *fit_notes(summary), "", sep="\n")
+    bad, figures = {name: found["count"] for name, found in summary["outliers"].items()}, {}
+    for name, noise in zip(ports.outputs.names, ports.outputs.array("noise").tolist(), strict=True):
+        interval = "{:.3g} to {:.3g}".format(*summary["held_out_interval"][name])
+        figures[name] = summary["held_out"][name], interval, summary["arx"][name], noise
+    header = (
+        "channel",
+        "unit",
+        "dead time (s)",
+        "held-out RMS error",
+        "its 95 % interval",
+        "ARX's",
+        "sensor noise",
+    )
     print_table(
-        ("channel", "unit", "dead time (s)", "held-out RMS error", "sensor noise", "bad samples"),
+        (*header, "bad samples"),
         [
-            (c.name, c.unit, c.delay * ports.dt, *figures.get(c.name, ("", "")), bad.get(c.name, 0))
+            (c.name, c.unit, c.delay * ports.dt, *figures.get(c.name, [""] * 4), bad.get(c.name, 0))
             for c in (*ports.commands, *ports.outputs)
         ],
     )

@@ -217,7 +217,11 @@ def estimate_state(
     for prior in _priors(model, x, delayed[0], measured):
         start, moves = np.column_stack([prior.root, np.zeros((n, extra)), prior.centre]), prior.past * early
         window = _Window(model.kernel, start, moves, delayed, targets, count, *noise)
-        guesses = np.array([x]) if prior.examples is None or model.family == "linear" else prior.examples
+        guesses = (
+            np.array([x])
+            if prior.examples is None or model.family in ("linear", "process")
+            else prior.examples
+        )
         draws = np.pad(np.linalg.solve(prior.root, (guesses - prior.centre).T).T, ((0, 0), (0, extra)))
         with np.errstate(all="ignore"):
             starts = sorted([zeros, *draws], key=lambda draw: _cost(window, draw)[0])

@@ -1,7 +1,6 @@
 """`fit`: prepare the data, race the candidates, and report on the winner."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
@@ -13,18 +12,15 @@ from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_name, read
 from lumen_id.fitting._checks._delays import declared_delays, find_delays
 from lumen_id.fitting._checks._feedback import find_feedback
+from lumen_id.fitting._data._auxiliary import auxiliary_targets, other_sensors
 from lumen_id.fitting._data._late_outliers import without_late_outliers
 from lumen_id.fitting._data._preparation import prepared
-from lumen_id.fitting._data._auxiliary import auxiliary_targets, other_sensors
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._search._candidates import Candidate
-from lumen_id.fitting._search._race import final, heats
-from lumen_id.fitting._search._report import announced, finished_model
-from lumen_id.fitting._search._score import one_step_weight
 from lumen_id.fitting._families._table import EVERY_KIND
-from lumen_id.fitting._networks._average import mean_of
-from lumen_id.fitting._networks._initial_states import with_initial_states
-from lumen_id.fitting._search._search import CandidateKind, Search
+from lumen_id.fitting._race import race
+from lumen_id.fitting._search._report import announced
+from lumen_id.fitting._search._score import one_step_weight
+from lumen_id.fitting._search._search import Search
 from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models import Model
 
@@ -51,16 +47,17 @@ def fit(
 ) -> Model:
     """Fit a model that predicts ``outputs`` from ``inputs`` over whole runs.
 
-    Scaling, dead times, order and size are found on held-out data. Missing outputs are skipped, and a
-    missing command keeps its last value. Spikes, dropouts and sentinel values are left out. The model's
-    ``summary`` lists those as ``outliers``, and any reason not to use the model as ``problems``.
+    Candidates of every family race, and cross-validation chooses among them and their means. Missing outputs are
+    skipped, and a missing command keeps its last value. Spikes, dropouts and sentinel values are left out. The
+    model's ``summary`` has the ``winner``, the ``verdict`` with its ``reason``, and the ``held_out`` errors.
 
     Args:
         data: Anything that `lumen_id.read` takes.
         inputs: The commands.
         outputs: The sensors to predict.
         health: Health factors that these runs log, and that `lumen_id.track` will estimate.
-        family: Such as "linear", "narx" or "ensemble". docs/models.md describes each.
+        auxiliary: Other sensors to learn the states from. The default is any in the log that move with the plant.
+        family: Race only this one, such as "linear", "process", "narx" or "ensemble". docs/models.md has each.
         effort: "quick", "normal" or "thorough". Each takes several times as long as the one before.
         order: Fixes the number of states, or for NARX the longest lag.
         hidden: Fixes the number of hidden units.
@@ -86,35 +83,20 @@ def fit(
         found = find_delays(sample, feedback=loop.found, declared=delays)
         sample, stated = sample.with_delays(found).split().with_folds(), declared_delays(sample, delays)
         targets = auxiliary_targets(runs, sample, others)
-        return _winner(kinds, Search(sample, loop, stated, trainer, family, order, hidden, device, targets), training)
+        return race(
+            kinds, Search(sample, loop, stated, trainer, family, order, hidden, device, targets), training
+        )
 
     with threadpool_limits(1):
         runs, training = prepared(runs, inputs, outputs, health, keep_idle=keep_idle)
         named = [*training.ports.inputs.names, *training.ports.outputs.names]
-        others = other_sensors(runs, named) if auxiliary is None else [channel_name(runs[0], n) for n in name_list(auxiliary)]
+        others = (
+            other_sensors(runs, named)
+            if auxiliary is None
+            else [channel_name(runs[0], n) for n in name_list(auxiliary)]
+        )
         model = raced(training, trainer)
         if (cleaned := without_late_outliers(training, model)) is not None:
             log.info("The model's residuals show more bad samples, so it is fitted again without them.")
             model = raced(cleaned, Trainer(effort, seed, trainer.workers))
     return announced(model)
-
-
-def _winner(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:
-    """The heats give the error figure, and the final gives the model. A long record needs no final."""
-    heat = heats(kinds, search)
-    if training.samples == search.sample.samples:
-        last = final(kinds, search, heat)
-        winner = last.winner
-    else:
-        last, winner = heat, replace(_on_all(search, heat.winner, training), validation=heat.winner.validation)
-    notes = {"winner": last.winner.title(), "runner_up": last.runner_up.title() if last.runner_up else ""}
-    model = finished_model(winner, heat.winner, feedback=search.feedback.found, **notes)
-    return last.kind.finish(search, winner, model) if last.kind else model
-
-
-def _on_all(search: Search, winner: Candidate, training: Training) -> Candidate:
-    if winner.members:
-        return mean_of([_on_all(search, member, training) for member in winner.members])
-    if not winner.estimate.structure.free.any():
-        return with_initial_states(winner.on_all(training))
-    return search.trainer.refit(winner, training)

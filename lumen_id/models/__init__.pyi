@@ -7,6 +7,7 @@ from ._families._greybox import GreyBox as GreyBox
 from ._families._greybox import Parameter as Parameter
 from ._families._narx import Narx as Narx
 from ._families._network import Network as Network
+from ._families._network import ProcessModel as ProcessModel
 from ._kernel import Kernel as Kernel
 from ._kernel import StepFunction as StepFunction
 from ._model import Equilibrium as Equilibrium
@@ -16,4 +17,3 @@ from ._ports import Channel as Channel
 from ._ports import Channels as Channels
 from ._ports import Ports as Ports
 from ._storage import load_model as load_model
-from ._families._network import ProcessModel as ProcessModel

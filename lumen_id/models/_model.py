@@ -285,7 +285,9 @@ class Model(ABC):
         inputs, outputs = (", ".join(group.names) for group in (self.ports.inputs, self.ports.outputs))
         text = f"<{self.family} model: {inputs} -> {outputs}; order {self.order}, dt {self.ports.dt:g} s>"
         notes = [f"Problem: {problem}" for problem in self.summary.get("problems", ())]
-        notes += ["The plant is unstable without its controller, and so is the model."] * self.summary.get("unstable", 0)
+        notes += ["The plant is unstable without its controller, and so is the model."] * self.summary.get(
+            "unstable", 0
+        )
         return "\n".join([*notes, text])
 
 

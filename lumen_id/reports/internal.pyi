@@ -2,6 +2,8 @@ from ._dynamics._text import dynamics_json as dynamics_json
 from ._dynamics._text import dynamics_notes as dynamics_notes
 from ._dynamics._text import dynamics_preamble as dynamics_preamble
 from ._dynamics._text import dynamics_table as dynamics_table
+from ._dynamics._verdict import fit_notes as fit_notes
+from ._dynamics._verdict import verdict_line as verdict_line
 from ._life_text import life_summary as life_summary
 from ._life_text import life_table as life_table
 from ._life_text import order_words as order_words

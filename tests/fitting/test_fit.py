@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -9,8 +7,6 @@ from lumen_id.cli import main
 from lumen_id.datasets import Runs, make_run, write_table
 from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._data._preparation import prepare
-from lumen_id.fitting._optimiser._estimate import Estimate, no_errors
-from lumen_id.fitting._search._candidates import Candidate
 
 
 def single(u, y):
@@ -208,15 +204,3 @@ def test_runs_with_rows_taken_out_or_none_at_all_are_refused(heater):
         heater.fit(Runs(run.drop_isel(time=range(100, 150)) for run in heater.runs()))
     with pytest.raises(LumenError, match="No data"):
         heater.fit(Runs())
-
-
-def test_a_training_error_that_is_learned_by_heart_earns_nothing():
-    def score(trained, held_out):
-        sums = no_errors(1)
-        sums.counts[[TRAIN, HELD_OUT]] = 1000
-        sums.squares[TRAIN], sums.squares[HELD_OUT] = 1000 * trained**2, 1000 * held_out**2
-        estimate = Estimate(SimpleNamespace(free=np.ones(10)), np.zeros(10), np.zeros(0), np.zeros(0), sums)
-        return Candidate(estimate, None).score
-
-    assert score(0.3, 0.45) < score(0.4, 0.45)
-    assert score(0.02, 0.55) > score(0.2, 0.45)

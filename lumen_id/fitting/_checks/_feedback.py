@@ -14,7 +14,10 @@ _LENGTH_PER_LAG, _SAMPLES_PER_LAG, _WINDOWS_PER_REGRESSOR = 8, 30, 4  # samples 
 _WINDOWS = 6000
 _STRAIGHT, _SCHEDULED = 1e-3, 0.6  # a second difference within a hold or ramp, and their share in a schedule
 _REWEIGHTINGS, _CAUCHY_SCALE, _LEAST_SCALE = 4, 3, 1e-4  # the scale is in median absolute innovations
-_CLEAR, _TIED = 1.0, 0.05  # log-likelihood ratios per sample for a causal order: decisive, and too small to count
+_CLEAR, _TIED = (
+    1.0,
+    0.05,
+)  # log-likelihood ratios per sample for a causal order: decisive, and too small to count
 _CHANCE_Z = 6  # standard deviations of a chi-squared variable that chance is allowed
 
 
@@ -24,7 +27,9 @@ def _entropy(values: np.ndarray) -> float:
     return float(np.log(ordered[span:] - ordered[:-span] + _LEAST_SCALE).mean())
 
 
-def _causal_order(past: np.ndarray, output: np.ndarray, command: np.ndarray, unexplained: np.ndarray) -> float:
+def _causal_order(
+    past: np.ndarray, output: np.ndarray, command: np.ndarray, unexplained: np.ndarray
+) -> float:
     """The log-likelihood ratio per sample of "the output moves the command at once" against the reverse.
 
     Innovations that are not Gaussian, such as steps, are independent only in the true order (Shimizu et al. 2006).
@@ -83,7 +88,9 @@ def find_feedback(training: Training, declared: bool | None = None) -> Feedback:
         shares = np.linalg.cholesky(moments)[-1, -extra - n_outputs - 1 :] ** 2
         instant = law[-n_outputs:]
         order = _causal_order(past, present @ instant, inputs[:, -1, i], table @ np.r_[law, -1.0])
-        opposed[i] = instant @ peaks[i] < 0 and (order > _CLEAR or (order > -_TIED and instant @ totals[i] < 0))
+        opposed[i] = instant @ peaks[i] < 0 and (
+            order > _CLEAR or (order > -_TIED and instant @ totals[i] < 0)
+        )
         counted = extra + n_outputs * opposed[i]
         chance = (counted + _CHANCE_Z * np.sqrt(2 * counted)) / (len(inputs) - table.shape[1])
         strength[i] = max(0.0, shares[:counted].sum() / shares.sum() - chance)

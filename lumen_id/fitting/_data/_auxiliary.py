@@ -40,13 +40,18 @@ def auxiliary_targets(runs: Runs, sample: Training, names: Sequence[str]) -> Tra
     table[~(np.abs(table) < _WILD)] = np.nan
     parts = np.split(table.astype(np.float32), sample.lengths.cumsum()[:-1])
     pairs = list(zip(sample.segments, parts, strict=True))
-    joint = sample.with_segments(replace(s, outputs=np.nan_to_num(np.hstack([s.outputs, part]))) for s, part in pairs)
+    joint = sample.with_segments(
+        replace(s, outputs=np.nan_to_num(np.hstack([s.outputs, part]))) for s, part in pairs
+    )
     described = Channels(Channel(name=name) for name in names)
     joint = replace(joint, ports=replace(sample.ports, outputs=Channels((*sample.ports.outputs, *described))))
     inputs, outputs = windows(joint, _LAGS, _WINDOWS)
     if len(inputs) < 4 * _LAGS * len(sample.ports.delays):
         return None
-    past, now = columns(inputs, outputs[..., : -len(names)], np.ones(len(inputs))), columns(outputs[:, -1, -len(names) :])
+    past, now = (
+        columns(inputs, outputs[..., : -len(names)], np.ones(len(inputs))),
+        columns(outputs[:, -1, -len(names) :]),
+    )
     left = (now - past @ least_squares(past, now).T).var(axis=0) / (now.var(axis=0) + 1e-30)
     useful = (left < 1 - _EXPLAINED) & (np.isnan(table).mean(axis=0) < 1 - _EXPLAINED)
     if not len(kept := np.sort([j for j in np.argsort(left) if useful[j]][:_KEPT]).astype(int)):

@@ -14,8 +14,6 @@ from lumen_id.models import Channel, Channels, Ports
 
 FOLDS = 4  # One run in this many is held out. From fewer runs, blocks are.
 RACE_FOLDS = 6  # of the cross-validation that scores a candidate
-import os
-BLOCKS = int(os.environ.get('BL', 6))
 TEST, UNSCORED = RACE_FOLDS, -1  # in place of a fold
 _FOLD_ORDER = (2, 1, 3, 0)  # Runs are sorted by length, so the middle folds are the most typical.
 _LEAST_HELD, _MOST_HELD = 0.1, 0.45  # of all samples, in a fold of whole runs
@@ -152,8 +150,10 @@ class Training:
         folds = [np.where(s.part == HELD_OUT, TEST, UNSCORED).astype(np.int8) for s in self.segments]
         scored = [(s.part == TRAIN) & (np.arange(len(s)) >= s.lead_in) for s in self.segments]
         counts = list(map(np.count_nonzero, scored))
-        blocks = np.arange(sum(counts)) * BLOCKS // max(sum(counts), 1) % RACE_FOLDS
-        for segment, fold, rows, own in zip(self.segments, folds, scored, np.split(blocks, np.cumsum(counts)), strict=False):
+        blocks = np.arange(sum(counts)) * RACE_FOLDS // max(sum(counts), 1)
+        for segment, fold, rows, own in zip(
+            self.segments, folds, scored, np.split(blocks, np.cumsum(counts)), strict=False
+        ):
             fold[rows], fold[: segment.lead_in] = own, UNSCORED
         return self.with_segments(replace(s, fold=fold) for s, fold in zip(self.segments, folds, strict=True))
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import delayed_inputs
-from lumen_id.fitting._search._regressions import Regression, arx_models, impulse_response, without_dead_times
 from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._networks._linear import linear_form
 from lumen_id.fitting._networks._structure import NetworkStructure, linear_weights
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._cross_validation import jackknife
+from lumen_id.fitting._search._regressions import Regression, arx_models, impulse_response, without_dead_times
 from lumen_id.fitting._search._score import CrossValidation
 from lumen_id.fitting._search._search import CandidateKind, Search, as_given
 from lumen_id.models.internal import Weights, network_kernel, rollout, spectral_radius
@@ -26,7 +25,7 @@ _CATCH_UP = 0.2  # of the score: a regression that is further behind is not real
 
 
 def _companion(model: Regression, coefficients: np.ndarray, *, shifts: bool = True) -> Weights:
-    """The states are the past outputs, and then the past inputs. Without ``shifts``, it is linear in the coefficients."""
+    """The states are the past outputs and inputs. Without ``shifts``, it is linear in the coefficients."""
     p, own = coefficients.shape[1], model.own * coefficients.shape[1]
     m = (len(coefficients) - own - 1) // (model.lags + 1)
     n = own + model.lags * m
@@ -42,10 +41,15 @@ def _free_run(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.nda
     return outputs
 
 
-def _projected(weights: Weights, into: np.ndarray, back: np.ndarray, origin: np.ndarray, own: bool = True) -> Weights:
+def _projected(
+    weights: Weights, into: np.ndarray, back: np.ndarray, origin: np.ndarray, own: bool = True
+) -> Weights:
     """With ``x = origin + back @ reduced`` and ``reduced = into @ (x - origin)``."""
     n = len(origin)
-    f, h = (np.column_stack([w[:, :n] @ back, w[:, n:-1], w[:, -1] + w[:, :n] @ origin]) for w in (weights.f, weights.h))
+    f, h = (
+        np.column_stack([w[:, :n] @ back, w[:, n:-1], w[:, -1] + w[:, :n] @ origin])
+        for w in (weights.f, weights.h)
+    )
     f[:, -1] -= own * origin
     return linear_weights(into @ f, h)
 
@@ -64,14 +68,22 @@ def _realised(search: Search, model: Regression) -> Candidate | None:
     start = np.r_[np.tile(first, model.own), np.tile(inputs[0], model.lags)]
     outputs = _free_run(full, inputs, start)
     past = np.maximum(np.arange(len(inputs))[:, None] - np.arange(1, max(model.own, model.lags) + 1), 0)
-    states = np.hstack([signal[past[:, :lags]].reshape(len(past), -1) for signal, lags in ((outputs, model.own), (inputs, model.lags))])
+    states = np.hstack(
+        [
+            signal[past[:, :lags]].reshape(len(past), -1)
+            for signal, lags in ((outputs, model.own), (inputs, model.lags))
+        ]
+    )
     origin = states.mean(axis=0)
     spreads, axes = np.linalg.eigh((states - origin).T @ (states - origin) / len(states))
     root = axes * np.sqrt(np.maximum(spreads, 1e-13 * spreads[-1]))
     hankel, turn = (part[..., ::-1] for part in np.linalg.eigh(root.T @ observability @ root))
     back, into = root @ turn, (root @ turn).T @ observability / np.maximum(hankel, 1e-300)[:, None]
     best, least = None, _MOST_LOST
-    for order in sorted({min(round(size), np.sum(hankel > 1e-12 * hankel[0])) for size in np.geomspace(1, _MAX_ORDER, 20)} - {0}):
+    for order in sorted(
+        {min(round(size), np.sum(hankel > 1e-12 * hankel[0])) for size in np.geomspace(1, _MAX_ORDER, 20)}
+        - {0}
+    ):
         bases = into[:order], back[:, :order], origin
         if spectral_radius((reduced := _projected(full, *bases)).f[:, :order]) < 1:
             misses = _free_run(reduced, inputs, into[:order] @ (start - origin)) - outputs
@@ -83,7 +95,9 @@ def _realised(search: Search, model: Regression) -> Candidate | None:
         return None
     reduced, bases = best
     changes = jackknife(model.coefficients[:-1])
-    deviations = [_projected(_companion(model, row, shifts=False), *bases, own=False).flatten() for row in changes]
+    deviations = [
+        _projected(_companion(model, row, shifts=False), *bases, own=False).flatten() for row in changes
+    ]
     structure = NetworkStructure(reduced, linear_form(search), np.ones(len(reduced.f)))
     structure.free[:] = False  # Training on the free run would make it another candidate.
     placed = with_initial_states(Candidate.start(structure, reduced.flatten(), training))
@@ -126,7 +140,9 @@ def _unstable(search: Search) -> list[Candidate]:
         if spectral_radius(f[:, :n]) > 1 + 1 / search.sample.typical_length:
             weights, form = linear_weights(f, h), replace(linear_form(search), unstable=True)
             training = search.sample.with_segments(segment.released() for segment in search.sample.segments)
-            start = Candidate.start(NetworkStructure(weights, form, np.ones(n)), weights.flatten(), training, gain=gain)
+            start = Candidate.start(
+                NetworkStructure(weights, form, np.ones(n)), weights.flatten(), training, gain=gain
+            )
             starts.append(with_initial_states(start))
     return starts
 

@@ -53,7 +53,10 @@ def _starts(search: Search) -> list[Candidate]:
 
 def _ensemble(search: Search, final: Candidate, network: Model) -> Ensemble:
     # The members' likelihood knows a free run and a predictor's gain, but no disturbance.
-    criterion, (iterations, steps) = INNOVATIONS if search.feedback.found else FREE_RUN, _ITERATIONS[search.trainer.level]
+    criterion, (iterations, steps) = (
+        INNOVATIONS if search.feedback.found else FREE_RUN,
+        _ITERATIONS[search.trainer.level],
+    )
     final = replace(final, estimate=whiten(final.estimate, final.training).with_criterion(criterion))
     [final] = search.trainer.train([final], iterations, share=ROUND_SHARE, scored=False)
     training, seed = replace(final.training, ports=network.ports), search.trainer.new_seed()

@@ -82,10 +82,12 @@ def _merit(start: Candidate) -> float:
     return estimate.log_error(TRAIN) + charge if not estimate.diverged else np.inf
 
 
-def _starts(search: Search, teacher: Candidate | None, lags: Sequence[int], degrees: Sequence[int]) -> list[Candidate]:
+def _starts(
+    search: Search, teacher: Candidate | None, lags: Sequence[int], degrees: Sequence[int]
+) -> list[Candidate]:
     """The best least-squares models of each lag and degree.
 
-    Sensor noise in the lagged outputs misleads a one-step ranking. So terms are ranked on a ``teacher``'s outputs too.
+    Sensor noise in the lagged outputs misleads a one-step ranking. So a ``teacher``'s outputs rank terms too.
     """
     sample, longest, starts = search.sample, search.sample.typical_length / _LENGTH_PER_LAG, []
     for source in [sample] if teacher is None else [sample, _denoised(sample, teacher)]:
@@ -107,7 +109,12 @@ def _every_start(search: Search) -> list[Candidate]:
 
 def _promising_starts(search: Search) -> list[Candidate]:
     """For a race of all families: a few small polynomials, if they come near the leader untrained."""
-    if search.order or search.hidden or not search.entered or (leader := best_of(search.entered)).validation is None:
+    if (
+        search.order
+        or search.hidden
+        or not search.entered
+        or (leader := best_of(search.entered)).validation is None
+    ):
         return []
     starts = _starts(search, None if search.feedback.found else leader, _RACE_LAGS, _DEGREES[1:])
     reach = 0.5 * np.log(leader.validation.fitted + 1e-12).mean() + _CATCH_UP
@@ -215,7 +222,9 @@ def _candidate(search: Search, terms: Terms, coefficients: np.ndarray) -> Candid
     firsts = np.array([np.r_[s.outputs[0], s.inputs[0]] for s in search.sample.segments], np.float64)
     states = np.take(np.nan_to_num(firsts), [signal for signal, _ in terms.memory], axis=1)
     gain = np.array([[factor == (j, 1) for j in range(terms.n_outputs)] for factor in terms.memory], float)
-    estimate = Estimate(NarxStructure(terms), coefficients, gain if search.feedback.found else gain[:0], states)
+    estimate = Estimate(
+        NarxStructure(terms), coefficients, gain if search.feedback.found else gain[:0], states
+    )
     return Candidate(assess(replace(estimate, damping=_DAMPING), search.sample), search.sample)
 
 
@@ -241,7 +250,9 @@ def _extensions(search: Search, best: Candidate, failures: int) -> list[Candidat
 def _extended(search: Search, best: Candidate, degree: int) -> Candidate | None:
     """``best`` with a third more terms: those that promise most, on the Jacobian of the fit's own error."""
     ports, terms = best.training.ports, _terms_of(best.estimate)
-    products = partial(_products, ports, feedback=bool(search.indirect), limit=_LATER_POOL // len(ports.outputs))
+    products = partial(
+        _products, ports, feedback=bool(search.indirect), limit=_LATER_POOL // len(ports.outputs)
+    )
     depth, present = max(lag for _, lag in terms.memory), set(zip(terms.outputs, terms.products, strict=True))
     curved = next((found for lags in range(depth, 0, -1) if (found := products(lags, degree))), [])
     pool = dict.fromkeys([*products(depth, 1), *curved])

@@ -6,26 +6,29 @@ import numpy as np
 
 from lumen_id.fitting._checks._delays import first_responses, shared_delays
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._networks._nonlinear import refit_networks, regression_starts, train_networks
+from lumen_id.fitting._networks._nonlinear import refit_networks, regression_starts
 from lumen_id.fitting._networks._structure import weights_of, with_weights
 from lumen_id.fitting._optimiser._disturbance import Disturbance
 from lumen_id.fitting._optimiser._estimate import assess
-from lumen_id.fitting._search._candidates import Candidate, best_of
+from lumen_id.fitting._search._candidates import Candidate, best_of, by_promise
 from lumen_id.fitting._search._search import CandidateKind, Search
 from lumen_id.models import Channels
 from lumen_id.models.internal import Weights
 
-_SHARE = 0.15  # of the budget
-_FINALISTS = 2
+_SHARE, _TRAINING = 0.15, 0.3  # of the budget, and of that for the heats
 
 
 def _joint(search: Search) -> Search:
     """The same search on the named outputs and then the auxiliary ones, of which only the former are scored."""
     assert search.auxiliary is not None
     pairs = zip(search.sample.segments, search.auxiliary.segments, strict=True)
-    segments = tuple(replace(named, outputs=np.hstack([named.outputs, other.outputs])) for named, other in pairs)
+    segments = tuple(
+        replace(named, outputs=np.hstack([named.outputs, other.outputs])) for named, other in pairs
+    )
     ports, others = search.sample.ports, search.auxiliary.ports.outputs
-    sample = Training(replace(ports, outputs=Channels((*ports.outputs, *others))), segments, auxiliary=len(others))
+    sample = Training(
+        replace(ports, outputs=Channels((*ports.outputs, *others))), segments, auxiliary=len(others)
+    )
     return replace(search, sample=sample, stated=np.r_[search.stated, np.full(len(others), np.nan)])
 
 
@@ -38,11 +41,17 @@ def _named(search: Search, joint: Candidate) -> Candidate:
 
     pairs = zip(search.sample.segments, joint.training.segments, strict=True)
     training = search.sample.with_segments(replace(own, at_rest=s.at_rest, part=s.part) for own, s in pairs)
-    training = training.with_delays(joint.training.ports.delays[: len(search.stated)])
+    delays, commands = joint.training.ports.delays[: len(search.stated)].copy(), len(training.ports.commands)
+    if np.isnan(search.stated).all():  # As for any other candidate, the inputs take what the outputs share.
+        delays[:commands] += (shared := delays[-count:].min())
+        delays[-count:] -= shared
+    training = training.with_delays(delays)
     plain = replace(estimate, gain=np.empty((0, count)), disturbance=Disturbance.none())
     known, weights = joint.validation, weights_of(estimate)
     if known is not None and known.deviations is not None:
-        known = replace(known, deviations=np.array([cut(weights.unflatten(row)).flatten() for row in known.deviations]))
+        known = replace(
+            known, deviations=np.array([cut(weights.unflatten(row)).flatten() for row in known.deviations])
+        )
     name = f"{joint.title()}, fitted with {joint.training.auxiliary} more sensors"
     estimate = assess(with_weights(plain, cut(weights)), training)
     return Candidate(estimate, training, joint.stable, known, name, source=joint)
@@ -52,7 +61,10 @@ def _propose(search: Search) -> list[Candidate]:
     """Only where hidden units pay, since a linear model's states need no pinning."""
     if search.auxiliary is None or not search.entered or search.family not in (None, "neural"):
         return []
-    if (leader := best_of(search.entered)).model.family in ("linear", "process") or leader.estimate.structure.integrates:
+    if (leader := best_of(search.entered)).model.family in (
+        "linear",
+        "process",
+    ) or leader.estimate.structure.integrates:
         return []
     joint = _joint(search)
     onsets = first_responses(joint.sample, feedback=search.feedback.found) - 1
@@ -62,12 +74,15 @@ def _propose(search: Search) -> list[Candidate]:
 
 def _train(search: Search, starts: list[Candidate]) -> list[Candidate]:
     joint = replace(_joint(search), trainer=search.trainer.share(_SHARE))
-    joint.entered.extend(search.entered)
-    return [_named(search, network) for network in train_networks(joint, starts)]
+    best = by_promise(joint.trainer.train(starts, search.trainer.effort.iterations // 5))[:1]
+    return [
+        _named(search, network)
+        for network in joint.trainer.train(best, search.trainer.effort.iterations, share=_TRAINING)
+    ]
 
 
 def _refit(search: Search, finalists: list[Candidate]) -> list[Candidate]:
-    sources = [finalist.source for finalist in finalists[:_FINALISTS] if finalist.source]
+    sources = [finalist.source for finalist in finalists if finalist.source]
     joint = replace(_joint(search), trainer=search.trainer.share(_SHARE))
     return [_named(search, network) for network in refit_networks(joint, sources)]
 

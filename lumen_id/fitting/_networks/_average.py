@@ -46,12 +46,16 @@ def averaged(field: Sequence[Candidate]) -> Candidate | None:
     members, best = usable[:1], _validation(usable[:1])
     for other in usable[1:]:
         alike = np.array_equal(other.training.ports.delays, members[0].training.ports.delays)
-        if alike and sum(member.estimate.order for member in [*members, other]) <= MAX_ORDER:
-            if (joined := _validation([*members, other])).score.value < best.score.value:
-                members, best = [*members, other], joined
+        fits = alike and sum(member.estimate.order for member in [*members, other]) <= MAX_ORDER
+        if fits and (joined := _validation([*members, other])).score.value < best.score.value:
+            members, best = [*members, other], joined
         if len(members) == _MOST_MEMBERS:
             break
-    return replace(mean_of(members), validation=replace(best, deviations=_deviations(members))) if members[1:] else None
+    return (
+        replace(mean_of(members), validation=replace(best, deviations=_deviations(members)))
+        if members[1:]
+        else None
+    )
 
 
 def side_by_side(parts: Sequence[Weights], shares: np.ndarray) -> Weights:
@@ -74,7 +78,10 @@ def _deviations(members: Sequence[Candidate]) -> np.ndarray:
     parts, even = list(map(weights_of_model, members)), np.ones(len(members))
     own = np.hstack([member.validation.deviations for member in members if member.validation])  # type: ignore[misc]
     ends = np.cumsum([part.flatten().size for part in parts])
-    rows = [[part.unflatten(change) for part, change in zip(parts, np.split(row, ends), strict=False)] for row in own]
+    rows = [
+        [part.unflatten(change) for part, change in zip(parts, np.split(row, ends), strict=False)]
+        for row in own
+    ]
     return np.array([side_by_side(row, even).flatten() for row in rows]) + disagreement(members, 1.0)
 
 
@@ -87,7 +94,10 @@ def disagreement(members: Sequence[Candidate], spread: float) -> np.ndarray:
 
 
 def mean_of(members: Sequence[Candidate]) -> Candidate:
-    weights, training = side_by_side(list(map(weights_of_model, members)), np.ones(len(members))), members[0].training
+    weights, training = (
+        side_by_side(list(map(weights_of_model, members)), np.ones(len(members))),
+        members[0].training,
+    )
     structure = NetworkStructure(weights, Form("neural", training.typical_length), np.ones(len(weights.f)))
     states = np.hstack([member.estimate.initial_states for member in members])
     training = training.with_segments(replace(segment, at_rest=False) for segment in training.segments)

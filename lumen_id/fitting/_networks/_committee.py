@@ -22,10 +22,10 @@ from lumen_id.fitting._search._score import mean_squares
 from lumen_id.fitting._search._search import Search
 from lumen_id.models.internal import rollout
 
-_OPTIMISM = 0.15  # of the best networks: with less, a mean has nothing to gain
+_OPTIMISM = 0.2  # of the best networks: with less, a mean has nothing to gain
 _UNRELIABLE = 0.4  # the optimism from which a network's own cross-validation does not count
 _RECIPES = 3  # the best networks of the heats, whose orders, families and criteria the members take
-_MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.4, 0.3  # of the committee; of the budget; of the score
+_MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.4, 0.1  # of the committee; of the budget; of the score
 _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
@@ -42,25 +42,35 @@ def with_committee(search: Search, finalists: list[Candidate]) -> list[Candidate
 
 
 def _without(training: Training, fold: int) -> Training:
-    return training.with_parts(np.where(s.fold == fold, HELD_OUT, s.part).astype(np.int8) for s in training.segments)
+    return training.with_parts(
+        np.where(s.fold == fold, HELD_OUT, s.part).astype(np.int8) for s in training.segments
+    )
 
 
 def _committee(search: Search) -> Candidate | None:
     assert search.heats is not None
-    heats, trainer, bases = search.heats, search.trainer, linear_bases(search.heats)
-    networks = [(c, c.validation) for c in heats.entered if c.validation and c.model.family in ("wiener", "hammerstein", "neural")]
-    networks = sorted(networks, key=lambda pair: pair[0].score - pair[1].optimism / 2)[:_RECIPES]
-    if not networks or max(known.optimism for _, known in networks) < _OPTIMISM:
+    heats, trainer = search.heats, search.trainer
+    networks = [
+        (c, c.validation)
+        for c in heats.entered
+        if c.validation and not c.source and c.model.family in ("wiener", "hammerstein", "neural")
+    ]
+    networks = sorted(networks, key=lambda pair: pair[0].promise)[:_RECIPES]
+    if not networks or networks[0][1].optimism < _OPTIMISM:
         return None
-    if all(heats.hopeless(network, _CATCH_UP) for network, _ in networks):
+    if all(heats.hopeless(network, _CATCH_UP + known.optimism / 2) for network, known in networks):
         return None
     starts, folds = [], np.arange(RACE_FOLDS * max(1, trainer.effort.starts // 4)) % RACE_FOLDS
     for i, fold in enumerate(folds):
         like = networks[(i + i // RACE_FOLDS) % len(networks)][0].estimate
-        base = min(bases, key=lambda base: abs(base.estimate.order - like.order)).on_all(search.sample)
+        base = min(
+            linear_bases(heats, like.criterion), key=lambda base: abs(base.estimate.order - like.order)
+        ).on_all(search.sample)
         size = search.hidden or _SIZES[i // len(networks) % len(_SIZES)] * first_size(search.sample)
         start = widen(search, as_family(base, structure_of(like).form.family), size)
-        starts.append(Candidate(start.estimate.with_criterion(like.criterion), _without(start.training, fold)))
+        starts.append(
+            Candidate(start.estimate.with_criterion(like.criterion), _without(start.training, fold))
+        )
     iterations = 3 * trainer.effort.iterations // 2
     if trainer.affordable(starts, iterations, _SHARE) < iterations // 3:
         return None
@@ -80,11 +90,18 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     seen = {i: np.concatenate([s.part == TRAIN for s in trained[i].training.segments]) for i in sound}
     responses = _responses([trained[i] for i in sound])
     strays = np.mean((responses - np.median(responses, axis=0)) ** 2, axis=1)
-    risks = np.log(_FIT_WEIGHT * np.array([mean_squares(fits[i][1][seen[i]]) for i in sound]) + strays).mean(axis=1)
+    risks = np.log(_FIT_WEIGHT * np.array([mean_squares(fits[i][1][seen[i]]) for i in sound]) + strays).mean(
+        axis=1
+    )
     order = [sound[i] for i in np.argsort(risks)]
-    chosen = order[: max(1, sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER))][: 1 + len(order) // 2]
+    chosen = order[: max(1, sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER))][
+        : 1 + len(order) // 2
+    ]
     training = replace(trained[chosen[0]].training, segments=search.sample.segments)
-    errors, marks = np.full((3, *fits[chosen[0]][1].shape), np.nan), np.concatenate([s.fold for s in training.segments])
+    errors, marks = (
+        np.full((3, *fits[chosen[0]][1].shape), np.nan),
+        np.concatenate([s.fold for s in training.segments]),
+    )
     scatter = np.zeros(len(marks))
     for fold in range(RACE_FOLDS):
         own = [i for i in chosen if folds[i] == fold] or [i for i in order if folds[i] == fold][:1]
@@ -101,7 +118,10 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     errors[[0, 2]] *= np.sqrt(np.clip(1 - removed / (mean_squares(errors[0]) + 1e-12), _LEAST_LEFT, 1))
     members = [Candidate(whiten(trained[i].estimate, training), training) for i in chosen]
     fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
-    committee = replace(mean_of(members), validation=validation(errors, fitted, training, weight, disagreement(members, _SPREAD)))
+    committee = replace(
+        mean_of(members),
+        validation=validation(errors, fitted, training, weight, disagreement(members, _SPREAD)),
+    )
     log.info("Committee: %s", committee.describe())
     return committee
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from lumen_id._progress import log
+from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._families._process import process_models
 from lumen_id.fitting._networks._growth import make_integrator
 from lumen_id.fitting._networks._initial_states import with_initial_states
+from lumen_id.fitting._networks._process import process_models
 from lumen_id.fitting._networks._structure import Form, NetworkStructure
 from lumen_id.fitting._networks._subspace import HORIZON, Subspace
 from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FREE_RUN, assess
 from lumen_id.fitting._optimiser._optimiser import LOOSE, MODERATE
 from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
 from lumen_id.fitting._search._search import Search
-from lumen_id.datasets.internal import TRAIN
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32, 40)
 _HORIZONS = (HORIZON, 8)  # samples
@@ -42,15 +42,17 @@ def linear_models(search: Search) -> list[Candidate]:
     sample, process = search.sample, search.once(process_models)
     models = _rising_orders(search, sample, [search.order] if search.order else _ORDERS)
     # A process model finds dead times where the first response is too faint to show.
-    if process and not (best := best_of(process)).behind(best_of(models), 0.0):
-        if not np.array_equal(best.training.ports.delays, sample.ports.delays):
-            models += _rising_orders(search, best.training, _ORDERS)
+    leader = best_of([*process, *models])
+    if not np.array_equal(leader.training.ports.delays, sample.ports.delays):
+        models += _rising_orders(search, leader.training, _ORDERS)
     # A slow response looks later than it is, so the first estimate errs on the long side.
     best = best_of(models)
     if (training := shortened(search, best.training)) and not search.order:
         trial = _rising_orders(search, training, [best.estimate.order, best.estimate.order + 1])
         if best.behind(best_of(trial), 1.0):
-            models += trial + _rising_orders(search, training, [n for n in _ORDERS if n - best.estimate.order not in (0, 1)])
+            models += trial + _rising_orders(
+                search, training, [n for n in _ORDERS if n - best.estimate.order not in (0, 1)]
+            )
     starts = []
     for model in ranked(models)[:_VARIED]:
         if estimate := make_integrator(model.estimate):
@@ -87,7 +89,7 @@ def _rising_orders(search: Search, training: Training, orders: Sequence[int]) ->
         trained += trainer.train(starts, iterations, LOOSE, share=_SHARE)
         before, models = min((model.score for model in models), default=np.inf), models + trained
         idle = best_of(trained).score > before - _PROGRESS and pair[-1] >= sure
-        if idle or trainer.spent - spent > _SHARE * trainer.effort.work and pair[-1] >= least_order(search):
+        if idle or (trainer.spent - spent > _SHARE * trainer.effort.work and pair[-1] >= least_order(search)):
             break
     return models
 
@@ -103,8 +105,12 @@ def linear_form(search: Search, decay: float = _DECAY) -> Form:
     return Form("linear", sample.typical_length, decay, stiffness, len(sample.ports.health), search.indirect)
 
 
-def linear_start(search: Search, training: Training, subspace: Subspace, order: int, decay: float = _DECAY) -> Candidate:
+def linear_start(
+    search: Search, training: Training, subspace: Subspace, order: int, decay: float = _DECAY
+) -> Candidate:
     """The subspace model of this order with its predictor's gain, untrained."""
     form = linear_form(search, decay)
     weights, gain = subspace.model(order, max(1 - (decay + 1) / form.horizon, _LEAST_RADIUS), search.indirect)
-    return Candidate.start(NetworkStructure(weights, form, np.ones(len(gain))), weights.flatten(), training, gain=gain)
+    return Candidate.start(
+        NetworkStructure(weights, form, np.ones(len(gain))), weights.flatten(), training, gain=gain
+    )

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,28 +13,45 @@ from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._networks._growth import add_state, add_units, anchor, whiten
 from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._networks._linear import least_order, linear_models, linear_start, shortened
-from lumen_id.fitting._networks._structure import HEALTH_SHARE, structure_of, weights_of, with_form, with_weights
+from lumen_id.fitting._networks._structure import (
+    HEALTH_SHARE,
+    structure_of,
+    weights_of,
+    with_form,
+    with_weights,
+)
 from lumen_id.fitting._networks._subspace import HORIZON, Subspace
 from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FREE_RUN, Estimate, assess
-from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
+from lumen_id.fitting._search._candidates import Candidate, by_promise
 from lumen_id.fitting._search._search import Search, refit_all
 from lumen_id.fitting._search._trainer import ROUND_SHARE
 
 # Hidden units in the state and in the output equation, per unit of size.
 _UNITS = {"wiener": (0.0, 1.0), "hammerstein": (1.0, 0.0), "neural": (1.0, 0.5)}
 _ROOT_SAMPLES_PER_UNIT, _BASE_SIZE, _LARGEST_START = 8, 5, 16  # bounds on the first size
-# Each start: how many orders above the least adequate one, its family, its share of that size, and how it begins.
-_FITTED, _SUBSPACE, _REGRESSION = range(3)
-_REGRESSION_SIZE = 1.5
+_FITTED, _SUBSPACE, _REGRESSION = "fitted", "subspace", "regression"  # what a start is built on
+_SMALL, _REGRESSION_SIZE = 0.7, 1.5  # times the first size
+
+
+class _Start(NamedTuple):
+    """``above`` counts the orders from the least adequate one. Under feedback the criteria change places."""
+
+    above: int
+    origin: str
+    criterion: str = FREE_RUN
+    family: str = "neural"
+    size: float = 1.0
+
+
 _STARTS = (
-    (1, "neural", 1.0, _SUBSPACE),
-    (0, "neural", 1.0, _FITTED),
-    (2, "neural", _REGRESSION_SIZE, _REGRESSION),
-    (0, "wiener", 0.7, _FITTED),
-    (0, "hammerstein", 0.7, _FITTED),
-    (3, "neural", 1.0, _SUBSPACE),
-    (1, "neural", _REGRESSION_SIZE, _REGRESSION),
-    (2, "neural", 1.0, _FITTED),
+    _Start(2, _SUBSPACE),
+    _Start(1, _FITTED),
+    _Start(1, _REGRESSION, size=_REGRESSION_SIZE),
+    _Start(2, _FITTED, BOX_JENKINS),
+    _Start(0, _FITTED, family="wiener", size=_SMALL),
+    _Start(0, _FITTED, BOX_JENKINS, "hammerstein", _SMALL),
+    _Start(3, _SUBSPACE),
+    _Start(0, _FITTED),
 )
 _ADEQUATE = 0.06  # of the score: orders within it are equally good to build a network on
 _DECAY = 2.0  # see `Form`
@@ -41,7 +60,8 @@ _MAX_PARAMETERS = 4000
 _LAGS_PER_RUN, _FASTEST_LAG, _SLOWEST_LAG = 10, 2, 100  # bounds on an added state's time constant
 _REGRESSION_HORIZONS, _REGRESSION_PRIOR = (4, HORIZON), 0.16  # the latter is a hidden weight's spread
 _BLENDS = (1.0, 0.9, 0.7, 0.4, 0.0)  # shares of the regression's nonlinear part that are tried in a free run
-_CATCH_UP = 0.1  # of the score: what a start may still gain on the others in the next round
+_RIVALS, _RIVALRY = 2, 0.3  # starts that go on to the next round, if they lie within this of the best
+_CATCH_UP = 0.1  # of the score: what the networks may still gain on the leader
 
 
 def _units(estimate: Estimate, size: float) -> list[int]:
@@ -55,15 +75,24 @@ def widen(search: Search, candidate: Candidate, size: float) -> Candidate:
     return Candidate(anchor(estimate, candidate.training), candidate.training)
 
 
-def linear_bases(search: Search) -> list[Candidate]:
-    """The best linear model of the least adequate order, and of each higher one."""
-    linear = [model for model in search.once(linear_models) if model.stable] or search.once(linear_models)
-    if not linear:
+def linear_bases(search: Search, criterion: str) -> list[Candidate]:
+    """A linear model of the least adequate order and of each higher one, trained by ``criterion`` if one is."""
+    if not (
+        linear := [model for model in search.once(linear_models) if model.stable]
+        or search.once(linear_models)
+    ):
         return []
-    linear = [m for m in linear if np.array_equal(m.training.ports.delays, linear[0].training.ports.delays)]
+    best = linear[0]
+    linear = [m for m in linear if np.array_equal(m.training.ports.delays, best.training.ports.delays)]
+    settling = next((model for model in linear if not model.estimate.structure.integrates), None)
+    integrating = settling is None or settling.behind(best, 1.0)
+    linear = [model for model in linear if model.estimate.structure.integrates == integrating]
     linear = [model for model in linear if model.estimate.order >= least_order(search)] or linear
-    first = min(m.estimate.order for m in linear if not m.behind(linear[0], 1.0, _ADEQUATE))
-    by_order = {model.estimate.order: model for model in linear[::-1]}
+    first = min(model.estimate.order for model in linear if model.score <= linear[0].score + _ADEQUATE)
+    by_order = {
+        m.estimate.order: m
+        for m in sorted(linear, key=lambda m: (m.estimate.criterion == criterion, -m.score))
+    }
     return [by_order[order] for order in sorted(by_order) if order >= min(first, sorted(by_order)[-2:][0])]
 
 
@@ -79,50 +108,70 @@ def as_family(base: Candidate, family: str) -> Candidate:
 
 
 def network_starts(search: Search) -> list[Candidate]:
-    trainer, effort, bases, starts = search.trainer, search.trainer.effort, linear_bases(search), list[Candidate]()
-    if not bases:
+    trainer, effort, starts = search.trainer, search.trainer.effort, list[Candidate]()
+    bases = {criterion: linear_bases(search, criterion) for criterion in (FREE_RUN, BOX_JENKINS)}
+    if not bases[FREE_RUN]:
         return []
-    sample, criterion = bases[0].training, best_of(bases).estimate.criterion
+    sample = bases[FREE_RUN][0].training
     subspaces = [Subspace(sample, horizon) for horizon in _REGRESSION_HORIZONS]
-    for i in range(effort.starts):
-        above, family, share, origin = _STARTS[i % len(_STARTS)]
-        family = family if search.family is None else "neural" if search.family == "ensemble" else search.family
-        base, units = bases[min(above, len(bases) - 1)], search.hidden or share * first_size(sample)
-        subspace, integrating = subspaces[i // 4 % 2 if origin == _REGRESSION else -1], base.estimate.structure.integrates
-        if origin != _FITTED and not integrating:
-            # Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical.
-            base = linear_start(search, base.training, subspace, base.estimate.order, _DECAY)
-            base = with_initial_states(replace(base, estimate=base.estimate.with_criterion(FREE_RUN)))
-        base = as_family(base, family)
-        if origin == _REGRESSION and not integrating:
-            idle = add_units(base.estimate, _units(base.estimate, units), trainer.random)
-            start = _regress(base.training, subspace, idle)
+    for _, (above, origin, criterion, family, size) in zip(range(effort.starts), cycle(_STARTS)):
+        criterion = _other(criterion) if search.feedback.found else criterion
+        family = (
+            family if search.family is None else "neural" if search.family == "ensemble" else search.family
+        )
+        base, units = (
+            bases[criterion][min(above, len(bases[criterion]) - 1)],
+            search.hidden or size * first_size(sample),
+        )
+        if base.estimate.structure.integrates:
+            start = widen(search, as_family(base, family), units)
+            criterion = criterion if criterion == FREE_RUN and len(starts) % 2 else base.estimate.criterion
+        elif origin == _REGRESSION:
+            start = _regression_start(search, sample, subspaces[0], base.estimate.order, family, units)
         else:
-            start = widen(search, base, units)
-        wanted = start.estimate.criterion if integrating else criterion if i % 2 else FREE_RUN
-        starts.append(replace(start, estimate=start.estimate.with_criterion(wanted)))
-        if len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 3:
+            base = (
+                base if origin == _FITTED else _untrained(search, sample, subspaces[1], base.estimate.order)
+            )
+            start = widen(search, as_family(base, family), units)
+        starts.append(replace(start, estimate=start.estimate.with_criterion(criterion)))
+        if len(starts) > 2 and trainer.affordable(starts, effort.iterations) < effort.iterations / 2:
             break
     return starts
 
 
+def _other(criterion: str) -> str:
+    return BOX_JENKINS if criterion == FREE_RUN else FREE_RUN
+
+
+def _untrained(search: Search, training: Training, subspace: Subspace, order: int) -> Candidate:
+    """Fitting bends a linear model's states to mimic the curvature. The subspace ones stay physical."""
+    start = linear_start(search, training, subspace, order, _DECAY)
+    return with_initial_states(replace(start, estimate=start.estimate.with_criterion(FREE_RUN)))
+
+
 def regression_starts(search: Search, training: Training, order: int) -> list[Candidate]:
     """Neural models of about this order and a higher one, straight from the subspace states."""
-    starts, size = [], search.hidden or _REGRESSION_SIZE * first_size(training)
-    for more, horizon in enumerate(_REGRESSION_HORIZONS):
-        subspace, wanted = Subspace(training, horizon), search.order or max(order, int(least_order(search))) + 2 * more
-        base = linear_start(search, training, subspace, wanted, _DECAY)
-        base = as_family(with_initial_states(replace(base, estimate=base.estimate.with_criterion(FREE_RUN))), "neural")
-        idle = add_units(base.estimate, _units(base.estimate, size), search.trainer.random)
-        starts.append(_regress(training, subspace, idle))
-    return starts
+    size, least = (
+        search.hidden or _REGRESSION_SIZE * first_size(training),
+        max(order, int(least_order(search))),
+    )
+    return [
+        _regression_start(
+            search, training, Subspace(training, horizon), search.order or least + more, "neural", size
+        )
+        for more, horizon in enumerate(_REGRESSION_HORIZONS)
+    ]
 
 
-def _regress(training: Training, subspace: Subspace, start: Estimate) -> Candidate:
+def _regression_start(
+    search: Search, training: Training, subspace: Subspace, order: int, family: str, size: float
+) -> Candidate:
     """A network fitted to the subspace states one step at a time, which is far easier than in a free run.
 
     One-step errors can add up in a free run. So the state's hidden units act only as far as that helps.
     """
+    linear = as_family(_untrained(search, training, subspace, order), family).estimate
+    start = add_units(linear, _units(linear, size), search.trainer.random)
     plain = weights_of(start)
     spread = np.full(plain.f.shape[1], _REGRESSION_PRIOR)
     spread[-1 - structure_of(start).form.health : -1] *= HEALTH_SHARE
@@ -135,22 +184,23 @@ def _regress(training: Training, subspace: Subspace, start: Estimate) -> Candida
 def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
     """Drop the starts that fall behind after each round, and grow the winner. All that were scored take part."""
     trainer, iterations, dropped = search.trainer, search.trainer.effort.iterations, []
-    for length in (iterations // 2, iterations) if starts else ():
-        starts = ranked(trainer.train(starts, length, share=ROUND_SHARE))
+    for length in (2 * iterations // 3, iterations) if starts else ():
+        starts = by_promise(trainer.train(starts, length, share=ROUND_SHARE))
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())
-        kept = [s for s in starts[:2] if not s.behind(starts[0], 1.0, 3 * _CATCH_UP)] or starts[:1]
-        kept += [s for s in starts[2:] if not s.behind(starts[0], 1.0) and not search.hopeless(s, 0.0)]
-        dropped += [start for start in starts if not any(start is other for other in kept)]
-        starts = kept
-        if search.hopeless(starts[0], _CATCH_UP):
+        kept = 1 + sum(start.promise < starts[0].promise + _RIVALRY for start in starts[1:_RIVALS])
+        starts, dropped = starts[:kept], dropped + starts[kept:]
+        if search.hopeless(starts[0], _CATCH_UP + starts[0].score - starts[0].promise):
             return starts + dropped
     if not starts or not np.isfinite(starts[0].score):
         return []
-    first = starts[0]
-    best = trainer.grow(first, partial(_changes, search), iterations, ROUND_SHARE)
-    other = FREE_RUN if best.estimate.criterion != FREE_RUN else BOX_JENKINS
-    turned = trainer.train([replace(best, estimate=best.estimate.with_criterion(other))], iterations // 3, share=ROUND_SHARE)
-    return [*turned, *[best] * (best is not first), *starts, *dropped]
+    best = trainer.grow(starts[0], partial(_changes, search), iterations, ROUND_SHARE)
+    turned = replace(best, estimate=best.estimate.with_criterion(_other(best.estimate.criterion)))
+    return [
+        *trainer.train([turned], iterations // 3, share=ROUND_SHARE),
+        *[best] * (best is not starts[0]),
+        *starts,
+        *dropped,
+    ]
 
 
 def _changes(search: Search, best: Candidate, failures: int) -> list[Candidate]:
@@ -169,4 +219,6 @@ def _changes(search: Search, best: Candidate, failures: int) -> list[Candidate]:
 
 def refit_networks(search: Search, finalists: list[Candidate]) -> list[Candidate]:
     whitened = [(whiten(one.estimate, one.training), one.training) for one in finalists]
-    return refit_all(search, [Candidate(anchor(estimate, training), training) for estimate, training in whitened])
+    return refit_all(
+        search, [Candidate(anchor(estimate, training), training) for estimate, training in whitened]
+    )

@@ -16,6 +16,7 @@ from lumen_id.models.internal import Weights, differentiate, network_kernel
 _PRIOR = {"f": 10.0, "wf": 1.5, "vf": 0.5, "h": 10.0, "wh": 1.0, "vh": 0.5}
 HEALTH_SHARE = 0.2  # of a command's hidden weights: health factors bend the response far less
 LEAST_INCREMENT = 1e-4
+_CURVATURE = 2e-5  # with hidden units
 _ADAPTED_HORIZON = 20_000  # samples. A model does not store the length of its training runs.
 _OVERHEAD, _PER_WEIGHT, _PER_PRODUCT, _PER_FEEDBACK = 3e-7, 3.5e-9, 5e-11, 1e-9  # seconds, for `sample_work`
 
@@ -53,6 +54,7 @@ class NetworkStructure(Structure):
     def __init__(self, shape: Weights, form: Form, increments: np.ndarray, rests: ArrayLike = ()) -> None:
         self.shape, self.form, self.increments = shape, form, increments
         self.unstable, self.integrates = form.unstable, bool(form.integrators)
+        self.curvature = _CURVATURE * bool(len(shape.vf) + len(shape.vh))
         self.rests = np.reshape(rests, (-1, shape.f.shape[1]))
         n, direct = len(shape.f), [len(shape.f) + i for i in form.indirect]
         free = Weights(*(np.ones(block.shape, bool) for block in shape.blocks.values()))
@@ -145,7 +147,9 @@ def with_weights(estimate: Estimate, weights: Weights, increments: np.ndarray | 
 
 def with_form(estimate: Estimate, **changes: Any) -> Estimate:
     old = structure_of(estimate)
-    return replace(estimate, structure=NetworkStructure(old.shape, replace(old.form, **changes), old.increments))
+    return replace(
+        estimate, structure=NetworkStructure(old.shape, replace(old.form, **changes), old.increments)
+    )
 
 
 def linear_weights(f: np.ndarray, h: np.ndarray) -> Weights:

@@ -23,7 +23,7 @@ _PRODUCTS = 16  # variances that are multiplied before a logarithm is taken
 
 
 class Disturbance(NamedTuple):
-    """By output: the ``decay`` per sample, and the steady Kalman ``gain``. Variances are in units of the innovations'."""
+    """By output: the ``decay`` per sample, and the steady Kalman ``gain``. The innovations have unit variance."""
 
     decay: np.ndarray
     gain: np.ndarray
@@ -53,7 +53,9 @@ def next_variance(variance: float, decay: float, gain: float) -> float:
 
 
 @jit
-def _deviances(errors: np.ndarray, starts: np.ndarray, decay: np.ndarray, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _deviances(
+    errors: np.ndarray, starts: np.ndarray, decay: np.ndarray, gain: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each pair of ``decay`` and ``gain``: the innovations' variance, and twice the negative log-likelihood."""
     size, count = len(decay), 0
     level, variance, squares, logs, product = np.zeros((5, size))
@@ -101,7 +103,9 @@ def fit_disturbance(residuals: Sequence[np.ndarray]) -> tuple[Disturbance, np.nd
     starts[np.cumsum([0, *map(len, pieces[:-1])])] = True
     found = np.empty((3, errors.shape[1]))
     for j, longest in enumerate(_SLACK * _correlation_times(errors)):
-        bounds = np.array([[0.0, -_LOGIT], [np.log(longest), _LOGIT]])  # of the log time constant and the logit
+        bounds = np.array(
+            [[0.0, -_LOGIT], [np.log(longest), _LOGIT]]
+        )  # of the log time constant and the logit
         low, high = bounds
         for _ in range(_ROUNDS):
             times, logits = np.linspace(low, high, _GRID).T
@@ -115,7 +119,9 @@ def fit_disturbance(residuals: Sequence[np.ndarray]) -> tuple[Disturbance, np.nd
 
 
 @jit
-def forecast_errors(errors: np.ndarray, blind: np.ndarray, disturbance: Disturbance) -> tuple[np.ndarray, np.ndarray]:
+def forecast_errors(
+    errors: np.ndarray, blind: np.ndarray, disturbance: Disturbance
+) -> tuple[np.ndarray, np.ndarray]:
     """What is left of a segment's free-run ``errors`` once the disturbance is predicted.
 
     The first result predicts it through each ``blind`` stretch from what came before, as `predict` does after

@@ -32,9 +32,11 @@ class Structure(ABC):
         low, high: Their bounds.
         unstable: Whether it is meant for an unstable plant, which only a predictor with a gain can follow.
         integrates: Whether it has a pure integrator.
+        curvature: The least damping at which a Gauss-Newton step stays near enough to be trusted.
     """
 
     unstable = integrates = False
+    curvature = 0.0
 
     def __init__(self, centre: np.ndarray, precision: np.ndarray, free: np.ndarray | None = None) -> None:
         self.centre, self.precision = centre, precision
@@ -70,7 +72,7 @@ class Structure(ABC):
         return int(self.free.sum())
 
     def model_change(self, parameters: np.ndarray, change: np.ndarray) -> np.ndarray | None:
-        """A small ``change`` of the parameters as `Model.shifted` takes it, or None if the model has no such method."""
+        """A small ``change`` of the parameters as `Model.shifted` takes it, or None if the model has none."""
         return None
 
     def describe(self) -> str:
@@ -196,4 +198,6 @@ def assess(
 def training_disturbance(residuals: list[np.ndarray], training: Training) -> Disturbance:
     """The disturbance in the training samples' ``residuals``."""
     pairs = [(errors, s.part == TRAIN) for errors, s in zip(residuals, training.segments, strict=True)]
-    return fit_disturbance([np.where(seen[:, None], errors, np.nan) for errors, seen in pairs if seen.any()])[0]
+    return fit_disturbance([np.where(seen[:, None], errors, np.nan) for errors, seen in pairs if seen.any()])[
+        0
+    ]

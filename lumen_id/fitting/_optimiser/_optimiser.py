@@ -15,7 +15,13 @@ from lumen_id._levenberg_marquardt import Attempt, damped_step
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._optimiser._estimate import BOX_JENKINS, FIRST_DAMPING, Estimate, assess, training_disturbance
+from lumen_id.fitting._optimiser._estimate import (
+    BOX_JENKINS,
+    FIRST_DAMPING,
+    Estimate,
+    assess,
+    training_disturbance,
+)
 from lumen_id.fitting._optimiser._passes import LANES, Sketch, Trajectory, accumulate
 from lumen_id.models.internal import linearised
 
@@ -189,7 +195,9 @@ def improve(
     for iteration in range(0 if estimate.diverged else iterations):
         if estimate.criterion == BOX_JENKINS and iteration % _NOISE_STEPS == _NOISE_STEPS - 1:
             assess(estimate, training, residuals := list[np.ndarray]())
-            estimate = assess(replace(estimate, disturbance=training_disturbance(residuals, training)), training)
+            estimate = assess(
+                replace(estimate, disturbance=training_disturbance(residuals, training)), training
+            )
         system = posterior(estimate, training, seed + iteration, workers)
         cost = _cost(estimate, training, estimate.autocorrelation_time)
         step, damping = damped_step(partial(_attempt, estimate, training, system), cost, estimate.damping)

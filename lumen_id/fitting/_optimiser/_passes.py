@@ -198,7 +198,7 @@ def _correct(model: Predictor, state: Array) -> None:
 
 @_pass
 def measure(model: Predictor, signals: Signals, state: Array, sums: ErrorSums, residuals: Array) -> None:
-    """Run the predictor from ``state``, and add its errors to ``sums``. 
+    """Run the predictor from ``state``, and add its errors to ``sums``.
 
     Unless it is empty, ``residuals`` gets the errors as they are before a disturbance is taken out.
     """
@@ -324,7 +324,9 @@ def _output_rows(model: Predictor, direct: Derivatives, scratch: _Scratch, now: 
             for c in range(columns):
                 level = scratch.levels[np.uint64(first + c)]
                 innovation = now[np.uint64(at + c)] - level
-                scratch.levels[np.uint64(first + c)] = decay * (level + share * innovation) + np.float32(_TINY)
+                scratch.levels[np.uint64(first + c)] = decay * (level + share * innovation) + np.float32(
+                    _TINY
+                )
                 now[np.uint64(at + c)] = steadying * innovation
 
 

@@ -18,6 +18,7 @@ _PER_STEP, _PER_SEGMENT, _PER_CUBED_UNKNOWN = 1e-3, 1e-4, 1.2e-10  # seconds, fo
 _NUDGE, _AMPLIFICATION = 0.02, 4  # a change of the initial state, and how much a stable model may make of it
 _PROBES, _REST_PROBES = 8, 4  # segments or operating points that a test of stability looks at
 _TIME_CONSTANTS = 1.5  # that a run must hold for a mode to be seen to settle
+_TRAINING_SHARE = 0.75
 _INPUT_POINTS = 5000  # among which the extreme inputs are sought
 _OPENING, _IN_MOTION = 20, 8  # samples, and the ratio of error variances that shows a start in motion
 
@@ -53,7 +54,14 @@ class Candidate:
     @property
     def score(self) -> float:
         """The logarithm of the error to expect on new data."""
-        return np.inf if self.validation is None else self.validation.score.value + _UNSTABLE * (not self.stable)
+        return (
+            np.inf if self.validation is None else self.validation.score.value + _UNSTABLE * (not self.stable)
+        )
+
+    @property
+    def promise(self) -> float:
+        """The score, moved towards that in training. It steers a search more steadily than the score itself."""
+        return self.score - (_TRAINING_SHARE * self.validation.optimism if self.validation else 0.0)
 
     def standard_error(self, other: "Candidate") -> float:
         """How much of the difference between their scores chance alone could make."""
@@ -77,7 +85,9 @@ class Candidate:
     def step_work(self) -> float:
         """The cost of one optimiser step, in about a second of one core."""
         estimate, overhead = self.estimate, _PER_STEP + _PER_SEGMENT * len(self.training.segments)
-        passes = self.training.samples * estimate.structure.sample_work(estimate.order, estimate.criterion != FREE_RUN)
+        passes = self.training.samples * estimate.structure.sample_work(
+            estimate.order, estimate.criterion != FREE_RUN
+        )
         return overhead + passes + _PER_CUBED_UNKNOWN * estimate.unknowns**3
 
     @cached_property
@@ -120,7 +130,9 @@ class Candidate:
             segment.at_rest and bool((mean_squares(errors[:_OPENING]) > limits).any())
             for segment, errors in zip(self.training.segments, residuals, strict=True)
         ]
-        segments = (s.released() if free else s for s, free in zip(self.training.segments, moving, strict=True))
+        segments = (
+            s.released() if free else s for s, free in zip(self.training.segments, moving, strict=True)
+        )
         return replace(self, training=self.training.with_segments(segments)) if any(moving) else self
 
     def title(self) -> str:
@@ -134,6 +146,10 @@ class Candidate:
 
 def ranked(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.score)
+
+
+def by_promise(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.promise)
 
 
 def best_of(candidates: Iterable[Candidate]) -> Candidate:

@@ -15,7 +15,13 @@ from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import RACE_FOLDS, TEST, UNSCORED, Training
 from lumen_id.fitting._optimiser._disturbance import Disturbance, forecast_errors
 from lumen_id.fitting._optimiser._estimate import FREE_RUN, Estimate, assess, training_disturbance
-from lumen_id.fitting._optimiser._optimiser import Curvature, curvature, damped_move, damping_scale, with_priors
+from lumen_id.fitting._optimiser._optimiser import (
+    Curvature,
+    curvature,
+    damped_move,
+    damping_scale,
+    with_priors,
+)
 from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Score, mean_squares
 
 _STEP = 1e-6  # of a move, for a finite difference
@@ -60,16 +66,22 @@ def _prior_influence(estimate: Estimate, system: Curvature, damping: float) -> n
     matrix = system.reduced(damping)[0][np.ix_(free, free)]
     matrix[np.diag_indices(len(free))] += damping * damping_scale(system.matrix.diagonal()[free] + 1e-12)
     pulls = np.zeros((estimate.unknowns, RACE_FOLDS))
-    pulls[:count] = np.random.default_rng(0).normal(size=(count, RACE_FOLDS)) * structure.precision[:, None] ** 0.5
+    pulls[:count] = (
+        np.random.default_rng(0).normal(size=(count, RACE_FOLDS)) * structure.precision[:, None] ** 0.5
+    )
     pulls[free] = cho_solve((np.linalg.cholesky(matrix).T, False), pulls[free], check_finite=False)
     return estimate.autocorrelation_time / np.sqrt(RACE_FOLDS) * pulls[:count].T * structure.free
 
 
-def _moves(estimate: Estimate, training: Training, workers: Workers | None) -> tuple[list[Estimate], np.ndarray]:
+def _moves(
+    estimate: Estimate, training: Training, workers: Workers | None
+) -> tuple[list[Estimate], np.ndarray]:
     """The estimate after a small part of its move without each fold, and the parameters' deviations."""
-    parts = [curvature(estimate, _only(training, fold), fold + 1, workers) for fold in range(UNSCORED, RACE_FOLDS)]
+    parts = [
+        curvature(estimate, _only(training, fold), fold + 1, workers) for fold in range(UNSCORED, RACE_FOLDS)
+    ]
     total = with_priors(_total(parts), estimate)
-    for damping in _DAMPINGS:
+    for damping in (max(damping, estimate.structure.curvature) for damping in _DAMPINGS):
         try:
             optimum = damped_move(estimate, total, damping)[0]
             others = [damped_move(estimate, _less(total, part), damping)[0] for part in parts[1:]]
@@ -79,17 +91,25 @@ def _moves(estimate: Estimate, training: Training, workers: Workers | None) -> t
             if damping == _DAMPINGS[-1]:
                 raise
     moves = [{n: getattr(other, n) - getattr(optimum, n) for n in _MOVED} for other in others]
-    nudged = [replace(estimate, **{n: getattr(estimate, n) + _STEP * move[n] for n in _MOVED}) for move in moves]
+    nudged = [
+        replace(estimate, **{n: getattr(estimate, n) + _STEP * move[n] for n in _MOVED}) for move in moves
+    ]
     return nudged, jackknife(np.array([move["parameters"] for move in moves])) + unseen
 
 
 def _residuals(estimate: Estimate, training: Training, *, blind: bool = False) -> list[np.ndarray]:
-    assess(replace(estimate, disturbance=Disturbance.none()), training, found := list[np.ndarray](), blind=blind)
+    assess(
+        replace(estimate, disturbance=Disturbance.none()), training, found := list[np.ndarray](), blind=blind
+    )
     return found
 
 
 def fold_errors(
-    estimate: Estimate, training: Training, fold: int, disturbance: Disturbance, nudged: Estimate | None = None
+    estimate: Estimate,
+    training: Training,
+    fold: int,
+    disturbance: Disturbance,
+    nudged: Estimate | None = None,
 ) -> np.ndarray:
     """On the samples of ``fold``, the errors of `HeldOutErrors`, and then the plain residuals.
 
@@ -104,24 +124,34 @@ def fold_errors(
 
     def residuals(blind: bool) -> list[np.ndarray]:
         here, *there = (
-            _residuals(replace(one, initial_states=one.initial_states[places]), training.with_segments(pieces), blind=blind)
+            _residuals(
+                replace(one, initial_states=one.initial_states[places]),
+                training.with_segments(pieces),
+                blind=blind,
+            )
             for one in (estimate, nudged)
             if one is not None
         )
         return [old + (new - old) / _STEP for old, new in zip(here, *there, strict=True)] if there else here
 
     plain = residuals(False)
-    for piece, errors, far in zip(pieces, plain, residuals(True) if estimate.one_step else plain, strict=True):
+    for piece, errors, far in zip(
+        pieces, plain, residuals(True) if estimate.one_step else plain, strict=True
+    ):
         rows = piece.part == HELD_OUT
         far, near = (far, errors) if estimate.one_step else forecast_errors(errors, rows, disturbance)
-        found.append(np.array([np.where(np.isnan(far) & ~np.isnan(errors), np.inf, far), near, errors])[:, rows])
+        found.append(
+            np.array([np.where(np.isnan(far) & ~np.isnan(errors), np.inf, far), near, errors])[:, rows]
+        )
     return np.concatenate(found, axis=1)
 
 
 def fitted_disturbance(estimate: Estimate, training: Training) -> tuple[Disturbance, np.ndarray]:
     """The disturbance that the training samples show, and the residuals of all samples."""
     residuals = _residuals(estimate, training)
-    found = training_disturbance(residuals, training) if estimate.criterion == FREE_RUN else estimate.disturbance
+    found = (
+        training_disturbance(residuals, training) if estimate.criterion == FREE_RUN else estimate.disturbance
+    )
     return found, np.concatenate(residuals)
 
 
@@ -133,7 +163,9 @@ def validation(
     errors, fitted = errors[..., :named], fitted[:, :named]
     scored, kinds = (training.folds != UNSCORED) & (training.folds != TEST), HeldOutErrors(*errors[:2])
     held_out, trained = mean_squares(errors[2, scored]), mean_squares(fitted[scored])
-    return CrossValidation(kinds, Score.of(kinds, training.folds, weight), deviations, held_out - trained, trained)
+    return CrossValidation(
+        kinds, Score.of(kinds, training.folds, weight), deviations, held_out - trained, trained
+    )
 
 
 @np.errstate(all="ignore")

@@ -45,7 +45,9 @@ class Regression:
 
 
 @jit
-def _simulate(coefficients: np.ndarray, own: int, lags: int, u: np.ndarray, y: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _simulate(
+    coefficients: np.ndarray, own: int, lags: int, u: np.ndarray, y: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
     """A segment's free run through each block from the measurements before it, and its one-step predictions."""
     (length, p), m = y.shape, u.shape[1]
     result, begun = np.full((2, length, p), np.nan), 0
@@ -70,7 +72,9 @@ def _simulate(coefficients: np.ndarray, own: int, lags: int, u: np.ndarray, y: n
 class Regressions:
     """The moments of the lagged signals in each fold, from which each model is one solve away."""
 
-    def __init__(self, training: Training, indirect: tuple[int, ...], own: int, lags: int, weight: float) -> None:
+    def __init__(
+        self, training: Training, indirect: tuple[int, ...], own: int, lags: int, weight: float
+    ) -> None:
         self.training, self.own, self.lags, self.weight = training, own, lags, weight
         ports, stride = training.ports, -(-training.samples // _ROWS)
         self.p, self.m, self.signals, tables, marks = len(ports.outputs), len(ports.inputs), [], [], []
@@ -82,8 +86,15 @@ class Regressions:
             self.signals.append((u, known := np.nan_to_num(held(y)) if np.isnan(y).any() else y))
             rows = np.flatnonzero((segment.part == TRAIN) & np.isfinite(y).all(axis=1))[::stride]
             past = np.maximum(rows[:, None] - np.arange(max(own, lags) + 1), 0)
-            blocks = known[past[:, 1 : own + 1]], u[past[:, : lags + 1]], np.ones((len(rows), 1, 1)), y[rows, None]
-            tables.append(np.hstack([block.reshape(len(rows), block.shape[1] * block.shape[2]) for block in blocks]))
+            blocks = (
+                known[past[:, 1 : own + 1]],
+                u[past[:, : lags + 1]],
+                np.ones((len(rows), 1, 1)),
+                y[rows, None],
+            )
+            tables.append(
+                np.hstack([block.reshape(len(rows), block.shape[1] * block.shape[2]) for block in blocks])
+            )
             marks.append(np.column_stack([segment.fold[rows], rows + own * segment.at_rest]))
         table, (folds, places) = np.vstack(tables), np.vstack(marks).T
         # The first rows of a run in motion serve only the orders whose past they hold.
@@ -100,7 +111,9 @@ class Regressions:
         columns = np.r_[: own * self.p, first : first + (lags + 1) * self.m, first + self.barred.size]
         return columns, np.r_[np.ones(own * self.p, bool), ~self.barred[: lags + 1].ravel(), True]
 
-    def solve(self, own: int, lags: int, penalty: np.ndarray | None = None) -> tuple[np.ndarray, float, float]:
+    def solve(
+        self, own: int, lags: int, penalty: np.ndarray | None = None
+    ) -> tuple[np.ndarray, float, float]:
         """The coefficients, their effective number, and the held-out one-step error that the moments give."""
         columns, used = self.columns(own, lags)
         both, count = np.r_[columns[used], -self.p : 0], used.sum()
@@ -127,7 +140,15 @@ class Regressions:
                 errors[:, delay:, j] = segment.outputs[delay:, j] - predicted[:, : max(len(y) - delay, 0), j]
             parts.append(errors)
         found = HeldOutErrors(*np.concatenate(parts, axis=1))
-        return Regression(self.training, own, lags, coefficients, size, found, Score.of(found, self.training.folds, self.weight))
+        return Regression(
+            self.training,
+            own,
+            lags,
+            coefficients,
+            size,
+            found,
+            Score.of(found, self.training.folds, self.weight),
+        )
 
 
 def arx_models(training: Training, indirect: tuple[int, ...], weight: float) -> Iterator[Regression]:
@@ -148,7 +169,9 @@ def without_dead_times(training: Training) -> Training:
 
 def plain_arx(training: Training) -> Regression | None:
     """The baseline: ARX without dead times, of the order whose free run is best on the folds."""
-    return min(arx_models(without_dead_times(training), (), 0.0), key=lambda model: model.score.value, default=None)
+    return min(
+        arx_models(without_dead_times(training), (), 0.0), key=lambda model: model.score.value, default=None
+    )
 
 
 def impulse_response(training: Training, indirect: tuple[int, ...], weight: float) -> Iterator[Regression]:

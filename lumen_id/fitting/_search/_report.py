@@ -37,7 +37,10 @@ def finished_model(final: Candidate, tested: Candidate, **notes: Any) -> Model:
     else:
         kinds = fold_errors(tested.estimate, sample, TEST, fitted_disturbance(tested.estimate, sample)[0])
     # An unstable model has no free run, so all its errors are those one step ahead.
-    errors, (residuals, points, diverged) = kinds[int(unstable)], (_predictor_run if unstable else _free_run)(final)
+    errors, (residuals, points, diverged) = (
+        kinds[int(unstable)],
+        (_predictor_run if unstable else _free_run)(final),
+    )
     simple = np.full(len(ports.outputs), np.nan)
     if len(errors) and (baseline := plain_arx(sample)):
         simple = mean_squares(baseline.errors[int(unstable)][sample.folds == TEST])
@@ -45,7 +48,9 @@ def finished_model(final: Candidate, tested: Candidate, **notes: Any) -> Model:
     scale = np.r_[model.state_scale, ports.inputs.array("scale")]
     visited = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
     model = model.replace(visited=visited, deviations=final.validation and final.validation.deviations)
-    summary = verdict(model, Evidence(final, sample, errors, simple, mean_squares(np.concatenate(residuals)), diverged))
+    summary = verdict(
+        model, Evidence(final, sample, errors, simple, mean_squares(np.concatenate(residuals)), diverged)
+    )
     data = {"runs": len(final.training.segments), "samples": final.training.samples}
     return model.replace(summary=summary | data | {"outliers": final.training.outliers} | notes)
 
@@ -61,12 +66,20 @@ def _predictor_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.n
     """`_free_run` for a linear model that only its predictor can run: the innovations drive it along."""
     estimate, training, points = final.estimate, final.training, []
     assess(estimate, training, residuals := list[np.ndarray]())
-    delays, kernel, outputs = training.ports.inputs.delays, estimate.kernel, np.empty((1, len(training.ports.outputs)))
-    for state, segment, errors in zip(estimate.initial_states.copy(), training.segments, residuals, strict=True):
+    delays, kernel, outputs = (
+        training.ports.inputs.delays,
+        estimate.kernel,
+        np.empty((1, len(training.ports.outputs))),
+    )
+    for state, segment, errors in zip(
+        estimate.initial_states.copy(), training.segments, residuals, strict=True
+    ):
         rows = np.arange(min(len(segment), -(-REGION_POINTS * len(segment) // training.samples)))
         late = np.pad(np.nan_to_num(errors), ((0, training.ports.outputs.delays.max()), (0, 0)))
         inputs = shifted_rows(segment.inputs, rows, -delays).astype(np.float64)
-        for held, innovation in zip(inputs, shifted_rows(late, rows, training.ports.outputs.delays), strict=True):
+        for held, innovation in zip(
+            inputs, shifted_rows(late, rows, training.ports.outputs.delays), strict=True
+        ):
             points.append(np.r_[state, held])
             rollout(kernel, state, held[None], outputs)
             state += estimate.gain @ innovation

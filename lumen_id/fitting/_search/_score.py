@@ -42,7 +42,9 @@ def _whitened(errors: np.ndarray) -> np.ndarray:
         past = np.lib.stride_tricks.sliding_window_view(np.r_[np.zeros(lags), column[:-1]], lags)
         past = past * np.isfinite(whitened)[:, None]
         moments = past.T @ past
-        whitened -= past @ np.linalg.solve(moments + (1e-10 * moments.trace() + 1e-30) * np.eye(lags), column @ past)
+        whitened -= past @ np.linalg.solve(
+            moments + (1e-10 * moments.trace() + 1e-30) * np.eye(lags), column @ past
+        )
     return result
 
 

@@ -63,7 +63,7 @@ def train_all(search: Search, starts: list[Candidate]) -> list[Candidate]:
 
 def refit_all(search: Search, finalists: list[Candidate]) -> list[Candidate]:
     starts = [finalist.on_all(search.sample) for finalist in finalists]
-    return search.trainer.train(starts, search.trainer.effort.iterations, share=FINAL_SHARE)
+    return search.trainer.train(starts, 3 * search.trainer.effort.iterations // 2, share=FINAL_SHARE)
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from lumen_id._workers import Workers, as_workers
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._optimiser._optimiser import TIGHT, improve
-from lumen_id.fitting._search._candidates import Candidate, best_of, is_stable
+from lumen_id.fitting._search._candidates import Candidate, by_promise, is_stable
 from lumen_id.fitting._search._cross_validation import cross_validate
 from lumen_id.fitting._search._score import OPEN_LOOP_WEIGHT
 
 ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
+_CHANCE = 0.2  # standard errors of the score that growth must bring
 _FEWEST_ITERATIONS = 4
 _FULL_BUDGET = 30_000  # measurements
 
@@ -51,9 +52,15 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(starts=3, iterations=15, patience=1, worthwhile=0.1, work=8.0, least_work=1.5, samples=20_000),
-    "normal": Effort(starts=8, iterations=30, patience=2, worthwhile=0.005, work=60.0, least_work=4.0, samples=70_000),
-    "thorough": Effort(starts=16, iterations=80, patience=3, worthwhile=0.002, work=200.0, least_work=20.0, samples=150_000),
+    "quick": Effort(
+        starts=3, iterations=15, patience=1, worthwhile=0.1, work=8.0, least_work=1.5, samples=20_000
+    ),
+    "normal": Effort(
+        starts=8, iterations=30, patience=2, worthwhile=0.008, work=60.0, least_work=4.0, samples=70_000
+    ),
+    "thorough": Effort(
+        starts=16, iterations=80, patience=3, worthwhile=0.005, work=200.0, least_work=20.0, samples=150_000
+    ),
 }
 
 
@@ -119,8 +126,11 @@ class Trainer:
             # A few steps on each of several would show nothing.
             if alone := self.affordable(larger, iterations, share) < iterations / 4:
                 larger = larger[:1]
-            winner = best_of(self.train(larger, iterations, share=share, in_turn=alone))
-            gain, needed = best.score - winner.score, max(effort.worthwhile, winner.standard_error(best))
+            winner = by_promise(self.train(larger, iterations, share=share, in_turn=alone))[0]
+            gain, needed = (
+                best.promise - winner.promise,
+                max(effort.worthwhile, _CHANCE * winner.standard_error(best)),
+            )
             failures = 0 if gain > needed else failures + 1
             if gain > needed / 2:
                 best = winner
@@ -135,7 +145,9 @@ class Trainer:
         return final if final.stable else replace(whole, estimate=assess(whole.estimate, whole.training))
 
 
-def _train(task: tuple[Candidate, int, float, int, float | None], workers: Workers | None = None) -> Candidate:
+def _train(
+    task: tuple[Candidate, int, float, int, float | None], workers: Workers | None = None
+) -> Candidate:
     (start, iterations, tolerance, seed, weight), training = task, task[0].training
     estimate = improve(start.estimate, training, iterations, tolerance, seed=seed, workers=workers)
     if (released := Candidate(estimate, training).release_moving()).training is not training:

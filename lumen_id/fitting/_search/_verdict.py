@@ -19,7 +19,10 @@ _LARGE = 0.5  # an error beyond the sensor's noise from which it is poor
 _UNSURE = 0.02  # an error beyond the sensor's noise from which it matters whether that is the model's own
 _SURPRISE = 2.0  # the ratio of errors on the test and on the folds from which neither is to be trusted
 _MOVED = 0.1  # of an input's standard deviation: a smaller range tests no response
-_VAGUE, _MATERIAL = 0.5, 0.1  # the half width of an undetermined gain: as a share of it, and in standard deviations
+_VAGUE, _MATERIAL = (
+    0.5,
+    0.1,
+)  # the half width of an undetermined gain: as a share of it, and in standard deviations
 _BATCHES, _LEVEL = 6, 0.95  # of the test errors, for their interval
 
 
@@ -49,13 +52,17 @@ class Evidence:
         """The low and the high end for `held_out`, by batch means."""
         batches = np.array([mean_squares(batch) for batch in np.array_split(self.tested, _BATCHES)])
         relative = batches.std(axis=0, ddof=1) / (batches.mean(axis=0) + 1e-30) / np.sqrt(_BATCHES)
-        return self.held_out * np.exp(np.outer([-0.5, 0.5], stdtrit(_BATCHES - 1, 0.5 + _LEVEL / 2) * relative))
+        return self.held_out * np.exp(
+            np.outer([-0.5, 0.5], stdtrit(_BATCHES - 1, 0.5 + _LEVEL / 2) * relative)
+        )
 
 
 def undetermined_gains(model: Model, lingers: bool) -> list[list[str]]:
     """The pairs of output and input whose static gain the data leave open."""
     outputs, inputs = model.ports.outputs, model.ports.inputs
-    gain, width = (part * inputs.array("scale") / outputs.array("scale")[:, None] for part in static_gains(model))
+    gain, width = (
+        part * inputs.array("scale") / outputs.array("scale")[:, None] for part in static_gains(model)
+    )
     vague = (width > np.maximum(_VAGUE * np.abs(gain), _MATERIAL)) | (lingers & ~(np.abs(gain) < _MATERIAL))
     return [[outputs[j].name, inputs[i].name] for j, i in zip(*np.nonzero(vague), strict=True)]
 
@@ -74,7 +81,7 @@ def _problems(model: Model, evidence: Evidence, special: bool) -> list[str]:
             problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
         elif agreed**2 - white[j] ** 2 > _LARGE**2:
             problems.append(
-                f"On held-out data '{name}' is off by {agreed:.0%} of its spread. Is an input or a disturbance missing?"
+                f"On held-out data '{name}' is off by {agreed:.0%} of its spread. Is an input missing?"
             )
     if not special and (inputs := final.unsettled) is not None:
         problems.append(
@@ -101,7 +108,9 @@ def _doubt(model: Model, evidence: Evidence, gains: list[list[str]]) -> str:
             f"{held_out[j]:.1%} on others. Record more under all conditions."
         )
     if gains:
-        return f"The static gain from '{gains[0][1]}' to '{gains[0][0]}' is not determined. Record longer steps of it."
+        return (
+            f"The static gain from '{gains[0][1]}' to '{gains[0][0]}' is not determined. Record longer steps."
+        )
     if known is not None and (own := np.sqrt(np.maximum(known.excess, 0))).max() > _UNSURE:
         return (
             f"'{outputs[own.argmax()].name}' moves by {own.max():.1%} of its spread with the data that the model "

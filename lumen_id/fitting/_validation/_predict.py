@@ -41,8 +41,12 @@ def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast
         return run
     # An integrator sums up its disturbances, and any error in its rate.
     state, spread = model.rest_state(inputs[0]), np.array(run.noise)
-    rate = np.nan_to_num(parameter_interval(model, lambda m: m.simulate(inputs, state), _ONE_SIGMA).half_width)
-    spread[known:] = np.sqrt(noise.free_run**2 + (1 - noise.decay**2) * noise.slow**2 * ahead + rate[known:] ** 2)
+    rate = np.nan_to_num(
+        parameter_interval(model, lambda m: m.simulate(inputs, state), _ONE_SIGMA).half_width
+    )
+    spread[known:] = np.sqrt(
+        noise.free_run**2 + (1 - noise.decay**2) * noise.slow**2 * ahead + rate[known:] ** 2
+    )
     return Forecast(run.mean, spread, run.disagreement)
 
 

@@ -56,13 +56,20 @@ class ProcessStructure(Structure):
         """The states are each pair's level, with two poles its rate, and then the delay lines."""
         (pairs, offsets), (_, p, m) = self._split(parameters), self.shape
         level, first = np.arange(p * m), self.poles * p * m
-        n, (outputs, inputs), ends = first + self.lines.sum(), np.divmod(level, m), first + self.lines.cumsum()
+        n, (outputs, inputs), ends = (
+            first + self.lines.sum(),
+            np.divmod(level, m),
+            first + self.lines.cumsum(),
+        )
         f, h, lag = np.zeros((n, n + m + 1)), np.zeros((p, n + m + 1)), np.exp(pairs[_LAG].ravel())
         late, heads = np.arange(first, n), (ends - self.lines)[self.lines > 0]
         f[late, late - 1] = 1.0
         f[heads], f[heads, n + np.flatnonzero(self.lines)] = 0.0, 1.0
         whole = np.minimum(pairs[_DELAY].ravel().astype(int), np.maximum(self.lines[inputs] - 1, 0))
-        part, before = (pairs[_DELAY].ravel() - whole) * (self.lines[inputs] > 0), (ends - self.lines)[inputs] + whole
+        part, before = (
+            (pairs[_DELAY].ravel() - whole) * (self.lines[inputs] > 0),
+            (ends - self.lines)[inputs] + whole,
+        )
         miss = np.zeros((p * m, n + m + 1))  # the delayed input less the level
         miss[level, np.where(whole, before - 1, n + inputs)], miss[level, level] = 1 - part, -1.0
         miss[level, np.minimum(before, n)] += part
@@ -128,7 +135,10 @@ def _grid_search(training: Training, pole: float, fixed: np.ndarray) -> tuple[np
                 worth[:, np.arange(reach + 1) != min(fixed[j, i], reach)] = -1.0
             best = lag, delay = np.unravel_index(worth.argmax(), worth.shape)
             gain = products[best] / energy[:, i][best]
-            explained[i], pairs[:, j, i] = gain * np.roll(response[lag, i], delay), (gain, np.log(lags[lag]), delay)
+            explained[i], pairs[:, j, i] = (
+                gain * np.roll(response[lag, i], delay),
+                (gain, np.log(lags[lag]), delay),
+            )
             evidence[j, i] = worth[best]
         left = np.where(known, measured - explained.sum(axis=0), 0.0)
         left -= known * left.sum() / count
@@ -141,7 +151,9 @@ def _start(search: Search, training: Training, pairs: np.ndarray, criterion: str
     """``pairs`` have whole dead times, of which the ports of ``training`` hold a part."""
     ports, pairs = training.ports, pairs.copy()
     pairs[_DELAY] = (pairs[_DELAY] - ports.inputs.delays - ports.outputs.delays[:, None]).clip(0)
-    lines = (pairs[_DELAY].max(axis=0).astype(int) + _SLACK) * (np.arange(len(ports.inputs)) < len(ports.commands))
+    lines = (pairs[_DELAY].max(axis=0).astype(int) + _SLACK) * (
+        np.arange(len(ports.inputs)) < len(ports.commands)
+    )
     room = (_NAMED_ORDER if search.family == "process" else _MAX_ORDER) - (len(pairs) - 2) * pairs[0].size
     if room < 0:
         return None
@@ -158,7 +170,11 @@ def _start(search: Search, training: Training, pairs: np.ndarray, criterion: str
 def process_models(search: Search) -> list[Candidate]:
     """One pole and two, by free run and as Box-Jenkins models, with the sample's dead times and with their own."""
     sample, ports, starts = search.sample, search.sample.ports, []
-    if search.order or search.hidden or len(ports.inputs) * len(ports.outputs) > _MAX_ORDER and not search.family:
+    if (
+        search.order
+        or search.hidden
+        or (len(ports.inputs) * len(ports.outputs) > _MAX_ORDER and not search.family)
+    ):
         return []
     stated, first = search.stated, ports.inputs.delays + ports.outputs.delays[:, None]
     fixed = np.where(np.arange(len(ports.inputs)) < len(ports.commands), np.nan, first)
@@ -167,13 +183,19 @@ def process_models(search: Search) -> list[Candidate]:
         pairs[_DELAY] = np.where(clear, pairs[_DELAY], first)
         # One pole takes part of a second one for dead time, and so gives an upper bound.
         likely = pairs[_DELAY] - _SECOND_LAG * np.minimum(np.exp(pairs[_LAG]), pairs[_DELAY]) * clear
-        delays = shared_delays(ports, np.where(clear, likely - _SLACK, first)[:, : len(ports.commands)], stated)
+        delays = shared_delays(
+            ports, np.where(clear, likely - _SLACK, first)[:, : len(ports.commands)], stated
+        )
         near = ((delays <= ports.delays + _SLACK) & (ports.delays <= delays + _SLACK)).all()
         training = sample if near else sample.with_delays(delays).with_known_past()
         second = np.concatenate([pairs, np.full_like(pairs[:1], np.log(_FIRST_DAMPING))])
         second[_DELAY] = likely
         starts += [start for own in (pairs, second) if (start := _start(search, training, own, criterion))]
-    return search.trainer.train(starts, search.trainer.effort.iterations // 2, LOOSE, share=_SHARE) if starts else []
+    return (
+        search.trainer.train(starts, search.trainer.effort.iterations // 3, LOOSE, share=_SHARE)
+        if starts
+        else []
+    )
 
 
 def _named(search: Search) -> list[Candidate]:

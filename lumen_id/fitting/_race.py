@@ -7,20 +7,24 @@ from typing import NamedTuple
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id._progress import log
 from lumen_id.datasets.internal import TRAIN
-from lumen_id.fitting._networks._average import averaged
+from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._networks._average import averaged, mean_of
+from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
+from lumen_id.fitting._search._report import finished_model
 from lumen_id.fitting._search._search import CandidateKind, Search
+from lumen_id.models import Model
 
 _ALIKE = 0.5  # standard errors within which the folds do not tell two candidates apart
 _MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
 _DECISIVE = 2.0  # standard errors by which a model that does not settle must lead
-_CONTENDING, _MARGIN = 1.0, 0.1  # standard errors, and a further share of the score, that a finalist may lie behind
-_FINALISTS, _PER_KIND = 12, 4
-DEBUG = []
-PARENT = {}
-ENT = []
+_CONTENDING, _MARGIN = (
+    1.0,
+    0.1,
+)  # standard errors, and a further share of the score, that a finalist may lie behind
+_OUTSIDER = 0.7  # of the score: the same for the best of each kind
+_PER_KIND = 3
 
 
 class Entry(NamedTuple):
@@ -40,13 +44,15 @@ class Standing(NamedTuple):
 def _standing(search: Search, entries: list[Entry]) -> Standing:
     """Among the candidates that the folds cannot tell from the best, the simplest wins.
 
-    One that settles under every input counts as simpler than one that does not.
+    One that does not settle within the data must lead decisively.
     """
     if not (entries := [entry for entry in entries if np.isfinite(entry.candidate.score)]):
         raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
     field = eligible = [entry.candidate for entry in entries]
     if (settling := next((c for c in ranked(field) if not c.lingers), None)) is not None:
-        eligible = [c for c in field if settling.behind(c, _DECISIVE) or c.score >= settling.score and not c.lingers]
+        eligible = [
+            c for c in field if settling.behind(c, _DECISIVE) or (c.score >= settling.score and not c.lingers)
+        ]
     mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(eligible)
     if mean and search.family in (None, mean.model.family):
         field, eligible = [*field, mean], [*eligible, mean]
@@ -55,11 +61,10 @@ def _standing(search: Search, entries: list[Entry]) -> Standing:
     winner = min(alike, key=lambda candidate: (candidate.complexity, candidate.score))
     others = [c for c in ranked(field) if c.title() != winner.title()]
     kind = next((entry.kind for entry in entries if entry.candidate is winner), None)
-    DEBUG.append((field, winner)); ENT[:] = [e.candidate for e in entries]
     return Standing(kind, winner, next(iter(others), None), entries)
 
 
-def heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
+def _heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
     """Each kind takes its turn on ``search.sample``, whose test samples none of this looks at."""
     entries = []
     for kind in kinds:
@@ -69,7 +74,7 @@ def heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
     return _standing(search, entries)
 
 
-def final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> Standing:
+def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> Standing:
     """The candidates that may still win are trained and scored again, with the test samples among the folds."""
     whole = search.sample.with_parts(np.full(len(s), TRAIN, np.int8) for s in search.sample.segments)
     search, entries = replace(search, sample=whole.with_known_past().with_folds(), heats=search), []
@@ -77,10 +82,35 @@ def final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> Sta
     best = best_of(entry.candidate for entry in heat.entries)
     for kind in kinds:
         own = ranked(entry.candidate for entry in heat.entries if entry.kind is kind)
-        near = own[:1] + [c for c in own[1:_PER_KIND] if not c.behind(best, _CONTENDING, _MARGIN)]
+        near = [c for c in own[:1] if not c.behind(best, _CONTENDING, _OUTSIDER)]
+        near += [c for c in own[1:_PER_KIND] if not c.behind(best, _CONTENDING, _MARGIN)]
         finalists = [c for c in own if any(c is other for other in (*chosen, *near))]
         trained = kind.refit(search, finalists) if finalists else []
-        PARENT.update({id(a): id(b) for a, b in zip(trained, finalists) if not a.name})
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
     return _standing(search, entries)
+
+
+def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:
+    """The heats give the error figure, and the final gives the model. A long record needs no final."""
+    heat = _heats(kinds, search)
+    if training.samples == search.sample.samples:
+        last = _final(kinds, search, heat)
+        winner = last.winner
+    else:
+        last, winner = (
+            heat,
+            replace(_on_all(search, heat.winner, training), validation=heat.winner.validation),
+        )
+    notes = {"winner": last.winner.title(), "runner_up": last.runner_up.title() if last.runner_up else ""}
+    model = finished_model(winner, heat.winner, feedback=search.feedback.found, **notes)
+    return last.kind.finish(search, winner, model) if last.kind else model
+
+
+def _on_all(search: Search, winner: Candidate, training: Training) -> Candidate:
+    """The winner of a long record's sample, trained on all of it."""
+    if winner.members:
+        return mean_of([_on_all(search, member, training) for member in winner.members])
+    if not winner.estimate.structure.free.any():
+        return with_initial_states(winner.on_all(training))
+    return search.trainer.refit(winner, training)
