@@ -14,7 +14,7 @@ from lumen_id.datasets._logs._formats import READERS
 from lumen_id.datasets._recording import Column, Recording, Table
 from lumen_id.engine import HEALTH, Engine, fault_ranges, simulate
 from lumen_id.engine._plant._conditions import FAULT_KINDS
-from lumen_id.fitting._networks._table import CANDIDATES
+from lumen_id.fitting._families._table import LINEAR
 from lumen_id.fitting._optimiser._estimate import Structure
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._search import CandidateKind
@@ -141,9 +141,7 @@ def test_a_new_candidate_wins_where_it_scores_best_and_only_there(monkeypatch):
         return fit(run, inputs="u", outputs="y", family="linear", order=4, effort="quick", workers=1).family
 
     assert winner([1, -0.7]) == "linear"
-    monkeypatch.setattr(
-        "lumen_id.fitting._networks._table.CANDIDATES", [*CANDIDATES, CandidateKind(propose_lags)]
-    )
+    monkeypatch.setattr("lumen_id.fitting._families._table.LINEAR", [*LINEAR, CandidateKind(propose_lags)])
     assert winner([1, -0.7]) == "lags"
     assert winner([1, -1.5, 0.8]) == "linear"
 

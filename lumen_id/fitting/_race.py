@@ -33,12 +33,35 @@ class Entry(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """The winner and its kind, the best of the others, and all that were scored."""
+    """The winner and its kind, the best of the others, all that were scored, and if the winner is `_sufficient`."""
 
     kind: CandidateKind | None
     winner: Candidate
     runner_up: Candidate | None
     entries: list[Entry]
+    sufficient: bool
+
+
+def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Candidate | None:
+    """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
+
+    A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
+    is decisive. Under feedback the disturbance does follow them, so that no lead counts.
+    """
+    scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
+    likeliest = min(scores.values(), key=lambda score: score.value, default=None)
+    found = [
+        candidate
+        for candidate in field
+        if likeliest
+        and (own := scores.get(id(candidate)))
+        and not candidate.name
+        and not candidate.estimate.one_step
+        and own.value <= likeliest.value + _DECISIVE * own.standard_error(likeliest)
+        and own.value <= likeliest.value + _MOST_FORGONE
+        and (search.feedback.found or not candidate.behind(best, _DECISIVE))
+    ]
+    return min(found, key=lambda c: (c.complexity, scores[id(c)].value), default=None)
 
 
 def _standing(search: Search, entries: list[Entry]) -> Standing:
@@ -59,9 +82,11 @@ def _standing(search: Search, entries: list[Entry]) -> Standing:
     best = best_of(eligible)
     alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
     winner = min(alike, key=lambda candidate: (candidate.complexity, candidate.score))
+    if (simple := _sufficient(search, eligible, best)) and simple.complexity <= winner.complexity:
+        winner = simple
     others = [c for c in ranked(field) if c.title() != winner.title()]
     kind = next((entry.kind for entry in entries if entry.candidate is winner), None)
-    return Standing(kind, winner, next(iter(others), None), entries)
+    return Standing(kind, winner, next(iter(others), None), entries, winner is simple)
 
 
 def _heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
@@ -92,18 +117,13 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
 
 
 def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:
-    """The heats give the error figure, and the final gives the model. A long record needs no final."""
+    """The heats give the error figure, and the final gives the model."""
     heat = _heats(kinds, search)
-    if training.samples == search.sample.samples:
-        last = _final(kinds, search, heat)
-        winner = last.winner
-    else:
-        last, winner = (
-            heat,
-            replace(_on_all(search, heat.winner, training), validation=heat.winner.validation),
-        )
+    winner = (last := _final(kinds, search, heat)).winner
+    if training.samples > search.sample.samples:
+        winner = replace(_on_all(search, winner, training), validation=winner.validation)
     notes = {"winner": last.winner.title(), "runner_up": last.runner_up.title() if last.runner_up else ""}
-    model = finished_model(winner, heat.winner, feedback=search.feedback.found, **notes)
+    model = finished_model(winner, heat.winner, last.sufficient, feedback=search.feedback.found, **notes)
     return last.kind.finish(search, winner, model) if last.kind else model
 
 

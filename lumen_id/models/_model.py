@@ -288,6 +288,9 @@ class Model(ABC):
         notes += ["The plant is unstable without its controller, and so is the model."] * self.summary.get(
             "unstable", 0
         )
+        notes += ["The model integrates its inputs, so it has no equilibrium."] * self.summary.get(
+            "integrating", 0
+        )
         return "\n".join([*notes, text])
 
 

@@ -129,7 +129,7 @@ def closed_loop(seed, samples=4000):
     return single(*np.array(log).T)
 
 
-@pytest.mark.parametrize("family", ["linear", "neural"])
+@pytest.mark.parametrize("family", ["linear", None])
 def test_feedback_is_detected_and_does_not_bias_the_gain(family):
     runs = Runs([closed_loop(seed) for seed in range(4)])
     model = quick_fit(runs, family=family, effort="normal" if family == "linear" else "quick")
@@ -176,7 +176,9 @@ def test_the_command_fits_adapts_and_keeps_the_file_on_failure(heater, tmp_path,
     common = ["fit", str(logs), "--effort", "quick", "--workers", "1", "--out", str(out)]
     assert main([*common, "--inputs", "u_valve,u_power", "--outputs", "pressure", "--model", "linear"]) == 0
     printed = capsys.readouterr()
-    assert "held-out RMS error" in printed.out and "Linear model" in printed.err
+    assert (
+        "held-out RMS error" in printed.out and "The fit chose: " in printed.out and "verdict" in printed.out
+    )
     assert main([*common, "--from", str(out)]) == 0
     assert load_model(out).family == "linear"
     before = out.read_bytes()

@@ -14,6 +14,7 @@ from lumen_id.fitting._adaptation._adapt import Factors, prior_of
 from lumen_id.fitting._data._training import Signals
 from lumen_id.fitting._data._windows import shifted_rows
 from lumen_id.fitting._optimiser import _passes as passes
+from lumen_id.fitting._optimiser._disturbance import Disturbance
 from lumen_id.fitting._optimiser._estimate import no_errors, rest_state
 from lumen_id.models import Channels, Model, Network
 from lumen_id.models.internal import as_model
@@ -103,7 +104,9 @@ class RecursiveFit:
         aligned = shifted_rows(window, self._before + np.arange(self._block), shifts).astype(np.float32)
         inputs, outputs = map(np.ascontiguousarray, np.hsplit(aligned, [len(ports.inputs)]))
         signals, p = Signals(inputs, outputs, np.full(self._block, TRAIN, np.int8)), len(ports.outputs)
-        predictor = passes.Predictor.of(structure.kernel(self._parameters), 0 * shifts, np.empty((0, p)))
+        predictor = passes.Predictor.of(
+            structure.kernel(self._parameters), 0 * shifts, np.empty((0, p)), Disturbance.none()
+        )
         errors, totals = np.full(outputs.shape, np.nan), no_errors(p)
         passes.measure(predictor, signals, state.copy(), totals, errors)
         if not np.isfinite(totals).all():

@@ -173,7 +173,7 @@ def _rank_terms(moments: np.ndarray, count: int) -> np.ndarray:
     from sysidentpy.model_structure_selection import FROLS
 
     size = np.sqrt(moments.diagonal())
-    root = np.linalg.cholesky(moments / np.outer(size, size)).T
+    root = np.linalg.cholesky(moments / np.outer(size, size) + _FIRST_RIDGE * len(size) * np.eye(len(size))).T
     mirror = np.random.default_rng(0).normal(size=len(root))
     root -= np.outer(2 * mirror / (mirror @ mirror), mirror @ root)
     selector = FROLS(ylag=1, xlag=1)
@@ -265,7 +265,10 @@ def _extended(search: Search, best: Candidate, degree: int) -> Candidate | None:
     new = len(present) + np.arange(len(offered))
     order = np.r_[np.delete(np.arange(len(matrix)), new), new]
     # What the offered terms add once the present ones have been refitted.
-    root = np.linalg.cholesky(matrix[np.ix_(order, order)])
+    try:
+        root = np.linalg.cholesky(matrix[np.ix_(order, order)])
+    except np.linalg.LinAlgError:  # The terms are too much alike to be ranked.
+        return None
     target = solve_triangular(root, gradient[order], lower=True)[-len(new) :]
     table = np.column_stack([root[-len(new) :, -len(new) :].T, target])
     moments = table.T @ table

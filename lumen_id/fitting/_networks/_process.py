@@ -183,11 +183,9 @@ def process_models(search: Search) -> list[Candidate]:
         pairs[_DELAY] = np.where(clear, pairs[_DELAY], first)
         # One pole takes part of a second one for dead time, and so gives an upper bound.
         likely = pairs[_DELAY] - _SECOND_LAG * np.minimum(np.exp(pairs[_LAG]), pairs[_DELAY]) * clear
-        delays = shared_delays(
-            ports, np.where(clear, likely - _SLACK, first)[:, : len(ports.commands)], stated
-        )
-        near = ((delays <= ports.delays + _SLACK) & (ports.delays <= delays + _SLACK)).all()
-        training = sample if near else sample.with_delays(delays).with_known_past()
+        least = np.where(clear & (np.abs(likely - first) > _SLACK), likely - _SLACK, first)
+        delays = shared_delays(ports, least[:, : len(ports.commands)], stated)
+        training = sample if np.array_equal(least, first) else sample.with_delays(delays).with_known_past()
         second = np.concatenate([pairs, np.full_like(pairs[:1], np.log(_FIRST_DAMPING))])
         second[_DELAY] = likely
         starts += [start for own in (pairs, second) if (start := _start(search, training, own, criterion))]

@@ -87,7 +87,7 @@ class NetworkStructure(Structure):
         return _OVERHEAD + _PER_WEIGHT * count + _PER_PRODUCT * order**2 * carried + feedback
 
     @property
-    def size(self) -> float:
+    def complexity(self) -> float:
         order = len(self.shape.f)  # A change of the state's basis and origin takes up some of the weights.
         return int(self.free.sum()) - order * (order + 1 - self.form.integrators)
 

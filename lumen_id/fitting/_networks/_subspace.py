@@ -66,7 +66,7 @@ class Subspace:
     def network(self, start: Weights, spread: np.ndarray) -> Weights:
         """``start``, which is `model` with idle hidden units, with those fitted to these states.
 
-        Its poles stay, so it remains stable. A hidden weight that is 0 in every unit stays 0, and ``spread``
+        Its poles stay, so it remains stable. A weight that is 0 in every unit or output stays 0, and ``spread``
         is the prior on the others.
         """
         n = len(start.f)
@@ -74,5 +74,8 @@ class Subspace:
         fed, vf, f = start.vf.any(axis=0), start.vf.copy(), start.f.copy()
         moves = self._next[:, :n] - z[:, :n] @ f[:, :n].T
         f[:, n:], wf, vf[:, fed] = regress(z[:, fed], z[:, n:], moves, vf[:, fed], spread[fed])
-        h, wh, vh = regress(z, z, self._outputs, start.vh, spread)
+        read, h, vh = start.h.any(axis=0), start.h.copy(), start.vh.copy()
+        h[:, read], wh, vh[:, read] = regress(
+            z[:, read], z[:, read], self._outputs, vh[:, read], spread[read]
+        )
         return Weights(f, wf, vf, h, wh, vh)

@@ -67,7 +67,7 @@ class Structure(ABC):
         return _OVERHEAD + count * (_PER_COLUMN * (count + order) + _PER_PRODUCT * order**2)
 
     @property
-    def size(self) -> float:
+    def complexity(self) -> float:
         """The number of independent parameters, by which one model is simpler than another."""
         return int(self.free.sum())
 

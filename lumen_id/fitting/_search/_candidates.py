@@ -18,7 +18,7 @@ _PER_STEP, _PER_SEGMENT, _PER_CUBED_UNKNOWN = 1e-3, 1e-4, 1.2e-10  # seconds, fo
 _NUDGE, _AMPLIFICATION = 0.02, 4  # a change of the initial state, and how much a stable model may make of it
 _PROBES, _REST_PROBES = 8, 4  # segments or operating points that a test of stability looks at
 _TIME_CONSTANTS = 1.5  # that a run must hold for a mode to be seen to settle
-_TRAINING_SHARE = 0.75
+_TRAINING_SHARE = 0.9  # of the free run's optimism, which `promise` takes off
 _INPUT_POINTS = 5000  # among which the extreme inputs are sought
 _OPENING, _IN_MOTION = 20, 8  # samples, and the ratio of error variances that shows a start in motion
 
@@ -61,7 +61,8 @@ class Candidate:
     @property
     def promise(self) -> float:
         """The score, moved towards that in training. It steers a search more steadily than the score itself."""
-        return self.score - (_TRAINING_SHARE * self.validation.optimism if self.validation else 0.0)
+        known = self.validation
+        return self.score - (_TRAINING_SHARE * (1 - known.score.weight) * known.optimism if known else 0.0)
 
     def standard_error(self, other: "Candidate") -> float:
         """How much of the difference between their scores chance alone could make."""
@@ -75,7 +76,7 @@ class Candidate:
 
     @property
     def complexity(self) -> float:
-        return self.size or self.estimate.structure.size
+        return self.size or self.estimate.structure.complexity
 
     @cached_property
     def model(self) -> Model:

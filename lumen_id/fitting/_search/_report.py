@@ -28,7 +28,7 @@ _MOST_SLOW = 0.9999  # of the variance, so that some white noise is left
 _LEAST_EIGENVALUE = 0.01  # of a correlation matrix, which pairwise estimates can leave indefinite
 
 
-def finished_model(final: Candidate, tested: Candidate, **notes: Any) -> Model:
+def finished_model(final: Candidate, tested: Candidate, sufficient: bool = False, **notes: Any) -> Model:
     """``final`` as a model, with its findings and ``notes``. ``tested`` never saw its held-out samples."""
     ports, unstable = final.training.ports, final.estimate.structure.unstable
     sample = tested.training if tested.validation else tested.training.with_folds()
@@ -49,7 +49,10 @@ def finished_model(final: Candidate, tested: Candidate, **notes: Any) -> Model:
     visited = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]
     model = model.replace(visited=visited, deviations=final.validation and final.validation.deviations)
     summary = verdict(
-        model, Evidence(final, sample, errors, simple, mean_squares(np.concatenate(residuals)), diverged)
+        model,
+        Evidence(
+            final, sample, errors, simple, mean_squares(np.concatenate(residuals)), diverged, sufficient
+        ),
     )
     data = {"runs": len(final.training.segments), "samples": final.training.samples}
     return model.replace(summary=summary | data | {"outliers": final.training.outliers} | notes)

@@ -1,6 +1,6 @@
 """The one score of a race: how well a candidate predicts samples that it was not fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from lumen_id.fitting._data._training import RACE_FOLDS, TEST
 
 # The weight of the one-step error, beside the free run's. Under feedback the commands give the disturbances away,
 # so that a biased model has the better free run. The weight therefore rises with the strength of the feedback.
-OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _STRENGTHS = 0.2, 0.7, (0.05, 0.5)
+OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _STRENGTHS = 0.2, 0.8, (0.05, 0.5)
 _USELESS = 2.0  # standard deviations of an output: free runs that are further off are all as bad
 _DIVERGED = 1e3  # likewise, for a single error
 _WHITENING_LAGS, _SAMPLES_PER_LAG = 8, 30
@@ -82,6 +82,11 @@ class Score:
     def free_run(self) -> np.ndarray:
         """Each output's RMS error."""
         return np.sqrt(self.squares[0].sum(axis=0) / np.maximum(self.counts[0].sum(axis=0), 1))
+
+    @cached_property
+    def one_step(self) -> "Score":
+        """By the one-step errors alone, which is by the held-out likelihood."""
+        return replace(self, weight=1.0)
 
     @cached_property
     def _without_each_fold(self) -> np.ndarray:

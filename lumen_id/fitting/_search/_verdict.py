@@ -16,6 +16,7 @@ GOOD, POOR, UNDECIDED = "good", "poor", "undecided"
 # Errors are shares of an output's standard deviation.
 _UNEXPLAINED = 0.9  # an error from which the model explains next to nothing
 _LARGE = 0.5  # an error beyond the sensor's noise from which it is poor
+_DISTURBED = 0.2  # likewise, from which it is not good
 _UNSURE = 0.02  # an error beyond the sensor's noise from which it matters whether that is the model's own
 _SURPRISE = 2.0  # the ratio of errors on the test and on the folds from which neither is to be trusted
 _MOVED = 0.1  # of an input's standard deviation: a smaller range tests no response
@@ -34,6 +35,7 @@ class Evidence:
         tested: The errors on the test samples, of the winner of a race that never saw them.
         baseline: The mean squares of least-squares ARX there.
         trained: Those of the final model on all the data, and ``diverged`` marks where it leaves all bounds.
+        sufficient: Whether its noise model explains its errors as well as any other candidate could.
     """
 
     final: Candidate
@@ -42,6 +44,7 @@ class Evidence:
     baseline: np.ndarray
     trained: np.ndarray
     diverged: np.ndarray
+    sufficient: bool
 
     @property
     def held_out(self) -> np.ndarray:
@@ -57,18 +60,18 @@ class Evidence:
         )
 
 
-def undetermined_gains(model: Model, lingers: bool) -> list[list[str]]:
-    """The pairs of output and input whose static gain the data leave open."""
-    outputs, inputs = model.ports.outputs, model.ports.inputs
-    gain, width = (
-        part * inputs.array("scale") / outputs.array("scale")[:, None] for part in static_gains(model)
-    )
-    vague = (width > np.maximum(_VAGUE * np.abs(gain), _MATERIAL)) | (lingers & ~(np.abs(gain) < _MATERIAL))
-    return [[outputs[j].name, inputs[i].name] for j, i in zip(*np.nonzero(vague), strict=True)]
+def _standard_gains(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The size of each static gain and the half width of its interval, in standard deviations of both signals."""
+    scale = model.ports.inputs.array("scale") / model.ports.outputs.array("scale")[:, None]
+    gains = static_gains(model)
+    return np.abs(gains.value) * scale, gains.half_width * scale
 
 
-def _problems(model: Model, evidence: Evidence, special: bool) -> list[str]:
-    """Reasons not to use the model, gravest first. A ``special`` one integrates or is unstable by design."""
+def _problems(model: Model, evidence: Evidence, special: bool, disturbed: np.ndarray) -> list[str]:
+    """Reasons not to use the model, gravest first. A ``special`` one integrates or is unstable by design.
+
+    The errors of a ``disturbed`` output are no fault of the model.
+    """
     final, outputs, problems = evidence.final, model.ports.outputs, []
     white, held_out = outputs.array("noise") / outputs.array("scale"), evidence.held_out
     folds = held_out if final.validation is None else final.validation.score.free_run
@@ -76,6 +79,8 @@ def _problems(model: Model, evidence: Evidence, special: bool) -> list[str]:
         trained, agreed = np.sqrt(evidence.trained[j]), np.fmin(held_out[j], folds[j])
         if evidence.diverged[j]:
             problems.append(f"The model diverges on its own training log, in '{name}'. Try another family.")
+        elif disturbed[j]:
+            continue
         elif np.fmax(trained, held_out[j]) > _UNEXPLAINED:
             where = "its training log" if trained > _UNEXPLAINED else "held-out data"
             problems.append(f"The inputs explain little of '{name}' on {where}. Is an input missing?")
@@ -107,6 +112,11 @@ def _doubt(model: Model, evidence: Evidence, gains: list[list[str]]) -> str:
             f"'{outputs[j].name}' is off by {folds[j]:.1%} of its spread on some held-out data, and by "
             f"{held_out[j]:.1%} on others. Record more under all conditions."
         )
+    if (slow := np.sqrt(np.maximum(np.fmax(folds, held_out) ** 2 - white, 0))).max() > _DISTURBED:
+        return (
+            f"'{outputs[slow.argmax()].name}' drifts from the model by {slow.max():.0%} of its spread. That may be "
+            "a disturbance that is not logged, or the model's own error."
+        )
     if gains:
         return (
             f"The static gain from '{gains[0][1]}' to '{gains[0][0]}' is not determined. Record longer steps."
@@ -123,8 +133,11 @@ def verdict(model: Model, evidence: Evidence) -> dict[str, Any]:
     """The entries of a model's summary that judge it."""
     structure, outputs = evidence.final.estimate.structure, model.ports.outputs
     special = structure.unstable or structure.integrates
-    gains = [] if special else undetermined_gains(model, evidence.final.lingers)
-    problems, scale = _problems(model, evidence, special), outputs.array("scale")
+    size, width = _standard_gains(model)
+    vague = (width > np.maximum(_VAGUE * size, _MATERIAL)) | (evidence.final.lingers & ~(size < _MATERIAL))
+    gains = [[outputs[j].name, model.ports.inputs[i].name] for j, i in np.argwhere(vague & (not special))]
+    disturbed = evidence.sufficient & ((size > _MATERIAL) & (width < _VAGUE * size)).any(axis=1)
+    problems, scale = _problems(model, evidence, special, disturbed), outputs.array("scale")
     doubt = "" if problems else _doubt(model, evidence, gains)
     worst = int(np.nan_to_num(evidence.held_out).argmax())
     fine = f"The largest held-out error is {evidence.held_out[worst]:.1%} of the spread, in '{outputs[worst].name}'."

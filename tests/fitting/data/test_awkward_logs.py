@@ -155,7 +155,7 @@ def test_a_model_without_an_equilibrium_says_so_and_is_not_linearised_for_export
     random = np.random.default_rng(0)
     u = steps(random, 3000) - 0.5
     found = fit(as_run(u=u, y=np.cumsum(lag(u)) + random.normal(0, 0.01, 3000)), **LINEAR)
-    assert "no stable equilibrium" in found.summary["problems"][0]
+    assert found.summary["integrating"] and "integrates" in repr(found)
     with pytest.raises(LumenError, match=r"no equilibrium at u=0\.3"):
         to_control(found, inputs=[0.3])
     assert export(found, tmp_path / "step.casadi", to="casadi").exists()
@@ -210,7 +210,7 @@ from lumen_id.fitting import _fit
 def report(*_, **__):
     pools = threadpoolctl.threadpool_info()
     sys.exit(print("torch" in sys.modules, sys.modules["torch"].get_num_threads(), {p["num_threads"] for p in pools}))
-_fit.prepare = report
+_fit.prepared = report
 lumen_id.fit({"time": np.arange(9.0), "u": np.arange(9.0)}, inputs="u", outputs="y", family="ensemble")
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

@@ -7,6 +7,7 @@ from lumen_id import Workers, fit
 from lumen_id.datasets import make_run, read
 from lumen_id.datasets.internal import HELD_OUT
 from lumen_id.fitting._data._preparation import prepare
+from lumen_id.fitting._networks import _nonlinear
 from lumen_id.fitting._networks._regression import regress
 
 SENSORS = [f"y_{j}" for j in range(6)]
@@ -59,5 +60,5 @@ def test_a_regressed_start_keeps_its_family_and_is_no_worse(family, monkeypatch)
         return np.exp(np.log(misses.std(axis=0)).mean())
 
     regressed = error()
-    monkeypatch.setattr("lumen_id.fitting._networks._rules._MANY_SENSORS", 99)
+    monkeypatch.setattr(_nonlinear, "_STARTS", [s for s in _nonlinear._STARTS if s.origin != "regression"])
     assert regressed < 1.2 * error()
