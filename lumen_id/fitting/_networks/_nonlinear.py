@@ -183,7 +183,7 @@ def _regression_start(
 
 def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
     """Drop the starts that fall behind after each round, and grow the winner. All that were scored take part."""
-    trainer, iterations, dropped = search.trainer, search.trainer.effort.iterations, []
+    trainer, iterations, dropped = search.trainer, search.trainer.effort.iterations, list[Candidate]()
     for length in (2 * iterations // 3, iterations) if starts else ():
         starts = by_promise(trainer.train(starts, length, share=ROUND_SHARE))
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())

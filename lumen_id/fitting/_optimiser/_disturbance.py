@@ -14,7 +14,7 @@ from lumen_id.models.internal import NoiseModel
 
 _SAMPLES = 20_000  # that a disturbance is fitted to
 _GRID = 7  # values of each of the two parameters, in each of the rounds
-_ROUNDS = 2
+_ROUNDS = 3
 _LOGIT = 4.6  # the bound on the logit of the Kalman gain, which is then 0.01 to 0.99
 # A smooth error looks like a random walk from one sample to the next. So its time constant may be at most
 # this multiple of the lag at which its autocorrelation falls to 1/e.

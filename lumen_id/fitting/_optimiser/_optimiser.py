@@ -71,7 +71,7 @@ def _sum_segments(estimate: Estimate, seed: int, task: tuple[Training, range]) -
     lengths = [len(mask) - mask[::-1].argmax() if mask.any() else 0 for mask in trained]  # to the last one
     heights = [
         min(seen * groups, max(int(np.ceil(per_sample * seen)), 1 if s.at_rest else _STATE_ROWS * n))
-        for seen, s in zip(map(np.count_nonzero, trained), training.segments, strict=True)
+        for seen, s in zip((int(mask.sum()) for mask in trained), training.segments, strict=True)
     ]
     sketch, gradient = np.zeros((sum(heights), columns), np.float32), np.zeros(count)
     moving, products, slopes = [], [], []

@@ -6,6 +6,7 @@ PRESS for blocks. The same steps are a jackknife of the parameters.
 """
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -47,7 +48,9 @@ def _total(systems: list[Curvature]) -> Curvature:
         joined = np.concatenate([getattr(system, name) for system in systems])
         np.add.at(total := np.zeros((len(moving), *joined.shape[1:])), places, joined)
         sums.append(total)
-    matrix, gradient = (sum(getattr(s, name) for s in systems) for name in ("matrix", "gradient"))
+    matrix, gradient = (
+        reduce(np.add, [getattr(s, name) for s in systems]) for name in ("matrix", "gradient")
+    )
     return Curvature(matrix, gradient, moving, *sums)
 
 

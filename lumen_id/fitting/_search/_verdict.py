@@ -51,6 +51,12 @@ class Evidence:
         """Each output's RMS error on the test samples, or NaN if they have none of it."""
         return np.where((~np.isnan(self.tested)).any(axis=0), np.sqrt(mean_squares(self.tested)), np.nan)
 
+    @property
+    def folds(self) -> np.ndarray:
+        """The same on the folds that chose the final model, where those have a free run."""
+        known, unstable = self.final.validation, self.final.estimate.structure.unstable
+        return self.held_out if known is None or unstable else known.score.free_run
+
     def interval(self) -> np.ndarray:
         """The low and the high end for `held_out`, by batch means."""
         batches = np.array([mean_squares(batch) for batch in np.array_split(self.tested, _BATCHES)])
@@ -74,7 +80,7 @@ def _problems(model: Model, evidence: Evidence, special: bool, disturbed: np.nda
     """
     final, outputs, problems = evidence.final, model.ports.outputs, []
     white, held_out = outputs.array("noise") / outputs.array("scale"), evidence.held_out
-    folds = held_out if final.validation is None else final.validation.score.free_run
+    folds = evidence.folds
     for j, name in enumerate(outputs.names):
         trained, agreed = np.sqrt(evidence.trained[j]), np.fmin(held_out[j], folds[j])
         if evidence.diverged[j]:
@@ -105,7 +111,7 @@ def _doubt(model: Model, evidence: Evidence, gains: list[list[str]]) -> str:
     if np.ptp(tested, axis=0).max() < _MOVED:
         return "The inputs do not move in the held-out data, so these test no response. Record more moves."
     white = (outputs.array("noise") / outputs.array("scale")) ** 2
-    folds = held_out if known is None else known.score.free_run
+    folds = evidence.folds
     if (surprise := (held_out > _SURPRISE * folds) & (held_out**2 - white > _UNSURE**2)).any():
         j = surprise.argmax()
         return (
