@@ -117,14 +117,14 @@ def table(plants: pd.DataFrame) -> Table:
     groups += [(name, plants[plants["curvature"] == name]) for name in CURVATURES]
     return Table(
         "Default fits",
-        f"{len(plants)} plants of benchmarks/models/_plants.py, from seeds that development did not use. Each has one "
-        "or two inputs and outputs, one trouble, and one run to fit. The error is the RMS error of a free run on a new "
-        f"run after a warm-up of {WARMUP} samples, against the outputs without noise, in percent of their spread. An "
-        "unstable plant's model runs under the plant's controller. The told fit knows the equations, the dead times "
-        f"and the noise spectrum, and starts from the true values. A fit is close if its error is under {GOOD:.0%}, or "
-        f"within {TIMES_TOLD} times the told fit's. The stated error is compared with that on another noisy run. The "
-        "intervals are those of the static gains at the mean inputs. The linear plants lie within our linear families, "
-        "so their figures flatter us.",
+        f"{len(plants)} plants of benchmarks/models/_plants.py, from seeds that development did not use. Each has "
+        "one or two inputs and outputs, one trouble, and one run to fit. The error is the RMS error of a free run "
+        f"on a new run after a warm-up of {WARMUP} samples, against the outputs without noise, in percent of their "
+        "spread. An unstable plant's model runs under the plant's controller. The told fit knows the equations, "
+        "the dead times and the noise spectrum, and starts from the true values. A fit is close if its error is "
+        f"under {GOOD:.0%}, or within {TIMES_TOLD} times the told fit's. The stated error is compared with that on "
+        "another noisy run. The intervals are those of the static gains at the mean inputs. The linear plants lie "
+        "within our linear families, so their figures flatter us.",
         [
             "Plants",
             "Median error",

@@ -10,7 +10,7 @@ from lumen_id.models._ports import Ports
 
 _LEAST = 1e-4  # of an output's scale: the least of either level, since no filter can take a reading as exact
 _SHORTEST = 2  # samples: the least correlation time. An error that is briefer cannot be told from white noise
-_MOST_WIDENING = 1.2  # of the whole standard deviation, for the optimism of a held-out error
+_MOST_WIDENING = 1.2  # of the whole standard deviation, for the uncertainty of a held-out error
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class NoiseModel:
         white, slow = outputs.array("noise"), outputs.array("error")
         total = np.hypot(white, slow)
         if held_out:
-            # A fit chose its model by the held-out error, which therefore flatters it. So the model's own part
-            # of that variance is doubled.
+            # Little data is held out, and new runs reach further. So the model's own part of that variance is doubled.
             total = np.fmax(total, np.array([held_out.get(name) for name in outputs.names], np.float64))
             total = np.minimum(np.sqrt(2 * total**2 - white**2), _MOST_WIDENING * total)
         white, slow = np.maximum([white, slow], _LEAST * outputs.array("scale"))

@@ -170,11 +170,10 @@ def _start(search: Search, training: Training, pairs: np.ndarray, criterion: str
 def process_models(search: Search) -> list[Candidate]:
     """One pole and two, by free run and as Box-Jenkins models, with the sample's dead times and with their own."""
     sample, ports, starts = search.sample, search.sample.ports, []
-    if (
-        search.order
-        or search.hidden
-        or (len(ports.inputs) * len(ports.outputs) > _MAX_ORDER and not search.family)
-    ):
+    named = search.family == "process"
+    if not named and (search.order or search.hidden):
+        return []
+    if len(ports.inputs) * len(ports.outputs) > (_NAMED_ORDER if named else _MAX_ORDER):
         return []
     stated, first = search.stated, ports.inputs.delays + ports.outputs.delays[:, None]
     fixed = np.where(np.arange(len(ports.inputs)) < len(ports.commands), np.nan, first)
@@ -188,7 +187,8 @@ def process_models(search: Search) -> list[Candidate]:
         training = sample if np.array_equal(least, first) else sample.with_delays(delays).with_known_past()
         second = np.concatenate([pairs, np.full_like(pairs[:1], np.log(_FIRST_DAMPING))])
         second[_DELAY] = likely
-        starts += [start for own in (pairs, second) if (start := _start(search, training, own, criterion))]
+        wanted = [own for own in (pairs, second) if search.order in (None, len(own) - 2)]
+        starts += [start for own in wanted if (start := _start(search, training, own, criterion))]
     return (
         search.trainer.train(starts, search.trainer.effort.iterations // 3, LOOSE, share=_SHARE)
         if starts
@@ -199,8 +199,8 @@ def process_models(search: Search) -> list[Candidate]:
 def _named(search: Search) -> list[Candidate]:
     if not (models := search.once(process_models)):
         raise LumenError(
-            f"A process model takes no --order or --hidden, and at most {_NAMED_ORDER} pairs of input and output. "
-            "Leave those options out, or fit the outputs in groups."
+            f"A process model has an order of 1 or 2, for each of at most {_NAMED_ORDER} pairs of input and output. "
+            "Leave out --order, or fit the outputs in groups."
         )
     return models
 
