@@ -13,9 +13,12 @@ from sklearn.preprocessing import StandardScaler
 
 import lumen_id
 from benchmarks._table import Table
+from benchmarks.health._pca import Pca
 from lumen_id.datasets import Runs, channel_matrix, make_run
 from lumen_id.datasets._run import HEALTHY
 from lumen_id.diagnosis import Diagnoser, diagnose_runs, fit_diagnoser
+
+SEEDS = 5
 
 
 def run(data: Path) -> list[Table]:
@@ -27,9 +30,15 @@ def outside_engine(folder: Path) -> Table:
     healthy = [run for run in train if (run["fault"] == HEALTHY).all()]
     diagnosers = {
         "`fit-diagnoser --label fault`": fit_diagnoser(train, label="fault"),
-        f"`fit-diagnoser`, the {len(healthy)} healthy runs only": fit_diagnoser(healthy),
     }
+    for seed in range(SEEDS):
+        name = f"`fit-diagnoser`, the {len(healthy)} healthy runs only, seed {seed}"
+        diagnosers[name] = fit_diagnoser(healthy, seed=seed)
     rows = [(name, *figures(test, answers(diagnoser, test))) for name, diagnoser in diagnosers.items()]
+    pca = Pca(healthy)
+    rows.append(
+        ("PCA, the same runs", *figures(test, [np.where(pca.alarms(r), "unknown", HEALTHY) for r in test]))
+    )
     peers = {
         "MLP on raw signals": make_pipeline(
             StandardScaler(), MLPClassifier((128, 64), early_stopping=True, random_state=0)
@@ -47,7 +56,8 @@ def outside_engine(folder: Path) -> Table:
         "Faults of the outside engine",
         "Default settings, 68 training and 36 test runs, 14 kinds of fault. Shares are of samples, and the "
         "score is the mean of 1 − false alarms, detected and named. Without labels only sensor and valve "
-        "faults have names, so the last column counts those runs that end rightly named. The peers see "
+        "faults have names, so the last column counts their detected samples that are named rightly. An undecided "
+        "sample has no alarm. PCA is as for the [real rigs](#real-rigs). The classifiers see "
         "every signal, raw and smoothed over 0.25, 1 and 4 s.",
         [
             "Method",
@@ -56,7 +66,7 @@ def outside_engine(folder: Path) -> Table:
             "Detected, %",
             "Named, %",
             "Median delay, s",
-            "Sensor and valve runs named, %",
+            "Sensor and valve faults named, %",
         ],
         rows,
     )
@@ -64,7 +74,7 @@ def outside_engine(folder: Path) -> Table:
 
 def answers(diagnoser: Diagnoser, runs: Runs) -> list[np.ndarray]:
     return [
-        result["fault"].to_numpy()
+        np.where(result["alarm"], result["fault"], HEALTHY)
         for result in diagnose_runs(diagnoser, [run.drop_vars("fault") for run in runs])
     ]
 
@@ -86,7 +96,7 @@ def figures(runs: Runs, found: Sequence[np.ndarray]) -> tuple[object, ...]:
     )
     pairs = list(zip(truths, found, strict=True))
     delays = [0.05 * np.r_[f[t != HEALTHY] != HEALTHY, True].argmax() for t, f in pairs if t[-1] != HEALTHY]
-    ends = [f[-1] == t[-1] for t, f in pairs if t[-1].startswith(("sensor_", "stuck_"))]
+    ends = (answer == truth)[alarm & [name.startswith(("sensor_", "stuck_")) for name in truth]]
     shares = (100 * float(share) for share in (false, detected, named))
     return (
         f"{(1 - false + detected + named) / 3:.3f}",
@@ -127,9 +137,8 @@ def tennessee_eastman(folder: Path) -> Table:
     return Table(
         "Tennessee Eastman",
         "Downs and Vogel's process, with Russell, Chiang and Braatz's data. Fitted on `d00` with default "
-        "settings and no inputs. The threshold is the tenth highest score on `d00_te`. Our score stays "
-        "above 1 while a confirmed fault lasts. Faults 3, 9 and 15 are nearly invisible. The rule that counts "
-        "recurring outliers as a fault was designed with the test runs of faults 11 and 14 in view.",
+        "settings and no inputs. The threshold is the tenth highest score on `d00_te`. Faults 3, 9 and 15 "
+        "are nearly invisible.",
         ["Method", "Missed, mean of 21 faults", "Without 3, 9 and 15", "False alarms on `d00_te`"],
         rows,
     )

@@ -1,12 +1,13 @@
 """Diagnosis of the built-in engine under feedback, with scattered parameters and a learned model."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ import lumen_id
 from benchmarks._table import Table
 from lumen_id import Workers
 from lumen_id.control import Fault, FaultRange
-from lumen_id.diagnosis import Diagnoser, Monitor, fit_diagnoser
+from lumen_id.diagnosis import Diagnoser, Monitor, diagnose_runs, fit_diagnoser
 from lumen_id.engine import HEALTH, case_scenario, simulate
 from lumen_id.estimators.internal import logged_signals
 from lumen_id.models import Channels, Network
@@ -58,6 +59,7 @@ def run(data: Path) -> list[Table]:
         abrupt(whole, RUNS, workers),
         gradual(whole, workers),
         unknown(leakless, workers),
+        few_sensors(),
         false_alarms(whole, HOURS, workers),
         endurance(whole),
     ]
@@ -77,7 +79,7 @@ def without_leaks(model: Network) -> Network:
 
 def calibrated(model: Network) -> Diagnoser:
     healthy = simulate(case=3, runs=120, seed=2 * TRAINING_SEED, envelope=ENVELOPE)
-    return fit_diagnoser(healthy, model=model, false_alarm_rate=5e-6)
+    return fit_diagnoser(healthy, model=model, false_alarms_per_hour=1 / HOURS)
 
 
 def outcome(diagnoser: Diagnoser, faults: FaultRange, seed: int) -> Outcome:
@@ -181,6 +183,51 @@ def unknown(leakless: Diagnoser, workers: Workers, first: int = 4000) -> Table:
     )
 
 
+def few_sensors(runs: int = 40) -> Table:
+    signals: dict[str, Any] = {"inputs": ["u_tfv", "u_tov"], "outputs": ["p_cc", "r_of", "x_tfv", "x_tov"]}
+    turbines, options = ["eta_ft", "eta_ot"], {"seed": TRAINING_SEED, "envelope": ENVELOPE}
+    models = {
+        "without": lumen_id.fit(simulate("excitation", runs=8, **options), **signals),
+        "with": lumen_id.fit(
+            simulate("health", runs=12, health=turbines, **options), health=turbines, **signals
+        ),
+    }
+    healthy, rows = simulate(case=3, runs=24, seed=2 * TRAINING_SEED, envelope=ENVELOPE), []
+    faults = {
+        "weak turbine": ABRUPT["weak turbine"],
+        "p_cc gain": FaultRange(["sensor_p_cc"], 0.05, 0.2, signed=True),
+    }
+    for word, model in models.items():
+        diagnoser = fit_diagnoser(healthy, model=model)
+        for name, fault in faults.items():
+            test = [
+                simulate(case=3, seed=7000 + k, envelope=ENVELOPE, duration=21, faults=[fault])[0]
+                for k in range(runs)
+            ]
+            found = [json.loads(result.attrs["findings"]) for result in diagnose_runs(diagnoser, test)]
+            blamed = [[f["mode"] for f in own if "sensor_p_cc" in f["group"]] for own in found]
+            counts = (
+                sum(map(bool, found)),
+                sum(map(any, blamed)),
+                sum(bool(modes) and not any(modes) for modes in blamed),
+            )
+            rows.append((word, name, runs, *counts))
+    return Table(
+        "Few sensors",
+        "Only p_cc, R_OF and the valve positions are logged. The model is a default fit, with or without the turbines' "
+        "health as inputs, and the alarm is calibrated on 24 healthy runs at the default rate.",
+        [
+            "Health inputs",
+            "Fault",
+            "Runs",
+            "Confirmed",
+            "p_cc sensor blamed and dropped",
+            "In a group, and kept",
+        ],
+        rows,
+    )
+
+
 def healthy_stretch(diagnoser: Diagnoser, seed: int) -> tuple[int, int, int]:
     """Alarms, alarmed samples and samples in a quarter of an hour of ageing."""
     losses = np.random.default_rng(seed).uniform(0.3, 1, 3) * (-0.1, -0.1, 0.08)
@@ -201,7 +248,7 @@ def false_alarms(diagnoser: Diagnoser, hours: float, workers: Workers, first: in
         "False alarms",
         "A new case 3 engine every 15 min throttles to random set points, while each turbine loses 3 to 10 "
         "% and wall heat gains up to 8 %. Alarms less than 1 s apart count as one. The stated rate is "
-        "0.0005 % of samples, as an alarm lasts several.",
+        "one in 50 hours.",
         ["Engine-hours", "False alarms", "Per hour", "Alarmed samples, %"],
         [(measured, alarms, alarms / measured, 100 * alarmed / samples)],
     )

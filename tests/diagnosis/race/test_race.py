@@ -22,6 +22,7 @@ from lumen_id.diagnosis import (
     update_diagnoser,
     verdict,
 )
+from lumen_id.diagnosis._detectors._regression import Regression
 from lumen_id.diagnosis._detectors._table import DETECTORS
 
 ALONE, SENSORS = Workers(1), ["flow", "head", "power", "casing"]
@@ -139,6 +140,16 @@ def test_the_file_a_copy_and_a_control_loop_give_the_same(diagnoser, tmp_path):
         monitor = pickle.loads(pickle.dumps(monitor)) if k == 210 else monitor
         scores.append(monitor.step(rows[max(k - 1, 0), :2], row[2:]).score)
     np.testing.assert_allclose(scores[101:], result["score"][100:-1], rtol=0.1)  # a sample later
+
+
+def test_a_new_detector_is_one_row(model, monkeypatch, tmp_path):
+    class FromInputs(Regression):
+        from_sensors = False
+
+    monkeypatch.setitem(DETECTORS, "from inputs", FromInputs)
+    runs = [station(seed) for seed in range(3)]
+    fit_diagnoser(runs, model=model, label="fault", workers=ALONE).save(tmp_path / "d.nc")
+    assert isinstance(load_diagnoser(tmp_path / "d.nc").panel.detectors["from inputs"], FromInputs)
 
 
 def test_a_detector_that_this_release_lacks_is_refused(diagnoser, tmp_path, monkeypatch):
