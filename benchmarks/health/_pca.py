@@ -7,11 +7,11 @@ import xarray as xr
 
 from lumen_id.datasets import channel_matrix, channels_with_role
 
-_EXPLAINED, _QUANTILE = 0.9, 0.99
+_EXPLAINED = 0.9
 
 
 class Pca:
-    """It keeps 90 % of the variance. Each statistic's limit is its 99th percentile on the healthy runs."""
+    """It keeps 90 % of the variance. Each statistic's limit is its largest value on the healthy runs."""
 
     def __init__(self, healthy: Sequence[xr.Dataset]) -> None:
         self._names = [
@@ -22,9 +22,7 @@ class Pca:
         variances, axes = np.linalg.eigh(np.corrcoef(rows.T))
         self._kept = np.cumsum(variances) > (1 - _EXPLAINED) * variances.sum()
         self._variances, self._axes = variances, axes
-        self._limits = np.quantile(
-            np.concatenate([self._statistics(run) for run in healthy]), _QUANTILE, axis=0
-        )
+        self._limits = np.concatenate([self._statistics(run) for run in healthy]).max(axis=0)
 
     def alarms(self, run: xr.Dataset) -> np.ndarray:
         return (self._statistics(run) > self._limits).any(axis=1)

@@ -214,8 +214,8 @@ def few_sensors(runs: int = 40) -> Table:
             rows.append((word, name, runs, *counts))
     return Table(
         "Few sensors",
-        "Only p_cc, R_OF and the valve positions are logged. The model is a default fit, with or without the turbines' "
-        "health as inputs, and the alarm is calibrated on 24 healthy runs at the default rate.",
+        "Only p_cc, R_OF and the valve positions are logged. The model is a default fit, with or without "
+        "the turbines' health as inputs, and the alarm is calibrated on 24 healthy runs at the default rate.",
         [
             "Health inputs",
             "Fault",

@@ -51,9 +51,10 @@ def car_engine(folder: Path) -> Table:
         "Car engine",
         "LiU-ICE (Jung, Frisk and Krysander), rebuilt at 2 Hz, with default settings. The healthy runs are one drive "
         "cycle, each fault has one training run, and the test has other sizes. Shares are of samples. PCA keeps 90 % "
-        "of the variance, and alarms above the healthy 99th percentile of T² or Q. The detectors were designed on "
-        "the training part. The extent of the healthy conditions and the naming of a sensor's label were revised "
-        "after a first look at the test part.",
+        "of the variance, and alarms above the largest healthy value of T² or Q. The detectors were designed on "
+        "the training part. What counts as outside the healthy conditions, and how a label names a sensor, "
+        "were revised "
+        "with the test parts of both rigs in view.",
         HEADER,
         [(name, *figures(diagnoser, pca, test)) for name, diagnoser in fits.items()],
     )

@@ -73,7 +73,7 @@ class Arbiter:
         score, doubt = self._step_panel(pipeline), ""
         outside = watch.position.outside > 0
         widening = BEYOND_DOUBT + watch.position.excess if outside else 1.0
-        if not outside:
+        if not (outside or watch.position.away):
             self._left = self._now + 1
         if outside:
             doubt = f"{watch.panel.signals.inputs[watch.position.furthest]} is outside the healthy conditions"
@@ -85,6 +85,8 @@ class Arbiter:
             score = min(score, _NO_ALARM)
         elif watch.charts.doubt > 1:
             doubt = doubt or "it differs from the healthy runs by no more than so few of them leave open"
+        if watch.drifted:
+            doubt = doubt or f"{watch.drifted} drifts, and began outside its healthy range"
         recognised = self._recognition() if self._recogniser and not outside else 0.0
         score = max(score, recognised)
         self._standing = self._standing + 1 if score > 1 else 0

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from lumen_id._compiled import Record, array, finite, inline, jit, variable
+from lumen_id._files import Packed
+from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._prototypes import farthest_points
 
 _PROTOTYPES = 256
+# Farthest points also mark where the plant only passed through. Where it stayed is shown by the distance to the
+# so-manieth nearest of a sample in time, beyond what this share of the healthy samples have.
+_SAMPLE, _NEIGHBOURS, _DENSE = 200, 5, 0.75
+# The plant is between the operating points of the healthy data if it stays this many times that far from them, and
+# at least so many scales, for this many times as long as a healthy run did, and some steps more.
+_APART, _LEAST_APART, _LONGER, _BRIEFLY = 3.0, 0.15, 1.5, 4
 _RESOLUTION = (
     0.03  # of an input's size. One that moved less, as ambient pressure in a day, is measured in this
 )
@@ -20,7 +28,9 @@ _MARGIN = 0.5  # scales beyond its range, from which an input is outside
 _REACH_QUANTILE, _REACH_MARGIN, _LEAST_REACH, _MOST_REACH = 0.999, 1.25, 0.3, 0.5
 _ACTIVITY_WEIGHTS = (0.4, 0.05)  # of a new sample, in the averages that the inputs' movement is measured from
 _WAKE, _LONGEST_WAKE = 2, 128  # steps that count as outside after a return: for each step away, and at most
-CONSTANT, NOVELTY, ACTIVITY = range(3)  # the first of the terms. Those for each input's position come last
+CONSTANT, NOVELTY, SPARSITY, ACTIVITY = range(
+    4
+)  # the first of the terms. Those for each input's position come last
 _POSITIONS = ACTIVITY + len(_ACTIVITY_WEIGHTS)
 _CENTRE, _SCALE, _LOW, _HIGH = range(4)
 
@@ -31,6 +41,9 @@ class Envelope:
 
     ranges: np.ndarray
     prototypes: np.ndarray
+    sample: np.ndarray
+    dense: float = 0.0
+    passage: int = 0  # the most steps for which the plant may be apart from the `sample`
     reach: float = _LEAST_REACH
     usual: float = (
         0.0  # the median novelty of held-out samples. Nothing shows that residuals shrink any nearer
@@ -40,16 +53,41 @@ class Envelope:
     def around(cls, inputs: np.ndarray) -> Self:
         known = np.ma.masked_invalid(inputs)
         if not inputs.size:
-            return cls(np.empty((_HIGH + 1, 0)), np.empty((0, 1)))
+            return cls(np.empty((_HIGH + 1, 0)), np.empty((0, 1)), np.empty((0, 1)))
         centre = known.mean(axis=0).filled(0.0)
         scale = np.maximum(known.std(axis=0).filled(0.0), _RESOLUTION * np.abs(centre) + 1e-100)
         points = ((known - centre) / scale).filled(0.0)
         ranges = np.array([centre, scale, points.min(axis=0), points.max(axis=0)])
-        return cls(ranges, farthest_points(points, _PROTOTYPES))
+        sample = points[np.linspace(0, len(points) - 1, _SAMPLE).astype(int)]
+        distances = np.sort(np.sqrt(np.mean((sample[:, None] - sample) ** 2, axis=2)))[:, _NEIGHBOURS]
+        envelope = cls(
+            ranges, farthest_points(points, _PROTOTYPES), sample.T, float(np.quantile(distances, _DENSE))
+        )
+        apart = envelope.terms([inputs])[0][:, SPARSITY] > envelope.apart
+        return replace(
+            envelope, passage=int(_LONGER * np.diff(stretches_of(apart)).max(initial=0)) + _BRIEFLY
+        )
+
+    @property
+    def apart(self) -> float:
+        return max(_APART * self.dense, _LEAST_APART)
 
     @property
     def n_terms(self) -> int:
         return _POSITIONS + 2 * self.ranges.shape[1]
+
+    def pack(self) -> Packed:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if name not in arrays}, arrays
+
+    @classmethod
+    def unpack(cls, header: dict[str, Any], arrays: dict[str, Any], inputs: int) -> Self:
+        envelope = cls(**header, **arrays)
+        if envelope.ranges.shape != (_HIGH + 1, inputs) or not all(
+            len(points) == inputs and points.shape[1] for points in (envelope.prototypes, envelope.sample)
+        ):
+            raise ValueError("its envelope does not match its inputs")
+        return envelope
 
     def within(self, training: np.ndarray) -> Self:
         """The same scaling, around the ``training`` inputs alone."""
@@ -83,25 +121,49 @@ class Position(Record):
 
     ranges: np.ndarray
     prototypes: np.ndarray
+    sample: np.ndarray
+    dense: float
+    apart: float
+    passage: int
     reach: float
     usual: float
     # What the size of a healthy residual may depend on, none of it negative: a constant, the distance from the
-    # healthy data, how much the inputs move, and how far each is from either end of its range.
+    # healthy data and from where they dwelt, how much the inputs move,
+    # and how far each is from either end of its range.
     terms: np.ndarray = array("terms")
     outside: int = variable(0)  # steps for which the plant will count as outside
+    away: int = variable(0)  # steps in a row that were apart from where the healthy plant dwelt
+    between: bool = variable(False)  # whether it is outside for that reason alone
     excess: float = variable(0.0)  # how far outside it is, in scales
     furthest: int = variable(0)  # the input that is most to blame
     seen: np.ndarray = array("inputs", dtype=np.bool_)
     point: np.ndarray = array("inputs")
     averages: np.ndarray = array(len(_ACTIVITY_WEIGHTS), "inputs")
     distances: np.ndarray = array("prototypes")
+    to_sample: np.ndarray = array("sample")
+    least: np.ndarray = array(_NEIGHBOURS)
 
     def __init__(self, envelope: Envelope) -> None:
         inputs, prototypes = envelope.prototypes.shape
-        super().__init__(terms=envelope.n_terms, inputs=inputs, prototypes=prototypes)
+        super().__init__(
+            terms=envelope.n_terms, inputs=inputs, prototypes=prototypes, sample=envelope.sample.shape[1]
+        )
+        self.sample, self.dense = np.array(envelope.sample, np.float64, order="C"), envelope.dense
         self.ranges = np.array(envelope.ranges, np.float64, order="C")
         self.prototypes, self.reach = np.array(envelope.prototypes, np.float64, order="C"), envelope.reach
-        self.usual = envelope.usual
+        self.usual, self.apart, self.passage = envelope.usual, envelope.apart, envelope.passage
+
+
+@jit
+def _last_of_least(values: np.ndarray, least: np.ndarray) -> float:
+    least.fill(np.inf)
+    for value in values:
+        if value < least[-1]:
+            place = len(least) - 1
+            while place and value < least[place - 1]:
+                least[place], place = least[place - 1], place - 1
+            least[place] = value
+    return least[-1]
 
 
 @inline
@@ -111,6 +173,7 @@ def locate(position: Position, row: np.ndarray) -> None:
     p, beyond = len(point), 0.0
     terms.fill(0.0)
     distances.fill(0.0)
+    position.to_sample.fill(0.0)
     for i in range(p):
         if finite(row[i]):
             point[i] = (row[i] - ranges[_CENTRE, i]) / ranges[_SCALE, i]
@@ -127,12 +190,20 @@ def locate(position: Position, row: np.ndarray) -> None:
         near = min(max(point[i], ranges[_LOW, i] - above - below), ranges[_HIGH, i] + above + below)
         for k in range(len(distances)):
             distances[k] += (near - position.prototypes[i, k]) ** 2
+        for k in range(len(position.to_sample)):
+            position.to_sample[k] += (near - position.sample[i, k]) ** 2
+    if p:
+        terms[SPARSITY] = max(
+            np.sqrt(_last_of_least(position.to_sample, position.least) / p) - position.dense, 0.0
+        )
     nearest, largest = distances.argmin(), -1.0
     novelty = np.sqrt(distances[nearest] / max(p, 1))
     terms[CONSTANT], terms[NOVELTY] = 1.0, max(novelty, position.usual)
     excess = max(beyond - _MARGIN, novelty - position.reach)
-    if excess > 0.0:
-        position.outside, position.excess = min(position.outside + _WAKE, _LONGEST_WAKE), excess
+    position.away = position.away + 1 if terms[SPARSITY] > position.apart else 0
+    if excess > 0.0 or position.away > position.passage:
+        position.outside, position.excess = min(position.outside + _WAKE, _LONGEST_WAKE), max(excess, 0.0)
+        position.between = excess <= 0.0
         for i in range(p):
             if abs(point[i] - position.prototypes[i, nearest]) > largest:
                 largest, position.furthest = abs(point[i] - position.prototypes[i, nearest]), i

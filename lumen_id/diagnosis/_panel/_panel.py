@@ -12,7 +12,7 @@ from lumen_id.diagnosis._panel._charts import ChartLimits
 from lumen_id.diagnosis._panel._envelope import Envelope
 
 PANEL_FORMAT = _DETECTOR_FORMAT = 1
-_ARRAYS = ("signatures", "causes", "cold_start", "scaling")
+_ARRAYS = ("signatures", "causes", "cold_start", "scaling", "drifts", "sensitivities")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -23,6 +23,8 @@ class Panel:
     causes: For each of those faults, the sensor that is biased, or -1 if the plant itself has moved.
     cold_start: For each of a run's first steps, the score that a start in motion may give.
     scaling: The mean and the standard deviation of each signal.
+    drifts: The lowest and the highest healthy reading of each sensor that drifts, and infinite for the others.
+    sensitivities: The most that each residual changes with a standard deviation of the sensors.
     """
 
     signals: Signals
@@ -33,6 +35,8 @@ class Panel:
     causes: np.ndarray
     cold_start: np.ndarray
     scaling: np.ndarray
+    drifts: np.ndarray
+    sensitivities: np.ndarray
 
     @property
     def sensors(self) -> np.ndarray:
@@ -41,8 +45,8 @@ class Panel:
 
     def pack(self) -> Packed:
         header: dict[str, Any] = {"signals": asdict(self.signals), "names": list(self.detectors)}
-        header |= {"reach": self.envelope.reach, "usual": self.envelope.usual}
-        arrays = {"ranges": self.envelope.ranges, "prototypes": self.envelope.prototypes}
+        header["envelope"], own = self.envelope.pack()
+        arrays = {f"envelope_{name}": array for name, array in own.items()}
         arrays |= {name: getattr(self, name) for name in _ARRAYS}
         packed = (
             header,
@@ -59,8 +63,8 @@ class Panel:
         signals = Signals(**header["signals"])
         panel = cls(
             signals=signals,
-            envelope=Envelope(
-                arrays["ranges"], arrays["prototypes"], float(header["reach"]), float(header["usual"])
+            envelope=Envelope.unpack(
+                header["envelope"], with_prefix(arrays, "envelope_"), len(signals.inputs)
             ),
             detectors={
                 name: DETECTORS[name].unpack(
@@ -73,9 +77,8 @@ class Panel:
         )
         sizes, envelope = [len(detector.sensors) for detector in panel.detectors.values()], panel.envelope
         if not (
-            envelope.ranges.shape == (4, len(signals.inputs))
-            and len(envelope.prototypes) == len(signals.inputs)
-            and envelope.prototypes.shape[1]
+            panel.drifts.shape == (2, len(signals.outputs))
+            and panel.sensitivities.shape == (sum(sizes),)
             and panel.scaling.shape == (2, len(signals.inputs) + len(signals.outputs))
             and panel.limits.suit(sizes, envelope.n_terms)
             and panel.signatures.shape == (len(panel.causes), sum(sizes))

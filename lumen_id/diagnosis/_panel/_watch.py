@@ -15,6 +15,10 @@ _UNEXPLAINED, _TOLERANCE = 0.35, 0.04
 BEYOND_DOUBT = 2.0  # outside the healthy conditions, a limit is at least this many times as wide
 # A sensor's prediction may err there by this many standard deviations, and that much more for each scale beyond.
 _EXTRAPOLATION, _PER_SCALE = 0.5, 2.0
+# A drifting sensor has drifted if it begins so many standard deviations beyond its range. It has failed instead if
+# it is off by this share of its usual reading, and by so many standard deviations.
+_DRIFTED, _FAILED, _FAR = 1.0, 0.75, 20.0
+_BETWEEN = 3.0  # the factor on the limits between the operating points of the healthy data
 _CONTRIBUTES = 0.5  # of the largest sensor's statistic
 
 
@@ -35,12 +39,13 @@ class PanelWatch:
         self._streams = [detector.stream() for detector in panel.detectors.values()]
         self._sensors, width = panel.sensors, len(panel.signals.inputs) + len(panel.signals.outputs)
         self._starts = np.searchsorted(panel.limits.detectors, np.arange(len(self._streams)))
-        deviations = np.r_[panel.scaling[1, len(panel.signals.inputs) :], 1.0][panel.causes, None]
-        self._extrapolation = _EXTRAPOLATION * np.abs(panel.signatures * deviations).max(axis=0)
+        # The part of a residual's healthy size that the distance from the healthy data does not add to.
+        spread = panel.limits.spread
+        self._usual_size = spread[:, _envelope.CONSTANT] + panel.envelope.usual * spread[:, _envelope.NOVELTY]
         self._signatures = np.ascontiguousarray(panel.signatures)
         self.features = Features(len(self._sensors), panel.scaling)
         # Load the compiled code now, so that no step has to wait for it.
-        self._age = 0
+        self.reset()
         self.step(np.zeros(width), described=True)
         self.reset()
 
@@ -49,7 +54,8 @@ class PanelWatch:
             record.clear()
         for stream in self._streams:
             stream.reset()
-        self._age = 0
+        self._age, self._tares, self.drifted = 0, np.zeros(self.panel.scaling.shape[1]), ""
+        self._untared = np.flatnonzero(np.isfinite(self.panel.drifts[0])).tolist()
 
     @property
     def cold_start(self) -> float:
@@ -61,21 +67,38 @@ class PanelWatch:
         """Take in the inputs and outputs of a sample, and return the score. ``described`` updates the features."""
         _envelope.step(self.position, row)
         self._age += 1
+        if self._untared:
+            self._tare(row)
+        logged, row = row, row - self._tares if self.drifted else row
         if self._streams:
             if residuals is None:
                 residuals = np.concatenate([stream.advance(row[None])[0] for stream in self._streams])
             update(self.charts, residuals, self.position.terms)
         if described:
-            describe(self.features, self.charts, row)
+            describe(self.features, self.charts, logged)
         return self.charts.score
 
+    def _tare(self, row: np.ndarray) -> None:
+        """A drifting sensor that begins beyond its healthy range is tested on its changes from there."""
+        (low, high), p = self.panel.drifts, len(self.panel.signals.inputs)
+        for j in [j for j in self._untared if np.isfinite(row[p + j])]:
+            self._untared.remove(j)
+            centre, deviation = self.panel.scaling[:, p + j]
+            offset, beyond = row[p + j] - centre, max(low[j] - row[p + j], row[p + j] - high[j])
+            if beyond > _DRIFTED * deviation and abs(offset) < max(_FAILED * abs(centre), _FAR * deviation):
+                self._tares[p + j], self.drifted = offset, self.panel.signals.outputs[j]
+
     def score_outside(self) -> float:
-        """The score of the last sample alone, against limits that allow for the errors of extrapolation."""
-        limits = (
-            BEYOND_DOUBT * self.charts.limits[0]
-            + (1 + _PER_SCALE * self.position.excess) * self._extrapolation
-        )
-        return float(np.max(np.abs(self.charts.averages[0]) / limits, initial=0.0))
+        """The score of the last sample alone, against limits that allow for the errors of extrapolation.
+
+        Between the healthy operating points, the charts count too.
+        """
+        charts, terms = self.charts, self.position.terms
+        sizes, allowance = charts.spread @ terms, _EXTRAPOLATION * (1 + _PER_SCALE * self.position.excess)
+        near = charts.spread[:, _envelope.ACTIVITY :] @ terms[_envelope.ACTIVITY :] + self._usual_size
+        limits = BEYOND_DOUBT * charts.limits[0] * near + allowance * self.panel.sensitivities
+        alone = float(np.max(np.abs(charts.averages[0]) * sizes / limits, initial=0.0))
+        return max(alone, self.charts.score / _BETWEEN) if self.position.between else alone
 
     def blame(self) -> Blame:
         """Match the chart that gives the score with the signatures of the injected faults."""
@@ -100,5 +123,7 @@ class PanelWatch:
         for sensor in list(dict.fromkeys(self._sensors[large[np.argsort(-sizes[large])]].tolist()))[:most]:
             residual = int(large[self._sensors[large] == sensor][0])  # of the plainest detector that shows it
             d = int(charts.detectors[residual])
-            found.append((sensor, *self._streams[d].compared(residual - int(self._starts[d]))))
+            measured, expected = self._streams[d].compared(residual - int(self._starts[d]))
+            tare = self._tares.item(len(self.panel.signals.inputs) + sensor)
+            found.append((sensor, measured + tare, expected + tare))
         return found

@@ -9,10 +9,7 @@ import numpy as np
 from lumen_id.diagnosis._panel._charts import SCATTER, ChartLimits
 from lumen_id.diagnosis._race._cross_fit import HeldOut
 
-_PROBE_SAMPLES, _LONGEST_PROBE = (
-    600,
-    3000,
-)  # whole runs are taken until there are so many, and cut at the second
+_PROBE_SAMPLES = 600  # that the faults are injected into
 _SMALL, _LARGE = 0.2, 3.0  # standard deviations: the sizes of a bias. The detectors are not linear
 _PLANT_MODES = 3  # principal directions of the sensors, along which a fault of the plant moves them together
 # Few runs cannot show how a sensor's reading differs from day to day, with its calibration and the weather. It is
@@ -70,7 +67,7 @@ def inject(held: HeldOut, spread: np.ndarray, seed: int) -> Injected:
     directions = np.r_[np.eye(m), modes / np.abs(modes).max(axis=1, keepdims=True)]
     order = random.permutation(len(held.runs))
     chosen = order[: np.searchsorted(np.cumsum([len(held.runs[k]) for k in order]), _PROBE_SAMPLES) + 1]
-    probes = [held.runs[k][:_LONGEST_PROBE] for k in chosen]
+    probes = [held.runs[k][:_PROBE_SAMPLES] for k in chosen]
     healthy, weight = np.concatenate(held.apply(probes)), held.mean_weights(spread)
 
     def effect(errors: Sequence[np.ndarray]) -> np.ma.MaskedArray:

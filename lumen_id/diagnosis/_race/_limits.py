@@ -110,7 +110,7 @@ def find_levels(
     factors = np.maximum(factors, 1 / _LEVEL)
     limits = replace(blank, seen=levels * factors[:, None], limits=levels * factors[:, None], joint=joint)
     return Levels(
-        limits, _degrees_of_freedom(averages), _deviations(averages), (largest / factors).max(axis=1)
+        limits, degrees_of_freedom(averages), _deviations(averages), (largest / factors).max(axis=1)
     )
 
 
@@ -152,7 +152,7 @@ def _fit_spread(sizes: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return spread
 
 
-def _degrees_of_freedom(averages: np.ndarray) -> np.ndarray:
+def degrees_of_freedom(averages: np.ndarray) -> np.ndarray:
     """Of each chart's mean square: the number of samples over the sum of its squared autocorrelations."""
     degrees = np.empty(averages.shape[1:])
     for chart in range(len(degrees)):

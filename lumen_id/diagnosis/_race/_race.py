@@ -8,12 +8,14 @@ import numpy as np
 
 from lumen_id.diagnosis._detectors._free_run import FREE_RUN, FreeRun
 from lumen_id.diagnosis._detectors._memory import SCALE, fit_scaling
+from lumen_id.diagnosis._detectors._regression import InputRegression
 from lumen_id.diagnosis._panel._charts import scores
+from lumen_id.diagnosis._panel._envelope import SPARSITY
 from lumen_id.diagnosis._panel._panel import Panel
 from lumen_id.diagnosis._panel._watch import PanelWatch
 from lumen_id.diagnosis._race._cross_fit import HeldOut
 from lumen_id.diagnosis._race._injection import Injected, inject
-from lumen_id.diagnosis._race._limits import Levels, find_levels, rate_interval, student
+from lumen_id.diagnosis._race._limits import Levels, degrees_of_freedom, find_levels, rate_interval, student
 from lumen_id.diagnosis._threshold import alarm_threshold
 from lumen_id.models import Model
 
@@ -23,6 +25,13 @@ _BETTER = 0.9  # a detector is kept if it finds some fault at this share of the 
 _HANDICAP = 1.5
 _COLD_STARTS, _COLD_STEPS, _COLD_MARGIN = 24, 200, 2.0
 _USUAL_SCORE = 0.8  # that any healthy sample may have
+_INTERPOLATION = (
+    0.1  # of a sensor's standard deviation, per scale of distance from where the healthy plant dwelt
+)
+_DRIFTING, _UNEXPLAINED = (
+    6.0,
+    0.5,
+)  # the most degrees of freedom of a sensor that drifts, and its least residual
 _DISTANCE_CHART = 1  # the chart whose window is that of the filter's distance test
 
 
@@ -57,7 +66,7 @@ class Outcome:
 def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed: int) -> Outcome:
     """``keep_all`` keeps every detector, as for a classifier that reads their residuals."""
     m, (levels, injected, sizes) = len(held.signals.outputs), _tried(held, rate, seed)
-    inside = np.concatenate(held.inside)
+    inside, drifts = np.concatenate(held.inside), _drifts(held)
     model = find_levels(entry.residuals, held.terms, inside, np.zeros(m, int), rate)
     # Without inputs a model has no free run, so its residuals cannot bear out a fault that its filter confirms.
     driven = bool(held.signals.inputs)
@@ -73,6 +82,13 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
     own = leads * np.sqrt(np.maximum(np.concatenate(entry.ratios)[inside], 0.0))
     factor = max(alarm_threshold(np.maximum(levels.largest, own), rate), 1.0) if held.detectors else 1.0
     limits = levels.widened(factor, injected.between_days)
+    # Held-out samples seldom lie between the operating points of the others, so they cannot show the errors there.
+    spread, per_deviation = (
+        limits.spread.copy(),
+        np.abs(injected.shifts).max(axis=0) / held.mean_weights(limits.spread),
+    )
+    spread[:, SPARSITY] += _INTERPOLATION * per_deviation
+    limits = replace(limits, spread=spread)
     charts = [(levels, limits), *[(model, model.widened(factor, np.zeros(m)))] * leads]
     least = injected.smallest(limits).min(axis=0, initial=np.inf)
     causes = np.r_[np.arange(m), np.full(len(injected.directions) - m, -1)]
@@ -85,6 +101,8 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
         / np.r_[injected.deviations, 1][[*causes] * 2, None],
         causes=np.tile(causes, 2),
         cold_start=np.empty(0),
+        drifts=drifts,
+        sensitivities=per_deviation,
         scaling=fit_scaling(held.runs, len(held.signals.inputs), logarithmic=False)[: SCALE + 1],
     )
     return Outcome(
@@ -110,6 +128,18 @@ def _cold_start(panel: Panel, runs: list[np.ndarray]) -> np.ndarray:
         own = [watch.step(row, described=False) for row in run[first : first + _COLD_STEPS]]
         most[: len(own)] = np.maximum(most[: len(own)], own)
     return _COLD_MARGIN * np.maximum.accumulate(np.where(most > _USUAL_SCORE, most, 0.0)[::-1])[::-1]
+
+
+def _drifts(held: HeldOut) -> np.ndarray:
+    """`Panel.drifts`. A sensor drifts if the healthy data hold few independent values, and no input explains them."""
+    readings = np.ma.masked_invalid(np.concatenate(held.runs)[:, len(held.signals.inputs) :])
+    standard = ((readings - readings.mean(axis=0)) / readings.std(axis=0)).filled(0.0)
+    drifting = (degrees_of_freedom(standard[:, None])[0] <= _DRIFTING) & bool(held.detectors)
+    for number, detector in enumerate(held.detectors.values()):
+        if isinstance(detector, InputRegression):  # whose residuals are in standard deviations
+            errors = np.ma.masked_invalid(np.concatenate(held.residuals)[:, held.owners == number])
+            drifting &= np.sqrt((errors**2).mean(axis=0).filled(0.0)) > _UNEXPLAINED
+    return np.where(drifting, [readings.min(axis=0), readings.max(axis=0)], [[-np.inf], [np.inf]])
 
 
 def _tried(held: HeldOut, rate: float, seed: int) -> tuple[Levels, Injected, np.ndarray]:

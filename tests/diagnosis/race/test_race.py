@@ -113,6 +113,29 @@ def test_outside_the_healthy_conditions_only_a_plain_fault_is_an_alarm(diagnoser
     assert diagnose(diagnoser, broken)["alarm"][210:].all()
 
 
+def test_between_a_few_operating_points_the_answer_is_undecided(model):
+    points = [station(seed, speeds=(speed, speed + 0.005)) for seed, speed in enumerate([0.5, 1.0] * 2)]
+    found = fit_diagnoser(points, model=model, conditions="inlet", workers=ALONE)
+    known, between = (diagnose(found, station(26, speeds=(s, s + 0.005))) for s in (1.0, 0.75))
+    assert (known["fault"] == "healthy").mean() > 0.9
+    assert (between["fault"][60:] == "undecided").all()
+
+
+def test_a_sensor_that_has_drifted_away_is_undecided_and_the_others_are_still_tested():
+    def day(seed, samples, start=0.0, bias=0.0):
+        rng = np.random.default_rng(seed)
+        readings = 20 + np.outer(wander(rng, samples, 0.8), [1, 2, -1]) + rng.normal(0, 0.1, (samples, 3))
+        readings[samples // 2 :, 0] += bias
+        room = 25 + start + np.cumsum(rng.normal(0.002, 0.01, samples))
+        return make_run(np.arange(float(samples)), dict(zip("abc", readings.T, strict=True)) | {"room": room})
+
+    found = fit_diagnoser(day(0, 1500), workers=ALONE)
+    result = diagnose(found, day(1, 400, start=-12, bias=1.5))
+    assert (result["fault"][:200] == "undecided").all() and (result["fault"][220:] == "sensor_a").all()
+    assert "room drifts" in result.attrs["not_capable"]
+    assert diagnose(found, day(1, 400, start=-298))["alarm"][10:].all()
+
+
 def test_an_undecided_faulty_sample_is_missed(diagnoser):
     scores = score(diagnoser, station(24, "head", 0.001, speeds=(1.15, 1.25)), label="fault", workers=ALONE)
     assert scores.undecided_share > 0.9 and scores.detection_rate == scores.false_alarm_rate == 0
