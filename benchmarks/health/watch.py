@@ -16,7 +16,7 @@ from benchmarks._table import Table
 from lumen_id import diagnose, fit_diagnoser, read, watch
 from lumen_id.diagnosis import Diagnoser
 
-TIMED_ROWS, SOAK_ROWS = 20_000, 1_000_000
+TIMED_ROWS, SOAK_ROWS = 6_000, 1_000_000
 _JITTER = 0.3  # of a step
 
 
