@@ -44,8 +44,10 @@ class Stream(ABC):
 
 
 class Detector(ABC):
-    """Attributes:
-    sensors: For each residual, the number of the output that it tests, or -1 if it mixes several.
+    """A fitted generator of residuals.
+
+    Attributes:
+        sensors: For each residual, the number of the output that it tests, or -1 if it mixes several.
     """
 
     sensors: np.ndarray

@@ -20,10 +20,12 @@ _MOST_VALUES = 500_000  # 2 MB
 
 @dataclass(frozen=True, eq=False)
 class Archive:
-    """Attributes:
-    names, lengths: Of the runs, whose ``values`` and label ``codes`` lie end to end.
-    values: Less each channel's nominal value, in single precision.
-    options: Those of `fit_diagnoser` that a later fit keeps.
+    """Runs and their labels.
+
+    Attributes:
+        names, lengths: Of the runs, whose ``values`` and label ``codes`` lie end to end.
+        values: Less each channel's nominal value, in single precision.
+        options: Those of `fit_diagnoser` that a later fit keeps.
     """
 
     names: list[str]

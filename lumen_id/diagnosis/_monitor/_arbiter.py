@@ -22,10 +22,12 @@ _LIKELY = 0.5
 
 
 class Arbiter:
-    """Attributes:
-    cases: The faults that the last sample has an alarm for.
-    own: The case that the panel has raised, if it is among those.
-    doubt: Why the last sample is undecided, or empty.
+    """Follows a `Pipeline` through one run.
+
+    Attributes:
+        cases: The faults that the last sample has an alarm for.
+        own: The case that the panel has raised, if it is among those.
+        doubt: Why the last sample is undecided, or empty.
     """
 
     def __init__(self, design: MonitorDesign, panel: Panel, feedback: bool) -> None:
@@ -38,10 +40,8 @@ class Arbiter:
         self._shares = np.zeros(len(self._blamed))  # of the blame: by sensor, and last for any other fault
         self._has_position = design.positions[0] >= 0
         classes = self._recogniser.classifier.classes if self._recogniser else []
-        self._classes, self._odds = (
-            np.array([labels.index(name) for name in classes], int),
-            np.empty(len(classes)),
-        )
+        self._classes = np.array([labels.index(name) for name in classes], int)
+        self._odds = np.empty(len(classes))
         if self._recogniser:
             self._classify()  # loads the compiled code
         self.reset()
@@ -70,9 +70,34 @@ class Arbiter:
         """Follow a sample that the pipeline has taken in, and return the score."""
         self._now, prompted = self._now + 1, self.insists
         watch, leads = self.watch, self._design.filter_leads
-        score, doubt = self._step_panel(pipeline), ""
+        score, doubt = self._weigh(self._step_panel(pipeline))
         outside = watch.position.outside > 0
         widening = BEYOND_DOUBT + watch.position.excess if outside else 1.0
+        recognised = self._recognition() if self._recogniser and not outside else 0.0
+        score = max(score, recognised)
+        self._standing = self._standing + 1 if score > 1 else 0
+        self._follow(score > 1)
+
+        if leads and not self._admit(pipeline, outside, widening**2):
+            filter_score = min(filter_score / widening**2, _NO_ALARM)
+        self.cases = [case for case in pipeline.cases if flag or self._admitted or self._stands(case)]
+        # Without evidence of its own, the filter's suspicion is only the panel's.
+        if prompted and not flag and pipeline.manager.strength <= 1:
+            self.cases = [case for case in self.cases if case is not pipeline.manager.suspect]
+        if not leads:
+            filter_score = 0.0
+            self._release(pipeline)
+        self.own = self._case if score > 1 and (not self.cases or self._knows_better()) else None
+        self.cases = [self.own] if self.own else self.cases
+        if self._recogniser:
+            self._name(recognised > 1)
+        self.doubt = "" if self.cases else doubt
+        return max(score, filter_score, RAISED * bool(self.cases))
+
+    def _weigh(self, score: float) -> tuple[float, str]:
+        """The panel's score for where the plant is, and any reason why its silence says nothing."""
+        watch, leads, doubt = self.watch, self._design.filter_leads, ""
+        outside = watch.position.outside > 0
         if not (outside or watch.position.away):
             self._left = self._now + 1
         if outside:
@@ -87,27 +112,7 @@ class Arbiter:
             doubt = doubt or "it differs from the healthy runs by no more than so few of them leave open"
         if watch.drifted:
             doubt = doubt or f"{watch.drifted} drifts, and began outside its healthy range"
-        recognised = self._recognition() if self._recogniser and not outside else 0.0
-        score = max(score, recognised)
-        self._standing = self._standing + 1 if score > 1 else 0
-        self._follow(score > 1)
-
-        if leads and not self._admit(pipeline, outside, widening**2):
-            filter_score = min(filter_score / widening**2, _NO_ALARM)
-        self.cases = [case for case in pipeline.cases if flag or self._admitted or self._stands(case)]
-        if (
-            prompted and not flag and pipeline.manager.strength <= 1
-        ):  # the filter's suspicion is only the panel's
-            self.cases = [case for case in self.cases if case is not pipeline.manager.suspect]
-        if not leads:
-            filter_score = 0.0
-            self._release(pipeline)
-        self.own = self._case if score > 1 and (not self.cases or self._knows_better()) else None
-        self.cases = [self.own] if self.own else self.cases
-        if self._recogniser:
-            self._name(recognised > 1)
-        self.doubt = "" if self.cases else doubt
-        return max(score, filter_score, RAISED * bool(self.cases))
+        return score, doubt
 
     def _step_panel(self, pipeline: Pipeline) -> float:
         """In a control loop, a measurement waits for the commands that a log would hold beside it."""
@@ -152,9 +157,8 @@ class Arbiter:
         """Whether a case needs no model, or is one that the panel's alarm bears out and cannot name itself."""
         if case.kind is MISSING or case.name:
             return True
-        if (
-            case.departure == np.inf and self._row[self._p + case.sensor] != 0
-        ):  # frozen, and not as at no flow
+        frozen = case.departure == np.inf
+        if frozen and self._row[self._p + case.sensor] != 0:  # at no flow, a meter rightly stays at 0
             return True
         if case.valve >= 0:  # it shows only while its command moves, so it stands once it is borne out
             case.borne_out |= bool(self._standing and self._has_position[case.valve])

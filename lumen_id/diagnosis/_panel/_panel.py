@@ -17,14 +17,16 @@ _ARRAYS = ("signatures", "causes", "cold_start", "scaling", "drifts", "sensitivi
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Panel:
-    """Attributes:
-    detectors: By name. There may be none, where the model's filter does better than all.
-    signatures: By injected fault and residual, the scaled residual per unit of size.
-    causes: For each of those faults, the sensor that is biased, or -1 if the plant itself has moved.
-    cold_start: For each of a run's first steps, the score that a start in motion may give.
-    scaling: The mean and the standard deviation of each signal.
-    drifts: The lowest and the highest healthy reading of each sensor that drifts, and infinite for the others.
-    sensitivities: The most that each residual changes with a standard deviation of the sensors.
+    """The detectors beside the filter, and the conditions of the healthy data.
+
+    Attributes:
+        detectors: By name. There may be none, where the model's filter does better than all.
+        signatures: By injected fault and residual, the scaled residual per unit of size.
+        causes: For each of those faults, the sensor that is biased, or -1 if the plant itself has moved.
+        cold_start: For each of a run's first steps, the score that a start in motion may give.
+        scaling: The mean and the standard deviation of each signal.
+        drifts: The lowest and the highest healthy reading of each sensor that drifts, and infinite for the others.
+        sensitivities: The most that each residual changes with a standard deviation of the sensors.
     """
 
     signals: Signals

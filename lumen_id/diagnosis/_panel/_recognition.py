@@ -25,13 +25,15 @@ def log_odds(probabilities: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Recogniser:
-    """Attributes:
-    columns: The features that ``classifier`` takes. One of its classes is ``healthy``.
-    detects, threshold: The classes that it raises an alarm for, and the log odds from which it does.
-    directions, reach: Examples of the charts' averages, and the cosine above which a sample is like one.
-    blamed: By class and sensor, how much of its examples' alarms the panel blamed on that sensor.
-    leads: Whether it named held-out runs better than the classifier on the filter's residuals.
-    method: Its estimator and features, in words.
+    """What the plain classifier learned.
+
+    Attributes:
+        columns: The features that ``classifier`` takes. One of its classes is ``healthy``.
+        detects, threshold: The classes that it raises an alarm for, and the log odds from which it does.
+        directions, reach: Examples of the charts' averages, and the cosine above which a sample is like one.
+        blamed: By class and sensor, how much of its examples' alarms the panel blamed on that sensor.
+        leads: Whether it named held-out runs better than the classifier on the filter's residuals.
+        method: Its estimator and features, in words.
     """
 
     classifier: CompiledClassifier

@@ -46,12 +46,14 @@ class FilterEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """Attributes:
-    held: The held-out residuals of the detectors that were kept.
-    filter_leads: Whether the filter may raise an alarm by itself.
-    factor, distance_factor: On all the filter's thresholds, and further on that of its distance.
-    interval: Of the false-alarm rate.
-    smallest: By sensor, the least bias (first row) and the least noise that the detectors find, in its unit.
+    """What the race decided.
+
+    Attributes:
+        held: The held-out residuals of the detectors that were kept.
+        filter_leads: Whether the filter may raise an alarm by itself.
+        factor, distance_factor: On all the filter's thresholds, and further on that of its distance.
+        interval: Of the false-alarm rate.
+        smallest: By sensor, the least bias (first row) and the least noise that the detectors find, in its unit.
     """
 
     panel: Panel
@@ -83,23 +85,21 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
     factor = max(alarm_threshold(np.maximum(levels.largest, own), rate), 1.0) if held.detectors else 1.0
     limits = levels.widened(factor, injected.between_days)
     # Held-out samples seldom lie between the operating points of the others, so they cannot show the errors there.
-    spread, per_deviation = (
-        limits.spread.copy(),
-        np.abs(injected.shifts).max(axis=0) / held.mean_weights(limits.spread),
-    )
+    spread = limits.spread.copy()
+    per_deviation = np.abs(injected.shifts).max(axis=0) / held.mean_weights(spread)
     spread[:, SPARSITY] += _INTERPOLATION * per_deviation
     limits = replace(limits, spread=spread)
     charts = [(levels, limits), *[(model, model.widened(factor, np.zeros(m)))] * leads]
     least = injected.smallest(limits).min(axis=0, initial=np.inf)
-    causes = np.r_[np.arange(m), np.full(len(injected.directions) - m, -1)]
+    causes = np.tile(np.r_[np.arange(m), np.full(len(injected.directions) - m, -1)], 2)  # at two sizes
+    units = np.r_[injected.deviations, 1.0][causes]
     panel = Panel(
         signals=held.signals,
         envelope=held.envelope,
         detectors=held.detectors,
         limits=limits,
-        signatures=np.r_[injected.shifts, injected.large_shifts]
-        / np.r_[injected.deviations, 1][[*causes] * 2, None],
-        causes=np.tile(causes, 2),
+        signatures=np.r_[injected.shifts, injected.large_shifts] / units[:, None],
+        causes=causes,
         cold_start=np.empty(0),
         drifts=drifts,
         sensitivities=per_deviation,

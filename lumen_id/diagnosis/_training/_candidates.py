@@ -45,13 +45,18 @@ class Method:
     seed: int
     workers: Workers | None
 
-    def identify(self, stretches: list[xr.Dataset]) -> tuple[Model, Noise | None]:
+    def identify(self, stretches: list[xr.Dataset], **options: Any) -> tuple[Model, Noise | None]:
         """A model, with its noise if that needs no tuning. Without inputs it is an autoregression."""
         if not self.inputs:
             return fit_autoregression(stretches, self.outputs)
         from lumen_id.fitting import fit
 
-        options: dict[str, Any] = {"keep_idle": True, "seed": self.seed, "workers": self.workers}
+        options |= {
+            "keep_idle": True,
+            "auxiliary": [],
+            "seed": self.seed,
+            "workers": self.workers,
+        }
         return fit(stretches, inputs=self.inputs, outputs=self.outputs, **options), None
 
     def trials(self, model: Model, noise: Noise | None, stretches: list[xr.Dataset]) -> Iterator[Trial]:
@@ -64,14 +69,17 @@ class Method:
             yield Trial(diagnoser, *healthy_statistics(diagnoser, series, self.workers), held)
 
     def cross_fitted(self, trial: Trial, stretches: list[xr.Dataset]) -> Iterator[Trial]:
-        """``trial`` with the statistics of one more fold each time from a model that was fitted without it."""
+        """``trial`` with the statistics of one more fold each time from a model that was fitted without it.
+
+        Those fits are quick ones. They are no better than the final model, so the limits err on the wide side.
+        """
         limits = trial.diagnoser.limits
         tables = [[own.copy() for own in part] for part in (trial.statistics, trial.residuals, trial.free)]
         for number, split in enumerate(_splits(stretches), 1):
             log.info(f"Fitting again without part {number} of {_FOLDS}, to calibrate on that")
             training = _cut(stretches, split.training)
             with _quietly():
-                blank = self._tuned(*self.identify(training), training, limits.horizon)
+                blank = self._tuned(*self.identify(training, effort="quick"), training, limits.horizon)
             fold, _ = _with_residuals(blank, signals(blank.model, training), limits.restarts, self.workers)
             unseen = signals(
                 blank.model, [stretches[run].isel(time=slice(rows.stop)) for run, rows in split.held_out]
