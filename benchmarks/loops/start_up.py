@@ -25,7 +25,7 @@ from lumen_id.engine._gas_generator._signals import DT
 from lumen_id.evaluation import OracleMpc, episode_metrics, start_up_briefing
 from lumen_id.evaluation._start_up_knowledge import CLOSED_LOOP, OPEN_LOOP
 
-EPISODES, SEEDS = 50, range(3)
+EPISODES, SEEDS = 50, range(2)
 _REWARD = Reward(sharpness=4, shutdown=50)
 _TASK, _PID = start_up_task(), "tuned PID"
 _STEPS = (OPEN_LOOP + CLOSED_LOOP) * round((HAND_OVER + _TASK.duration) / DT)
