@@ -19,7 +19,8 @@ from lumen_id import read, review
 from lumen_id.datasets import channel_matrix, channels_with_role, make_run, write_table
 from lumen_id.engine import simulate
 
-BASELINES, HEALTHY, FAULTY = 20, 50, 25  # baselines, and the firings that are reviewed against each
+BASELINES = {5: 10, 10: 30, 30: 10}  # how many there are of each size
+HEALTHY, FAULTY = 40, 25  # firings that are reviewed against each
 SEEDS = 2
 WITHIN = 0.2 + 1e-6  # seconds
 
@@ -71,9 +72,9 @@ def _band(baseline: list[xr.Dataset], runs: list[xr.Dataset]) -> list[tuple[np.n
 
 def _gas_generator() -> Table:
     rows: list[list[object]] = []
-    for size in 5, 10, 30:
+    for size, count in BASELINES.items():
         accused, delays, bands, kinds, effects = [], [], [], [], []
-        for seed in range(1000, 1000 + BASELINES):
+        for seed in range(1000, 1000 + count):
             runs = list(
                 map(_logged, simulate("firings", plant="gas-generator", runs=size + HEALTHY, seed=seed))
             )
@@ -103,7 +104,8 @@ def _gas_generator() -> Table:
         )
     return Table(
         "Starts of the gas-generator engine",
-        f"Each of {BASELINES} baselines reviews {HEALTHY} healthy firings and about {FAULTY * 4 // 5} with a "
+        f"There are {BASELINES[10]} baselines of 10 firings, and {BASELINES[5]} of each other size. "
+        f"Each reviews {HEALTHY} healthy firings and about {FAULTY * 4 // 5} with a "
         "fault of the start, from the commands and sensors alone. The first visible effect is where a reading "
         "leaves the same firing without the fault by four deviations of its noise. "
         "The peer is a band about the baseline's mean, "

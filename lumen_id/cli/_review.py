@@ -65,6 +65,8 @@ def _print(result: "diagnosis.Review") -> None:
                 if rows:
                     print()
                     print_table(header, rows)
+            if len(run.sensors) > _LISTED:
+                print(f"These are the first {_LISTED} sensors. --json and --report give all.")
             print()
     if result.trends:
         print(f"Trends over {result.history.sizes['time']} firings, oldest first by {result.order}:")

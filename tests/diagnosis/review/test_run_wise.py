@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lumen_id import Monitor, Workers, diagnose, fit_diagnoser, load_diagnoser
+from lumen_id import Monitor, Workers, diagnose, fit, fit_diagnoser, load_diagnoser
 from lumen_id.datasets import channel_matrix
 from lumen_id.diagnosis import status, verdict
 from lumen_id.diagnosis._sequences._judge import Judge
@@ -24,9 +24,10 @@ def labelled(seed, name, **options):
 def motor(tmp_path_factory):
     names = ["healthy"] * 20 + ["late", "weak"] * 4
     runs = [labelled(seed, name) for seed, name in enumerate(names)]
-    fit_diagnoser(runs, label="fault", workers=Workers(1)).save(
-        path := tmp_path_factory.mktemp("motor") / "d.nc"
-    )
+    options = {"family": "linear", "effort": "quick", "workers": Workers(1)}
+    model = fit(runs[:4], inputs=CHANNELS[:1], outputs=CHANNELS[1:], **options)
+    path = tmp_path_factory.mktemp("motor") / "diagnoser.nc"
+    fit_diagnoser(runs, label="fault", model=model, workers=Workers(1)).save(path)
     return load_diagnoser(path)
 
 
