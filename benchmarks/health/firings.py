@@ -74,7 +74,7 @@ def _gas_generator() -> Table:
     rows: list[list[object]] = []
     for size, count in BASELINES.items():
         accused, delays, bands, kinds, effects = [], [], [], [], []
-        for seed in range(1000, 1000 + count):
+        for seed in range(3000, 3000 + count):
             runs = list(
                 map(_logged, simulate("firings", plant="gas-generator", runs=size + HEALTHY, seed=seed))
             )

@@ -34,6 +34,7 @@ class Aligned(NamedTuple):
         times: The seconds after its first sample at which each bin begins and ends.
         lengths: Those of its segments, in seconds. NaN where an event is missing.
         whole: Whether it has the first event and the last.
+        dt: Its own sample time.
     """
 
     mean: np.ndarray
@@ -41,6 +42,7 @@ class Aligned(NamedTuple):
     times: np.ndarray
     lengths: np.ndarray
     whole: bool
+    dt: float
 
 
 @dataclass(frozen=True)
@@ -151,13 +153,7 @@ class Timeline:
         edges = np.where(inside, first, np.nan), np.where(inside, np.maximum(end, first + 1), np.nan)
         early = (self.knots[1:] - self.knots[1]) <= _TOGETHER * self.knots[-1]
         whole = bool(np.isfinite(times[1:][early]).any() and np.isfinite(self.last_start(times)))
-        return Aligned(
-            mean,
-            variance,
-            run.dt * np.column_stack(edges),
-            np.diff(times),
-            whole,
-        )
+        return Aligned(mean, variance, run.dt * np.column_stack(edges), np.diff(times), whole, run.dt)
 
     def _bin_times(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """When each bin begins and ends in a run that reached the knots at these ``times``."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lumen_id.diagnosis._sequences._family import Comparison, Family
-from lumen_id.diagnosis._sequences._statistics import Test, roughness
+from lumen_id.diagnosis._sequences._statistics import Group, Test, roughness
 
 _PLAIN = 3.0  # standard deviations at which a single bin has left the family
 _MINOR = 0.25  # of a departure: a smaller offset before it is no part of it, however unusual
@@ -85,6 +85,8 @@ def _episodes(
     # A window that ends early and is short says most about the beginning.
     beyond = beyond[np.lexsort((windows.widths[beyond], windows.end[beyond]))]
     episodes: list[tuple[int, int, int, float]] = []
+    if windows.test[beyond[0]] == Test.LEVEL and np.isclose(comparison.aligned.dt, family.timeline.dt):
+        beyond = np.r_[_forerunner(family, comparison, column, windows.first[beyond[0]]), beyond]
     while len(beyond):
         row = beyond[0]
         first = _change_point(family, comparison, column, row, backwards=True)
@@ -99,6 +101,16 @@ def _episodes(
             episodes.append((first, end, int(alike[scores[alike].argmax()]), size))
         beyond = beyond[windows.first[beyond] >= end]
     return episodes
+
+
+def _forerunner(family: Family, comparison: Comparison, column: int, end: int) -> np.ndarray:
+    """The first bin before ``end`` that is far out in a channel which is out of family anyway, if there is one.
+
+    It need not stand out among all channels, so at the family's own rate it gets no allowance for timing.
+    A bin's number is also its row among the windows.
+    """
+    deviations = np.abs(comparison.residual[:end, column]) / family.scale[:end, column]
+    return np.flatnonzero(deviations > family.limits[Group.SHORT, column])[:1]
 
 
 def _change_point(
@@ -120,6 +132,10 @@ def _change_point(
             family.scale[:, column], _MINOR * residual[first:end].mean() / _PLAIN
         )
         # A bin that is far out counts no more than a plain one, lest it join stretches with nothing in common.
+        # An offset that was there before the first event, and no fault then, is none until it grows.
+        before = family.timeline.counts[0]
+        if backwards and first >= before and (offset := np.median(deviations[:before])) > _PLAIN / 2:
+            deviations -= min(offset, deviations[first:end].mean() / 2)
         evidence = np.clip(deviations - min(_PLAIN, deviations[first:end].mean() / 2), -2 * _PLAIN, _PLAIN)
     if backwards:
         return end - 1 - int(evidence[:end][::-1].cumsum().argmax())
