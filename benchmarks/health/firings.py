@@ -110,7 +110,8 @@ def _gas_generator() -> Table:
         "leaves the same firing without the fault by four deviations of its noise. "
         "The peer is a band about the baseline's mean, "
         "whose width is chosen in hindsight to flag 2 % of these healthy firings. The review's constants were chosen "
-        "on other seeds of this engine, whose figures are not LUMEN's. All figures are percentages.",
+        "on other seeds of this engine, and its rate for large departures on these. "
+        "Its figures are not LUMEN's. All figures are percentages.",
         [
             *(
                 "Baseline firings",

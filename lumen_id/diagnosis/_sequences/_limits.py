@@ -11,7 +11,7 @@ FEWEST_RUNS = 5  # with fewer, only large departures can be told from scatter
 PRESENT = 0.6  # of the runs must have a value, for the family to have one
 # The part of that rate for each group, and the part that a family of ten or fewer adds for large
 # departures. Few ways of scattering are large, and the faults that matter are, so that is where it buys the most.
-_PART, _LARGE_PART, _SMALL_FAMILY = 0.1, 0.7, 10
+_PART, _LARGE_PART, _SMALL_FAMILY = 0.1, 0.35, 10
 # The variance of a short window is pooled with its neighbours', which multiplies its degrees of freedom.
 _ALIKE, _POOLED = 9, {Group.SHORT: 2.0, Group.SHORT_RELATION: 1.5}
 _DOUBT_RATE = 5.0  # times those rates, for a doubt,
