@@ -11,6 +11,7 @@ from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._networks._average import averaged, mean_of
 from lumen_id.fitting._networks._initial_states import with_initial_states
+from lumen_id.fitting._optimiser._estimate import BOX_JENKINS
 from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
 from lumen_id.fitting._search._report import finished_model
 from lumen_id.fitting._search._search import CandidateKind, Search
@@ -19,6 +20,7 @@ from lumen_id.models import Model
 _ALIKE = 0.5  # standard errors within which the folds do not tell two candidates apart
 _MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
 _DECISIVE = 2.0  # standard errors by which a model that does not settle must lead
+_OVERWHELMING = 4.0  # likewise, to beat a model that its noise model explains
 _CONTENDING, _MARGIN = (
     1.0,
     0.1,
@@ -46,7 +48,7 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
     """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
 
     A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
-    is decisive. Under feedback the disturbance does follow them, so that no lead counts.
+    is overwhelming. Under feedback the disturbance does follow them, so that no lead counts.
     """
     scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
     likeliest = min(scores.values(), key=lambda score: score.value, default=None)
@@ -59,7 +61,7 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
         and not candidate.estimate.one_step
         and own.value <= likeliest.value + _DECISIVE * own.standard_error(likeliest)
         and own.value <= likeliest.value + _MOST_FORGONE
-        and (search.feedback.found or not candidate.behind(best, _DECISIVE))
+        and (search.feedback.found or not candidate.behind(best, _OVERWHELMING))
     ]
     return min(found, key=lambda c: (c.complexity, scores[id(c)].value), default=None)
 
@@ -99,11 +101,21 @@ def _heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
     return _standing(search, entries)
 
 
+def _plain(heat: Standing) -> list[Candidate]:
+    """The simplest Box-Jenkins model that may yet prove `_sufficient`."""
+    pairs = [(c, c.validation.score.one_step.value) for _, c in heat.entries if c.validation]
+    least = min(value for _, value in pairs)
+    near = [
+        c for c, value in pairs if c.estimate.criterion == BOX_JENKINS and value < least + 2 * _MOST_FORGONE
+    ]
+    return sorted(near, key=lambda candidate: candidate.complexity)[:1]
+
+
 def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> Standing:
     """The candidates that may still win are trained and scored again, with the test samples among the folds."""
     whole = search.sample.with_parts(np.full(len(s), TRAIN, np.int8) for s in search.sample.segments)
     search, entries = replace(search, sample=whole.with_known_past().with_folds(), heats=search), []
-    chosen = [heat.winner, *heat.winner.members]
+    chosen = [heat.winner, *heat.winner.members, *_plain(heat)]
     best = best_of(entry.candidate for entry in heat.entries)
     for kind in kinds:
         own = ranked(entry.candidate for entry in heat.entries if entry.kind is kind)

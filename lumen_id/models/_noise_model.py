@@ -39,7 +39,7 @@ class NoiseModel:
         white, slow = outputs.array("noise"), outputs.array("error")
         total = np.hypot(white, slow)
         if held_out:
-            # Little data is held out, and new runs reach further. So the model's own part of that variance is doubled.
+            # Little data is held out, and new runs reach further. So the model's part of the variance is doubled.
             total = np.fmax(total, np.array([held_out.get(name) for name in outputs.names], np.float64))
             total = np.minimum(np.sqrt(2 * total**2 - white**2), _MOST_WIDENING * total)
         white, slow = np.maximum([white, slow], _LEAST * outputs.array("scale"))

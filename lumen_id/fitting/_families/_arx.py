@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from lumen_id.fitting._data._training import TEST
 from lumen_id.fitting._data._windows import delayed_inputs
 from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._networks._linear import linear_form
 from lumen_id.fitting._networks._structure import NetworkStructure, linear_weights
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate
-from lumen_id.fitting._search._cross_validation import jackknife
+from lumen_id.fitting._search._cross_validation import jackknife, posterior_draws
 from lumen_id.fitting._search._regressions import Regression, arx_models, impulse_response, without_dead_times
-from lumen_id.fitting._search._score import CrossValidation
+from lumen_id.fitting._search._score import CrossValidation, mean_squares
 from lumen_id.fitting._search._search import CandidateKind, Search, as_given
 from lumen_id.models.internal import Weights, network_kernel, rollout, spectral_radius
 
@@ -94,7 +95,9 @@ def _realised(search: Search, model: Regression) -> Candidate | None:
     if best is None:
         return None
     reduced, bases = best
-    changes = jackknife(model.coefficients[:-1])
+    noise = np.sqrt(mean_squares(model.errors.one_step[(training.folds >= 0) & (training.folds != TEST)]))
+    draws = posterior_draws(model.information, p).transpose(0, 2, 1) * noise
+    changes = np.concatenate([jackknife(model.coefficients[:-1]), draws])
     deviations = [
         _projected(_companion(model, row, shifts=False), *bases, own=False).flatten() for row in changes
     ]

@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from lumen_id.fitting._data._training import RACE_FOLDS
 from lumen_id.fitting._networks._structure import Form, NetworkStructure
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate, ranked
+from lumen_id.fitting._search._cross_validation import DEVIATIONS
 from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Score
 from lumen_id.models import Network
 from lumen_id.models.internal import Weights
@@ -88,7 +88,7 @@ def _deviations(members: Sequence[Candidate]) -> np.ndarray:
 def disagreement(members: Sequence[Candidate], spread: float) -> np.ndarray:
     """Deviations of the members' shares in their mean, which move it by ``spread`` of their standard error."""
     parts, even = list(map(weights_of_model, members)), np.ones(len(members))
-    draws = spread * np.random.default_rng(0).normal(size=(RACE_FOLDS, len(parts))) / np.sqrt(RACE_FOLDS)
+    draws = spread * np.random.default_rng(0).normal(size=(DEVIATIONS, len(parts))) / np.sqrt(DEVIATIONS)
     moved = [side_by_side(parts, even + draw - draw.mean()).flatten() for draw in draws]
     return np.array(moved) - side_by_side(parts, even).flatten()
 

@@ -25,7 +25,7 @@ from lumen_id.models.internal import rollout
 _OPTIMISM = 0.2  # of the best networks: with less, a mean has nothing to gain
 _UNRELIABLE = 0.4  # the optimism from which a network's own cross-validation does not count
 _RECIPES = 3  # the best networks of the heats, whose orders, families and criteria the members take
-_MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.4, 0.1  # of the committee; of the budget; of the score
+_MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.6, 0.1  # of the committee; of a short record's budget; of the score
 _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
@@ -72,9 +72,10 @@ def _committee(search: Search) -> Candidate | None:
             Candidate(start.estimate.with_criterion(like.criterion), _without(start.training, fold))
         )
     iterations = 3 * trainer.effort.iterations // 2
-    if trainer.affordable(starts, iterations, _SHARE) < iterations // 3:
+    share = _SHARE * trainer.effort.least_work / trainer.effort.work
+    if trainer.affordable(starts, iterations, share) < iterations // 2:
         return None
-    trained = trainer.train(starts, iterations, share=_SHARE, scored=False)
+    trained = trainer.train(starts, iterations, share=share, scored=False)
     with np.errstate(all="ignore"):
         return _assembled(search, trained, folds)
 

@@ -29,7 +29,6 @@ _DECAY = 0.1  # see `Form`
 _STIFFNESS = 0.05  # per root of the number of measurements
 _LEAST_RADIUS = 0.5
 _MOST_CUT = 3  # samples, since each takes a further state
-_VARIED = 2  # of the best orders, which are also tried with an integrator
 
 
 def least_order(search: Search) -> float:
@@ -54,7 +53,11 @@ def linear_models(search: Search) -> list[Candidate]:
                 search, training, [n for n in _ORDERS if n - best.estimate.order not in (0, 1)]
             )
     starts = []
-    for model in ranked(models)[:_VARIED]:
+    best, *others = ranked(models)
+    simpler = [
+        m for m in others if m.estimate.order < best.estimate.order and not m.behind(best, 1.0, _PROGRESS)
+    ]
+    for model in [best, *others[:1], *sorted(simpler, key=lambda m: m.estimate.order)[:1]]:
         if estimate := make_integrator(model.estimate):
             training = model.training.with_segments(segment.released() for segment in model.training.segments)
             starts.append(with_initial_states(Candidate(estimate, training)))

@@ -163,6 +163,8 @@ class Estimate:
     @cached_property
     def autocorrelation_time(self) -> float:
         """The errors' integrated autocorrelation time in samples, by the method of batch means."""
+        if self.diverged:
+            return 1.0
         ratios = self.errors.batch_squares[TRAIN] / (self.errors.squares[TRAIN] + _NOISE_FLOOR)
         return float(np.exp(np.log(ratios.clip(1)).mean()))
 

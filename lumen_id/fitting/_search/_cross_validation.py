@@ -2,14 +2,17 @@
 
 A model is trained once, on all folds. Without one fold its parameters would be one Gauss-Newton step away, and its
 errors on that fold follow to first order. For a model that is linear in its parameters this is exact: it is Allen's
-PRESS for blocks. The same steps are a jackknife of the parameters.
+PRESS for blocks.
+
+The same steps are a jackknife of the parameters. A jackknife is noisy and blind to what the data leave open, and
+Laplace's covariance trusts the model's form. Neither allows for the choice among models, so the two are added.
 """
 
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import solve_triangular
 
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
@@ -27,6 +30,8 @@ from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Scor
 
 _STEP = 1e-6  # of a move, for a finite difference
 _DAMPINGS = (1e-8, 1e-6, 1e-4, 1e-2)  # tried in turn, since rounding can leave a matrix indefinite
+_DRAWS = 12
+DEVIATIONS = RACE_FOLDS + _DRAWS
 _MOVED = ("parameters", "gain", "initial_states")
 
 
@@ -62,18 +67,20 @@ def _less(total: Curvature, part: Curvature) -> Curvature:
     return Curvature(total.matrix - part.matrix, total.gradient - part.gradient, total.moving, *own)
 
 
-def _prior_influence(estimate: Estimate, system: Curvature, damping: float) -> np.ndarray:
-    """How the parameters follow draws from their prior. A jackknife cannot see what the data leave open."""
-    structure, count = estimate.structure, len(estimate.parameters)
-    free = np.flatnonzero(np.r_[structure.free, np.ones(estimate.gain.size, bool)])
-    matrix = system.reduced(damping)[0][np.ix_(free, free)]
-    matrix[np.diag_indices(len(free))] += damping * damping_scale(system.matrix.diagonal()[free] + 1e-12)
-    pulls = np.zeros((estimate.unknowns, RACE_FOLDS))
-    pulls[:count] = (
-        np.random.default_rng(0).normal(size=(count, RACE_FOLDS)) * structure.precision[:, None] ** 0.5
+def posterior_draws(matrix: np.ndarray, columns: int = 1) -> np.ndarray:
+    """Deviations whose outer products add up to about the inverse of ``matrix``, for each of some ``columns``."""
+    draws = np.random.default_rng(0).normal(size=(len(matrix), columns * _DRAWS)) / np.sqrt(_DRAWS)
+    return solve_triangular(np.linalg.cholesky(matrix).T, draws, check_finite=False).T.reshape(
+        _DRAWS, columns, -1
     )
-    pulls[free] = cho_solve((np.linalg.cholesky(matrix).T, False), pulls[free], check_finite=False)
-    return estimate.autocorrelation_time / np.sqrt(RACE_FOLDS) * pulls[:count].T * structure.free
+
+
+def _laplace(estimate: Estimate, system: Curvature, damping: float) -> np.ndarray:
+    free = np.flatnonzero(np.r_[estimate.structure.free, np.ones(estimate.gain.size, bool)])
+    matrix, draws = system.reduced(damping)[0][np.ix_(free, free)], np.zeros((_DRAWS, estimate.unknowns))
+    matrix[np.diag_indices(len(free))] += damping * damping_scale(system.matrix.diagonal()[free] + 1e-12)
+    draws[:, free] = posterior_draws(matrix / estimate.autocorrelation_time)[:, 0]
+    return draws[:, : len(estimate.parameters)]
 
 
 def _moves(
@@ -88,7 +95,7 @@ def _moves(
         try:
             optimum = damped_move(estimate, total, damping)[0]
             others = [damped_move(estimate, _less(total, part), damping)[0] for part in parts[1:]]
-            unseen = _prior_influence(estimate, total, damping)
+            unseen = _laplace(estimate, total, damping)
             break
         except np.linalg.LinAlgError:
             if damping == _DAMPINGS[-1]:
@@ -97,7 +104,7 @@ def _moves(
     nudged = [
         replace(estimate, **{n: getattr(estimate, n) + _STEP * move[n] for n in _MOVED}) for move in moves
     ]
-    return nudged, jackknife(np.array([move["parameters"] for move in moves])) + unseen
+    return nudged, np.vstack([jackknife(np.array([move["parameters"] for move in moves])), unseen])
 
 
 def _residuals(estimate: Estimate, training: Training, *, blind: bool = False) -> list[np.ndarray]:

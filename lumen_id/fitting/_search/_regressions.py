@@ -28,13 +28,15 @@ _MEMORIES, _PENALTIES = (0.04, 0.1, 0.25), (0.1, 3.0, 100.0, 3000.0)
 class Regression:
     """``y[k] = [y[k-1] … y[k-own], u[k] … u[k-lags], 1] @ coefficients``.
 
-    ``coefficients`` has a matrix for the fit without each fold, and last that with all.
+    ``coefficients`` has a matrix for the fit without each fold, and last that with all. ``information`` is the
+    latter's matrix of normal equations.
     """
 
     training: Training
     own: int
     lags: int
     coefficients: np.ndarray
+    information: np.ndarray
     size: float
     errors: HeldOutErrors
     score: Score
@@ -113,8 +115,8 @@ class Regressions:
 
     def solve(
         self, own: int, lags: int, penalty: np.ndarray | None = None
-    ) -> tuple[np.ndarray, float, float]:
-        """The coefficients, their effective number, and the held-out one-step error that the moments give."""
+    ) -> tuple[np.ndarray, np.ndarray, float, float]:
+        """The coefficients, their information and effective number, and the held-out one-step error."""
         columns, used = self.columns(own, lags)
         both, count = np.r_[columns[used], -self.p : 0], used.sum()
         moments, early = self.moments[:, both[:, None], both], self.early[self.places >= own][:, both]
@@ -128,9 +130,13 @@ class Regressions:
             miss = np.vstack([solved, -np.eye(self.p)])
             squares += (fold < RACE_FOLDS) * np.sum(miss * (moments[fold] @ miss), axis=0)
         size = count if penalty is None else count - np.trace(cho_solve(factor, prior, check_finite=False))
-        return coefficients, self.p * size, np.log(np.abs(squares) + 1e-12).sum()
+        information = np.eye(len(columns)) / _RIDGE**2
+        information[np.ix_(used, used)] = total[:count, :count] + prior
+        return coefficients, information, self.p * size, np.log(np.abs(squares) + 1e-12).sum()
 
-    def scored(self, own: int, lags: int, coefficients: np.ndarray, size: float) -> Regression:
+    def scored(
+        self, own: int, lags: int, coefficients: np.ndarray, information: np.ndarray, size: float
+    ) -> Regression:
         assert TEST == RACE_FOLDS  # so that the last coefficients serve the test
         weights, parts = np.ascontiguousarray(coefficients.transpose(0, 2, 1)), []
         for segment, (u, y) in zip(self.training.segments, self.signals, strict=True):
@@ -140,15 +146,8 @@ class Regressions:
                 errors[:, delay:, j] = segment.outputs[delay:, j] - predicted[:, : max(len(y) - delay, 0), j]
             parts.append(errors)
         found = HeldOutErrors(*np.concatenate(parts, axis=1))
-        return Regression(
-            self.training,
-            own,
-            lags,
-            coefficients,
-            size,
-            found,
-            Score.of(found, self.training.folds, self.weight),
-        )
+        score = Score.of(found, self.training.folds, self.weight)
+        return Regression(self.training, own, lags, coefficients, information, size, found, score)
 
 
 def arx_models(training: Training, indirect: tuple[int, ...], weight: float) -> Iterator[Regression]:
@@ -160,7 +159,7 @@ def arx_models(training: Training, indirect: tuple[int, ...], weight: float) -> 
     table = Regressions(training, indirect, orders[-1], orders[-1], weight)
     for order in orders:
         if table.rows > _ROWS_PER_REGRESSOR * (order + 1) * channels:
-            yield table.scored(order, order, *table.solve(order, order)[:2])
+            yield table.scored(order, order, *table.solve(order, order)[:3])
 
 
 def without_dead_times(training: Training) -> Training:
@@ -187,4 +186,4 @@ def impulse_response(training: Training, indirect: tuple[int, ...], weight: floa
         precision = differences.T * np.exp(np.arange(lags + 1) / (memory * lags)).clip(max=1e9) @ differences
         penalty = block_diag(np.kron(precision, np.eye(m)), 0.0)
         options += [table.solve(0, lags, strength * penalty) for strength in _PENALTIES]
-    yield table.scored(0, lags, *min(options, key=lambda option: option[2])[:2])
+    yield table.scored(0, lags, *min(options, key=lambda option: option[3])[:3])

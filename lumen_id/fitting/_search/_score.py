@@ -104,7 +104,7 @@ class CrossValidation:
     Attributes:
         excess: By output, how much larger the variance of the errors is on the folds left out than in training.
         fitted: That variance in training.
-        deviations: A row for each fold, as `Model.deviations` has them, or None.
+        deviations: As `Model.deviations` has them, or None.
     """
 
     errors: HeldOutErrors

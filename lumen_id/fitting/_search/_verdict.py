@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from lumen_id.fitting._checks._excitation import collinearity
 from lumen_id.fitting._data._training import TEST, Training
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._score import mean_squares
@@ -24,6 +25,7 @@ _VAGUE, _MATERIAL = (
     0.5,
     0.1,
 )  # the half width of an undetermined gain: as a share of it, and in standard deviations
+_COLLINEAR = 0.995  # of an input's variance, explained by the others
 _BATCHES, _LEVEL = 6, 0.95  # of the test errors, for their interval
 
 
@@ -141,6 +143,9 @@ def verdict(model: Model, evidence: Evidence) -> dict[str, Any]:
     special = structure.unstable or structure.integrates
     size, width = _standard_gains(model)
     vague = (width > np.maximum(_VAGUE * size, _MATERIAL)) | (evidence.final.lingers & ~(size < _MATERIAL))
+    vague |= (
+        collinearity(evidence.sample)[0] > _COLLINEAR
+    )  # A model may part such inputs by chance, and seem sure.
     gains = [[outputs[j].name, model.ports.inputs[i].name] for j, i in np.argwhere(vague & (not special))]
     disturbed = evidence.sufficient & ((size > _MATERIAL) & (width < _VAGUE * size)).any(axis=1)
     problems, scale = _problems(model, evidence, special, disturbed), outputs.array("scale")
