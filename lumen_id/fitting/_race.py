@@ -20,7 +20,6 @@ from lumen_id.models import Model
 _ALIKE = 0.5  # standard errors within which the folds do not tell two candidates apart
 _MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
 _DECISIVE = 2.0  # standard errors by which a model that does not settle must lead
-_OVERWHELMING = 4.0  # likewise, to beat a model that its noise model explains
 _CONTENDING, _MARGIN = (
     1.0,
     0.1,
@@ -48,43 +47,49 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
     """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
 
     A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
-    is overwhelming. Under feedback the disturbance does follow them, so that no lead counts.
+    is decisive. Under feedback the disturbance does follow them, so that no lead counts.
     """
     scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
     likeliest = min(scores.values(), key=lambda score: score.value, default=None)
-    found = [
-        candidate
-        for candidate in field
-        if likeliest
-        and (own := scores.get(id(candidate)))
-        and not candidate.name
-        and not candidate.estimate.one_step
-        and own.value <= likeliest.value + _DECISIVE * own.standard_error(likeliest)
-        and own.value <= likeliest.value + _MOST_FORGONE
-        and (search.feedback.found or not candidate.behind(best, _OVERWHELMING))
-    ]
-    return min(found, key=lambda c: (c.complexity, scores[id(c)].value), default=None)
+
+    def suffices(candidate: Candidate) -> bool:
+        own, known = scores.get(id(candidate)), candidate.validation
+        if not (likeliest and own and known and _linear(candidate)) or candidate.name:
+            return False
+        if candidate.estimate.one_step and not candidate.estimate.structure.unstable:
+            return False
+        chance = min(_DECISIVE * own.standard_error(likeliest), _MOST_FORGONE)
+        beaten = candidate.behind(best, _DECISIVE, known.hedge) and not search.feedback.found
+        return own.value <= likeliest.value + chance and not beaten
+
+    return min(filter(suffices, field), key=lambda c: (c.complexity, scores[id(c)].value), default=None)
+
+
+def _linear(candidate: Candidate) -> bool:
+    return candidate.model.family in ("linear", "process")
 
 
 def _standing(search: Search, entries: list[Entry]) -> Standing:
     """Among the candidates that the folds cannot tell from the best, the simplest wins.
 
-    One that does not settle within the data must lead decisively.
+    One that does not settle within the data must lead decisively, and so must a slow mode to beat an integrator.
     """
     if not (entries := [entry for entry in entries if np.isfinite(entry.candidate.score)]):
         raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
     field = eligible = [entry.candidate for entry in entries]
-    if (settling := next((c for c in ranked(field) if not c.lingers), None)) is not None:
-        eligible = [
-            c for c in field if settling.behind(c, _DECISIVE) or (c.score >= settling.score and not c.lingers)
-        ]
+    for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
+        if (rival := next(filter(plainer, ranked(eligible)), None)) is not None:
+            eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE)]
     mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(eligible)
     if mean and search.family in (None, mean.model.family):
         field, eligible = [*field, mean], [*eligible, mean]
     best = best_of(eligible)
     alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
-    winner = min(alike, key=lambda candidate: (candidate.complexity, candidate.score))
-    if (simple := _sufficient(search, eligible, best)) and simple.complexity <= winner.complexity:
+    winner = min(alike, key=lambda candidate: (not _linear(candidate), candidate.complexity, candidate.score))
+    simple = _sufficient(search, [*eligible, *(c for c in field if c.estimate.structure.unstable)], best)
+    if simple and (
+        simple.complexity <= winner.complexity or simple.estimate.structure.unstable or not _linear(winner)
+    ):
         winner = simple
     others = [c for c in ranked(field) if c.title() != winner.title()]
     kind = next((entry.kind for entry in entries if entry.candidate is winner), None)
@@ -106,7 +111,9 @@ def _plain(heat: Standing) -> list[Candidate]:
     pairs = [(c, c.validation.score.one_step.value) for _, c in heat.entries if c.validation]
     least = min(value for _, value in pairs)
     near = [
-        c for c, value in pairs if c.estimate.criterion == BOX_JENKINS and value < least + 2 * _MOST_FORGONE
+        c
+        for c, value in pairs
+        if c.estimate.criterion == BOX_JENKINS and _linear(c) and value < least + 2 * _MOST_FORGONE
     ]
     return sorted(near, key=lambda candidate: candidate.complexity)[:1]
 
@@ -122,7 +129,7 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
         near = [c for c in own[:1] if not c.behind(best, _CONTENDING, _OUTSIDER)]
         near += [c for c in own[1:_PER_KIND] if not c.behind(best, _CONTENDING, _MARGIN)]
         finalists = [c for c in own if any(c is other for other in (*chosen, *near))]
-        trained = kind.refit(search, finalists) if finalists else []
+        trained = kind.refit(search, finalists) if finalists or kind.always else []
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
     return _standing(search, entries)

@@ -17,12 +17,12 @@ from lumen_id.fitting._search._score import CrossValidation, mean_squares
 from lumen_id.fitting._search._search import CandidateKind, Search, as_given
 from lumen_id.models.internal import Weights, network_kernel, rollout, spectral_radius
 
-_REALISED = 3  # of the best regressions
+_REALISED, _TRIED = 3, 8  # of the best regressions
 _MAX_ORDER = 64
 _SAMPLES = 6000  # on which a reduction is judged
 _LOST, _MOST_LOST = 0.01, 0.2  # what it may add to the held-out error's variance: if it can, and at the most
 _UNSTABLE_ORDER = 4  # the highest of a model for an unstable plant
-_CATCH_UP = 0.2  # of the score: a regression that is further behind is not realised
+_CATCH_UP = 0.2  # of the score: a regression that is further behind is realised only if it is the best
 
 
 def _companion(model: Regression, coefficients: np.ndarray, *, shifts: bool = True) -> Weights:
@@ -120,8 +120,8 @@ def _propose(search: Search) -> list[Candidate]:
     models = [*search.once(ladder), *impulse_response(sample, search.indirect, weight)]
     if sample.ports.delays.any() and np.isnan(search.stated).all():
         models += arx_models(without_dead_times(sample), search.indirect, weight)
-    for model in sorted(models, key=lambda model: model.score.value):
-        if model.score.value < leader + _CATCH_UP and len(found) < _REALISED:
+    for model in sorted(models, key=lambda model: model.score.value)[:_TRIED]:
+        if not found or (model.score.value < leader + _CATCH_UP and len(found) < _REALISED):
             found += filter(None, [_realised(search, model)])
     return found
 
@@ -150,5 +150,5 @@ def _unstable(search: Search) -> list[Candidate]:
     return starts
 
 
-ARX = CandidateKind(_propose, as_given, lambda search, finalists: _propose(search))
+ARX = CandidateKind(_propose, as_given, lambda search, finalists: _propose(search), always=True)
 UNSTABLE = CandidateKind(_unstable)

@@ -28,8 +28,8 @@ def _validation(members: Sequence[Candidate]) -> CrossValidation:
     known = [member.validation for member in members if member.validation]
     errors = HeldOutErrors(*np.mean([one.errors for one in known], axis=0))
     score = Score.of(errors, members[0].training.folds, known[0].score.weight)
-    excess, fitted = (sum(getattr(one, name) for one in known) / len(known) for name in ("excess", "fitted"))
-    return CrossValidation(errors, score, None, excess, fitted)
+    means = (sum(getattr(one, name) for one in known) / len(known) for name in ("excess", "fitted", "hedge"))
+    return CrossValidation(errors, score, None, *means)
 
 
 def weights_of_model(member: Candidate) -> Weights:
@@ -47,7 +47,11 @@ def averaged(field: Sequence[Candidate]) -> Candidate | None:
     for other in usable[1:]:
         alike = np.array_equal(other.training.ports.delays, members[0].training.ports.delays)
         fits = alike and sum(member.estimate.order for member in [*members, other]) <= MAX_ORDER
-        if fits and (joined := _validation([*members, other])).score.value < best.score.value:
+        if (
+            fits
+            and (joined := _validation([*members, other])).score.value + joined.hedge
+            < best.score.value + best.hedge
+        ):
             members, best = [*members, other], joined
         if len(members) == _MOST_MEMBERS:
             break

@@ -20,12 +20,13 @@ from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._cross_validation import fitted_disturbance, fold_errors, validation
 from lumen_id.fitting._search._score import mean_squares
 from lumen_id.fitting._search._search import Search
+from lumen_id.fitting._search._trainer import OVERFIT
 from lumen_id.models.internal import rollout
 
 _OPTIMISM = 0.2  # of the best networks: with less, a mean has nothing to gain
-_UNRELIABLE = 0.4  # the optimism from which a network's own cross-validation does not count
 _RECIPES = 3  # the best networks of the heats, whose orders, families and criteria the members take
 _MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.6, 0.1  # of the committee; of a short record's budget; of the score
+_WAVES, _ENOUGH = 2, 0.7  # A second wave of members follows if less than this share of the first is sound.
 _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
@@ -37,7 +38,7 @@ def with_committee(search: Search, finalists: list[Candidate]) -> list[Candidate
     committee = None if search.order else _committee(search)
     if committee is None:
         return refit_networks(search, finalists)
-    steady = [one for one in finalists if one.validation and one.validation.optimism < _UNRELIABLE]
+    steady = [one for one in finalists if one.validation and one.validation.optimism < OVERFIT]
     return [*(refit_networks(search, steady[:2]) if steady else []), committee]
 
 
@@ -60,24 +61,37 @@ def _committee(search: Search) -> Candidate | None:
         return None
     if all(heats.hopeless(network, _CATCH_UP + known.optimism / 2) for network, known in networks):
         return None
-    starts, folds = [], np.arange(RACE_FOLDS * max(1, trainer.effort.starts // 4)) % RACE_FOLDS
-    for i, fold in enumerate(folds):
-        like = networks[(i + i // RACE_FOLDS) % len(networks)][0].estimate
-        base = min(
-            linear_bases(heats, like.criterion), key=lambda base: abs(base.estimate.order - like.order)
-        ).on_all(search.sample)
-        size = search.hidden or _SIZES[i // len(networks) % len(_SIZES)] * first_size(search.sample)
-        start = widen(search, as_family(base, structure_of(like).form.family), size)
-        starts.append(
-            Candidate(start.estimate.with_criterion(like.criterion), _without(start.training, fold))
-        )
-    iterations = 3 * trainer.effort.iterations // 2
-    share = _SHARE * trainer.effort.least_work / trainer.effort.work
-    if trainer.affordable(starts, iterations, share) < iterations // 2:
-        return None
-    trained = trainer.train(starts, iterations, share=share, scored=False)
+    iterations, share = (
+        3 * trainer.effort.iterations // 2,
+        _SHARE * trainer.effort.least_work / trainer.effort.work,
+    )
+    wave, trained = RACE_FOLDS * max(1, trainer.effort.starts // 4), list[Candidate]()
+    for first in range(0, _WAVES * wave, wave):
+        starts = [
+            _member(search, [network for network, _ in networks], i) for i in range(first, first + wave)
+        ]
+        if trainer.affordable(starts, iterations, share) < iterations // 2:
+            break
+        trained += trainer.train(starts, iterations, share=share, scored=False)
+        if sum(map(_sound, trained)) >= _ENOUGH * wave:
+            break
     with np.errstate(all="ignore"):
-        return _assembled(search, trained, folds)
+        return _assembled(search, trained, np.arange(len(trained)) % RACE_FOLDS)
+
+
+def _member(search: Search, recipes: list[Candidate], i: int) -> Candidate:
+    assert search.heats is not None
+    like = recipes[(i + i // RACE_FOLDS) % len(recipes)].estimate
+    base = min(
+        linear_bases(search.heats, like.criterion), key=lambda base: abs(base.estimate.order - like.order)
+    )
+    size = search.hidden or _SIZES[i // len(recipes) % len(_SIZES)] * first_size(search.sample)
+    start = widen(search, as_family(base.on_all(search.sample), structure_of(like).form.family), size)
+    return Candidate(start.estimate.with_criterion(like.criterion), _without(start.training, i % RACE_FOLDS))
+
+
+def _sound(network: Candidate) -> bool:
+    return bool(network.stable) and network.unsettled is None
 
 
 def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> Candidate | None:
@@ -85,7 +99,7 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
 
     They are chosen without a look at it: by their training error, and by how far they stray from the others.
     """
-    if not (sound := [i for i, one in enumerate(trained) if one.stable and one.unsettled is None]):
+    if not (sound := [i for i, one in enumerate(trained) if _sound(one)]):
         return None
     fits = {i: fitted_disturbance(trained[i].estimate, trained[i].training) for i in sound}
     seen = {i: np.concatenate([s.part == TRAIN for s in trained[i].training.segments]) for i in sound}
@@ -118,6 +132,8 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     removed = scatter[marks >= 0].mean() * responses[np.isin(sound, chosen)].var(axis=0).mean(axis=0)
     errors[[0, 2]] *= np.sqrt(np.clip(1 - removed / (mean_squares(errors[0]) + 1e-12), _LEAST_LEFT, 1))
     members = [Candidate(whiten(trained[i].estimate, training), training) for i in chosen]
+    refits = search.trainer.train(members, search.trainer.effort.iterations // 3, scored=False)
+    members = [new if _sound(new) else old for old, new in zip(members, refits, strict=True)]
     fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
     committee = replace(
         mean_of(members),

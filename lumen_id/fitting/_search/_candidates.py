@@ -54,15 +54,16 @@ class Candidate:
     @property
     def score(self) -> float:
         """The logarithm of the error to expect on new data."""
-        return (
-            np.inf if self.validation is None else self.validation.score.value + _UNSTABLE * (not self.stable)
-        )
+        known = self.validation
+        return np.inf if known is None else known.score.value + known.hedge + _UNSTABLE * (not self.stable)
 
     @property
     def promise(self) -> float:
         """The score, moved towards that in training. It steers a search more steadily than the score itself."""
         known = self.validation
-        return self.score - (_TRAINING_SHARE * (1 - known.score.weight) * known.optimism if known else 0.0)
+        return self.score - (
+            known.hedge + _TRAINING_SHARE * (1 - known.score.weight) * known.optimism if known else 0.0
+        )
 
     def standard_error(self, other: "Candidate") -> float:
         """How much of the difference between their scores chance alone could make."""

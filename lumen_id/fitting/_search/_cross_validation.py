@@ -30,6 +30,8 @@ from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Scor
 
 _STEP = 1e-6  # of a move, for a finite difference
 _DAMPINGS = (1e-8, 1e-6, 1e-4, 1e-2)  # tried in turn, since rounding can leave a matrix indefinite
+# One step sees only a part of how a model adapted to a fold. So this share of its optimism is added to its score.
+_HEDGE = 0.7
 _DRAWS = 12
 DEVIATIONS = RACE_FOLDS + _DRAWS
 _MOVED = ("parameters", "gain", "initial_states")
@@ -194,4 +196,5 @@ def cross_validate(
     for fold, moved in zip((*range(RACE_FOLDS), TEST), (*nudged, None), strict=True):
         errors[:, folds == fold] = fold_errors(estimate, training, fold, disturbance, moved)
     changes = [estimate.structure.model_change(estimate.parameters, row) for row in deviations]
-    return validation(errors, fitted, training, weight, None if changes[0] is None else np.array(changes))
+    found = validation(errors, fitted, training, weight, None if changes[0] is None else np.array(changes))
+    return replace(found, hedge=_HEDGE * (1 - weight) * found.optimism)

@@ -10,7 +10,7 @@ from lumen_id.fitting._data._training import RACE_FOLDS, TEST
 
 # The weight of the one-step error, beside the free run's. Under feedback the commands give the disturbances away,
 # so that a biased model has the better free run. The weight therefore rises with the strength of the feedback.
-OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _STRENGTHS = 0.2, 0.8, (0.05, 0.5)
+OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _STRENGTHS = 0.2, 0.4, (0.05, 0.5)
 _USELESS = 2.0  # standard deviations of an output: free runs that are further off are all as bad
 _DIVERGED = 1e3  # likewise, for a single error
 _WHITENING_LAGS, _SAMPLES_PER_LAG = 8, 30
@@ -104,6 +104,7 @@ class CrossValidation:
     Attributes:
         excess: By output, how much larger the variance of the errors is on the folds left out than in training.
         fitted: That variance in training.
+        hedge: What is added to the score, where that is only approximate.
         deviations: As `Model.deviations` has them, or None.
     """
 
@@ -112,6 +113,7 @@ class CrossValidation:
     deviations: np.ndarray | None
     excess: np.ndarray | float = 0.0
     fitted: np.ndarray | float = 1.0
+    hedge: float = 0.0
 
     @property
     def optimism(self) -> float:

@@ -75,12 +75,14 @@ class CandidateKind:
         train: Trains and scores them there. It may drop some and grow others.
         refit: Trains and scores its finalists again, once the test samples have joined ``search.sample``.
         finish: Makes the result from the winner and its model, if the winner is of this kind.
+        always: Whether it is in the final however it did before.
     """
 
     propose: Callable[[Search], list[Candidate]]
     train: Callable[[Search, list[Candidate]], list[Candidate]] = train_all
     refit: Callable[[Search, list[Candidate]], list[Candidate]] = refit_all
     finish: Callable[[Search, Candidate, Model], Model] = lambda search, winner, model: model
+    always: bool = False
 
 
 def as_given(search: Search, candidates: list[Candidate]) -> list[Candidate]:

@@ -21,6 +21,7 @@ from lumen_id.fitting._search._cross_validation import cross_validate
 from lumen_id.fitting._search._score import OPEN_LOOP_WEIGHT
 
 ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
+OVERFIT = 0.4  # the optimism from which a model's own cross-validation says little
 _CHANCE = 0.2  # standard errors of the score that growth must bring
 _FEWEST_ITERATIONS = 4
 _FULL_BUDGET = 30_000  # measurements
@@ -121,6 +122,8 @@ class Trainer:
         """Train ``changes(best, rounds that failed)``, and keep the winner, for as long as that pays."""
         effort, failures = self.effort, 0
         while failures < effort.patience and self.spent < (1 - FINAL_SHARE) * effort.work:
+            if best.validation and best.validation.optimism > OVERFIT:
+                break
             if not (larger := changes(best, failures)):
                 break
             # A few steps on each of several would show nothing.
