@@ -47,7 +47,7 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
     """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
 
     A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
-    is decisive. Under feedback the disturbance does follow them, so that no lead counts.
+    is clear. Under feedback the disturbance does follow them, so that no lead counts.
     """
     scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
     likeliest = min(scores.values(), key=lambda score: score.value, default=None)
@@ -56,11 +56,17 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
         own, known = scores.get(id(candidate)), candidate.validation
         if not (likeliest and own and known and _linear(candidate)) or candidate.name:
             return False
-        if candidate.estimate.one_step and not candidate.estimate.structure.unstable:
+        if not (unstable := candidate.estimate.structure.unstable) and candidate.estimate.one_step:
             return False
         chance = min(_DECISIVE * own.standard_error(likeliest), _MOST_FORGONE)
-        beaten = candidate.behind(best, _DECISIVE, known.hedge) and not search.feedback.found
-        return own.value <= likeliest.value + chance and not beaten
+        beaten = (
+            candidate.behind(best, _CONTENDING, known.hedge + _MOST_FORGONE) and not search.feedback.found
+        )
+        return (
+            own.value <= likeliest.value + chance
+            and not beaten
+            and (unstable or known.white(candidate.training.folds))
+        )
 
     return min(filter(suffices, field), key=lambda c: (c.complexity, scores[id(c)].value), default=None)
 

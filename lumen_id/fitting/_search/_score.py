@@ -14,6 +14,7 @@ OPEN_LOOP_WEIGHT, CLOSED_LOOP_WEIGHT, _STRENGTHS = 0.2, 0.4, (0.05, 0.5)
 _USELESS = 2.0  # standard deviations of an output: free runs that are further off are all as bad
 _DIVERGED = 1e3  # likewise, for a single error
 _WHITENING_LAGS, _SAMPLES_PER_LAG = 8, 30
+_COLOURED = 0.02  # of the variance of errors that count as white
 _FLOOR = 1e-8  # the least variance, so that rounding errors decide nothing
 
 
@@ -114,6 +115,12 @@ class CrossValidation:
     excess: np.ndarray | float = 0.0
     fitted: np.ndarray | float = 1.0
     hedge: float = 0.0
+
+    def white(self, folds: np.ndarray) -> bool:
+        """Whether an autoregression on the one-step errors takes no more from them than chance would."""
+        raw = mean_squares(self.errors.one_step[(folds >= 0) & (folds != TEST)])
+        squares, counts = self.score.squares[1].sum(axis=0), np.maximum(self.score.counts[1].sum(axis=0), 1)
+        return bool((raw <= squares / counts * (1 + _COLOURED + 2 * _WHITENING_LAGS / counts) + _FLOOR).all())
 
     @property
     def optimism(self) -> float:
