@@ -30,6 +30,8 @@ _WAVES, _ENOUGH = 2, 0.7  # A second wave of members follows if less than this s
 _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
+# Members that overfit are on the steep part of their learning curve, and gain most from the fold that they lacked.
+_LEARNING = 0.3  # of their optimism beyond `OVERFIT`
 _SPREAD = 1.5  # standard errors of the mean, since the members share most of their data
 
 
@@ -135,10 +137,9 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     refits = search.trainer.train(members, search.trainer.effort.iterations // 3, scored=False)
     members = [new if _sound(new) else old for old, new in zip(members, refits, strict=True)]
     fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
-    committee = replace(
-        mean_of(members),
-        validation=validation(errors, fitted, training, weight, disagreement(members, _SPREAD)),
-    )
+    known = validation(errors, fitted, training, weight, disagreement(members, _SPREAD))
+    gain = _LEARNING * (1 - weight) * max(known.optimism - OVERFIT, 0.0)
+    committee = replace(mean_of(members), validation=replace(known, hedge=-gain))
     log.info("Committee: %s", committee.describe())
     return committee
 

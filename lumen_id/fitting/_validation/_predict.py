@@ -41,9 +41,12 @@ def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast
         return run
     # An integrator sums up its disturbances, and any error in its rate.
     state, spread = model.rest_state(inputs[0]), np.array(run.noise)
-    rate = np.nan_to_num(
-        parameter_interval(model, lambda m: m.simulate(inputs, state), _ONE_SIGMA).half_width
-    )
+
+    def since_warm_up(other: Model) -> np.ndarray:
+        outputs = other.simulate(inputs, state)
+        return outputs - outputs[max(known - 1, 0)]
+
+    rate = np.nan_to_num(parameter_interval(model, since_warm_up, _ONE_SIGMA).half_width)
     spread[known:] = np.sqrt(
         noise.free_run**2 + (1 - noise.decay**2) * noise.slow**2 * ahead + rate[known:] ** 2
     )
