@@ -32,6 +32,7 @@ _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with 
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
 # Members that overfit are on the steep part of their learning curve, and gain most from the fold that they lacked.
 _LEARNING = 0.3  # of their optimism beyond `OVERFIT`
+_QUORUM = 4  # members, with fewer of which a mean is no steadier than a network
 _SPREAD = 1.5  # standard errors of the mean, since the members share most of their data
 
 
@@ -138,7 +139,7 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     members = [new if _sound(new) else old for old, new in zip(members, refits, strict=True)]
     fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
     known = validation(errors, fitted, training, weight, disagreement(members, _SPREAD))
-    gain = _LEARNING * (1 - weight) * max(known.optimism - OVERFIT, 0.0)
+    gain = _LEARNING * (1 - weight) * max(known.optimism - OVERFIT, 0.0) * (len(members) >= _QUORUM)
     committee = replace(mean_of(members), validation=replace(known, hedge=-gain))
     log.info("Committee: %s", committee.describe())
     return committee

@@ -60,6 +60,7 @@ _MAX_PARAMETERS = 4000
 _LAGS_PER_RUN, _FASTEST_LAG, _SLOWEST_LAG = 10, 2, 100  # bounds on an added state's time constant
 _REGRESSION_HORIZONS, _REGRESSION_PRIOR = (4, HORIZON), 0.16  # the latter is a hidden weight's spread
 _BLENDS = (1.0, 0.9, 0.7, 0.4, 0.0)  # shares of the regression's nonlinear part that are tried in a free run
+_SHARE = 0.8  # of the budget, whatever the linear models took
 _RIVALS, _RIVALRY = 2, 0.3  # starts that go on to the next round, if they lie within this of the best
 _CATCH_UP = 0.1  # of the score: what the networks may still gain on the leader
 
@@ -183,7 +184,11 @@ def _regression_start(
 
 def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
     """Drop the starts that fall behind after each round, and grow the winner. All that were scored take part."""
-    trainer, iterations, dropped = search.trainer, search.trainer.effort.iterations, list[Candidate]()
+    trainer, iterations, dropped = (
+        search.trainer.share(_SHARE),
+        search.trainer.effort.iterations,
+        list[Candidate](),
+    )
     for length in (2 * iterations // 3, iterations) if starts else ():
         starts = by_promise(trainer.train(starts, length, share=ROUND_SHARE))
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())
