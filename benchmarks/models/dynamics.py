@@ -111,7 +111,7 @@ def run(data: Path) -> list[Table]:
                 "Told fit: in the interval (%)",
                 "Told fit: half width",
             ],
-            list(_coverage(range(1000, 1030))),
+            list(_coverage(range(1000, 1060))),
         ),
         Table(
             "The time of `dynamics`",

@@ -57,9 +57,9 @@ def _ours(folder: Path, scratch: Path) -> Iterator[list[object]]:
     _command(*fitting, "--effort", "quick", "--model", "narx")  # compiles
     settings = [
         "",
-        "--seed 1",
-        "--seed 2",
-        *(f"--model {f}" for f in ("wiener", "hammerstein", "linear", "narx", "ensemble")),
+        *(f"--seed {seed}" for seed in range(1, 5)),
+        "--no-auxiliary",
+        *(f"--model {f}" for f in ("wiener", "hammerstein", "linear", "process", "narx", "ensemble")),
     ]
     for options in settings:
         seconds = _command(*fitting, *options.split())

@@ -2,104 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from lumen_id._errors import LumenError
 from lumen_id.datasets.internal import TRAIN
+from lumen_id.fitting._choice import Entry, Standing, plainest, standing
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._networks._average import averaged, mean_of
+from lumen_id.fitting._networks._average import mean_of
 from lumen_id.fitting._networks._initial_states import with_initial_states
-from lumen_id.fitting._optimiser._estimate import BOX_JENKINS
 from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
 from lumen_id.fitting._search._report import finished_model
 from lumen_id.fitting._search._search import CandidateKind, Search
 from lumen_id.models import Model
 
-_ALIKE = 0.5  # standard errors within which the folds do not tell two candidates apart
-_MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
-_DECISIVE = 2.0  # standard errors by which a model that does not settle must lead
-_CONTENDING, _MARGIN = (
-    1.0,
-    0.1,
-)  # standard errors, and a further share of the score, that a finalist may lie behind
-_OUTSIDER = 0.7  # of the score: the same for the best of each kind
+# What a finalist may lie behind the leader: standard errors, and a further share of the score.
+_CONTENDING, _MARGIN = 1.0, 0.1
+_OUTSIDER = 0.7  # that share for the best of each kind
 _PER_KIND = 3
-
-
-class Entry(NamedTuple):
-    kind: CandidateKind | None
-    candidate: Candidate
-
-
-class Standing(NamedTuple):
-    """The winner and its kind, the best of the others, all that were scored, and if the winner is `_sufficient`."""
-
-    kind: CandidateKind | None
-    winner: Candidate
-    runner_up: Candidate | None
-    entries: list[Entry]
-    sufficient: bool
-
-
-def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Candidate | None:
-    """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
-
-    A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
-    is clear. Under feedback the disturbance does follow them, so that no lead counts.
-    """
-    scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
-    likeliest = min(scores.values(), key=lambda score: score.value, default=None)
-
-    def suffices(candidate: Candidate) -> bool:
-        own, known = scores.get(id(candidate)), candidate.validation
-        if not (likeliest and own and known and _linear(candidate)) or candidate.name:
-            return False
-        if not (unstable := candidate.estimate.structure.unstable) and candidate.estimate.one_step:
-            return False
-        chance = min(_DECISIVE * own.standard_error(likeliest), _MOST_FORGONE)
-        beaten = (
-            candidate.behind(best, _CONTENDING, known.hedge + _MOST_FORGONE) and not search.feedback.found
-        )
-        return (
-            own.value <= likeliest.value + chance
-            and not beaten
-            and (unstable or known.white(candidate.training.folds))
-        )
-
-    return min(filter(suffices, field), key=lambda c: (c.complexity, scores[id(c)].value), default=None)
-
-
-def _linear(candidate: Candidate) -> bool:
-    return candidate.model.family in ("linear", "process")
-
-
-def _standing(search: Search, entries: list[Entry]) -> Standing:
-    """Among the candidates that the folds cannot tell from the best, the simplest wins.
-
-    One that does not settle within the data must lead decisively, and so must a slow mode to beat an integrator.
-    """
-    if not (entries := [entry for entry in entries if np.isfinite(entry.candidate.score)]):
-        raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
-    field = eligible = [entry.candidate for entry in entries]
-    for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
-        if (rival := next(filter(plainer, ranked(eligible)), None)) is not None:
-            eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE)]
-    mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(eligible)
-    if mean and search.family in (None, mean.model.family):
-        field, eligible = [*field, mean], [*eligible, mean]
-    best = best_of(eligible)
-    alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
-    winner = min(alike, key=lambda candidate: (not _linear(candidate), candidate.complexity, candidate.score))
-    simple = _sufficient(search, [*eligible, *(c for c in field if c.estimate.structure.unstable)], best)
-    if simple and (
-        simple.complexity <= winner.complexity or simple.estimate.structure.unstable or not _linear(winner)
-    ):
-        winner = simple
-    others = [c for c in ranked(field) if c.title() != winner.title()]
-    kind = next((entry.kind for entry in entries if entry.candidate is winner), None)
-    return Standing(kind, winner, next(iter(others), None), entries, winner is simple)
 
 
 def _heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
@@ -109,26 +28,14 @@ def _heats(kinds: Sequence[CandidateKind], search: Search) -> Standing:
         trained = kind.train(search, starts) if (starts := kind.propose(search)) else []
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
-    return _standing(search, entries)
-
-
-def _plain(heat: Standing) -> list[Candidate]:
-    """The simplest Box-Jenkins model that may yet prove `_sufficient`."""
-    pairs = [(c, c.validation.score.one_step.value) for _, c in heat.entries if c.validation]
-    least = min(value for _, value in pairs)
-    near = [
-        c
-        for c, value in pairs
-        if c.estimate.criterion == BOX_JENKINS and _linear(c) and value < least + 2 * _MOST_FORGONE
-    ]
-    return sorted(near, key=lambda candidate: candidate.complexity)[:1]
+    return standing(search, entries)
 
 
 def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> Standing:
     """The candidates that may still win are trained and scored again, with the test samples among the folds."""
     whole = search.sample.with_parts(np.full(len(s), TRAIN, np.int8) for s in search.sample.segments)
     search, entries = replace(search, sample=whole.with_known_past().with_folds(), heats=search), []
-    chosen = [heat.winner, *heat.winner.members, *_plain(heat)]
+    chosen = [heat.winner, *heat.winner.members, *plainest(heat)]
     best = best_of(entry.candidate for entry in heat.entries)
     for kind in kinds:
         own = ranked(entry.candidate for entry in heat.entries if entry.kind is kind)
@@ -138,7 +45,7 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
         trained = kind.refit(search, finalists) if finalists or kind.always else []
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
-    return _standing(search, entries)
+    return standing(search, entries)
 
 
 def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:

@@ -64,10 +64,8 @@ def _committee(search: Search) -> Candidate | None:
         return None
     if all(heats.hopeless(network, _CATCH_UP + known.optimism / 2) for network, known in networks):
         return None
-    iterations, share = (
-        3 * trainer.effort.iterations // 2,
-        _SHARE * trainer.effort.least_work / trainer.effort.work,
-    )
+    iterations = 3 * trainer.effort.iterations // 2
+    share = _SHARE * trainer.effort.least_work / trainer.effort.work
     wave, trained = RACE_FOLDS * max(1, trainer.effort.starts // 4), list[Candidate]()
     for first in range(0, _WAVES * wave, wave):
         starts = [
@@ -108,18 +106,13 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     seen = {i: np.concatenate([s.part == TRAIN for s in trained[i].training.segments]) for i in sound}
     responses = _responses([trained[i] for i in sound])
     strays = np.mean((responses - np.median(responses, axis=0)) ** 2, axis=1)
-    risks = np.log(_FIT_WEIGHT * np.array([mean_squares(fits[i][1][seen[i]]) for i in sound]) + strays).mean(
-        axis=1
-    )
-    order = [sound[i] for i in np.argsort(risks)]
-    chosen = order[: max(1, sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER))][
-        : 1 + len(order) // 2
-    ]
+    variances = np.array([mean_squares(fits[i][1][seen[i]]) for i in sound])
+    order = [sound[i] for i in np.argsort(np.log(_FIT_WEIGHT * variances + strays).mean(axis=1))]
+    room = sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER)
+    chosen = order[: np.clip(room, 1, 1 + len(order) // 2)]
     training = replace(trained[chosen[0]].training, segments=search.sample.segments)
-    errors, marks = (
-        np.full((3, *fits[chosen[0]][1].shape), np.nan),
-        np.concatenate([s.fold for s in training.segments]),
-    )
+    errors = np.full((3, *fits[chosen[0]][1].shape), np.nan)
+    marks = np.concatenate([segment.fold for segment in training.segments])
     scatter = np.zeros(len(marks))
     for fold in range(RACE_FOLDS):
         own = [i for i in chosen if folds[i] == fold] or [i for i in order if folds[i] == fold][:1]

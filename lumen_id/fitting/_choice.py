@@ -1,0 +1,98 @@
+"""Which of the scored candidates wins."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id.fitting._networks._average import averaged
+from lumen_id.fitting._optimiser._estimate import BOX_JENKINS
+from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
+from lumen_id.fitting._search._search import CandidateKind, Search
+
+_ALIKE, _CLEAR, _DECISIVE = 0.5, 1.0, 2.0  # standard errors of a lead
+_MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
+
+
+class Entry(NamedTuple):
+    kind: CandidateKind | None
+    candidate: Candidate
+
+
+class Standing(NamedTuple):
+    """The winner and its kind, the best of the others, all that were scored, and if the winner is `_sufficient`."""
+
+    kind: CandidateKind | None
+    winner: Candidate
+    runner_up: Candidate | None
+    entries: list[Entry]
+    sufficient: bool
+
+
+def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Candidate | None:
+    """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
+
+    A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
+    is clear. Under feedback the disturbance does follow them, so that no lead counts.
+    """
+    scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
+    likeliest = min(scores.values(), key=lambda score: score.value, default=None)
+
+    def suffices(candidate: Candidate) -> bool:
+        own, known = scores.get(id(candidate)), candidate.validation
+        if not (likeliest and own and known and _linear(candidate)) or candidate.name:
+            return False
+        if not (unstable := candidate.estimate.structure.unstable) and candidate.estimate.one_step:
+            return False
+        chance = min(_DECISIVE * own.standard_error(likeliest), _MOST_FORGONE)
+        beaten = candidate.behind(best, _CLEAR, known.hedge + _MOST_FORGONE) and not search.feedback.found
+        return (
+            own.value <= likeliest.value + chance
+            and not beaten
+            and (unstable or known.white(candidate.training.folds))
+        )
+
+    return min(filter(suffices, field), key=lambda c: (c.complexity, scores[id(c)].value), default=None)
+
+
+def _linear(candidate: Candidate) -> bool:
+    return candidate.model.family in ("linear", "process")
+
+
+def standing(search: Search, entries: list[Entry]) -> Standing:
+    """Among the candidates that the folds cannot tell from the best, the simplest wins.
+
+    One that does not settle within the data must lead decisively, and so must a slow mode to beat an integrator.
+    """
+    if not (entries := [entry for entry in entries if np.isfinite(entry.candidate.score)]):
+        raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
+    field = eligible = [entry.candidate for entry in entries]
+    for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
+        if (rival := next(filter(plainer, ranked(eligible)), None)) is not None:
+            eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE)]
+    mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(eligible)
+    if mean and search.family in (None, mean.model.family):
+        field, eligible = [*field, mean], [*eligible, mean]
+    best = best_of(eligible)
+    alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
+    winner = min(alike, key=lambda candidate: (not _linear(candidate), candidate.complexity, candidate.score))
+    simple = _sufficient(search, [*eligible, *(c for c in field if c.estimate.structure.unstable)], best)
+    if simple and (
+        simple.complexity <= winner.complexity or simple.estimate.structure.unstable or not _linear(winner)
+    ):
+        winner = simple
+    others = [c for c in ranked(field) if c.title() != winner.title()]
+    kind = next((entry.kind for entry in entries if entry.candidate is winner), None)
+    return Standing(kind, winner, next(iter(others), None), entries, winner is simple)
+
+
+def plainest(heat: Standing) -> list[Candidate]:
+    """The simplest Box-Jenkins model that may yet prove `_sufficient`."""
+    pairs = [(c, c.validation.score.one_step.value) for _, c in heat.entries if c.validation]
+    least = min(value for _, value in pairs)
+    near = [
+        c
+        for c, value in pairs
+        if c.estimate.criterion == BOX_JENKINS and _linear(c) and value < least + 2 * _MOST_FORGONE
+    ]
+    return sorted(near, key=lambda candidate: candidate.complexity)[:1]
