@@ -39,7 +39,8 @@ def _real(folder: Path) -> Table:
     return Table(
         "Real firings of small hybrid motors",
         '`review` with default settings. The labels "good" and "misfire" are model-labelled, from the traces. The '
-        "four good firings were in view while the method was designed, and the other three logs were not.",
+        "four good firings were in view while the method was designed, and the other three logs were "
+        "not, except for the limit of a gross failure against one or two firings.",
         ["Firing", "Baseline", "Verdict", "Findings"],
         [
             [
@@ -166,7 +167,7 @@ def _repeated(folder: Path) -> Table:
         "alarm, and its name is the commonest among those. Named are the pump leaks of `hydraulic`, and the known "
         "faults of `propulsion`, whose test has a craft that the training lacks. The peers see each sensor's mean "
         "and deviation in twelve equal parts of a run (trees), or its mean (discriminant). The method was designed "
-        "on the training parts.",
+        "on the training parts, but for the rule that calls a far fault unknown.",
         ["Data", "Method", "Healthy accused", "Healthy undecided", "Faulty found", "Named"],
         rows,
     )
