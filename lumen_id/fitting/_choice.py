@@ -55,6 +55,10 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
     return min(filter(suffices, field), key=lambda c: (c.complexity, scores[id(c)].value), default=None)
 
 
+def _curved(candidate: Candidate) -> bool:
+    return candidate.model.family in ("wiener", "hammerstein", "neural", "narx")
+
+
 def _linear(candidate: Candidate) -> bool:
     return candidate.model.family in ("linear", "process")
 
@@ -75,10 +79,10 @@ def standing(search: Search, entries: list[Entry]) -> Standing:
         field, eligible = [*field, mean], [*eligible, mean]
     best = best_of(eligible)
     alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
-    winner = min(alike, key=lambda candidate: (not _linear(candidate), candidate.complexity, candidate.score))
+    winner = min(alike, key=lambda candidate: (_curved(candidate), candidate.complexity, candidate.score))
     simple = _sufficient(search, [*eligible, *(c for c in field if c.estimate.structure.unstable)], best)
     if simple and (
-        simple.complexity <= winner.complexity or simple.estimate.structure.unstable or not _linear(winner)
+        simple.complexity <= winner.complexity or simple.estimate.structure.unstable or _curved(winner)
     ):
         winner = simple
     others = [c for c in ranked(field) if c.title() != winner.title()]

@@ -58,7 +58,9 @@ def test_missing_samples_are_masked(heater):
 
 
 def test_a_seed_matters(heater):
-    assert not np.array_equal(heater.fit(seed=1).weights.flatten(), heater.model().weights.flatten())
+    assert not np.array_equal(
+        heater.fit(family="neural", seed=1).weights.flatten(), heater.model().weights.flatten()
+    )
 
 
 def test_whole_runs_or_gapped_blocks_are_held_out(heater):

@@ -15,6 +15,8 @@ from lumen_id.models import Channel, Channels, Ports
 FOLDS = 4  # One run in this many is held out. From fewer runs, blocks are.
 RACE_FOLDS = 6  # of the cross-validation that scores a candidate
 TEST, UNSCORED = RACE_FOLDS, -1  # in place of a fold
+_BLOCKS_PER_FOLD, _SHORTEST_BLOCK = (1, 3, 9, 27, 81), 30  # the latter in samples
+_MOST_TRAVEL = 0.75  # of an input's total variation, in one fold
 _FOLD_ORDER = (2, 1, 3, 0)  # Runs are sorted by length, so the middle folds are the most typical.
 _LEAST_HELD, _MOST_HELD = 0.1, 0.45  # of all samples, in a fold of whole runs
 _BLOCKS = np.array([[0.35, 0.47], [0.87, 1.0]])  # held out of each run, as fractions of its length
@@ -149,8 +151,9 @@ class Training:
         """
         folds = [np.where(s.part == HELD_OUT, TEST, UNSCORED).astype(np.int8) for s in self.segments]
         scored = [(s.part == TRAIN) & (np.arange(len(s)) >= s.lead_in) for s in self.segments]
-        counts = list(map(np.count_nonzero, scored))
-        blocks = np.arange(sum(counts)) * RACE_FOLDS // max(sum(counts), 1)
+        counts, pairs = list(map(np.count_nonzero, scored)), zip(self.segments, scored, strict=True)
+        steps = [np.abs(np.diff(s.inputs, axis=0, prepend=s.inputs[:1]))[rows] for s, rows in pairs]
+        blocks = _fold_labels(np.concatenate(steps))
         for segment, fold, rows, own in zip(
             self.segments, folds, scored, np.split(blocks, np.cumsum(counts)), strict=False
         ):
@@ -194,6 +197,20 @@ def _split_choices(lengths: np.ndarray) -> Iterator[Split]:
         if _LEAST_HELD < lengths[held].sum() / lengths.sum() < _MOST_HELD:
             yield Split.of_runs(lengths, held)
     yield from (Split.of_blocks(lengths, _BLOCKS - shift) for shift in _BLOCK_SHIFTS)
+
+
+def _fold_labels(steps: np.ndarray) -> np.ndarray:
+    """Each sample's fold, given the inputs' absolute ``steps``.
+
+    A fold that held most moves of an input could not be predicted by any model. So the blocks are made shorter, and
+    dealt in turn, until that is so for as few inputs as can be.
+    """
+    count, options = len(steps), []
+    for blocks in (n for n in _BLOCKS_PER_FOLD if n == 1 or count >= n * RACE_FOLDS * _SHORTEST_BLOCK):
+        labels = np.arange(count) * blocks * RACE_FOLDS // max(count, 1) % RACE_FOLDS
+        travel = np.array([steps[labels == fold].sum(axis=0, dtype=np.float64) for fold in range(RACE_FOLDS)])
+        options.append((np.sum(travel.max(axis=0) > _MOST_TRAVEL * travel.sum(axis=0)), labels))
+    return min(options, key=lambda option: option[0])[1]
 
 
 def _covering(travels: np.ndarray, count: int) -> list[int]:

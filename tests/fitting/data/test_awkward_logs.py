@@ -56,7 +56,10 @@ def test_half_a_percent_of_bad_samples_leave_the_fit_as_good(heater):
     assert counts == {"u_valve": 1, "pressure": pytest.approx(24, abs=3), "temperature": 24}
     assert not heater.model().summary["outliers"]
     # Another seed moves one fit's error by more than a fifth, so several are compared.
-    errors = [[heater.error(heater.fit(data, seed=seed)) for seed in range(3)] for data in (runs, None)]
+    errors = [
+        [heater.error(heater.fit(data, family="neural", seed=seed)) for seed in range(3)]
+        for data in (runs, None)
+    ]
     assert np.exp(np.mean(np.log(errors[0]) - np.log(errors[1]))) < 1.2
     assert spoiled.ports.outputs.array("noise") == pytest.approx([0.01, 0.05], rel=0.2)
 

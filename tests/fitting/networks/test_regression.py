@@ -50,8 +50,8 @@ def test_the_regression_sees_no_held_out_sample(count):
 
 
 @pytest.mark.parametrize("family", ["neural", "wiener", "hammerstein"])
-def test_a_regressed_start_keeps_its_family_and_is_no_worse(family, monkeypatch):
-    def error():
+def test_a_regressed_start_keeps_its_family_and_beats_the_linear_model(family, monkeypatch):
+    def error(family):
         options = {"family": family, "effort": "quick", "order": 3, "hidden": 8, "workers": Workers(1)}
         model = fit(runs(8), inputs=["pump", "valve"], outputs=SENSORS, **options)
         assert model.family == family
@@ -59,6 +59,5 @@ def test_a_regressed_start_keeps_its_family_and_is_no_worse(family, monkeypatch)
         misses = model.simulate(np.c_[new["pump"], new["valve"]]) - np.transpose([new[n] for n in SENSORS])
         return np.exp(np.log(misses.std(axis=0)).mean())
 
-    regressed = error()
-    monkeypatch.setattr(_nonlinear, "_STARTS", [s for s in _nonlinear._STARTS if s.origin != "regression"])
-    assert regressed < 1.2 * error()
+    monkeypatch.setattr(_nonlinear, "_STARTS", [_nonlinear._Start(0, "regression")])
+    assert error(family) < 0.8 * error("linear")
