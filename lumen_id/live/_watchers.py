@@ -76,6 +76,7 @@ def _row(variables: Mapping[str, Any]) -> Answer:
 class Diagnosing(Watcher):
     def __init__(self, diagnoser: Diagnoser, flag: str | None) -> None:
         self._monitor, ports = Monitor(diagnoser), diagnoser.model.ports
+        self._columns = DiagnosisColumns(self._monitor)
         self.wanted, self.dt = _wanted(ports), diagnoser.dt
         self._commands, self._signals = len(ports.commands), len(self.wanted)
         self.wanted += [Wanted(flag, held=True)] if flag else []
@@ -91,18 +92,13 @@ class Diagnosing(Watcher):
                 sample[: self._commands], sample[self._commands : self._signals], flag=flag
             )
         self._context = context
-        return self._columns(context, start)
+        return self._columns.row(context, start)
 
     def finish(self, start: float) -> Answer | None:
         if (last := self._context) is None:
             return None
         final = self._monitor.finish(last)
-        return None if final.fault == last.fault else self._columns(final, start)
-
-    def _columns(self, context: Context, start: float) -> Answer:
-        table = DiagnosisColumns(self._monitor, 1)
-        table.add(0, context)
-        return _row(table.variables(start))
+        return None if final.fault == last.fault else self._columns.row(final, start)
 
 
 class Tracking(Watcher):

@@ -1,5 +1,6 @@
 """The readings less a free run of the filter's model, which is never restarted and so never follows a fault."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -54,7 +55,7 @@ class _FreeRunStream(Stream):
 
     def advance(self, rows: np.ndarray) -> np.ndarray:
         inputs, readings = rows[:, : len(self._inputs)].copy(), rows[:, len(self._inputs) :]
-        if not np.isfinite(inputs.sum()):  # a missing input is held
+        if not math.isfinite(inputs.sum()):  # a missing input is held
             for k in np.flatnonzero(~np.isfinite(inputs).all(axis=1)):
                 inputs[k] = np.where(np.isfinite(inputs[k]), inputs[k], inputs[k - 1] if k else self._inputs)
         if self._state is None:

@@ -1,6 +1,6 @@
 """The recent past of every signal, as a few moving averages, from which the detectors predict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -100,6 +100,11 @@ class FromMemory(Detector):
     scaling: np.ndarray
     sensors: np.ndarray
 
+    @property
+    def first_sensor(self) -> int:
+        """Its place among the signals."""
+        return self.scaling.shape[1] - int((self.sensors >= 0).sum())
+
     def shapes(self, signals: int) -> dict[str, tuple[int, ...]]:
         """Of its arrays. Compiled code checks no index."""
         return {"scaling": (HIGH + 1, signals), "sensors": (len(self.sensors),)}
@@ -118,15 +123,22 @@ class FromMemory(Detector):
 
 
 class MemoryStream(Stream):
-    def __init__(self, detector: FromMemory) -> None:
-        self.memory, self.last = Memory(detector.scaling), np.full(len(detector.sensors), np.nan)
-        self.first_sensor = detector.scaling.shape[1] - int((detector.sensors >= 0).sum())
+    """``kernel(weights, memory, rows, residuals)`` is compiled. It fills in the residuals of the rows."""
+
+    def __init__(self, detector: FromMemory, kernel: Callable[..., None], weights: Record) -> None:
+        self._memory, self._last = Memory(detector.scaling), np.full((1, len(detector.sensors)), np.nan)
+        self._first_sensor, self._kernel, self._weights = detector.first_sensor, kernel, weights
 
     def reset(self) -> None:
-        self.memory.clear()
+        self._memory.clear()
+
+    def advance(self, rows: np.ndarray) -> np.ndarray:
+        self._last = np.empty((len(rows), self._last.shape[1]))
+        self._kernel(self._weights, self._memory, rows, self._last)
+        return self._last
 
     def compared(self, residual: int) -> tuple[float, float]:
-        signal = self.first_sensor + residual
-        measured = self.memory.present.item(signal)
-        expected = measured - self.last.item(residual)
-        return self.memory.in_units(signal, measured), self.memory.in_units(signal, expected)
+        signal = self._first_sensor + residual
+        measured = self._memory.present.item(signal)
+        expected = measured - self._last.item(-1, residual)
+        return self._memory.in_units(signal, measured), self._memory.in_units(signal, expected)

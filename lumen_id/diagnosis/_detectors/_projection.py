@@ -45,7 +45,7 @@ class Projection(FromMemory):
         return super().shapes(signals) | {"matrix": (count, STAGES * signals), "offset": (count,)}
 
     def stream(self) -> Stream:
-        return _ProjectionStream(self)
+        return MemoryStream(self, _advance, _Map(self))
 
 
 class PrincipalComponents(Projection):
@@ -113,23 +113,11 @@ class _Map(Record):
     first_sensor: int
     values: np.ndarray = array("cells")
 
-    def __init__(self, fit: Projection, first_sensor: int) -> None:
+    def __init__(self, fit: Projection) -> None:
         cells = int(np.flatnonzero(fit.matrix.any(axis=0)).max(initial=fit.scaling.shape[1] - 1)) + 1
         super().__init__(cells=cells)
         self.matrix, self.offset = (np.array(a, np.float64, order="C") for a in (fit.matrix, fit.offset))
-        self.first_sensor = first_sensor
-
-
-class _ProjectionStream(MemoryStream):
-    def __init__(self, fit: Projection) -> None:
-        super().__init__(fit)
-        self._map = _Map(fit, self.first_sensor)
-
-    def advance(self, rows: np.ndarray) -> np.ndarray:
-        residuals = np.empty((len(rows), len(self.last)))
-        _advance(self._map, self.memory, rows, residuals)
-        self.last = residuals[-1]
-        return residuals
+        self.first_sensor = fit.first_sensor
 
 
 @jit

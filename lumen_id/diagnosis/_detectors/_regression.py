@@ -71,7 +71,7 @@ class Regression(FromMemory):
         return super().shapes(signals) | own | {"weights": (m, 1 + _REGRESSORS + units)}
 
     def stream(self) -> Stream:
-        return _RegressionStream(self)
+        return MemoryStream(self, _advance, _Weights(self))
 
 
 class NonlinearRegression(Regression):
@@ -152,18 +152,6 @@ class _Weights(Record):
         self.regressors = np.array(fit.regressors, np.int64, order="C")
         self.hidden = np.array(fit.hidden.mT, np.float64, order="C")
         self.weights = np.array(fit.weights, np.float64, order="C")
-
-
-class _RegressionStream(MemoryStream):
-    def __init__(self, fit: Regression) -> None:
-        super().__init__(fit)
-        self._weights = _Weights(fit)
-
-    def advance(self, rows: np.ndarray) -> np.ndarray:
-        residuals = np.empty((len(rows), len(self.last)))
-        _advance(self._weights, self.memory, rows, residuals)
-        self.last = residuals[-1]
-        return residuals
 
 
 @jit

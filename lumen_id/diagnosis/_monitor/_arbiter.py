@@ -6,15 +6,18 @@ their errors are not known, so it takes a fault that began inside, a dead signal
 
 import numpy as np
 
+from lumen_id._compiled import jit
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, MISSING
 from lumen_id.diagnosis._monitor._fault_manager import CONFIRM
 from lumen_id.diagnosis._monitor._isolation import ABRUPT, Case
 from lumen_id.diagnosis._monitor._pipeline import RAISED, UNTESTED, Pipeline
+from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._panel._charts import WINDOWS
 from lumen_id.diagnosis._panel._panel import Panel
 from lumen_id.diagnosis._panel._recognition import log_odds
 from lumen_id.diagnosis._panel._watch import BEYOND_DOUBT, PanelWatch
+from lumen_id.estimators.internal import Ekf, copy
 
 _NO_ALARM = 0.99  # the highest score without one
 _MEMORY = max(WINDOWS)  # steps: for which names are averaged, and after which a quiet case is over
@@ -30,10 +33,10 @@ class Arbiter:
         doubt: Why the last sample is undecided, or empty.
     """
 
-    def __init__(self, design: MonitorDesign, panel: Panel, feedback: bool) -> None:
+    def __init__(self, design: MonitorDesign, panel: Panel, pipeline: Pipeline, feedback: bool) -> None:
         self._design, self.watch, self._recogniser = design, PanelWatch(panel), design.recogniser
         self._feedback, self._p, labels = feedback, len(panel.signals.inputs), design.labels
-        self._row = np.empty(self._p + len(panel.signals.outputs))
+        self._row, self._readings = (np.empty(n + len(panel.signals.outputs)) for n in (self._p, 0))
         self._blamed = np.array(
             [*(labels.index(BIAS.prefix + y) for y in panel.signals.outputs), len(labels) - 1]
         )
@@ -41,19 +44,25 @@ class Arbiter:
         self._has_position = design.positions[0] >= 0
         classes = self._recogniser.classifier.classes if self._recogniser else []
         self._classes = np.array([labels.index(name) for name in classes], int)
-        self._odds = np.empty(len(classes))
+        self._odds, self._detects = (
+            np.empty(len(classes)),
+            self._recogniser and self._recogniser.detects.any(),
+        )
+        # Load the compiled code now, so that no step has to wait for it.
+        self._classified = -1  # the sample that the odds are of
+        _gather(self._row, self._readings, pipeline.residuals.signals, pipeline.filter.ekf, False, False)
         if self._recogniser:
-            self._classify()  # loads the compiled code
+            self._classify(0)
         self.reset()
 
     def reset(self) -> None:
         self.watch.reset()
-        self._row.fill(np.nan)
+        self._readings.fill(np.nan)
         self.cases: list[Case] = []
         self.own: Case | None = None
         self._case: Case | None = None
         self.doubt, self._now, self._left, self._admitted = "", -1, 0, False
-        self._alarmed, self._standing, self._quiet, self._alone = 0, 0, 0, 0
+        self._alarmed, self._standing, self._quiet, self._alone, self._classified = 0, 0, 0, 0, -1
         self._named, self._like, self._samples = np.zeros(len(self._classes)), 0.0, 0
 
     @property
@@ -73,7 +82,7 @@ class Arbiter:
         score, doubt = self._weigh(self._step_panel(pipeline))
         outside = watch.position.outside > 0
         widening = BEYOND_DOUBT + watch.position.excess if outside else 1.0
-        recognised = self._recognition() if self._recogniser and not outside else 0.0
+        recognised = self._recognition() if self._detects and not outside else 0.0
         score = max(score, recognised)
         self._standing = self._standing + 1 if score > 1 else 0
         self._follow(score > 1)
@@ -119,25 +128,12 @@ class Arbiter:
         ekf, signals, row, p = pipeline.filter.ekf, pipeline.residuals.signals, self._row, self._p
         if pipeline.mode in UNTESTED:
             self.watch.reset()
-            row.fill(np.nan)
+            self._readings.fill(np.nan)
             return 0.0
-        row[:p] = signals.commands
+        _gather(row, self._readings, signals, ekf, self._feedback, self._design.filter_leads)
         if ekf.sample.command_gaps.any():
             row[:p][~pipeline.filter.gate.possible_commands.contains(row[:p])] = np.nan
-        if not (self.watch.panel.detectors or self._recogniser):
-            return self.watch.step(row, described=False)
-        # The filter bridges a gap that the healthy data did not have, and if it leads, a glitch.
-        bridged = signals.absences.length > signals.healthy_gaps
-        if signals.holding:
-            bridged |= signals.on_time & ~signals.fresh
-        if self._design.filter_leads:
-            bridged |= signals.glitch
-        readings = np.where(bridged, ekf.report.outputs, ekf.sample.readings)
-        if not self._feedback:
-            row[p:] = readings
-        score = self.watch.step(row, described=self._recogniser is not None)
-        row[p:] = readings
-        return score
+        return self.watch.step(row, described=self._recogniser is not None)
 
     def _admit(self, pipeline: Pipeline, outside: bool, widening: float) -> bool:
         """Whether the cases of a filter that leads count. Once they do, they do while they last."""
@@ -158,7 +154,7 @@ class Arbiter:
         if case.kind is MISSING or case.name:
             return True
         frozen = case.departure == np.inf
-        if frozen and self._row[self._p + case.sensor] != 0:  # at no flow, a meter rightly stays at 0
+        if frozen and self._readings[case.sensor] != 0:  # at no flow, a meter rightly stays at 0
             return True
         if case.valve >= 0:  # it shows only while its command moves, so it stands once it is borne out
             case.borne_out |= bool(self._standing and self._has_position[case.valve])
@@ -202,20 +198,19 @@ class Arbiter:
         else:
             case.kind, case.sensor, case.size = None, -1, np.nan
 
-    def _classify(self) -> np.ndarray:
+    def _classify(self, sample: int) -> np.ndarray:
         assert self._recogniser
-        self._recogniser.classifier.predict_into(
-            self.watch.features.values[self._recogniser.columns], self._odds
-        )
+        if sample != self._classified:
+            features, self._classified = self.watch.features.values[self._recogniser.columns], sample
+            self._recogniser.classifier.predict_into(features, self._odds)
         return self._odds
 
     def _recognition(self) -> float:
         """The score of the faults that the classifier detects by itself."""
         assert self._recogniser
-        if not self._recogniser.detects.any():
-            return 0.0
         return (
-            max(float(log_odds(self._classify(), self._recogniser.detects)), 0.0) / self._recogniser.threshold
+            max(float(log_odds(self._classify(self._now), self._recogniser.detects)), 0.0)
+            / self._recogniser.threshold
         )
 
     def _name(self, recognised: bool) -> None:
@@ -233,7 +228,7 @@ class Arbiter:
             or not (self.own or self._recogniser.leads)
         ):
             return
-        classes, self._samples = self._classify() * (self._classes > 0), self._samples + 1
+        classes, self._samples = self._classify(self._now) * (self._classes > 0), self._samples + 1
         gain, like = 1 / min(self._samples, _MEMORY), self._recogniser.resembles(self.watch.features.values)
         self._named += gain * (classes / max(classes.sum(), 1e-300) - self._named)
         self._like += gain * ((recognised or like) - self._like)
@@ -241,9 +236,25 @@ class Arbiter:
         blame, named = case.explanation[self._blamed], case.explanation.copy()
         blame[-1], named[self._blamed[:-1]] = 1 - blame[:-1].sum(), 0.0
         if recognised:
-            blame, named = np.eye(len(blame))[-1], np.eye(len(named))[-1]
+            blame[:-1], named[:-1], blame[-1], named[-1] = 0.0, 0.0, 1.0, 1.0
         claimed, kept = self._recogniser.share_out(self._named, min(self._like / _LIKELY, 1.0) ** 2, blame)
         named *= kept[-1] / max(named.sum(), 1e-300)
         named[self._blamed[:-1]] += kept[:-1]
         named[self._classes] += claimed
         case.named = named
+
+
+@jit
+def _gather(
+    row: np.ndarray, latest: np.ndarray, signals: SignalCheck, ekf: Ekf, late: bool, leads: bool
+) -> None:
+    """The panel's row, with the ``latest`` readings or, if ``late``, the ones before.
+
+    The filter bridges a gap that the healthy data did not have, and if it ``leads``, a glitch.
+    """
+    copy(row[: ekf.n_commands], signals.commands)
+    for j in range(len(latest)):
+        bridged = signals.absences.length[j] > signals.healthy_gaps[j] or (leads and signals.glitch[j])
+        bridged |= signals.holding and signals.on_time[j] and not signals.fresh[j]
+        reading = ekf.report.outputs[j] if bridged else ekf.sample.readings[j]
+        row[ekf.n_commands + j], latest[j] = latest[j] if late else reading, reading

@@ -51,7 +51,9 @@ class Monitor:
         in_loop, feedback = feedback, feedback and not self._blocks
         self.pipeline = Pipeline(diagnoser, feedback)
         self._opinion = SecondOpinion(partial(Pipeline, diagnoser, feedback))
-        self._arbiter = Arbiter(diagnoser, diagnoser.panel, feedback) if diagnoser.panel else None
+        self._arbiter = (
+            Arbiter(diagnoser, diagnoser.panel, self.pipeline, feedback) if diagnoser.panel else None
+        )
         self._run_watch = (
             None if in_loop or not diagnoser.run_wise else RunWatch(diagnoser, diagnoser.run_wise)
         )

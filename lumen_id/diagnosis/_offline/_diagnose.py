@@ -82,12 +82,12 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
     flags = (block_means(raised, stride) > 0).tolist()
     # The first row is for the samples before the first step is complete.
     table, reasons = DiagnosisColumns(monitor, 1 + len(time)), dict[str, float]()
-    table.add(0, monitor.before_first_step())
+    table.add(0, monitor.before_first_step(), start)
     with naming(run):
         capable, undecided = True, False
         for k, sample in enumerate(zip(commands, readings, flags, strict=True)):
             context = monitor.step_block(*sample)
-            table.add(1 + k, context := monitor.finish(context) if k == len(time) - 1 else context)
+            table.add(1 + k, context := monitor.finish(context) if k == len(time) - 1 else context, start)
             if (capable or undecided != (context.fault == UNDECIDED)) and not context.capable:
                 reasons.setdefault(monitor.capability_reason, float(time[k]))
             capable, undecided = context.capable, context.fault == UNDECIDED
@@ -106,7 +106,7 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
     }
     notes["stride"] = stride
     return xr.Dataset(
-        {name: (axis, values[rows], units) for name, (axis, values, units) in table.variables(start).items()},
+        {name: (axis, values[rows], units) for name, (axis, values, units) in table.variables().items()},
         {"time": run.variables["time"]},
         {"name": run.attrs["name"]} | {name: json.dumps(note) for name, note in notes.items()},
     )

@@ -1,5 +1,6 @@
 """A run's contexts as the columns of its diagnosis."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -8,40 +9,61 @@ from lumen_id.diagnosis._labels import SEPARATOR
 from lumen_id.diagnosis._monitor._context import Context
 from lumen_id.diagnosis._monitor._monitor import Monitor
 
+_WORDS = ("fault", "group", "mode", "faults", "why")
+_FLAGS = ("alarm", "capable")
+
 
 class DiagnosisColumns:
-    def __init__(self, monitor: Monitor, count: int) -> None:
-        self._monitor, ports = monitor, monitor.model.ports
-        self._numbers, self._residuals = np.empty((count, 5)), np.empty((count, len(ports.outputs)))
-        self._probabilities = np.empty((count, len(monitor.labels)))
-        self._health, self._deviations = np.empty((2, count, len(ports.health)))
-        self._words = np.empty((count, 5), object)
+    """The columns of a diagnosis: for one sample as JSON values, or for ``count`` samples as a table."""
 
-    def add(self, k: int, context: Context) -> None:
-        self._numbers[k] = context.score, context.alarm, context.size, context.onset, context.capable
-        self._probabilities[k] = context.probabilities
-        self._residuals[k] = self._monitor.pipeline.residuals.open_loop
-        self._health[k], self._deviations[k] = context.health, context.health_std
+    def __init__(self, monitor: Monitor, count: int = 0) -> None:
+        self._monitor, ports = monitor, monitor.model.ports
+        probabilities = [(f"p_{label}", "") for label in monitor.labels]
+        health = [(c.name + suffix, c.unit) for suffix in ("", "_std") for c in ports.health]
+        residuals = [(f"residual_{c.name}", c.unit) for c in ports.outputs]
+        numbers = [("score", ""), ("size", ""), ("onset", "s"), *probabilities, *residuals, *health]
+        cells = [*((name, "") for name in (*_WORDS, *_FLAGS)), *numbers]
+        # A factor that is named like another column gives way to that.
+        found = {name: (place, unit) for place, (name, unit) in reversed(list(enumerate(cells)))}
+        order = [
+            "score",
+            "alarm",
+            "fault",
+            *dict(probabilities),
+            "size",
+            "onset",
+            "group",
+            "capable",
+            *_WORDS,
+        ]
+        order += [c.name + suffix for c in ports.health for suffix in ("", "_std")]
+        self._columns = {name: found[name] for name in (*order, *dict(residuals))}
+        self._in_order = itemgetter(*(place for place, _ in self._columns.values()))
+        self._words = np.empty((count, len(_WORDS)), object)
+        self._flags, self._numbers = np.empty((count, len(_FLAGS)), np.int8), np.empty((count, len(numbers)))
+
+    def _cells(self, context: Context, start: float) -> tuple[tuple[str, ...], tuple[int, int], np.ndarray]:
+        words = context.fault, "", "", "", ""
         if context.alarm:
             group, faults = SEPARATOR.join(context.group), SEPARATOR.join(context.faults)
-            self._words[k] = context.fault, group, context.mode, faults, SEPARATOR.join(map(str, context.why))
-        else:
-            self._words[k] = context.fault, "", "", "", ""
+            words = context.fault, group, context.mode, faults, SEPARATOR.join(map(str, context.why))
+        own = (context.score, context.size, start + context.onset), context.probabilities
+        plant = self._monitor.pipeline.residuals.open_loop, context.health, context.health_std
+        return words, (int(context.alarm), int(context.capable)), np.concatenate(own + plant)
 
-    def variables(self, start: float) -> dict[str, Any]:
-        (score, alarm, size, onset, capable), (fault, group, mode, faults, why) = (
-            self._numbers.T,
-            self._words.T,
-        )
-        ports, labels = self._monitor.model.ports, self._monitor.labels
-        columns = {"score": score, "alarm": alarm.astype(np.int8), "fault": fault}
-        columns |= {f"p_{label}": column for label, column in zip(labels, self._probabilities.T, strict=True)}
-        columns |= {"size": size, "onset": start + onset, "group": group, "capable": capable.astype(np.int8)}
-        columns |= {"mode": mode, "faults": faults, "why": why}
-        variables = {n: ("time", column, {"units": "s" * (n == "onset")}) for n, column in columns.items()}
-        for channel, mean, deviation in zip(ports.health, self._health.T, self._deviations.T, strict=True):
-            variables.setdefault(channel.name, ("time", mean, {"units": channel.unit}))
-            variables.setdefault(f"{channel.name}_std", ("time", deviation, {"units": channel.unit}))
-        for channel, column in zip(ports.outputs, self._residuals.T, strict=True):
-            variables[f"residual_{channel.name}"] = ("time", column, {"units": channel.unit})
-        return variables
+    def row(self, context: Context, start: float) -> dict[str, Any]:
+        """That of the monitor's last sample. The run began at the time ``start``."""
+        words, flags, numbers = self._cells(context, start)
+        known = numbers.tolist()
+        for place in np.flatnonzero(~np.isfinite(numbers)).tolist():
+            known[place] = None
+        return dict(zip(self._columns, self._in_order([*words, *flags, *known]), strict=True))
+
+    def add(self, k: int, context: Context, start: float) -> None:
+        self._words[k], self._flags[k], self._numbers[k] = self._cells(context, start)
+
+    def variables(self) -> dict[str, Any]:
+        cells = [*self._words.T, *self._flags.T, *self._numbers.T]
+        return {
+            name: ("time", cells[place], {"units": unit}) for name, (place, unit) in self._columns.items()
+        }

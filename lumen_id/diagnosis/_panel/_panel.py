@@ -83,6 +83,7 @@ class Panel:
             and panel.sensitivities.shape == (sum(sizes),)
             and panel.scaling.shape == (2, len(signals.inputs) + len(signals.outputs))
             and panel.limits.suit(sizes, envelope.n_terms)
+            and np.isin(panel.causes, range(-1, len(signals.outputs))).all()
             and panel.signatures.shape == (len(panel.causes), sum(sizes))
         ):
             raise ValueError("its charts do not match its detectors")

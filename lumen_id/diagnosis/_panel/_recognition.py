@@ -51,7 +51,8 @@ class Recogniser:
         return [name for name in self.classifier.classes if name != HEALTHY]
 
     def resembles(self, features: np.ndarray) -> bool:
-        return bool((self.directions @ features[: self.directions.shape[1]]).max(initial=-1) >= self.reach)
+        direction = features[: self.directions.shape[1]].astype(self.directions.dtype)
+        return bool((self.directions @ direction).max(initial=-1) >= self.reach)
 
     def share_out(
         self, classes: np.ndarray, trust: float, blame: np.ndarray
@@ -61,10 +62,14 @@ class Recogniser:
         ``classes`` is the classifier's opinion, and ``trust`` how far the fault resembles the examples. A sensor's
         ``blame`` goes to the labels that it has stood for, whatever the fault's size and sign.
         """
-        claims = np.c_[self.blamed * (trust * classes + _UNTRUSTED)[:, None], trust * classes]
-        own = np.r_[np.full(len(blame) - 1, _OWN_NAME), 1 - trust + _LEAST]
-        weights = blame / (claims.sum(axis=0) + own)
-        return claims @ weights, own * weights
+        trusted, untrusted = trust * classes, 1 - trust + _LEAST
+        claims = trusted + _UNTRUSTED
+        by_sensor, other = (
+            blame[:-1] / (claims @ self.blamed + _OWN_NAME),
+            blame[-1] / (trusted.sum() + untrusted),
+        )
+        claimed = claims * (self.blamed @ by_sensor) + trusted * other
+        return claimed, np.concatenate((_OWN_NAME * by_sensor, (untrusted * other,)))
 
     def pack(self) -> Packed:
         header = {name: getattr(self, name) for name in ("threshold", "reach", "leads", "method")}

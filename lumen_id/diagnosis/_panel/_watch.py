@@ -1,17 +1,13 @@
 """A panel at work in one run: its charts, which sensor they point to, and why."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from lumen_id.diagnosis._panel import _envelope
-from lumen_id.diagnosis._panel._charts import SCATTER, Charts, update
+from lumen_id.diagnosis._panel._blame import Blame, match
+from lumen_id.diagnosis._panel._charts import Charts, update
 from lumen_id.diagnosis._panel._features import Features, describe
 from lumen_id.diagnosis._panel._panel import Panel
 
-# A fault's probability falls with the share of the charts' squares that its signature leaves unexplained. An
-# unknown fault counts as leaving the first share, and the probability falls by a factor of e with each second.
-_UNEXPLAINED, _TOLERANCE = 0.35, 0.04
 BEYOND_DOUBT = 2.0  # outside the healthy conditions, a limit is at least this many times as wide
 # A sensor's prediction may err there by this many standard deviations, and that much more for each scale beyond.
 _EXTRAPOLATION, _PER_SCALE = 0.5, 2.0
@@ -20,13 +16,6 @@ _EXTRAPOLATION, _PER_SCALE = 0.5, 2.0
 _DRIFTED, _FAILED, _FAR = 1.0, 0.75, 20.0
 _BETWEEN = 3.0  # the factor on the limits between the operating points of the healthy data
 _CONTRIBUTES = 0.5  # of the largest sensor's statistic
-
-
-class Blame(NamedTuple):
-    """``probabilities`` are for a bias of each sensor and last for any other fault. ``sizes`` are in its unit."""
-
-    probabilities: np.ndarray
-    sizes: np.ndarray
 
 
 class PanelWatch:
@@ -42,11 +31,12 @@ class PanelWatch:
         # The part of a residual's healthy size that the distance from the healthy data does not add to.
         spread = panel.limits.spread
         self._usual_size = spread[:, _envelope.CONSTANT] + panel.envelope.usual * spread[:, _envelope.NOVELTY]
-        self._signatures = np.ascontiguousarray(panel.signatures)
+        self._blame, self._residuals = Blame(panel), np.empty((1, len(self._sensors)))
         self.features = Features(len(self._sensors), panel.scaling)
         # Load the compiled code now, so that no step has to wait for it.
         self.reset()
         self.step(np.zeros(width), described=True)
+        self.blame()
         self.reset()
 
     def reset(self) -> None:
@@ -72,7 +62,8 @@ class PanelWatch:
         logged, row = row, row - self._tares if self.drifted else row
         if self._streams:
             if residuals is None:
-                residuals = np.concatenate([stream.advance(row[None])[0] for stream in self._streams])
+                rows = row[None]
+                residuals = np.concatenate([s.advance(rows) for s in self._streams], 1, self._residuals)[0]
             update(self.charts, residuals, self.position.terms)
         if described:
             describe(self.features, self.charts, logged)
@@ -101,19 +92,9 @@ class PanelWatch:
         return max(alone, self.charts.score / _BETWEEN) if self.position.between else alone
 
     def blame(self) -> Blame:
-        """Match the chart that gives the score with the signatures of the injected faults."""
-        charts, causes, m = self.charts, self.panel.causes, len(self.panel.signals.outputs)
-        unexplained, sizes = np.r_[np.ones(m), _UNEXPLAINED], np.full(m + 1, np.nan)
-        if charts.chart != SCATTER and len(self._sensors):
-            seen, signatures = charts.averages[charts.chart], self._signatures
-            seen, signatures = seen / charts.limits[charts.chart], signatures / charts.limits[charts.chart]
-            shared, squares = signatures @ seen, np.einsum("fr,fr->f", signatures, signatures) + 1e-300
-            left = 1 - shared**2 / (squares * (seen @ seen) + 1e-300)
-            np.minimum.at(unexplained, causes, left)
-            best = left == unexplained[causes]
-            sizes[causes[best]] = (shared / squares)[best]
-        odds = np.exp((unexplained.min() - unexplained) / _TOLERANCE)
-        return Blame(odds / odds.sum(), sizes)
+        """Which sensor the last sample points to. The next call overwrites it."""
+        match(self._blame, self.charts)
+        return self._blame
 
     def contributions(self, most: int) -> list[tuple[int, float, float]]:
         """The sensors that are furthest out on that chart, each with what was measured and what was expected."""

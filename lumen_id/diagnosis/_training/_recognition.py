@@ -134,7 +134,7 @@ def _tabulate(
             watch.step(run[k], described=True, residuals=residuals[k])
             if k in chosen:
                 features.append(watch.features.values.copy())
-                blamed.append(watch.blame().probabilities[:-1] if watch.charts.score > 1 else quiet)
+                blamed.append(watch.blame().probabilities[:-1].copy() if watch.charts.score > 1 else quiet)
         parts.append(
             _Table(
                 np.array(features), labels[sorted(chosen)], np.full(len(chosen), len(parts)), np.array(blamed)
