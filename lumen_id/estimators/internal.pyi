@@ -2,6 +2,7 @@ from ._filter._bank import HORIZON as HORIZON
 from ._filter._bank import Event as Event
 from ._filter._bank import Hypothesis as Hypothesis
 from ._filter._bank import health_hypotheses as health_hypotheses
+from ._filter._bank import plausible_sign as plausible_sign
 from ._filter._ekf import copy as copy
 from ._filter._filter import with_factors as with_factors
 from ._filter._gate import FROZEN as FROZEN

@@ -39,7 +39,9 @@ def list_candidates(
         kinds = [KINDS[mode] for mode in modes if isinstance(KINDS[mode], family)]
         for index, (channel, part) in enumerate(zip(channels, parts, strict=True)):
             for kind in () if channel.name in conditions else kinds:
-                prior = kind.prior(channel)
-                hypothesis = Hypothesis(event, index, *prior, np.inf, kind.effect, kind.recall, kind.holds)
+                # Kinds of one mode are a grid over one fault's parameter, and share that fault's prior.
+                weight = 1 / sum(other.mode == kind.mode for other in kinds)
+                form = kind.effect, kind.recall, kind.holds
+                hypothesis = Hypothesis(event, index, *kind.prior(channel), np.inf, *form, weight)
                 found.append(NamedHypothesis(kind.prefix + part, kind, hypothesis))
     return found

@@ -8,6 +8,7 @@ from lumen_id.diagnosis._classifier._examples import Namer
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._diagnoser._fault_kinds import FROZEN, MISSING, ValveFault
 from lumen_id.diagnosis._monitor._isolation import ABRUPT, Case, Isolator
+from lumen_id.diagnosis._monitor._lasting import LastingEffects
 from lumen_id.diagnosis._monitor._open_loop import AGEING_STEP
 from lumen_id.diagnosis._monitor._recovery import CLEAR, FAR, follow, would_show
 from lumen_id.diagnosis._monitor._residuals import Residuals
@@ -52,6 +53,7 @@ class FaultManager:
         self._residuals, self._signals = residuals, residuals.signals
         self._streaks = {FROZEN.mode: self._signals.repeats, MISSING.mode: self._signals.absences}
         self._isolator = Isolator(design, tracker, self._signals)
+        self._effects = LastingEffects(design, residuals) if design.model.ports.health else None
         self._namer = Namer(design.examples, design.labels) if design.examples else None
         self.reset()
 
@@ -178,6 +180,12 @@ class FaultManager:
         else:
             distance = None if self.confirmed else self._tests.distance
             case = self._isolator.explain(leader, distance, self._suspected_for)
+        if self._effects and not self.confirmed:
+            if self._suspected_for == 1:
+                self._effects.begin(min(self._filter.now - case.onset, CONFIRM))
+            self._effects.step()
+            if self._suspected_for >= ABRUPT:
+                case = self._isolator.reconsider(case, self._effects)
         case.departure = self._departure = max(self._departure, self._tests.distance.peak)
         if self._namer and not self.confirmed:
             case.named = self._namer.name(self._residuals.features, case.explanation)
@@ -200,6 +208,7 @@ class FaultManager:
             return Suspicion.SUSPECTED
         refutable = self._filter.ekf.sample.outliers.any() or (self._refuted_for and case.valve < 0)
         isolated = max(tests.probabilities[self._bank.on_health].sum(), case.explanation.max()) > _SURE
+        isolated |= case.factor >= 0
         overdue = self._suspected_for >= _CONFIRM_LATEST or case.inseparable
         return Suspicion.CONFIRMED if (isolated or overdue) and not refutable else Suspicion.SUSPECTED
 
@@ -224,6 +233,11 @@ class FaultManager:
         if case.kind is None:
             case.modelled, case.disturbed = False, int(np.abs(self._residuals.steady).argmax())
             self._follow_unexplained()
+        elif case.factor >= 0:
+            assert self._effects
+            health, state, offsets = self._effects.estimate(case.factor)
+            tracker.move_to(health, state, offsets, AGEING_STEP)
+            case.before = health.item(case.factor) - case.size
         elif h < 0:
             tracker.forget_evidence()
         elif self._bank.on_health[h]:
@@ -266,6 +280,8 @@ class FaultManager:
         tracker.inflate_process_noise(_UNMODELLED if self._unmodelled else inflation)
         factor = _CAUTION if self.confirmed else _FLAGGED if self._flagged else 1.0
         thresholds = factor * (_CAUTION if self._unmodelled else 1.0) * self._design.limits.hypotheses
+        if self.confirmed:  # the hypotheses that were quietest on a healthy plant need not be on a faulty one
+            thresholds = np.maximum(thresholds, np.median(thresholds))
         for valve in np.flatnonzero(tracker.ekf.adjustments.slowness):  # its position is not well predicted
             thresholds[self._bank.on_sensor(self._bank.position_sensors[valve])] *= _CAUTION**2
         tracker.set_thresholds(thresholds)

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
-from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, FROZEN, FaultKind, SensorFault, ValveFault
+from lumen_id.diagnosis._diagnoser._fault_kinds import (
+    BIAS,
+    FROZEN,
+    HEALTH_JUMP,
+    FaultKind,
+    SensorFault,
+    ValveFault,
+)
+from lumen_id.diagnosis._monitor._lasting import LastingEffects
 from lumen_id.diagnosis._monitor._open_loop import AGEING_RATE, AGEING_STEP
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._distance import Distance
@@ -19,6 +27,9 @@ _REJECTED = 3.0  # standard deviations at which a reading that the filter leaves
 _CHANCE, _SHARE_OF_NOISE, _ALLOWANCE, _SHARE_OF_EFFECT, _SHARE_OF_SENSOR_EFFECT = 5, 0.15, 30, 0.12, 0.015
 _SHARPNESS = 6  # the power of that misfit which gives the odds of an unknown fault
 _REFUTED = 3.0  # the misfit of a sensor fault that the open-loop residuals contradict
+# Shares of the open-loop residuals that a factor's lasting effect leaves unexplained: the most, how much more than
+# the best refutes a factor, and how much more makes one less likely by a factor of e.
+_LASTING_MISFIT, _CLEARLY_WORSE, _TOLERANCE = 0.45, 0.2, 0.04
 
 
 @dataclass(eq=False)
@@ -34,7 +45,9 @@ class Case:
     valve: int = -1
     modelled: bool = True  # once it is confirmed, whether the filter allows for it
     disturbed: int = -1  # the sensor that an unknown fault moves most
-    factor: int = -1  # once it is confirmed, the health factor that changed
+    factor: int = (
+        -1
+    )  # the health factor that changed, once it is confirmed or its lasting effect has shown it
     before: float = np.nan  # and its value before
     error: float = 0.0  # a dropped sensor's smoothed error
     peak: float = 0.0  # the largest such error or change
@@ -72,6 +85,9 @@ class Isolator:
         white = np.diag(noise.sensor) + noise.sensor_relative * nominal**2
         self._model_error = (np.diag(design.limits.residual_covariance) - white) * bool(design.valves)
         self._one_hot, self._worst_misfit = np.eye(len(design.labels)), np.zeros(len(design.labels))
+        self._factor_labels = np.array(
+            [design.labels.index(name) for name in design.model.ports.health.names]
+        )
         self._by_label = self.unknown = self._one_hot[-1]
 
     def restart(self) -> None:
@@ -130,6 +146,18 @@ class Isolator:
             case.sensor = hypothesis.index if on_sensor else -1
             case.valve = hypothesis.index if isinstance(kind, ValveFault) else -1
         return case
+
+    def reconsider(self, case: Case, effects: LastingEffects) -> Case:
+        """``case``, or that of a health factor whose lasting effect fits the residuals much better."""
+        (left, by_sensor), labels = effects.fits(), self._factor_labels
+        best, named = int(left.argmin()), labels == case.explanation.argmax()
+        if case.valve >= 0 or left[best] > min(_LASTING_MISFIT, by_sensor):
+            return case
+        if named.any() and left[named].item() < left[best] + _CLEARLY_WORSE:
+            return case
+        odds, explanation = np.exp((left[best] - left) / _TOLERANCE), np.zeros(len(case.explanation))
+        explanation[labels] = odds / odds.sum()
+        return Case(explanation, case.onset, kind=HEALTH_JUMP, size=effects.size(best), factor=best)
 
     def without_hypothesis(self, onset: int) -> Case:
         """The case for an alarm that no hypothesis explains: one rejected sensor, or else an unknown fault."""

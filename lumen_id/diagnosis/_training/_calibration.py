@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import stretches_of
 from lumen_id.diagnosis._detectors._free_run import FreeRun
+from lumen_id.diagnosis._diagnoser._fault_kinds import HEALTH_JUMP
 from lumen_id.diagnosis._diagnoser._limits import DISTANCE, Limits
 from lumen_id.diagnosis._gaps import BRIEF_GAP, GAP_MARGIN
 from lumen_id.diagnosis._monitor._monitor import Monitor
@@ -22,7 +23,6 @@ _LEAST_LEVEL = 4.0  # about that value for white Gaussian innovations
 _LEAST_RATIO = 1e-3  # of a statistic to its level. A threshold stays above 0
 _INSIDE = 0.5  # of the held-out samples: with fewer inside, they all count
 _PARTS = 4  # of the held-out data, each scaled by the levels of the others
-_FAMILIES = 3  # the distance, the other tests and the hypotheses, which share the false-alarm rate
 _LIFT = 1.0  # takes the distance, whose healthy mean is 0, away from where its root is steep
 _REPEAT_SHARE = 1e-4  # of the false-alarm rate, for a sensor that repeats a reading by chance
 _COARSE = 0.3  # the chance of a repeat from which a sensor is quiet or coarse
@@ -81,8 +81,9 @@ def calibrate(
 ) -> Limits:
     """Limits that the held-out statistics exceed at ``rate``. The fitted ones help to balance the tests.
 
-    Each family of tests has its own share of the rate (Bonferroni), so that the tail of one does not blunt the
-    others. Samples that are not ``inside`` the conditions of the other runs would be undecided, and do not count.
+    The distance, the other tests, the jumps of health and the other hypotheses each have their own share of the
+    rate (Bonferroni), so that the tail of one does not blunt the others. Samples that are not ``inside`` the
+    conditions of the other runs would be undecided, and do not count.
     """
     statistics, held = np.concatenate(trial.statistics), np.concatenate(trial.held)
     counted = held & inside if (held & inside).sum() >= _INSIDE * held.sum() else held
@@ -91,11 +92,19 @@ def calibrate(
     ratios = np.concatenate(
         [part / _levels(fitted, *parts[:i], *parts[i + 1 :]) for i, part in enumerate(parts)]
     )
-    thresholds, tests, share = levels.copy(), list(trial.diagnoser.limits.tests), rate / _FAMILIES
-    distance = tests.index(DISTANCE)
-    for family in (np.delete(range(len(tests)), distance), np.arange(len(tests), len(levels))):
+    thresholds, tests = levels.copy(), list(trial.diagnoser.limits.tests)
+    distance, jumps = (
+        tests.index(DISTANCE),
+        np.array([c.kind is HEALTH_JUMP for c in trial.diagnoser.candidates]),
+    )
+    hypotheses = [len(tests) + np.flatnonzero(own) for own in (jumps, ~jumps) if own.any()]
+    families = [np.delete(range(len(tests)), distance), *hypotheses]
+    share = rate / (1 + len(families))
+    for family in families:
         largest = ratios[:, family].max(axis=1, initial=_LEAST_RATIO)
         thresholds[family] *= heavy_tailed_threshold(largest, share)
+    # Even on an exact model, a Bayes factor exceeds a level with a probability of up to one over that level.
+    thresholds[len(tests) :] = np.maximum(thresholds[len(tests) :], -np.log(rate))
     lifted = heavy_tailed_threshold(held_out[:, distance] + _LIFT, share)
     thresholds[distance] = max(lifted - _LIFT, _LEAST_LEVEL * min(_LEVEL_RATE / rate, 1.0))
     repeats = [_repeat_limit(columns, rate) for columns in zip(*(y.T for _, y in series), strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from lumen_id._compiled import VECTOR, Record, address, array, padded, variable
 from lumen_id.estimators._filter._records import Ekf
-from lumen_id.models import Ports
+from lumen_id.models import Channel, Ports
 
 HORIZON = 400  # samples after which an onset without evidence is forgotten
 SLOTS = 7  # onsets followed per hypothesis
@@ -44,6 +44,7 @@ class Hypothesis:
         effect: On a sensor or a valve, ``effect(signal, age, memory)`` is the error per unit of size.
         recall: If it needs a memory, ``recall(signal, measured, age, memory)`` is that at the next sample.
         holds: Whether it holds a valve still. Once the valve is held, it stands for the release.
+        weight: Its prior probability, against 1 for others.
     """
 
     event: Event
@@ -55,14 +56,20 @@ class Hypothesis:
     effect: Callable[[float, float, float], float] | None = None
     recall: Callable[[float, float, float, float], float] | None = None
     holds: bool = False
+    weight: float = 1.0
+
+
+def plausible_sign(factor: Channel) -> int:
+    """That of a change in this factor, or 0 for either."""
+    below, above = factor.nominal - factor.low, factor.high - factor.nominal
+    return int(below < _ONE_SIDED * above) - int(above < _ONE_SIDED * below)
 
 
 def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
     """A jump in each health factor, and a sudden ramp in each of the first ``n_rates``."""
     found = []
     for index, channel in enumerate(ports.health):
-        below, above = channel.nominal - channel.low, channel.high - channel.nominal
-        sign, scale = int(below < _ONE_SIDED * above) - int(above < _ONE_SIDED * below), channel.scale
+        sign, scale = plausible_sign(channel), channel.scale
         for event in (Event.JUMP, Event.LAGGED_JUMP):
             found.append(Hypothesis(event, index, _JUMP_STD * scale, 0.0, sign, _LARGEST_JUMP * scale))
         if index < n_rates:
@@ -122,6 +129,7 @@ class Bank(Record):
     indices: np.ndarray
     signs: np.ndarray
     holds: np.ndarray
+    weights: np.ndarray
     effects: np.ndarray  # addresses, or 0
     recalls: np.ndarray
     thresholds: np.ndarray  # of the evidence
@@ -149,7 +157,7 @@ class Bank(Record):
         self.precisions, self.on_health = std**-2.0, self.events < Event.SENSOR
         self.first_sensor, self.first_valve = int(self.on_health.sum()), int(sum(self.events < Event.VALVE))
         self.tier = np.searchsorted(_TIERS, np.arange(horizon + 1), side="right").astype(np.int64)
-        self.thresholds = np.full(count, _THRESHOLD)
+        self.thresholds, self.weights = np.full(count, _THRESHOLD), gather("weight", float)
         sensors, lines = positions
         self.position_sensors, (self.intercepts, self.slopes) = sensors.astype(np.int64), lines.T.copy()
         width = padded(count * SLOTS, VECTOR // 2)

@@ -223,7 +223,7 @@ def weigh(bank: Bank) -> None:
         total, temperature = 0.0, _TEMPERATURE + _TEMPERATURE_SHARE * top
         for h in range(len(evidence)):
             gap = (top - evidence[h]) / temperature
-            probabilities[h] = np.exp(-gap) if gap < _NEGLIGIBLE_GAP else 0.0
+            probabilities[h] = bank.weights[h] * np.exp(-gap) if gap < _NEGLIGIBLE_GAP else 0.0
             total += probabilities[h]
         combine(probabilities, 1.0 / total, probabilities, 0.0, probabilities)
 

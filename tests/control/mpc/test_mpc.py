@@ -253,7 +253,7 @@ def test_with_a_stuck_valve_the_priority_is_kept_and_the_flag_goes_up(diagnoser)
         run = run_episode(env, controller)
         assert final(run, "b") == pytest.approx(10.3, abs=0.02)
         assert not run["degraded"][:40].any()
-        assert run["degraded"][75:].all()  # It takes a second to tell a stuck valve from a very slow one.
+        assert run["degraded"][70:].all()
 
 
 def test_uncertain_health_keeps_the_scenario_mpc_further_from_a_limit(diagnoser):
