@@ -22,6 +22,7 @@ from lumen_id.estimators.internal import Ekf, copy
 _NO_ALARM = 0.99  # the highest score without one
 _MEMORY = max(WINDOWS)  # steps: for which names are averaged, and after which a quiet case is over
 _LIKELY = 0.5
+_FEW_RUNS = "it differs from the healthy runs by no more than so few of them leave open"
 
 
 class Arbiter:
@@ -85,16 +86,18 @@ class Arbiter:
         recognised = self._recognition() if self._detects and not outside else 0.0
         score = max(score, recognised)
         self._standing = self._standing + 1 if score > 1 else 0
-        self._follow(score > 1)
+        self._follow(score > 1, pipeline)
 
         if leads and not self._admit(pipeline, outside, widening**2):
             filter_score = min(filter_score / widening**2, _NO_ALARM)
+            doubt = doubt or _FEW_RUNS * bool(pipeline.cases)
         self.cases = [case for case in pipeline.cases if flag or self._admitted or self._stands(case)]
         # Without evidence of its own, the filter's suspicion is only the panel's.
         if prompted and not flag and pipeline.manager.strength <= 1:
             self.cases = [case for case in self.cases if case is not pipeline.manager.suspect]
         if not leads:
             filter_score = 0.0
+        if watch.panel.detectors:
             self._release(pipeline)
         self.own = self._case if score > 1 and (not self.cases or self._knows_better()) else None
         self.cases = [self.own] if self.own else self.cases
@@ -110,7 +113,9 @@ class Arbiter:
         if not (outside or watch.position.away):
             self._left = self._now + 1
         if outside:
-            doubt = f"{watch.panel.signals.inputs[watch.position.furthest]} is outside the healthy conditions"
+            if not (watch.position.passing and watch.panel.detectors and watch.charts.doubt <= 1):
+                name = watch.panel.signals.inputs[watch.position.furthest]
+                doubt = f"{name} is outside the healthy conditions"
             began_inside = self._standing - (self._now - self._left) >= ABRUPT
             score = score if began_inside else watch.score_outside()
         # A filter finds the state of a run that begins in motion, and the detectors do not.
@@ -118,9 +123,9 @@ class Arbiter:
             doubt = doubt or "the run may have begun in motion" * (score > 1 and not leads)
             score = min(score, _NO_ALARM)
         elif watch.charts.doubt > 1:
-            doubt = doubt or "it differs from the healthy runs by no more than so few of them leave open"
+            doubt = doubt or _FEW_RUNS
         if watch.drifted:
-            doubt = doubt or f"{watch.drifted} drifts, and began outside its healthy range"
+            doubt = doubt or f"{watch.drifted} drifts, and has left its healthy range"
         return score, doubt
 
     def _step_panel(self, pipeline: Pipeline) -> float:
@@ -140,13 +145,18 @@ class Arbiter:
         if not pipeline.cases:
             self._admitted = False
         elif not self._admitted:
-            began_inside = pipeline.start + min(case.onset for case in pipeline.cases) < self._left - 1
+            onset = pipeline.start + min(case.onset for case in pipeline.cases)
+            began_inside, abrupt = onset < self._left - 1, self._now - onset <= ABRUPT
             # A model that extrapolates errs like a fault of the plant, so the panel judges those if it can.
-            located = not self.watch.panel.detectors or all(
-                max(c.sensor, c.valve) >= 0 for c in pipeline.cases
+            alone, strength = (
+                not self.watch.panel.detectors,
+                max(pipeline.tests.score, pipeline.manager.strength),
             )
-            plain = located and max(pipeline.tests.score, pipeline.manager.strength) > widening
-            self._admitted = not outside or began_inside or plain or self._standing > 0
+            located = alone or all(max(c.sensor, c.valve) >= 0 for c in pipeline.cases)
+            # Evidence that gathers slowly may be the model's error, and once confirmed it would keep the alarm up.
+            borne_out = alone or abrupt or strength > BEYOND_DOUBT**2 or self.watch.charts.doubt > 1
+            inside, plain = not outside or began_inside, located and strength > widening
+            self._admitted = (inside and borne_out) or (outside and plain) or self._standing > 0
         return self._admitted or not (outside or pipeline.cases)
 
     def _stands(self, case: Case) -> bool:
@@ -164,10 +174,10 @@ class Arbiter:
         return case.sensor >= 0 and self._case.explanation[self._blamed[case.sensor]] > _LIKELY
 
     def _knows_better(self) -> bool:
-        """Whether the panel blames a sensor for the one fault that the filter has no name for."""
+        """Whether the panel blames a sensor or a valve for the one fault that the filter has no name for."""
         case, *others = self.cases
         nameless = case.kind is None and case.probabilities.argmax() == len(case.probabilities) - 1
-        return nameless and not others and self._case is not None and self._case.sensor >= 0
+        return nameless and not others and self._case is not None and self._case.kind is not None
 
     def _release(self, pipeline: Pipeline) -> None:
         """A filter that has confirmed a fault which nothing bears out starts anew."""
@@ -177,7 +187,7 @@ class Arbiter:
         if self._alone > _MEMORY:
             pipeline.reset(self._now + 1)
 
-    def _follow(self, alarm: bool) -> None:
+    def _follow(self, alarm: bool, pipeline: Pipeline) -> None:
         """Keep the panel's case up to date. Alarms with brief gaps are one case."""
         self._quiet = 0 if alarm else self._quiet + 1
         if not alarm:
@@ -192,11 +202,14 @@ class Arbiter:
         case.explanation[self._blamed], sensor = self._shares, int(self._shares[:-1].argmax())
         if (shared := self._design.shared_with_rivals(case.explanation, sensor)) is not None:
             case.explanation = shared  # the charts do not see how a fault began
-        if case.explanation[self._blamed[sensor]] > _LIKELY:
-            case.kind, case.sensor = BIAS, sensor
+        if valve := pipeline.manager.isolator.valve_fault():
+            case.explanation, case.sensor = valve.explanation, -1
+            case.kind, case.size, case.valve = valve.kind, valve.size, valve.valve
+        elif case.explanation[self._blamed[sensor]] > _LIKELY:
+            case.kind, case.sensor, case.valve = BIAS, sensor, -1
             case.size = blame.sizes[sensor] if np.isfinite(blame.sizes[sensor]) else case.size
         else:
-            case.kind, case.sensor, case.size = None, -1, np.nan
+            case.kind, case.sensor, case.valve, case.size = None, -1, -1, np.nan
 
     def _classify(self, sample: int) -> np.ndarray:
         assert self._recogniser

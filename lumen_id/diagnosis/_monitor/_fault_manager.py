@@ -52,7 +52,7 @@ class FaultManager:
         self._design, self._filter, self._bank, self._tests = design, tracker, tracker.bank, tests
         self._residuals, self._signals = residuals, residuals.signals
         self._streaks = {FROZEN.mode: self._signals.repeats, MISSING.mode: self._signals.absences}
-        self._isolator = Isolator(design, tracker, self._signals)
+        self.isolator = Isolator(design, tracker, self._signals)
         self._effects = LastingEffects(design, residuals) if design.model.ports.health else None
         self._namer = Namer(design.examples, design.labels) if design.examples else None
         self.reset()
@@ -110,7 +110,7 @@ class FaultManager:
                     tracker.adopt_one_of(own)
                 tracker.forget_evidence()
                 tracker.drop_sensor(sensor)
-                case = self._isolator.on_sensor(sensor, kind, tracker.now - length + 1)
+                case = self.isolator.on_sensor(sensor, kind, tracker.now - length + 1)
                 case.departure = np.inf
                 self.confirmed.append(case)
                 self._retune()
@@ -154,9 +154,9 @@ class FaultManager:
 
     def _weigh_evidence(self) -> int | None:
         """Set ``strength``, and return the leading hypothesis of a fault. One that is no fault is adopted."""
-        bank, leader = self._bank, self._isolator.leader()
+        bank, leader = self._bank, self.isolator.leader()
         score, self.only_ageing = bank.state.score, False
-        if leader is not None and self._isolator.is_no_fault(leader):
+        if leader is not None and self.isolator.is_no_fault(leader):
             self.only_ageing, hypothesis = not self.confirmed, bank.hypotheses[leader]
             if not hypothesis.holds and bank.state.standing >= CONFIRM:
                 self._filter.adopt_one_of(bank.on_health)
@@ -164,7 +164,7 @@ class FaultManager:
                 self._close(next(c for c in self.confirmed if c.holds and c.valve == hypothesis.index))
                 self._filter.adopt_one_of(np.arange(len(bank.hypotheses)) == leader)
             score, leader = min(score, _NO_ALARM), None
-        elif leader is not None and self._isolator.is_model_error(leader, self._suspected_for):
+        elif leader is not None and self.isolator.is_model_error(leader, self._suspected_for):
             score = min(score, _NO_ALARM)
         # The residual tests go on seeing a confirmed fault, so only the hypotheses can find a further one.
         self.strength = score if self.confirmed else max(score, self._tests.score)
@@ -172,20 +172,20 @@ class FaultManager:
 
     def _isolate(self, leader: int | None) -> Case:
         if not self._suspected_for:
-            self._isolator.restart()
+            self.isolator.restart()
             self._departure = 0.0
         self._suspected_for += 1
         if leader is None:
-            case = self._isolator.without_hypothesis(self._filter.now - self._suspected_for + 1)
+            case = self.isolator.without_hypothesis(self._filter.now - self._suspected_for + 1)
         else:
             distance = None if self.confirmed else self._tests.distance
-            case = self._isolator.explain(leader, distance, self._suspected_for)
+            case = self.isolator.explain(leader, distance, self._suspected_for)
         if self._effects and not self.confirmed:
             if self._suspected_for == 1:
                 self._effects.begin(min(self._filter.now - case.onset, CONFIRM))
             self._effects.step()
             if self._suspected_for >= ABRUPT:
-                case = self._isolator.reconsider(case, self._effects)
+                case = self.isolator.reconsider(case, self._effects)
         case.departure = self._departure = max(self._departure, self._tests.distance.peak)
         if self._namer and not self.confirmed:
             case.named = self._namer.name(self._residuals.features, case.explanation)
@@ -196,7 +196,7 @@ class FaultManager:
     def _suspicion(self, case: Case) -> Suspicion:
         tests = self._bank.state
         if self.confirmed:
-            unknown = case.explanation @ self._isolator.unknown > 0.5
+            unknown = case.explanation @ self.isolator.unknown > 0.5
             gradual = self._filter.now - case.onset - tests.standing > ABRUPT
             if (unknown and self.strength < _OVERWHELMING) or (self._unmodelled and gradual):
                 return Suspicion.MODEL_ERROR
@@ -229,7 +229,7 @@ class FaultManager:
 
     def _reconfigure(self, case: Case) -> None:
         """Correct the filter's estimate for a confirmed fault, and let it allow for that from now on."""
-        tracker, ekf, h, label_of = self._filter, self._filter.ekf, case.hypothesis, self._isolator.label_of
+        tracker, ekf, h, label_of = self._filter, self._filter.ekf, case.hypothesis, self.isolator.label_of
         if case.kind is None:
             case.modelled, case.disturbed = False, int(np.abs(self._residuals.steady).argmax())
             self._follow_unexplained()

@@ -25,6 +25,7 @@ _REJECTED = 3.0  # standard deviations at which a reading that the filter leaves
 # A hypothesis may leave this much of the squared innovations unexplained: standard deviations of their
 # chi-square, a share of its mean, a constant, and a share of the fault's own effect. A sensor's needs no model.
 _CHANCE, _SHARE_OF_NOISE, _ALLOWANCE, _SHARE_OF_EFFECT, _SHARE_OF_SENSOR_EFFECT = 5, 0.15, 30, 0.12, 0.015
+_NAMES = 10.0  # the log Bayes factor from which a hypothesis names another test's alarm
 _SHARPNESS = 6  # the power of that misfit which gives the odds of an unknown fault
 _REFUTED = 3.0  # the misfit of a sensor fault that the open-loop residuals contradict
 # Shares of the open-loop residuals that a factor's lasting effect leaves unexplained: the most, how much more than
@@ -158,6 +159,22 @@ class Isolator:
         odds, explanation = np.exp((left[best] - left) / _TOLERANCE), np.zeros(len(case.explanation))
         explanation[labels] = odds / odds.sum()
         return Case(explanation, case.onset, kind=HEALTH_JUMP, size=effects.size(best), factor=best)
+
+    def valve_fault(self) -> Case | None:
+        """For an alarm that another test has raised: the fault of a valve with a position sensor, if that leads.
+
+        Naming takes less evidence than finding does.
+        """
+        tests = self._bank.state
+        h = int(tests.evidence.argmax())
+        (_, kind, hypothesis), column = self._design.candidates[h], tests.best[h]
+        if not isinstance(kind, ValveFault) or self._bank.position_sensors[hypothesis.index] < 0:
+            return None
+        if tests.evidence[h] < _NAMES or self.is_no_fault(h):
+            return None
+        age, explanation = tests.age.item(column), self._one_hot[self.label_of[h]].copy()
+        size = kind.size(tests.sizes.item(h), age, tests.recalled.item(column))
+        return Case(explanation, self._filter.now - age, h, kind, size, valve=hypothesis.index)
 
     def without_hypothesis(self, onset: int) -> Case:
         """The case for an alarm that no hypothesis explains: one rejected sensor, or else an unknown fault."""

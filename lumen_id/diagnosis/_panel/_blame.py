@@ -32,7 +32,7 @@ class Blame(Record):
 @jit
 def match(blame: Blame, charts: Charts) -> None:
     """Fill in ``blame`` from the chart that gives the score."""
-    unexplained, seen, limits = blame.unexplained, charts.averages[charts.chart], charts.limits[charts.chart]
+    unexplained, seen, limits = blame.unexplained, charts.tested[charts.chart], charts.limits[charts.chart]
     unexplained.fill(1.0)
     blame.sizes.fill(np.nan)
     unexplained[-1] = _UNEXPLAINED

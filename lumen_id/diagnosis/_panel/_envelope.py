@@ -19,18 +19,16 @@ _SAMPLE, _NEIGHBOURS, _DENSE = 200, 5, 0.75
 # The plant is between the operating points of the healthy data if it stays this many times that far from them, and
 # at least so many scales, for this many times as long as a healthy run did, and some steps more.
 _APART, _LEAST_APART, _LONGER, _BRIEFLY = 3.0, 0.15, 1.5, 4
-_RESOLUTION = (
-    0.03  # of an input's size. One that moved less, as ambient pressure in a day, is measured in this
-)
+# Of an input's size. One that moved less, as ambient pressure in a day, is measured in this.
+_RESOLUTION = 0.03
 _MARGIN = 0.5  # scales beyond its range, from which an input is outside
 # The distance from the nearest prototype that is still inside, as the root mean square in scales: a margin on
 # what held-out runs reach, within these bounds.
 _REACH_QUANTILE, _REACH_MARGIN, _LEAST_REACH, _MOST_REACH = 0.999, 1.25, 0.3, 0.5
 _ACTIVITY_WEIGHTS = (0.4, 0.05)  # of a new sample, in the averages that the inputs' movement is measured from
 _WAKE, _LONGEST_WAKE = 2, 128  # steps that count as outside after a return: for each step away, and at most
-CONSTANT, NOVELTY, SPARSITY, ACTIVITY = range(
-    4
-)  # the first of the terms. Those for each input's position come last
+# The first of the terms. Those for each input's position come last.
+CONSTANT, NOVELTY, SPARSITY, ACTIVITY = range(4)
 _POSITIONS = ACTIVITY + len(_ACTIVITY_WEIGHTS)
 _CENTRE, _SCALE, _LOW, _HIGH = range(4)
 
@@ -45,9 +43,7 @@ class Envelope:
     dense: float = 0.0
     passage: int = 0  # the most steps for which the plant may be apart from the `sample`
     reach: float = _LEAST_REACH
-    usual: float = (
-        0.0  # the median novelty of held-out samples. Nothing shows that residuals shrink any nearer
-    )
+    usual: float = 0.0  # the median held-out novelty. Nothing shows that residuals shrink any nearer
 
     @classmethod
     def around(cls, inputs: np.ndarray) -> Self:
@@ -63,10 +59,9 @@ class Envelope:
         envelope = cls(
             ranges, farthest_points(points, _PROTOTYPES), sample.T, float(np.quantile(distances, _DENSE))
         )
-        apart = envelope.terms([inputs])[0][:, SPARSITY] > envelope.apart
-        return replace(
-            envelope, passage=int(_LONGER * np.diff(stretches_of(apart)).max(initial=0)) + _BRIEFLY
-        )
+        (terms,) = envelope.terms([inputs])
+        longest = np.diff(stretches_of(terms[:, SPARSITY] > envelope.apart)).max(initial=0)
+        return replace(envelope, passage=int(_LONGER * longest) + _BRIEFLY)
 
     @property
     def apart(self) -> float:
@@ -96,10 +91,8 @@ class Envelope:
 
     def reaching(self, novelty: np.ndarray) -> Self:
         """With the reach that this ``novelty`` of held-out samples shows."""
-        reach = _REACH_MARGIN * np.quantile(novelty, _REACH_QUANTILE)
-        return replace(
-            self, reach=float(np.clip(reach, _LEAST_REACH, _MOST_REACH)), usual=float(np.median(novelty))
-        )
+        reach = np.clip(_REACH_MARGIN * np.quantile(novelty, _REACH_QUANTILE), _LEAST_REACH, _MOST_REACH)
+        return replace(self, reach=float(reach), usual=float(np.median(novelty)))
 
     def covers(self, terms: np.ndarray) -> np.ndarray:
         """Whether the samples of a run with these terms are within its reach, and past any wake."""
@@ -134,6 +127,8 @@ class Position(Record):
     outside: int = variable(0)  # steps for which the plant will count as outside
     away: int = variable(0)  # steps in a row that were apart from where the healthy plant dwelt
     between: bool = variable(False)  # whether it is outside for that reason alone
+    # Whether it is only on its way: within each input's range, and not staying apart from the healthy data.
+    passing: bool = variable(True)
     excess: float = variable(0.0)  # how far outside it is, in scales
     furthest: int = variable(0)  # the input that is most to blame
     seen: np.ndarray = array("inputs", dtype=np.bool_)
@@ -201,6 +196,7 @@ def locate(position: Position, row: np.ndarray) -> None:
     terms[CONSTANT], terms[NOVELTY] = 1.0, max(novelty, position.usual)
     excess = max(beyond - _MARGIN, novelty - position.reach)
     position.away = position.away + 1 if terms[SPARSITY] > position.apart else 0
+    position.passing = beyond <= _MARGIN and position.away <= position.passage
     if excess > 0.0 or position.away > position.passage:
         position.outside, position.excess = min(position.outside + _WAKE, _LONGEST_WAKE), max(excess, 0.0)
         position.between = excess <= 0.0

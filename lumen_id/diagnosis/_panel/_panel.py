@@ -11,8 +11,15 @@ from lumen_id.diagnosis._detectors._table import DETECTORS
 from lumen_id.diagnosis._panel._charts import ChartLimits
 from lumen_id.diagnosis._panel._envelope import Envelope
 
-PANEL_FORMAT = _DETECTOR_FORMAT = 1
+PANEL_FORMAT, _DETECTOR_FORMAT = 2, 1
 _ARRAYS = ("signatures", "causes", "cold_start", "scaling", "drifts", "sensitivities")
+LOW, HIGH, RATE, FURTHEST = range(4)  # the rows of `Panel.drifts`
+# A sensor that is off by this share of its usual reading, and by so many standard deviations, has failed.
+_FAILED_SHARE, _FAILED_DEVIATIONS = 0.75, 20.0
+
+
+def widest_drift(centre: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    return np.maximum(_FAILED_SHARE * np.abs(centre), _FAILED_DEVIATIONS * deviations)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,7 +32,8 @@ class Panel:
         causes: For each of those faults, the sensor that is biased, or -1 if the plant itself has moved.
         cold_start: For each of a run's first steps, the score that a start in motion may give.
         scaling: The mean and the standard deviation of each signal.
-        drifts: The lowest and the highest healthy reading of each sensor that drifts, and infinite for the others.
+        drifts: For each sensor that drifts, its lowest and its highest healthy reading, how far it may drift
+            in a step, and how far from its mean in all. For the others the range is infinite.
         sensitivities: The most that each residual changes with a standard deviation of the sensors.
     """
 
@@ -63,6 +71,11 @@ class Panel:
         if newer := [name for name in header["names"] if name not in DETECTORS]:
             raise NewerPartError(f"It has the detector '{newer[0]}', which this one lacks. Upgrade lumen_id.")
         signals = Signals(**header["signals"])
+        if "chart_offsets" not in arrays:  # format 1 allowed for neither a run's offsets nor further drift
+            furthest = widest_drift(*arrays["scaling"][:, len(signals.inputs) :])
+            drifts = np.vstack([arrays["drifts"], np.zeros(len(furthest)), furthest])
+            offsets = np.zeros((2, 0, len(arrays["chart_detectors"])))
+            arrays = arrays | {"chart_offsets": offsets, "drifts": drifts}
         panel = cls(
             signals=signals,
             envelope=Envelope.unpack(
@@ -79,7 +92,7 @@ class Panel:
         )
         sizes, envelope = [len(detector.sensors) for detector in panel.detectors.values()], panel.envelope
         if not (
-            panel.drifts.shape == (2, len(signals.outputs))
+            panel.drifts.shape == (4, len(signals.outputs))
             and panel.sensitivities.shape == (sum(sizes),)
             and panel.scaling.shape == (2, len(signals.inputs) + len(signals.outputs))
             and panel.limits.suit(sizes, envelope.n_terms)

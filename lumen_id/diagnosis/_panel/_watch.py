@@ -6,14 +6,12 @@ from lumen_id.diagnosis._panel import _envelope
 from lumen_id.diagnosis._panel._blame import Blame, match
 from lumen_id.diagnosis._panel._charts import Charts, update
 from lumen_id.diagnosis._panel._features import Features, describe
-from lumen_id.diagnosis._panel._panel import Panel
+from lumen_id.diagnosis._panel._panel import LOW, Panel
+from lumen_id.diagnosis._panel._tares import Tares, tare
 
 BEYOND_DOUBT = 2.0  # outside the healthy conditions, a limit is at least this many times as wide
 # A sensor's prediction may err there by this many standard deviations, and that much more for each scale beyond.
 _EXTRAPOLATION, _PER_SCALE = 0.5, 2.0
-# A drifting sensor has drifted if it begins so many standard deviations beyond its range. It has failed instead if
-# it is off by this share of its usual reading, and by so many standard deviations.
-_DRIFTED, _FAILED, _FAR = 1.0, 0.75, 20.0
 _BETWEEN = 3.0  # the factor on the limits between the operating points of the healthy data
 _CONTRIBUTES = 0.5  # of the largest sensor's statistic
 
@@ -32,6 +30,7 @@ class PanelWatch:
         spread = panel.limits.spread
         self._usual_size = spread[:, _envelope.CONSTANT] + panel.envelope.usual * spread[:, _envelope.NOVELTY]
         self._blame, self._residuals = Blame(panel), np.empty((1, len(self._sensors)))
+        self._tares, self._drifts = Tares(panel), bool(np.isfinite(panel.drifts[LOW]).any())
         self.features = Features(len(self._sensors), panel.scaling)
         # Load the compiled code now, so that no step has to wait for it.
         self.reset()
@@ -40,12 +39,16 @@ class PanelWatch:
         self.reset()
 
     def reset(self) -> None:
-        for record in (self.position, self.charts, self.features):
+        for record in (self.position, self.charts, self.features, self._tares):
             record.clear()
         for stream in self._streams:
             stream.reset()
-        self._age, self._tares, self.drifted = 0, np.zeros(self.panel.scaling.shape[1]), ""
-        self._untared = np.flatnonzero(np.isfinite(self.panel.drifts[0])).tolist()
+        self._age = 0
+
+    @property
+    def drifted(self) -> str:
+        """A sensor that has drifted well beyond its healthy range, or empty."""
+        return self.panel.signals.outputs[self._tares.far] if self._tares.far >= 0 else ""
 
     @property
     def cold_start(self) -> float:
@@ -57,27 +60,17 @@ class PanelWatch:
         """Take in the inputs and outputs of a sample, and return the score. ``described`` updates the features."""
         _envelope.step(self.position, row)
         self._age += 1
-        if self._untared:
-            self._tare(row)
-        logged, row = row, row - self._tares if self.drifted else row
+        rows = row[None]
+        if self._drifts:
+            tare(self._tares, row)
+            rows = self._tares.rows
         if self._streams:
             if residuals is None:
-                rows = row[None]
                 residuals = np.concatenate([s.advance(rows) for s in self._streams], 1, self._residuals)[0]
             update(self.charts, residuals, self.position.terms)
         if described:
-            describe(self.features, self.charts, logged)
+            describe(self.features, self.charts, row)
         return self.charts.score
-
-    def _tare(self, row: np.ndarray) -> None:
-        """A drifting sensor that begins beyond its healthy range is tested on its changes from there."""
-        (low, high), p = self.panel.drifts, len(self.panel.signals.inputs)
-        for j in [j for j in self._untared if np.isfinite(row[p + j])]:
-            self._untared.remove(j)
-            centre, deviation = self.panel.scaling[:, p + j]
-            offset, beyond = row[p + j] - centre, max(low[j] - row[p + j], row[p + j] - high[j])
-            if beyond > _DRIFTED * deviation and abs(offset) < max(_FAILED * abs(centre), _FAR * deviation):
-                self._tares[p + j], self.drifted = offset, self.panel.signals.outputs[j]
 
     def score_outside(self) -> float:
         """The score of the last sample alone, against limits that allow for the errors of extrapolation.
@@ -88,7 +81,7 @@ class PanelWatch:
         sizes, allowance = charts.spread @ terms, _EXTRAPOLATION * (1 + _PER_SCALE * self.position.excess)
         near = charts.spread[:, _envelope.ACTIVITY :] @ terms[_envelope.ACTIVITY :] + self._usual_size
         limits = BEYOND_DOUBT * charts.limits[0] * near + allowance * self.panel.sensitivities
-        alone = float(np.max(np.abs(charts.averages[0]) * sizes / limits, initial=0.0))
+        alone = float(np.max(np.abs(charts.tested[0]) * sizes / limits, initial=0.0))
         return max(alone, self.charts.score / _BETWEEN) if self.position.between else alone
 
     def blame(self) -> Blame:
@@ -99,12 +92,12 @@ class PanelWatch:
     def contributions(self, most: int) -> list[tuple[int, float, float]]:
         """The sensors that are furthest out on that chart, each with what was measured and what was expected."""
         charts, found = self.charts, []
-        sizes = np.abs(charts.averages[charts.chart]) / charts.limits[charts.chart] * (self._sensors >= 0)
+        sizes = np.abs(charts.tested[charts.chart]) / charts.limits[charts.chart] * (self._sensors >= 0)
         large = np.flatnonzero(sizes > _CONTRIBUTES * sizes.max(initial=0))
         for sensor in list(dict.fromkeys(self._sensors[large[np.argsort(-sizes[large])]].tolist()))[:most]:
             residual = int(large[self._sensors[large] == sensor][0])  # of the plainest detector that shows it
             d = int(charts.detectors[residual])
             measured, expected = self._streams[d].compared(residual - int(self._starts[d]))
-            tare = self._tares.item(len(self.panel.signals.inputs) + sensor)
-            found.append((sensor, measured + tare, expected + tare))
+            drift = self._tares.amounts.item(sensor)
+            found.append((sensor, measured + drift, expected + drift))
         return found

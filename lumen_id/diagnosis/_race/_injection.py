@@ -6,16 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from lumen_id.diagnosis._panel._charts import SCATTER, ChartLimits
+from lumen_id.diagnosis._panel._charts import SCATTER, WINDOWS, ChartLimits
+from lumen_id.diagnosis._panel._panel import RATE
 from lumen_id.diagnosis._race._cross_fit import HeldOut
+from lumen_id.diagnosis._race._days import between_days
+from lumen_id.diagnosis._race._limits import DAYS, Allowances
 
 _PROBE_SAMPLES = 600  # that the faults are injected into
 _SMALL, _LARGE = 0.2, 3.0  # standard deviations: the sizes of a bias. The detectors are not linear
 _PLANT_MODES = 3  # principal directions of the sensors, along which a fault of the plant moves them together
-# Few runs cannot show how a sensor's reading differs from day to day, with its calibration and the weather. It is
-# taken to have at least this standard deviation: a share of the reading, or if that is less, of its variation.
-_DAY_OF_READING, _DAY_OF_VARIATION = 0.005, 0.1
-_FEW_RUNS = 4  # with more, that variance falls in proportion, since they begin to show it themselves
 
 
 @dataclass(frozen=True)
@@ -26,24 +25,29 @@ class Injected:
         directions: By lasting fault and sensor: a bias on each sensor, and then the modes of the plant.
         shifts, large_shifts: By lasting fault and residual, at a small size and at a large one.
         scatter: By sensor and residual, for white noise on that sensor.
-        deviations, days: Of each sensor, in its unit: in all, and between days.
+        drift: For each residual, what it shows if each drifting sensor drifts as fast as it may.
+        deviations: Of each sensor, in its unit.
+        days: How the sensors may differ between days, in those.
     """
 
     directions: np.ndarray
     shifts: np.ndarray
     large_shifts: np.ndarray
     scatter: np.ndarray
+    drift: np.ndarray
     deviations: np.ndarray
-    days: np.ndarray
+    days: Allowances
 
     @property
-    def between_days(self) -> np.ndarray:
-        """The standard deviation that the sensors' give each residual."""
-        return np.linalg.norm(self.shifts[: len(self.days)].T * self.days / self.deviations, axis=1)
+    def allowances(self) -> Allowances:
+        """What the sensors' `days` give each residual."""
+        (errors, offsets, noise), m = self.days, len(self.deviations)
+        errors = np.hypot(np.sqrt(errors**2 @ self.shifts[:m] ** 2), self.drift / DAYS)
+        return Allowances(errors, offsets[:, None] * self.shifts[:m], noise)
 
     def only(self, residuals: np.ndarray) -> Self:
         shifts, large, scatter = (a[:, residuals] for a in (self.shifts, self.large_shifts, self.scatter))
-        return replace(self, shifts=shifts, large_shifts=large, scatter=scatter)
+        return replace(self, shifts=shifts, large_shifts=large, scatter=scatter, drift=self.drift[residuals])
 
     def smallest(self, limits: ChartLimits) -> np.ndarray:
         """By detector and fault, the size that takes a chart to its limit. The faults of noise come last."""
@@ -57,7 +61,7 @@ class Injected:
         return 1 / np.maximum(np.reshape(sizes, (-1, len(lasting) + len(noisy))), 1e-12)
 
 
-def inject(held: HeldOut, spread: np.ndarray, seed: int) -> Injected:
+def inject(held: HeldOut, spread: np.ndarray, drifts: np.ndarray, seed: int) -> Injected:
     p, random = len(held.signals.inputs), np.random.default_rng(seed)
     readings = np.ma.masked_invalid(np.concatenate(held.runs)[:, p:])
     centre, m = readings.mean(axis=0).filled(0.0), readings.shape[1]
@@ -83,6 +87,9 @@ def inject(held: HeldOut, spread: np.ndarray, seed: int) -> Injected:
     noise = [_SMALL * random.standard_normal((len(run), 1)) for run in probes]
     changes = (np.ma.diff(effect([white * d for white in noise]), axis=0) for d in directions[:m])
     scatter = np.array([np.abs(change).mean(axis=0).filled(0.0) / _SMALL for change in changes])
-    days = np.minimum(_DAY_OF_READING * np.abs(centre), _DAY_OF_VARIATION * deviations)
-    days *= min(_FEW_RUNS / len(held.runs), 1.0) ** 0.5
-    return Injected(directions, shifts, large, scatter, deviations, days)
+    ages, drift = [np.arange(len(run))[:, None] for run in probes], np.zeros(len(weight))
+    early = np.concatenate(ages)[:, 0] < max(WINDOWS)
+    for d in np.diag(drifts[RATE] / deviations)[drifts[RATE] > 0]:
+        drift = np.hypot(drift, effect([age * d for age in ages])[early].mean(axis=0).filled(0.0))
+    days = between_days(held, centre, deviations, drifts[RATE] > 0)
+    return Injected(directions, shifts, large, scatter, drift, deviations, days)

@@ -8,12 +8,13 @@ changes, and blunts no other.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, special
 from scipy.optimize import nnls
 
-from lumen_id.diagnosis._panel._charts import SCATTER, WINDOWS, ChartLimits, trace
+from lumen_id.diagnosis._panel._charts import SCATTER, START_CHART, WINDOWS, ChartLimits, trace
 from lumen_id.diagnosis._panel._envelope import CONSTANT
 from lumen_id.diagnosis._threshold import alarm_threshold
 
@@ -30,8 +31,20 @@ _LEAST_LEVEL = 0.3  # of what a chart has on white noise
 _SPREAD_ROWS, _REWEIGHTINGS = 4000, 3
 _LONGEST_SERIES = 4096  # values from which an autocorrelation is estimated
 _CHANCE = 1.5  # the estimated autocorrelations, squared, sum to about this many times the true ones
-_DAYS = 4.0  # standard deviations between days that are allowed
+DAYS = 4.0  # standard deviations between days that are allowed
 _CONFIDENCE = 0.975  # of each end of the interval
+
+
+class Allowances(NamedTuple):
+    """Standard deviations between days, of sensors or of residuals.
+
+    They are of an error at any time, of an offset from the start of a run, and of the noise over its usual level.
+    The offsets of residuals are by the sensor that causes them.
+    """
+
+    errors: np.ndarray
+    offsets: np.ndarray
+    noise: float
 
 
 @dataclass(frozen=True)
@@ -48,13 +61,16 @@ class Levels:
     deviations: np.ndarray
     largest: np.ndarray
 
-    def widened(self, factor: float, days: np.ndarray) -> ChartLimits:
-        """``days`` is each residual's standard deviation between days, as far as the runs cannot show it."""
-        allowance = _DAYS * days * (np.arange(len(WINDOWS)) != SCATTER)[:, None]
-        seen, limits = (
-            np.hypot(factor * wider * self.limits.seen, allowance) for wider in (1.0, student(self.degrees))
-        )
-        return replace(self.limits, seen=seen, limits=limits, clips=_clips(limits, self.limits.clips))
+    def widened(self, factor: float, days: Allowances) -> ChartLimits:
+        errors, levels = DAYS * days.errors * (np.arange(len(WINDOWS)) != SCATTER)[:, None], self.limits.seen
+        seen, limits = (np.hypot(factor * wider * levels, errors) for wider in (1.0, student(self.degrees)))
+        limits[SCATTER] = np.hypot(limits[SCATTER], DAYS * days.noise * self.limits.usual_scatter)
+        # The sensors' offsets are estimated by ridge regression, which is their posterior mean.
+        effects = days.offsets[days.offsets.any(axis=1)]
+        weighted = effects / self.deviations[START_CHART] ** 2
+        gains = np.linalg.solve(weighted @ effects.T + np.eye(len(effects)), weighted)
+        clips, offsets = _clips(limits, self.limits.clips), np.array([gains / DAYS, DAYS * effects])
+        return replace(self.limits, seen=seen, limits=limits, clips=clips, offsets=offsets)
 
 
 def student(degrees: np.ndarray) -> np.ndarray:
@@ -86,6 +102,7 @@ def find_levels(
         seen=np.full(shape, np.inf),
         limits=np.full(shape, np.inf),
         joint=np.ones((len(WINDOWS), count)),
+        offsets=np.zeros((2, 0, len(owners))),
     )
     blank = replace(
         blank, clips=_clips(_LEVEL * _deviations(trace(blank, residuals, terms)[inside]), blank.clips)

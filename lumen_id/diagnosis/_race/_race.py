@@ -8,14 +8,14 @@ import numpy as np
 
 from lumen_id.diagnosis._detectors._free_run import FREE_RUN, FreeRun
 from lumen_id.diagnosis._detectors._memory import SCALE, fit_scaling
-from lumen_id.diagnosis._detectors._regression import InputRegression
 from lumen_id.diagnosis._panel._charts import scores
 from lumen_id.diagnosis._panel._envelope import SPARSITY
 from lumen_id.diagnosis._panel._panel import Panel
 from lumen_id.diagnosis._panel._watch import PanelWatch
 from lumen_id.diagnosis._race._cross_fit import HeldOut
+from lumen_id.diagnosis._race._days import describe_drift
 from lumen_id.diagnosis._race._injection import Injected, inject
-from lumen_id.diagnosis._race._limits import Levels, degrees_of_freedom, find_levels, rate_interval, student
+from lumen_id.diagnosis._race._limits import Allowances, Levels, find_levels, rate_interval, student
 from lumen_id.diagnosis._threshold import alarm_threshold
 from lumen_id.models import Model
 
@@ -25,13 +25,7 @@ _BETTER = 0.9  # a detector is kept if it finds some fault at this share of the 
 _HANDICAP = 1.5
 _COLD_STARTS, _COLD_STEPS, _COLD_MARGIN = 24, 200, 2.0
 _USUAL_SCORE = 0.8  # that any healthy sample may have
-_INTERPOLATION = (
-    0.1  # of a sensor's standard deviation, per scale of distance from where the healthy plant dwelt
-)
-_DRIFTING, _UNEXPLAINED = (
-    6.0,
-    0.5,
-)  # the most degrees of freedom of a sensor that drifts, and its least residual
+_INTERPOLATION = 0.1  # of a sensor's standard deviation, per scale of distance from where the plant dwelt
 _DISTANCE_CHART = 1  # the chart whose window is that of the filter's distance test
 
 
@@ -67,15 +61,15 @@ class Outcome:
 
 def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed: int) -> Outcome:
     """``keep_all`` keeps every detector, as for a classifier that reads their residuals."""
-    m, (levels, injected, sizes) = len(held.signals.outputs), _tried(held, rate, seed)
-    inside, drifts = np.concatenate(held.inside), _drifts(held)
+    m, inside, drifts = len(held.signals.outputs), np.concatenate(held.inside), describe_drift(held)
+    levels, injected, sizes = _tried(held, drifts, rate, seed)
     model = find_levels(entry.residuals, held.terms, inside, np.zeros(m, int), rate)
     # Without inputs a model has no free run, so its residuals cannot bear out a fault that its filter confirms.
     driven = bool(held.signals.inputs)
     leads = not held.detectors or (driven and _handicap(model, held, injected, sizes) <= _HANDICAP)
     if leads and held.detectors:
         held = held.led_by(FREE_RUN, FreeRun(entry.model), entry.free)
-        levels, injected, sizes = _tried(held, rate, seed)
+        levels, injected, sizes = _tried(held, drifts, rate, seed)
     if not keep_all and not (kept := _needed(sizes)).all():
         injected, held = injected.only(kept[held.owners]), held.only(kept)
         levels = _levels(held, rate)
@@ -83,13 +77,16 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
     # The filter's statistics are squares, and the charts' are not.
     own = leads * np.sqrt(np.maximum(np.concatenate(entry.ratios)[inside], 0.0))
     factor = max(alarm_threshold(np.maximum(levels.largest, own), rate), 1.0) if held.detectors else 1.0
-    limits = levels.widened(factor, injected.between_days)
+    limits = levels.widened(factor, injected.allowances)
     # Held-out samples seldom lie between the operating points of the others, so they cannot show the errors there.
     spread = limits.spread.copy()
     per_deviation = np.abs(injected.shifts).max(axis=0) / held.mean_weights(spread)
     spread[:, SPARSITY] += _INTERPOLATION * per_deviation
     limits = replace(limits, spread=spread)
-    charts = [(levels, limits), *[(model, model.widened(factor, np.zeros(m)))] * leads]
+    charts = [
+        (levels, limits),
+        *[(model, model.widened(factor, Allowances(np.zeros(m), np.zeros((0, m)), 0.0)))] * leads,
+    ]
     least = injected.smallest(limits).min(axis=0, initial=np.inf)
     causes = np.tile(np.r_[np.arange(m), np.full(len(injected.directions) - m, -1)], 2)  # at two sizes
     units = np.r_[injected.deviations, 1.0][causes]
@@ -130,23 +127,11 @@ def _cold_start(panel: Panel, runs: list[np.ndarray]) -> np.ndarray:
     return _COLD_MARGIN * np.maximum.accumulate(np.where(most > _USUAL_SCORE, most, 0.0)[::-1])[::-1]
 
 
-def _drifts(held: HeldOut) -> np.ndarray:
-    """`Panel.drifts`. A sensor drifts if the healthy data hold few independent values, and no input explains them."""
-    readings = np.ma.masked_invalid(np.concatenate(held.runs)[:, len(held.signals.inputs) :])
-    standard = ((readings - readings.mean(axis=0)) / readings.std(axis=0)).filled(0.0)
-    drifting = (degrees_of_freedom(standard[:, None])[0] <= _DRIFTING) & bool(held.detectors)
-    for number, detector in enumerate(held.detectors.values()):
-        if isinstance(detector, InputRegression):  # whose residuals are in standard deviations
-            errors = np.ma.masked_invalid(np.concatenate(held.residuals)[:, held.owners == number])
-            drifting &= np.sqrt((errors**2).mean(axis=0).filled(0.0)) > _UNEXPLAINED
-    return np.where(drifting, [readings.min(axis=0), readings.max(axis=0)], [[-np.inf], [np.inf]])
-
-
-def _tried(held: HeldOut, rate: float, seed: int) -> tuple[Levels, Injected, np.ndarray]:
+def _tried(held: HeldOut, drifts: np.ndarray, rate: float, seed: int) -> tuple[Levels, Injected, np.ndarray]:
     """With the smallest size of each injected fault that each detector finds."""
     levels = _levels(held, rate)
-    injected = inject(held, levels.limits.spread, seed)
-    return levels, injected, injected.smallest(levels.widened(1.0, injected.between_days))
+    injected = inject(held, levels.limits.spread, drifts, seed)
+    return levels, injected, injected.smallest(levels.widened(1.0, injected.allowances))
 
 
 def _levels(held: HeldOut, rate: float) -> Levels:
@@ -167,6 +152,7 @@ def _needed(sizes: np.ndarray) -> np.ndarray:
 def _handicap(model: Levels, held: HeldOut, injected: Injected, sizes: np.ndarray) -> float:
     """How many times larger a lasting fault must be to show in the model's residuals, on the same charts."""
     shifts = injected.directions * injected.deviations * held.mean_weights(model.limits.spread)
-    own = replace(injected, shifts=shifts, scatter=np.empty((0, shifts.shape[1])))
-    needed = own.smallest(model.widened(1.0, own.between_days))[0]
+    m = shifts.shape[1]
+    own = replace(injected, shifts=shifts, large_shifts=shifts, scatter=np.empty((0, m)), drift=np.zeros(m))
+    needed = own.smallest(model.widened(1.0, own.allowances))[0]
     return float(np.exp(np.mean(np.log(needed / sizes.min(axis=0)[: len(needed)]))))
