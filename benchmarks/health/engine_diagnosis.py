@@ -13,6 +13,7 @@ import numpy as np
 
 import lumen_id
 from benchmarks._table import Table
+from benchmarks.health._pca import Pca
 from lumen_id import Workers
 from lumen_id.control import Fault, FaultRange
 from lumen_id.diagnosis import Diagnoser, Monitor, diagnose_runs, fit_diagnoser
@@ -41,6 +42,7 @@ class Outcome(NamedTuple):
     delay: float  # infinite if missed
     named: str  # at the end of the run
     travel: float  # of a stuck valve's command, in the second after the onset
+    peer: bool  # whether PCA has an alarm at the end
 
     @property
     def in_time(self) -> bool:
@@ -54,13 +56,18 @@ class Outcome(NamedTuple):
 def run(data: Path) -> list[Table]:
     workers, logs = Workers(), simulate("health", runs=24, seed=TRAINING_SEED, envelope=ENVELOPE)
     model = lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=SENSORS, health=HEALTH)
-    whole, leakless = calibrated(model), calibrated(without_leaks(model))
+    healthy = simulate(case=3, runs=120, seed=2 * TRAINING_SEED, envelope=ENVELOPE)
+    default, pca = fit_diagnoser(healthy, model=model), Pca(healthy)
+    whole, leakless = (
+        fit_diagnoser(healthy, model=own, false_alarms_per_hour=1 / HOURS)
+        for own in (model, without_leaks(model))
+    )
     return [
-        abrupt(whole, RUNS, workers),
-        gradual(whole, workers),
-        unknown(leakless, workers),
+        abrupt(default, whole, pca, workers),
+        gradual(whole, pca, workers),
+        unknown(leakless, pca, workers),
         few_sensors(),
-        false_alarms(whole, HOURS, workers),
+        false_alarms(whole, pca, workers),
         endurance(whole),
     ]
 
@@ -77,12 +84,7 @@ def without_leaks(model: Network) -> Network:
     )
 
 
-def calibrated(model: Network) -> Diagnoser:
-    healthy = simulate(case=3, runs=120, seed=2 * TRAINING_SEED, envelope=ENVELOPE)
-    return fit_diagnoser(healthy, model=model, false_alarms_per_hour=1 / HOURS)
-
-
-def outcome(diagnoser: Diagnoser, faults: FaultRange, seed: int) -> Outcome:
+def outcome(diagnoser: Diagnoser, pca: Pca, faults: FaultRange, seed: int) -> Outcome:
     (episode,) = simulate(case=3, seed=seed, envelope=ENVELOPE, duration=21, faults=[faults])
     monitor, (commands, readings) = Monitor(diagnoser), logged_signals(diagnoser.model, episode)
     contexts = [monitor.step(u, y) for u, y in zip(commands, readings, strict=True)]
@@ -91,13 +93,19 @@ def outcome(diagnoser: Diagnoser, faults: FaultRange, seed: int) -> Outcome:
     alarms = np.flatnonzero([context.alarm for context in contexts[onset:]])
     delay = alarms[0] * monitor.model.ports.dt if len(alarms) else np.inf
     command = commands[onset - 1 : onset + 20, int(truth.endswith("tov"))]
-    return Outcome(truth, delay, contexts[-1].fault, float(np.abs(command - command[0]).max()))
+    return Outcome(
+        truth,
+        delay,
+        contexts[-1].fault,
+        float(np.abs(command - command[0]).max()),
+        bool(pca.alarms(episode)[-1]),
+    )
 
 
 def outcomes(
-    diagnoser: Diagnoser, faults: FaultRange, first: int, count: int, workers: Workers
+    diagnoser: Diagnoser, pca: Pca, faults: FaultRange, first: int, count: int, workers: Workers
 ) -> list[Outcome]:
-    return list(workers.map(partial(outcome, diagnoser, faults), range(first, first + count)))
+    return list(workers.map(partial(outcome, diagnoser, pca, faults), range(first, first + count)))
 
 
 def _share(flags: Sequence[bool]) -> float:
@@ -109,47 +117,63 @@ def _delay(found: Sequence[Outcome], level: float) -> float | str:
     return value if np.isfinite(value) else "missed"
 
 
-def abrupt(diagnoser: Diagnoser, runs: int, workers: Workers, first: int = 0) -> Table:
-    each = runs // len(ABRUPT)
+def by_kind(diagnoser: Diagnoser, pca: Pca, workers: Workers) -> dict[str, list[Outcome]]:
+    each = RUNS // len(ABRUPT)
     found = {
-        name: outcomes(diagnoser, kind, first + i * each, each, workers)
+        name: outcomes(diagnoser, pca, kind, i * each, each, workers)
         for i, (name, kind) in enumerate(ABRUPT.items())
     }
     found["all of the above"] = [one for some in found.values() for one in some]
-    found["wall heat"] = outcomes(diagnoser, WALL_HEAT, first + runs, each // 2, workers)
+    return found | {"wall heat": outcomes(diagnoser, pca, WALL_HEAT, RUNS, each // 2, workers)}
+
+
+def abrupt(default: Diagnoser, strict: Diagnoser, pca: Pca, workers: Workers) -> Table:
+    found, rarely = (by_kind(diagnoser, pca, workers) for diagnoser in (default, strict))
     rows = [
         (
             name,
             len(some),
             _share([o.in_time for o in some]),
             _delay(some, 0.5),
-            _delay(some, 0.95),
             _share([o.right for o in some]),
+            _share([o.in_time for o in rarely[name]]),
+            _share([o.right for o in rarely[name]]),
+            _share([o.peer for o in some]),
         )
         for name, some in found.items()
     ]
     return Table(
         "Abrupt faults of the built-in engine",
         f"Case 3 engines (`{ENVELOPE}` envelope) follow random set points under PI feedback for 21 s, with "
-        "one fault of 5 % or more. The model is learned from 24 min of the nominal engine's health "
+        "one fault of 5 % or more. The model is a default fit on 24 min of the nominal engine's health "
         "campaign, and the alarm is calibrated on 120 healthy runs. No labelled fault is used. In time "
         "means within 0.5 s, or 2 s for the R_OF reading. A run is named rightly if its last sample is, "
-        "and a shaft's bearing, turbine and nozzle count as one. These figures are our engine's, not "
-        "LUMEN's.",
-        ["Fault", "Runs", "In time, %", "Median delay, s", "95th percentile, s", "Named rightly, %"],
+        "and a shaft's bearing, turbine and nozzle count as one. The false-alarm rate is the default, and then one "
+        "in 50 hours, as in the tables below. PCA is as for the [real rigs](#real-rigs), and names nothing. These "
+        "figures are our engine's, not LUMEN's.",
+        [
+            "Fault",
+            "Runs",
+            "In time, %",
+            "Median delay, s",
+            "Named rightly, %",
+            "One in 50 hours: in time, %",
+            "named rightly, %",
+            "PCA: alarm at the end, %",
+        ],
         rows,
     )
 
 
-def gradual(diagnoser: Diagnoser, workers: Workers) -> Table:
+def gradual(diagnoser: Diagnoser, pca: Pca, workers: Workers) -> Table:
     found = {
         f"drift of {100 * size:g} % in 10 s": outcomes(
-            diagnoser, FaultRange(_READINGS, size, size, "drift", signed=True), 1000, 26, workers
+            diagnoser, pca, FaultRange(_READINGS, size, size, "drift", signed=True), 1000, 26, workers
         )
         for size in (0.02, 0.05, 0.10, 0.20)
     }
-    found["frozen sensor"] = outcomes(diagnoser, FaultRange(_READINGS, mode="frozen"), 2000, 26, workers)
-    stuck = outcomes(diagnoser, FaultRange(("stuck_tfv", "stuck_tov")), 3000, 75, workers)
+    found["frozen sensor"] = outcomes(diagnoser, pca, FaultRange(_READINGS, mode="frozen"), 2000, 26, workers)
+    stuck = outcomes(diagnoser, pca, FaultRange(("stuck_tfv", "stuck_tov")), 3000, 75, workers)
     for low, high in ((0, 0.005), (0.005, 0.02), (0.02, 1)):
         found[f"stuck valve, command moves {low:g} to {high:g}"] = [
             o for o in stuck if low <= o.travel < high
@@ -157,17 +181,31 @@ def gradual(diagnoser: Diagnoser, workers: Workers) -> Table:
     return Table(
         "Delay against size",
         "The same setting. A stuck valve's size is how far its command moves in the second after it sticks.",
-        ["Fault", "Runs", "Median delay, s", "90th percentile, s", "Named rightly, %"],
         [
-            (name, len(s), _delay(s, 0.5), _delay(s, 0.9), _share([o.right for o in s]))
+            "Fault",
+            "Runs",
+            "Median delay, s",
+            "90th percentile, s",
+            "Named rightly, %",
+            "PCA: alarm at the end, %",
+        ],
+        [
+            (
+                name,
+                len(s),
+                _delay(s, 0.5),
+                _delay(s, 0.9),
+                _share([o.right for o in s]),
+                _share([o.peer for o in s]),
+            )
             for name, s in found.items()
             if s
         ],
     )
 
 
-def unknown(leakless: Diagnoser, workers: Workers, first: int = 4000) -> Table:
-    found = outcomes(leakless, ABRUPT["leak"], first, 100, workers)
+def unknown(leakless: Diagnoser, pca: Pca, workers: Workers, first: int = 4000) -> Table:
+    found = outcomes(leakless, pca, ABRUPT["leak"], first, 100, workers)
     rows = []
     for name in ABRUPT["leak"].names:
         some = [o for o in found if o.truth == name]
@@ -228,29 +266,34 @@ def few_sensors(runs: int = 40) -> Table:
     )
 
 
-def healthy_stretch(diagnoser: Diagnoser, seed: int) -> tuple[int, int, int]:
-    """Alarms, alarmed samples and samples in a quarter of an hour of ageing."""
+def healthy_stretch(diagnoser: Diagnoser, pca: Pca, seed: int) -> list[tuple[int, int, int]]:
+    """Alarms, alarmed samples and samples in a quarter of an hour of ageing: ours, and PCA's."""
     losses = np.random.default_rng(seed).uniform(0.3, 1, 3) * (-0.1, -0.1, 0.08)
     ageing = [Fault(name, size, ramp=900) for name, size in zip(HEALTH, losses, strict=False)]
     (episode,) = simulate(case=3, seed=seed, envelope=ENVELOPE, duration=900, ageing=ageing)
     monitor = Monitor(diagnoser)
-    alarms = np.flatnonzero(
-        [monitor.step(u, y).alarm for u, y in zip(*logged_signals(diagnoser.model, episode), strict=True)]
-    )
-    return int(np.sum(np.diff(alarms, prepend=-100) > 20)), len(alarms), episode.sizes["time"]
+    own = [monitor.step(u, y).alarm for u, y in zip(*logged_signals(diagnoser.model, episode), strict=True)]
+    return [
+        (int(np.sum(np.diff(alarms, prepend=-100) > 20)), len(alarms), len(own))
+        for alarms in map(np.flatnonzero, (own, pca.alarms(episode)))
+    ]
 
 
-def false_alarms(diagnoser: Diagnoser, hours: float, workers: Workers, first: int = 5000) -> Table:
-    counts = list(workers.map(partial(healthy_stretch, diagnoser), range(first, first + round(4 * hours))))
-    alarms, alarmed, samples = np.sum(counts, axis=0).tolist()
-    measured = samples * diagnoser.model.ports.dt / 3600
+def false_alarms(diagnoser: Diagnoser, pca: Pca, workers: Workers, first: int = 5000) -> Table:
+    counts = list(workers.map(partial(healthy_stretch, diagnoser, pca), range(first, first + 4 * HOURS)))
+    rows = [
+        (name, samples * diagnoser.model.ports.dt / 3600, alarms, 100 * alarmed / samples)
+        for name, (alarms, alarmed, samples) in zip(
+            ("Monitor", "PCA"), np.sum(counts, axis=0).tolist(), strict=True
+        )
+    ]
     return Table(
         "False alarms",
         "A new case 3 engine every 15 min throttles to random set points, while each turbine loses 3 to 10 "
         "% and wall heat gains up to 8 %. Alarms less than 1 s apart count as one. The stated rate is "
         "one in 50 hours.",
-        ["Engine-hours", "False alarms", "Per hour", "Alarmed samples, %"],
-        [(measured, alarms, alarms / measured, 100 * alarmed / samples)],
+        ["Method", "Engine-hours", "False alarms", "Alarmed samples, %"],
+        rows,
     )
 
 
@@ -263,17 +306,17 @@ def endurance(diagnoser: Diagnoser, steps: int = 1_000_000) -> Table:
     for k in range(steps):
         if k % tenth == 0 or k == steps - 1:
             memory.append(int(pages.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6)
-        start = time.perf_counter()
+        start = time.thread_time()
         monitor.step(commands[k], readings[k])
-        seconds[k] = time.perf_counter() - start
+        seconds[k] = time.thread_time() - start
     covariance = monitor.pipeline.filter.ekf.covariance
     deviations = np.sqrt(np.diag(covariance))
     smallest = np.linalg.eigvalsh(covariance / np.outer(deviations, deviations)).min()
     return Table(
         "Monitor step",
         f"{steps:,} calls of `Monitor.step` on one healthy engine, with {len(covariance)} filter states, "
-        f"{len(diagnoser.hypotheses)} hypotheses and the capability check. Memory is counted from the first "
-        "tenth on.",
+        f"{len(diagnoser.hypotheses)} hypotheses and the capability check, in processor time. Memory is counted "
+        "from the first tenth on.",
         [
             "Median, µs",
             "Mean, µs",

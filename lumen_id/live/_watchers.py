@@ -79,6 +79,9 @@ class Diagnosing(Watcher):
         self._columns = DiagnosisColumns(self._monitor)
         self.wanted, self.dt = _wanted(ports), diagnoser.dt
         self._commands, self._signals = len(ports.commands), len(self.wanted)
+        self.wanted += [Wanted(c.name, c.unit, held=True, optional=True) for c in diagnoser.constants]
+        self._constants = slice(self._signals, len(self.wanted)) if diagnoser.constants else None
+        self._flagged = bool(flag)
         self.wanted += [Wanted(flag, held=True)] if flag else []
 
     def reset(self) -> None:
@@ -87,9 +90,11 @@ class Diagnosing(Watcher):
 
     def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
         for sample in samples:
-            flag = len(sample) > self._signals and abs(sample[-1]) > 0
             context = self._monitor.step(
-                sample[: self._commands], sample[self._commands : self._signals], flag=flag
+                sample[: self._commands],
+                sample[self._commands : self._signals],
+                flag=self._flagged and abs(sample[-1]) > 0,
+                constants=sample[self._constants] if self._constants else None,
             )
         self._context = context
         return self._columns.row(context, start)

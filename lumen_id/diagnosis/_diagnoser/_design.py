@@ -23,6 +23,7 @@ from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._capability._capability import CAPABILITY_FORMAT, Capability
 from lumen_id.diagnosis._classifier._examples import EXAMPLES_FORMAT, Examples
 from lumen_id.diagnosis._diagnoser._archive import ARCHIVE_FORMAT, Archive
+from lumen_id.diagnosis._diagnoser._constants import Constant
 from lumen_id.diagnosis._diagnoser._fault_kinds import BIAS, KINDS
 from lumen_id.diagnosis._diagnoser._hypotheses import NamedHypothesis, list_candidates
 from lumen_id.diagnosis._diagnoser._limits import Limits
@@ -63,6 +64,7 @@ class MonitorDesign:
         panel: The detectors that work beside the filter, and the conditions of the healthy data.
         filter_leads: Whether the filter may raise an alarm that the panel does not.
         conditions: The model's inputs that are measured and not commanded.
+        constants: The commands and conditions that are no inputs, since they never moved in the healthy data.
         rivals: By sensor, the health factors that move little else, so that they look like its drift.
         stride: How many samples of a log are averaged into one step of the model.
         run_wise: The family of the healthy runs, if they repeat one sequence.
@@ -83,6 +85,7 @@ class MonitorDesign:
     recogniser: Recogniser | None = None
     filter_leads: bool = True
     conditions: tuple[str, ...] = ()
+    constants: tuple[Constant, ...] = ()
     rivals: dict[str, list[str]] = field(default_factory=dict)
     stride: int = 1
     archive: Archive | None = None
@@ -154,6 +157,7 @@ class MonitorDesign:
             "tests": list(self.limits.tests),
             "filter_leads": self.filter_leads,
             "conditions": list(self.conditions),
+            "constants": list(map(list, self.constants)),
             "rivals": self.rivals,
             "stride": self.stride,
         }
@@ -178,6 +182,7 @@ class MonitorDesign:
             modes=modes,
             filter_leads=header.get("filter_leads", True),
             conditions=tuple(header.get("conditions", ())),
+            constants=tuple(Constant(*fields) for fields in header.get("constants", ())),
             rivals=header.get("rivals", {}),
             stride=max(int(header.get("stride", 1)), 1),
             **{name: unpack(*embedded((header, arrays), name, v)) for name, (v, unpack) in stored.items()},

@@ -14,6 +14,7 @@ from lumen_id.diagnosis._monitor._isolation import ABRUPT, Case
 from lumen_id.diagnosis._monitor._pipeline import RAISED, UNTESTED, Pipeline
 from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._panel._charts import WINDOWS
+from lumen_id.diagnosis._panel._envelope import beyond_constant
 from lumen_id.diagnosis._panel._panel import Panel
 from lumen_id.diagnosis._panel._recognition import log_odds
 from lumen_id.diagnosis._panel._watch import BEYOND_DOUBT, PanelWatch
@@ -32,6 +33,7 @@ class Arbiter:
         cases: The faults that the last sample has an alarm for.
         own: The case that the panel has raised, if it is among those.
         doubt: Why the last sample is undecided, or empty.
+        moved: An input that was constant in the healthy data and now has another value, or empty.
     """
 
     def __init__(self, design: MonitorDesign, panel: Panel, pipeline: Pipeline, feedback: bool) -> None:
@@ -64,6 +66,8 @@ class Arbiter:
         self._case: Case | None = None
         self.doubt, self._now, self._left, self._admitted = "", -1, 0, False
         self._alarmed, self._standing, self._quiet, self._alone, self._classified = 0, 0, 0, 0, -1
+        self.moved, self._excess = "", 0.0
+        self._constant = ""  # the last that has moved since the plant was inside
         self._named, self._like, self._samples = np.zeros(len(self._classes)), 0.0, 0
 
     @property
@@ -75,6 +79,14 @@ class Arbiter:
     def insists(self) -> bool:
         """Whether the panel's alarm has stood for so long that the filter should look harder for its cause."""
         return self._standing >= ABRUPT
+
+    def take_constants(self, values: list[float]) -> None:
+        """The present values of the diagnoser's constants."""
+        pairs = zip(self._design.constants, values, strict=True)
+        excess, name = max(
+            ((beyond_constant(value, c.value), c.name) for c, value in pairs), default=(0.0, "")
+        )
+        self.moved, self._excess = name * (excess > 0), excess
 
     def step(self, pipeline: Pipeline, filter_score: float, flag: bool) -> float:
         """Follow a sample that the pipeline has taken in, and return the score."""
@@ -111,10 +123,11 @@ class Arbiter:
         watch, leads, doubt = self.watch, self._design.filter_leads, ""
         outside = watch.position.outside > 0
         if not (outside or watch.position.away):
-            self._left = self._now + 1
+            self._left, self._constant = self._now + 1, ""
+        self._constant = self.moved or self._constant
         if outside:
             if not (watch.position.passing and watch.panel.detectors and watch.charts.doubt <= 1):
-                name = watch.panel.signals.inputs[watch.position.furthest]
+                name = self._constant or watch.panel.signals.inputs[watch.position.furthest]
                 doubt = f"{name} is outside the healthy conditions"
             began_inside = self._standing - (self._now - self._left) >= ABRUPT
             score = score if began_inside else watch.score_outside()
@@ -138,7 +151,10 @@ class Arbiter:
         _gather(row, self._readings, signals, ekf, self._feedback, self._design.filter_leads)
         if ekf.sample.command_gaps.any():
             row[:p][~pipeline.filter.gate.possible_commands.contains(row[:p])] = np.nan
-        return self.watch.step(row, described=self._recogniser is not None)
+        score = self.watch.step(row, described=self._recogniser is not None)
+        if self.moved:
+            self.watch.position.leave(self._excess)
+        return score
 
     def _admit(self, pipeline: Pipeline, outside: bool, widening: float) -> bool:
         """Whether the cases of a filter that leads count. Once they do, they do while they last."""

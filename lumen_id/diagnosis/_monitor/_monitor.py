@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets.internal import HEALTHY
 from lumen_id.diagnosis._averaging import samples_in
@@ -64,9 +65,7 @@ class Monitor:
             shared.flags.writeable = False
         self._healthy = (False, HEALTHY, healthy, "", np.nan, np.nan, (), (), usable, stuck_at)
         self._undecided: tuple[Any, ...] = (False, UNDECIDED, either, *self._healthy[3:])
-        self._cases: dict[
-            Case, int
-        ] = {}  # the last ones confirmed, each with the step that its onset counts from
+        self._cases: dict[Case, int] = {}  # the last confirmed, with the step that each onset counts from
         self._scale = np.sqrt(np.diag(diagnoser.limits.residual_covariance))
         self.reset()
 
@@ -105,11 +104,21 @@ class Monitor:
             return f"{UNDECIDED}: {doubt}"
         return self._capability.reason if self._capability else ""
 
-    def step(self, commands: ArrayLike, measurements: ArrayLike, *, flag: bool = False) -> Context:
+    def step(
+        self,
+        commands: ArrayLike,
+        measurements: ArrayLike,
+        *,
+        flag: bool = False,
+        constants: ArrayLike | None = None,
+    ) -> Context:
         """Take in one sample. NaN means missing. ``flag`` says that something outside has seen a fault.
 
-        Any conditions follow the commands, as in ``diagnoser.inputs``.
+        Any conditions follow the commands, as in ``diagnoser.inputs``. ``constants`` are the present values of
+        ``diagnoser.constants``. While one is not what it was in the healthy data, the plant is outside those.
         """
+        if constants is not None:
+            self.take_constants(constants)
         if self._blocks is None:
             return self.step_block(commands, measurements, bool(flag))
         if means := self._blocks.add(commands, measurements, bool(flag)):
@@ -120,6 +129,17 @@ class Monitor:
                 context.usable_sensors & np.isfinite(readings), readings, context.measurements
             )
         )
+
+    def take_constants(self, values: ArrayLike) -> None:
+        names = [constant.name for constant in self.diagnoser.constants]
+        try:
+            values = np.array(values, np.float64).reshape(len(names))
+        except (TypeError, ValueError) as error:
+            raise LumenError(
+                f"The diagnoser's constants are {', '.join(names) or '(none)'}. Give a number for each: {error}."
+            ) from error
+        if self._arbiter:
+            self._arbiter.take_constants(values.tolist())
 
     def before_first_step(self) -> Context:
         ports = self.model.ports
@@ -153,7 +173,11 @@ class Monitor:
         if self._opinion.needed and self.diagnoser.filter_leads:
             self.pipeline = self._opinion.step(pipeline, commands, measurements)
         context = Context(*plant, *health, measured, capable, score, usable, *verdict)
-        return self._run_watch.step(commands, measurements, context, flag) if self._run_watch else context
+        if self._run_watch:
+            return self._run_watch.step(
+                commands, measurements, context, flag, bool(arbiter and arbiter.moved)
+            )
+        return context
 
     def finish(self, last: Context) -> Context:
         """The ``last`` sample's context, now that the run has ended with it. That ends a sequence's last phase."""

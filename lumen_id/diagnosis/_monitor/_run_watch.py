@@ -67,10 +67,13 @@ class RunWatch:
             return kept
         return [*(one for one in kept if one[0].name != UNKNOWN), (self.finding, {})]
 
-    def step(self, commands: ArrayLike, measurements: ArrayLike, context: Context, flag: bool) -> Context:
+    def step(
+        self, commands: ArrayLike, measurements: ArrayLike, context: Context, flag: bool, moved: bool
+    ) -> Context:
+        """``moved`` says that an input has changed which was constant in the healthy data."""
         readings = np.ravel(measurements).astype(float)
         self._judge.step([*np.ravel(commands).astype(float).tolist(), *readings.tolist()])
-        self._outside |= context.fault == UNDECIDED and bool(self._design.conditions)
+        self._outside |= moved or (context.fault == UNDECIDED and bool(self._design.conditions))
         self.overruling = self._model.leads and self._judge.on_sequence and not flag and not self._outside
         if self.overruling and not (context.alarm and context.mode in _SIGNAL_FAILURES):
             context = self._cleared(context, readings)

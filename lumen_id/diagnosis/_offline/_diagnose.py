@@ -14,6 +14,7 @@ from lumen_id._files import PathLike
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, check_sample_time, describe, read, sample_time
 from lumen_id.diagnosis._averaging import averaged, block_means
+from lumen_id.diagnosis._diagnoser._constants import logged_constants
 from lumen_id.diagnosis._diagnoser._design import MonitorDesign
 from lumen_id.diagnosis._labels import UNDECIDED
 from lumen_id.diagnosis._monitor._context import Context
@@ -80,12 +81,15 @@ def _diagnose(fresh: Callable[[], Monitor], flag: str | None, data: Data) -> xr.
     (commands, readings), time = logged_signals(model, steps), steps.variables["time"].values
     raised = np.abs(channel_matrix(run, [flag])[:, 0]) > 0 if flag else np.zeros(len(time) * stride)
     flags = (block_means(raised, stride) > 0).tolist()
+    constants = logged_constants(monitor.diagnoser.constants, steps)
     # The first row is for the samples before the first step is complete.
     table, reasons = DiagnosisColumns(monitor, 1 + len(time)), dict[str, float]()
     table.add(0, monitor.before_first_step(), start)
     with naming(run):
         capable, undecided = True, False
         for k, sample in enumerate(zip(commands, readings, flags, strict=True)):
+            if constants.size:
+                monitor.take_constants(constants[k])
             context = monitor.step_block(*sample)
             table.add(1 + k, context := monitor.finish(context) if k == len(time) - 1 else context, start)
             if (capable or undecided != (context.fault == UNDECIDED)) and not context.capable:

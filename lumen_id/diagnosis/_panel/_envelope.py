@@ -22,6 +22,7 @@ _APART, _LEAST_APART, _LONGER, _BRIEFLY = 3.0, 0.15, 1.5, 4
 # Of an input's size. One that moved less, as ambient pressure in a day, is measured in this.
 _RESOLUTION = 0.03
 _MARGIN = 0.5  # scales beyond its range, from which an input is outside
+_FURTHEST = 100.0  # scales, for an input that was always 0
 # The distance from the nearest prototype that is still inside, as the root mean square in scales: a margin on
 # what held-out runs reach, within these bounds.
 _REACH_QUANTILE, _REACH_MARGIN, _LEAST_REACH, _MOST_REACH = 0.999, 1.25, 0.3, 0.5
@@ -147,6 +148,17 @@ class Position(Record):
         self.ranges = np.array(envelope.ranges, np.float64, order="C")
         self.prototypes, self.reach = np.array(envelope.prototypes, np.float64, order="C"), envelope.reach
         self.usual, self.apart, self.passage = envelope.usual, envelope.apart, envelope.passage
+
+    def leave(self, excess: float) -> None:
+        """Count the last sample as this far outside, for a reason that the inputs do not show."""
+        self.excess = max(excess, self.excess * (self.outside > 0))
+        self.outside, self.between, self.passing = min(self.outside + 1 + _WAKE, _LONGEST_WAKE), False, False
+
+
+def beyond_constant(value: float, healthy: float) -> float:
+    """How many scales outside an input is that was constant in the healthy data. If it is missing, none."""
+    excess = abs(value - healthy) / (_RESOLUTION * abs(healthy) + 1e-100) - _MARGIN
+    return min(excess, _FURTHEST) if excess > 0 else 0.0
 
 
 @jit

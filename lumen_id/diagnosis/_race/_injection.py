@@ -10,10 +10,11 @@ from lumen_id.diagnosis._panel._charts import SCATTER, WINDOWS, ChartLimits
 from lumen_id.diagnosis._panel._panel import RATE
 from lumen_id.diagnosis._race._cross_fit import HeldOut
 from lumen_id.diagnosis._race._days import between_days
-from lumen_id.diagnosis._race._limits import DAYS, Allowances
+from lumen_id.diagnosis._race._limits import Allowances
 
 _PROBE_SAMPLES = 600  # that the faults are injected into
 _SMALL, _LARGE = 0.2, 3.0  # standard deviations: the sizes of a bias. The detectors are not linear
+_FASTEST_DRIFT = 4.0  # the standard deviations between days that a sensor's highest rate of drift stands for
 _PLANT_MODES = 3  # principal directions of the sensors, along which a fault of the plant moves them together
 
 
@@ -42,7 +43,7 @@ class Injected:
     def allowances(self) -> Allowances:
         """What the sensors' `days` give each residual."""
         (errors, offsets, noise), m = self.days, len(self.deviations)
-        errors = np.hypot(np.sqrt(errors**2 @ self.shifts[:m] ** 2), self.drift / DAYS)
+        errors = np.hypot(np.sqrt(errors**2 @ self.shifts[:m] ** 2), self.drift / _FASTEST_DRIFT)
         return Allowances(errors, offsets[:, None] * self.shifts[:m], noise)
 
     def only(self, residuals: np.ndarray) -> Self:

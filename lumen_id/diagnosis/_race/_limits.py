@@ -31,7 +31,6 @@ _LEAST_LEVEL = 0.3  # of what a chart has on white noise
 _SPREAD_ROWS, _REWEIGHTINGS = 4000, 3
 _LONGEST_SERIES = 4096  # values from which an autocorrelation is estimated
 _CHANCE = 1.5  # the estimated autocorrelations, squared, sum to about this many times the true ones
-DAYS = 4.0  # standard deviations between days that are allowed
 _CONFIDENCE = 0.975  # of each end of the interval
 
 
@@ -54,22 +53,30 @@ class Levels:
     Attributes:
         degrees, deviations: Of freedom, and the root mean square, by chart and residual.
         largest: For each sample that counts, the largest statistic over its limit.
+        normal: The standard deviations that a normal variable exceeds at that rate.
     """
 
     limits: ChartLimits
     degrees: np.ndarray
     deviations: np.ndarray
     largest: np.ndarray
+    normal: float
 
     def widened(self, factor: float, days: Allowances) -> ChartLimits:
-        errors, levels = DAYS * days.errors * (np.arange(len(WINDOWS)) != SCATTER)[:, None], self.limits.seen
+        errors, levels = (
+            self.normal * days.errors * (np.arange(len(WINDOWS)) != SCATTER)[:, None],
+            self.limits.seen,
+        )
         seen, limits = (np.hypot(factor * wider * levels, errors) for wider in (1.0, student(self.degrees)))
-        limits[SCATTER] = np.hypot(limits[SCATTER], DAYS * days.noise * self.limits.usual_scatter)
+        limits[SCATTER] = np.hypot(limits[SCATTER], self.normal * days.noise * self.limits.usual_scatter)
         # The sensors' offsets are estimated by ridge regression, which is their posterior mean.
         effects = days.offsets[days.offsets.any(axis=1)]
         weighted = effects / self.deviations[START_CHART] ** 2
         gains = np.linalg.solve(weighted @ effects.T + np.eye(len(effects)), weighted)
-        clips, offsets = _clips(limits, self.limits.clips), np.array([gains / DAYS, DAYS * effects])
+        clips, offsets = (
+            _clips(limits, self.limits.clips),
+            np.array([gains / self.normal, self.normal * effects]),
+        )
         return replace(self.limits, seen=seen, limits=limits, clips=clips, offsets=offsets)
 
 
@@ -126,9 +133,8 @@ def find_levels(
     )
     factors = np.maximum(factors, 1 / _LEVEL)
     limits = replace(blank, seen=levels * factors[:, None], limits=levels * factors[:, None], joint=joint)
-    return Levels(
-        limits, degrees_of_freedom(averages), _deviations(averages), (largest / factors).max(axis=1)
-    )
+    degrees, normal = degrees_of_freedom(averages), float(-special.ndtri(rate / 2))
+    return Levels(limits, degrees, _deviations(averages), (largest / factors).max(axis=1), normal)
 
 
 def _sizes(averages: np.ndarray) -> np.ndarray:

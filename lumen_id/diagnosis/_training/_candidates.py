@@ -45,13 +45,14 @@ class Method:
     seed: int
     workers: Workers | None
 
-    def identify(self, stretches: list[xr.Dataset], **options: Any) -> tuple[Model, Noise | None]:
+    def identify(self, stretches: list[xr.Dataset], *, quick: bool) -> tuple[Model, Noise | None]:
         """A model, with its noise if that needs no tuning. Without inputs it is an autoregression."""
         if not self.inputs:
             return fit_autoregression(stretches, self.outputs)
         from lumen_id.fitting import fit
 
-        options |= {
+        options: dict[str, Any] = {
+            "effort": "quick" if quick else "normal",
             "keep_idle": True,
             "auxiliary": [],
             "seed": self.seed,
@@ -79,7 +80,7 @@ class Method:
             log.info(f"Fitting again without part {number} of {_FOLDS}, to calibrate on that")
             training = _cut(stretches, split.training)
             with _quietly():
-                blank = self._tuned(*self.identify(training, effort="quick"), training, limits.horizon)
+                blank = self._tuned(*self.identify(training, quick=True), training, limits.horizon)
             fold, _ = _with_residuals(blank, signals(blank.model, training), limits.restarts, self.workers)
             unseen = signals(
                 blank.model, [stretches[run].isel(time=slice(rows.stop)) for run, rows in split.held_out]

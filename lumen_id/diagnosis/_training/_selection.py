@@ -22,6 +22,7 @@ from lumen_id.datasets import (
 )
 from lumen_id.datasets.internal import HEALTHY, stretches_of
 from lumen_id.diagnosis._averaging import averaged, samples_in
+from lumen_id.diagnosis._diagnoser._constants import Constant
 from lumen_id.diagnosis._labels import run_labels
 from lumen_id.diagnosis._training._time_step import find_stride
 from lumen_id.models import Model
@@ -38,6 +39,7 @@ class HealthyData:
 
     Attributes:
         inputs: The commands and the ``conditions``.
+        constants: Those that are left out of them.
         stride: The log's samples that were averaged into each sample here.
         logged: The healthy stretches as they were logged.
         stretches: The same without bad samples and long idling.
@@ -47,6 +49,7 @@ class HealthyData:
     inputs: list[str]
     conditions: list[str]
     outputs: list[str]
+    constants: tuple[Constant, ...]
     stride: int
     logged: list[xr.Dataset]
     stretches: list[xr.Dataset]
@@ -66,7 +69,7 @@ class Request(NamedTuple):
 def prepare(runs: Runs, request: Request, model: Model | None, time_step: float | None) -> HealthyData:
     """The step is ``time_step``, or else the model's, or else the one that the plant's time scale allows."""
     logged, label = _healthy_stretches(runs, request.label), request.label
-    commands, conditions, outputs = _choose_channels(logged, request, model)
+    (commands, conditions, outputs), constants = _choose_channels(logged, request, model)
     inputs, dt = model.ports.commands.names if model else [*commands, *conditions], sample_time(logged[0])
     log.info(f"Inputs: {', '.join(inputs) or 'none'}. Outputs: {', '.join(outputs)}.")
     if model and time_step is not None and samples_in(time_step, model.ports.dt) > 1:
@@ -87,7 +90,7 @@ def prepare(runs: Runs, request: Request, model: Model | None, time_step: float 
         logged = _healthy_stretches(runs, label)
     runs, outliers = drop_outliers(runs, inputs, outputs)
     stretches = list(cut_idle(Runs(_healthy_stretches(runs, label)), inputs, outputs))
-    return HealthyData(inputs, conditions, outputs, stride, logged, stretches, runs, outliers)
+    return HealthyData(inputs, conditions, outputs, constants, stride, logged, stretches, runs, outliers)
 
 
 def _healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
@@ -107,12 +110,14 @@ def _healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:
     return stretches
 
 
-def _choose_channels(stretches: list[xr.Dataset], request: Request, model: Model | None) -> list[list[str]]:
+def _choose_channels(
+    stretches: list[xr.Dataset], request: Request, model: Model | None
+) -> tuple[list[list[str]], tuple[Constant, ...]]:
     """The commands, conditions and sensors. Constant ones are left out, as are sensors that copy an input."""
     first, label = stretches[0], request.label
     given = [None if names is None else name_list(names) for names in request[:3]]
     if model is not None:
-        return _of_model(model, *given)
+        return _of_model(model, *given), ()
     named = [[channel_name(first, name) for name in names or ()] for names in given]
     taken = [name for names in named for name in names] + ([channel_name(first, label)] if label else [])
     if twice := [name for name in taken if taken.count(name) > 1]:
@@ -121,6 +126,7 @@ def _choose_channels(stretches: list[xr.Dataset], request: Request, model: Model
         )
     chosen: list[list[str]] = []
     columns: list[np.ndarray] = []
+    constants: list[Constant] = []
     for asked, names, role in zip(given, named, ("command", "", "sensor"), strict=True):
         if asked is None and role:
             names = [name for name in channels_with_role(first, role) if name not in taken]
@@ -128,6 +134,11 @@ def _choose_channels(stretches: list[xr.Dataset], request: Request, model: Model
         varies = np.ma.masked_invalid(values).ptp(axis=1).filled(0) > 0
         if constant := [name for name, moves in zip(names, varies, strict=True) if not moves]:
             log.info(f"Left out, as constant or empty in the healthy data: {', '.join(constant)}.")
+        for name, column in zip(names, values, strict=True):
+            if name in constant and role != "sensor" and (known := column[np.isfinite(column)]).size:
+                constants.append(
+                    Constant(name, first[name].attrs.get("units", ""), float(known[0]), not role)
+                )
         copies = [
             name for name, y in zip(names, values, strict=True) if role == "sensor" and _copies(y, columns)
         ]
@@ -137,7 +148,7 @@ def _choose_channels(stretches: list[xr.Dataset], request: Request, model: Model
         columns += list(values[varies])
     if not chosen[-1]:
         raise LumenError("The data hold no sensor that varies by itself. Name the sensors as outputs.")
-    return chosen
+    return chosen, tuple(constants)
 
 
 def _copies(sensor: np.ndarray, inputs: list[np.ndarray]) -> bool:

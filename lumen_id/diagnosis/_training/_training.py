@@ -90,9 +90,15 @@ def fit_diagnoser(
         )
         rate = float(hourly) * step / 3600
 
+    # Where the run-wise model leads, the others judge only runs that leave its sequence, and a quick model serves.
+    run_wise = learn_run_wise(healthy, given, runs, label, rate, seed)
+    if run_wise and classifier is not None:
+        run_wise = replace(run_wise, leads=False)
+    in_reserve = bool(run_wise and run_wise.leads)
+
     # Fit the candidates. A model shows the bad samples that the signals alone do not.
     method = Method(healthy.inputs, healthy.outputs, tuple(healthy.conditions), valves, seed, workers)
-    model, noise = (given, None) if given else method.identify(healthy.stretches)
+    model, noise = (given, None) if given else method.identify(healthy.stretches, quick=in_reserve)
     stretches = drop_glitches(model, healthy.stretches, healthy.outliers, noise)
     series = signals(model, stretches)
     gaps = usual_gaps([channel_matrix(stretch, healthy.outputs) for stretch in healthy.logged])
@@ -139,10 +145,7 @@ def fit_diagnoser(
     }
 
     # Add what rests on the calibrated diagnoser: the names of labelled faults, and the capability.
-    run_wise = learn_run_wise(replace(diagnoser, stride=healthy.stride), runs, label, rate, seed)
-    if run_wise and classifier is not None:
-        run_wise = replace(run_wise, leads=False)
-    if label and not (run_wise and run_wise.leads):
+    if label and not in_reserve:
         diagnoser = _with_labels(diagnoser, outcome, healthy.runs, label, rate, (classifier, seed, workers))
     channels = healthy.inputs, healthy.outputs, list[str]()
     capability = learn_capability(stretches, healthy.logged, channels, model, seed=seed)
@@ -152,6 +155,7 @@ def fit_diagnoser(
         diagnoser,
         summary=summary,
         capability=capability,
+        constants=healthy.constants,
         stride=healthy.stride,
         archive=archive,
         run_wise=run_wise,

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from lumen_id import Workers
-from lumen_id.diagnosis import Monitor, diagnose, diagnose_runs, verdict
+from lumen_id.diagnosis import Monitor, diagnose, diagnose_runs, fit_diagnoser, verdict
 from lumen_id.estimators.internal import logged_signals
+from lumen_id.models import Network
+from lumen_id.models._families._network import Weights
 
 
 def last(result, name):
@@ -199,3 +201,17 @@ def test_a_drift_that_a_fault_of_the_plant_resembles_is_answered_with_their_grou
 @pytest.mark.parametrize("speed", [0.35, 0.05])
 def test_a_slow_valve_is_named_whatever_its_lag(rig, rig_diagnoser, speed):
     assert contexts(rig_diagnoser, rig(103, faults=[("slow_a", 200, speed)]))[-1].faults == ("slow_a",)
+
+
+def test_a_jump_that_the_model_begins_wrongly_is_named_by_its_lasting_effect(rig, model_of_rig):
+    """A fast state cancels a direct path, as in a model that has seen only slow changes of health."""
+    model = model_of_rig()
+    f, h = (np.insert(block, 5, 0.0, axis=1) for block in (model.weights.f, model.weights.h))
+    f = np.r_[f, [0.5 * (np.eye(f.shape[1])[5] + np.eye(f.shape[1])[-2])]]
+    h[6, 5], h[6, -2] = -0.2, 0.2
+    none = np.zeros((0, f.shape[1]))
+    spiky = Network(model.ports, Weights(f, np.zeros((6, 0)), none, h, np.zeros((7, 0)), none))
+    found = fit_diagnoser([rig(seed) for seed in range(6)], model=spiky, workers=Workers(1))
+    last = contexts(found, rig(110, faults=[("cooling", 200, -0.15)]))[-1]
+    assert last.faults == ("cooling",) and last.size == pytest.approx(-0.15, rel=0.2)
+    assert last.health[2] == pytest.approx(0.85, abs=0.02)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
-from lumen_id import LumenError, Workers, fit
+from lumen_id import LumenError, Workers, fit, watch
 from lumen_id.cli import main
 from lumen_id.datasets import channel_matrix, make_run, write_table
 from lumen_id.diagnosis import (
@@ -24,6 +24,7 @@ from lumen_id.diagnosis import (
 )
 from lumen_id.diagnosis._detectors._regression import Regression
 from lumen_id.diagnosis._detectors._table import DETECTORS
+from lumen_id.diagnosis._panel._panel import Panel
 
 ALONE, SENSORS = Workers(1), ["flow", "head", "power", "casing"]
 
@@ -211,6 +212,59 @@ def test_constant_channels_and_copies_of_a_command_are_left_out(model, monkeypat
     monkeypatch.setattr("lumen_id.fitting.fit", lambda *_, **__: model)
     found = fit_diagnoser([station(seed) for seed in range(3)], conditions=["inlet", "spare"], workers=ALONE)
     assert found.inputs == ["u_speed", "inlet"] and found.panel.signals.outputs == SENSORS
+
+
+def test_a_command_that_was_constant_takes_the_plant_outside_when_it_moves(model, monkeypatch, tmp_path):
+    def day(seed, later=2.0):
+        run = station(seed, "head", 0.1 * (later != 2))
+        return run.assign(u_bypass=("time", np.where(np.arange(400) < 200, 2.0, later)))
+
+    monkeypatch.setattr("lumen_id.fitting.fit", lambda *_, **__: model)
+    inputs = ["u_speed", "u_bypass"]
+    found = fit_diagnoser([day(seed) for seed in range(3)], inputs=inputs, conditions="inlet", workers=ALONE)
+    found.save(path := tmp_path / "d.nc")
+    result = diagnose(path, run := day(20, later=3.0))
+    assert (result["fault"][:200] == "healthy").mean() > 0.9 and (result["fault"][200:] == "undecided").all()
+    assert "u_bypass is outside" in result.attrs["not_capable"]
+    assert diagnose(found, run.drop_vars("u_bypass"))["alarm"][220:].all()
+    live = watch(path, run.to_dataframe().to_csv().splitlines())
+    assert [answer["fault"] for answer in live] == result["fault"].to_numpy().tolist()
+    assert update_diagnoser(found, station(5), workers=ALONE).constants == found.constants
+    with pytest.raises(LumenError, match="constants are u_bypass"):
+        Monitor(found).step([0.7, 290], np.ones(4), constants=[1, 2])
+
+
+def steady_day(seed, samples=500, offset=0.0, step=0.0, warming=3e-4):
+    """A rig at one operating point, whose oil warms up. ``step`` is added to the flow halfway."""
+    rng = np.random.default_rng(seed)
+    flow = 32 * (1 + offset + step * (np.arange(samples) >= samples // 2)) + rng.normal(0, 0.1, samples)
+    oil = 40 + warming * np.arange(samples) + rng.normal(0, 0.02, samples)
+    channels = {"flow": flow, "current": 5 + rng.normal(0, 0.2, samples), "oil": oil}
+    return make_run(np.arange(float(samples)), channels, name=f"day_{seed}")
+
+
+@pytest.fixture(scope="module")
+def from_one_day():
+    return fit_diagnoser(steady_day(0, 2000), workers=ALONE)
+
+
+def test_an_offset_that_another_day_explains_is_undecided_and_a_change_from_it_is_an_alarm(from_one_day):
+    result = diagnose(from_one_day, steady_day(1, offset=0.02, step=0.01))
+    assert (result["fault"][50:250] == "undecided").all() and (result["fault"][270:] == "sensor_flow").all()
+    assert diagnose(from_one_day, steady_day(2, offset=0.1))["alarm"][30:].all()
+
+
+def test_a_sensor_may_drift_on_at_its_healthy_rate_and_no_faster(from_one_day):
+    assert not diagnose(from_one_day, steady_day(3, 6000))["alarm"].any()
+    assert diagnose(from_one_day, steady_day(3, 1000, warming=5e-3))["alarm"][-200:].all()
+
+
+def test_a_panel_of_the_first_format_keeps_its_limits(from_one_day):
+    header, arrays = from_one_day.panel.pack()
+    first = {name: array for name, array in arrays.items() if name != "chart_offsets"}
+    old = replace(from_one_day, panel=Panel.unpack(header, first | {"drifts": arrays["drifts"][:2]}))
+    assert diagnose(old, steady_day(1, offset=0.02))["alarm"][100:].all()
+    assert not diagnose(old, steady_day(1))["alarm"].any()
 
 
 def tank(seed, rate, leak=0.0, seconds=150):

@@ -75,7 +75,8 @@ def test_the_false_alarm_rate_is_the_stated_one_less_the_allowances():
         np.mean([r["alarm"].mean() for r in results]),
         diagnoser.summary["false_alarm_interval"],
     )
-    assert 0.002 < measured < 0.02 and low <= measured <= high < 0.1
+    within_allowances = np.mean([(r["fault"] == "undecided").mean() for r in results])
+    assert measured > 0 and 0.002 < measured + within_allowances < 0.02 and low <= measured <= high < 0.1
 
 
 def test_the_default_rate_is_kept_beyond_what_the_data_show(rig, rig_diagnoser):
