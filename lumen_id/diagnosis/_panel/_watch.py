@@ -79,10 +79,11 @@ class PanelWatch:
         """
         charts, terms = self.charts, self.position.terms
         sizes, allowance = charts.spread @ terms, _EXTRAPOLATION * (1 + _PER_SCALE * self.position.excess)
-        if self._drifts:  # out there, what was taken off as drift may be the inputs' doing
-            allowance += float(np.max(np.abs(self._tares.amounts) / self._tares.scaling[1]))
         near = charts.spread[:, _envelope.ACTIVITY :] @ terms[_envelope.ACTIVITY :] + self._usual_size
         limits = BEYOND_DOUBT * charts.limits[0] * near + allowance * self.panel.sensitivities
+        if self._drifts:  # out there, what was taken off as drift may be the inputs' doing
+            amounts = np.abs(self._tares.amounts)
+            limits += near * (amounts @ np.abs(self.panel.signatures[: len(amounts)]))
         alone = float(np.max(np.abs(charts.tested[0]) * sizes / limits, initial=0.0))
         return max(alone, self.charts.score / _BETWEEN) if self.position.between else alone
 

@@ -30,7 +30,7 @@ class HeldOut:
     terms: list[np.ndarray]
     residuals: list[np.ndarray]
 
-    @property
+    @cached_property
     def fitted(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The residuals and terms of the final fits, on the runs that they were fitted on."""
         return self.apply(self.runs), self.envelope.terms(self.runs)

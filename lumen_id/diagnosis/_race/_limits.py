@@ -188,17 +188,22 @@ def degrees_of_freedom(averages: np.ndarray) -> np.ndarray:
     return np.maximum(degrees - 1, _FEWEST)
 
 
-def rate_interval(alarms: np.ndarray, charts: Sequence[tuple[Levels, ChartLimits]]) -> tuple[float, float]:
+def rate_interval(
+    fitted: np.ndarray, held_out: np.ndarray, charts: Sequence[tuple[Levels, ChartLimits]]
+) -> tuple[float, float]:
     """A confidence interval of the share of healthy samples with an alarm.
 
-    The held-out ``alarms`` count as a Poisson process of bursts, whose sizes vary as much as they are large. One
-    more burst is as long as the slowest chart remembers. To that, each residual adds the alarms that it would
-    raise if its scatter were as large as its degrees of freedom allow.
+    The alarms on ``fitted`` samples are too few, and give its lower end. Those on ``held_out`` ones are of poorer
+    fits, and give its upper end. Alarms count as a Poisson process of bursts, whose sizes vary as much as they
+    are large. One more burst is as long as the slowest chart remembers. To that, each residual adds the alarms
+    that it would raise if its scatter were as large as its degrees of freedom allow.
     """
-    rows, memory = np.flatnonzero(alarms), max(WINDOWS)
-    bursts = np.sum(np.diff(rows, prepend=-np.inf) > memory) / 2  # their effective number
-    low = special.gammaincinv(bursts, 1 - _CONFIDENCE) / bursts * len(rows) / len(alarms) if bursts else 0.0
-    high = special.gammaincinv(bursts + 1, _CONFIDENCE) / (bursts + 1) * (len(rows) + memory) / len(alarms)
+    memory = max(WINDOWS)
+    few, many = (
+        np.sum(np.diff(np.flatnonzero(own), prepend=-np.inf) > memory) / 2 for own in (fitted, held_out)
+    )
+    low = special.gammaincinv(few, 1 - _CONFIDENCE) / few * fitted.mean() if few else 0.0
+    high = special.gammaincinv(many + 1, _CONFIDENCE) / (many + 1) * (held_out.sum() + memory) / len(held_out)
     for levels, limits in charts:
         widest = levels.deviations * np.sqrt(levels.degrees / special.chdtri(levels.degrees, _CONFIDENCE))
         high += 2 * special.ndtr(-limits.limits / widest).max(axis=0, initial=0).sum()

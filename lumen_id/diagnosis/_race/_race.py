@@ -109,7 +109,9 @@ def race(held: HeldOut, entry: FilterEntry, rate: float, *, keep_all: bool, seed
         factor**2,
         float(np.median(student(model.degrees[_DISTANCE_CHART])) ** 2) if leads else 1.0,
         rate_interval(
-            np.maximum(scores(limits, held.residuals, held.terms)[inside], own / factor) > 1, charts
+            scores(limits, *held.fitted)[inside] > 1,
+            np.maximum(scores(limits, held.residuals, held.terms)[inside], own / factor) > 1,
+            charts,
         ),
         np.array([least[:m], least[-m:]]) * injected.deviations,
     )

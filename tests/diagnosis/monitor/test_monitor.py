@@ -208,7 +208,7 @@ def test_a_jump_that_the_model_begins_wrongly_is_named_by_its_lasting_effect(rig
     model = model_of_rig()
     f, h = (np.insert(block, 5, 0.0, axis=1) for block in (model.weights.f, model.weights.h))
     f = np.r_[f, [0.5 * (np.eye(f.shape[1])[5] + np.eye(f.shape[1])[-2])]]
-    h[6, 5], h[6, -2] = -0.2, 0.2
+    h[6, 5], h[6, -2] = -0.6, 0.6
     none = np.zeros((0, f.shape[1]))
     spiky = Network(model.ports, Weights(f, np.zeros((6, 0)), none, h, np.zeros((7, 0)), none))
     found = fit_diagnoser([rig(seed) for seed in range(6)], model=spiky, workers=Workers(1))
