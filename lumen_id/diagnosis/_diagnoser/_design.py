@@ -38,7 +38,7 @@ from lumen_id.estimators.internal import Hypothesis, with_factors
 from lumen_id.models import Model
 from lumen_id.models.internal import MODEL_FORMAT, unpack_model
 
-DIAGNOSER_FORMAT = 3
+DIAGNOSER_FORMAT = 4
 # Those of a file that lists none.
 _UNLISTED_MODES = ("gain", "bias", "drift", "stuck", "slow")
 _UNLISTED_TESTS = ("chi-square", "mean shift", "slow mean shift", "variance", "sensor variance", "distance")
@@ -109,7 +109,7 @@ class MonitorDesign:
     @cached_property
     def candidates(self) -> list[NamedHypothesis]:
         """The name, kind and hypothesis of each fault that needs no examples."""
-        return list_candidates(self.tracked.ports, self.valves, self.modes, self.conditions)
+        return list_candidates(self.tracked.ports, self.valves, self.modes, self.conditions, self.limits.pace)
 
     @property
     def hypotheses(self) -> list[Hypothesis]:

@@ -59,6 +59,9 @@ class SignalFault(FaultKind, ABC):
     """
 
     recall: ClassVar[Any] = None
+    lags: ClassVar[bool] = (
+        False  # whether the memory is a lag, with a rate per step of the plant's time scale
+    )
 
     @abstractmethod
     def prior(self, channel: Channel) -> Prior:
@@ -125,7 +128,7 @@ class Drift(SensorFault):
     sentence = "Sensor {part} drifts, to {error} {side},"
 
     def prior(self, channel: Channel) -> Prior:
-        return Prior(BIAS.prior(channel).std / 100)  # as large as a bias after 100 samples
+        return Prior(BIAS.prior(channel).std / 100)  # as large as a bias after 100 steps
 
     @staticmethod
     def effect(signal: float, age: float, memory: float) -> float:
@@ -159,7 +162,7 @@ class Stuck(ValveFault):
 class Slow(ValveFault):
     """Its memory is the command after a lag of this ``rate``. A size of 1 is the mean delay of `SLOW_LAG`."""
 
-    mode, prefix = "slow", "slow_"
+    mode, prefix, lags = "slow", "slow_", True
     sentence = "Valve {part} is slow"
     rate = SLOW_LAG
 

@@ -21,14 +21,14 @@ class NamedHypothesis(NamedTuple):
 
 
 def list_candidates(
-    ports: Ports, valves: Sequence[Valve], modes: Sequence[str], conditions: Sequence[str] = ()
+    ports: Ports, valves: Sequence[Valve], modes: Sequence[str], conditions: Sequence[str] = (), pace: int = 1
 ) -> list[NamedHypothesis]:
     """Those of the health factors and of the `KINDS` with these modes, in the order of the bank.
 
     Inputs that are ``conditions`` are not under test.
     """
     found, untested = [], [f"effectiveness_{name}" for name in conditions]
-    for h in health_hypotheses(ports, len(ports.health)):
+    for h in health_hypotheses(ports, len(ports.health), pace):
         change = _fault_kinds.HEALTH_RAMP if h.event is Event.RAMP else _fault_kinds.HEALTH_JUMP
         if ports.health[h.index].name not in untested:
             found.append(NamedHypothesis(ports.health[h.index].name, change, h))
@@ -41,7 +41,8 @@ def list_candidates(
             for kind in () if channel.name in conditions else kinds:
                 # Kinds of one mode are a grid over one fault's parameter, and share that fault's prior.
                 weight = 1 / sum(other.mode == kind.mode for other in kinds)
-                form = kind.effect, kind.recall, kind.holds
-                hypothesis = Hypothesis(event, index, *kind.prior(channel), np.inf, *form, weight)
+                (std, mean, sign), per = kind.prior(channel), pace if kind.grows else 1
+                form = kind.effect, kind.recall, kind.holds, weight, kind.lags
+                hypothesis = Hypothesis(event, index, std / per, mean / per, sign, np.inf, *form)
                 found.append(NamedHypothesis(kind.prefix + part, kind, hypothesis))
     return found

@@ -23,6 +23,7 @@ class Limits:
         distance_covariance: Of the residuals after that transform.
         restarts: Whether the open-loop predictors are restarted from the filter throughout a run.
         ages: Whether their health follows slow ageing.
+        pace: The model's samples in a step of the plant's own time scale, in which the filter's times are counted.
     """
 
     tests: dict[str, float]
@@ -36,6 +37,7 @@ class Limits:
     distance_covariance: np.ndarray
     restarts: bool
     ages: bool
+    pace: int = 1
 
     def pack(self) -> dict[str, np.ndarray]:
         stored = vars(self) | {"tests": list(self.tests.values())}
@@ -44,10 +46,10 @@ class Limits:
 
     @classmethod
     def unpack(cls, arrays: dict[str, np.ndarray], tests: Sequence[str]) -> Self:
-        """A file of format 1 lacks the last five, and gets those that it was calibrated with."""
+        """A file of format 1 lacks the last six, and one of 2 or 3 the pace. It gets what it was calibrated with."""
         covariance = arrays["residual_covariance"]
         stored: dict[str, Any] = {"transform": np.zeros((2, len(covariance))), "restarts": np.ones(1)}
-        stored |= {"distance_covariance": covariance, "ages": np.zeros(1)} | arrays
+        stored |= {"distance_covariance": covariance, "ages": np.zeros(1), "pace": np.ones(1)} | arrays
         stored["origins"], stored["bends"] = stored.pop("transform")
         stored["tests"] = dict(zip(tests, stored["tests"].tolist(), strict=True))
         numbers: dict[str, Any] = {f.name: f.type for f in fields(cls) if f.type in (bool, int, float)}
@@ -57,6 +59,7 @@ class Limits:
         """Whether the arrays have the shapes for so many. The compiled code checks no index."""
         return (
             DISTANCE in self.tests
+            and self.pace >= 1
             and self.hypotheses.shape == (hypotheses,)
             and self.streaks.shape == (2, sensors)
             and self.origins.shape == self.bends.shape == (sensors,)

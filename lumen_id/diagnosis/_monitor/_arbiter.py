@@ -44,6 +44,7 @@ class Arbiter:
             [*(labels.index(BIAS.prefix + y) for y in panel.signals.outputs), len(labels) - 1]
         )
         self._shares = np.zeros(len(self._blamed))  # of the blame: by sensor, and last for any other fault
+        self._pace = design.limits.pace
         self._has_position = design.positions[0] >= 0
         classes = self._recogniser.classifier.classes if self._recogniser else []
         self._classes = np.array([labels.index(name) for name in classes], int)
@@ -73,12 +74,12 @@ class Arbiter:
     @property
     def lasting(self) -> bool:
         """Whether the panel's case has stood for long enough to be a finding."""
-        return self._alarmed >= CONFIRM
+        return self._alarmed >= CONFIRM * self._pace
 
     @property
     def insists(self) -> bool:
         """Whether the panel's alarm has stood for so long that the filter should look harder for its cause."""
-        return self._standing >= ABRUPT
+        return self._standing >= ABRUPT * self._pace
 
     def take_constants(self, values: list[float]) -> None:
         """The present values of the diagnoser's constants."""
@@ -129,10 +130,12 @@ class Arbiter:
             if not (watch.position.passing and watch.panel.detectors and watch.charts.doubt <= 1):
                 name = self._constant or watch.panel.signals.inputs[watch.position.furthest]
                 doubt = f"{name} is outside the healthy conditions"
-            began_inside = self._standing - (self._now - self._left) >= ABRUPT
+            began_inside = self._standing - (self._now - self._left) >= ABRUPT * self._pace
             score = score if began_inside else watch.score_outside()
         # A filter finds the state of a run that begins in motion, and the detectors do not.
-        if watch.cold_start > 0 and (leads or (score <= watch.cold_start and self._standing < ABRUPT)):
+        if watch.cold_start > 0 and (
+            leads or (score <= watch.cold_start and self._standing < ABRUPT * self._pace)
+        ):
             doubt = doubt or "the run may have begun in motion" * (score > 1 and not leads)
             score = min(score, _NO_ALARM)
         elif watch.charts.doubt > 1:
@@ -162,7 +165,7 @@ class Arbiter:
             self._admitted = False
         elif not self._admitted:
             onset = pipeline.start + min(case.onset for case in pipeline.cases)
-            began_inside, abrupt = onset < self._left - 1, self._now - onset <= ABRUPT
+            began_inside, abrupt = onset < self._left - 1, self._now - onset <= ABRUPT * self._pace
             # A model that extrapolates errs like a fault of the plant, so the panel judges those if it can.
             alone, strength = (
                 not self.watch.panel.detectors,
@@ -200,14 +203,14 @@ class Arbiter:
         self._alone = (
             self._alone + 1 if pipeline.manager.confirmed and not (self.cases or self._standing) else 0
         )
-        if self._alone > _MEMORY:
+        if self._alone > _MEMORY * self._pace:
             pipeline.reset(self._now + 1)
 
     def _follow(self, alarm: bool, pipeline: Pipeline) -> None:
         """Keep the panel's case up to date. Alarms with brief gaps are one case."""
         self._quiet = 0 if alarm else self._quiet + 1
         if not alarm:
-            self._case = self._case if self._quiet <= (_MEMORY if self.lasting else 0) else None
+            self._case = self._case if self._quiet <= (_MEMORY * self._pace if self.lasting else 0) else None
             return
         if self._case is None:
             self._case, self._alarmed = Case(np.zeros(len(self._design.labels)), self._now), 0

@@ -15,7 +15,7 @@ from lumen_id.diagnosis._monitor._residuals import Residuals
 from lumen_id.diagnosis._monitor._tests._table import Battery
 from lumen_id.estimators.internal import GLITCH, ReconfigurableFilter
 
-CONFIRM, _CONFIRM_LATEST = 30, 150  # samples of suspicion: the least, and the most to tell faults apart
+CONFIRM, _CONFIRM_LATEST = 30, 150  # steps of suspicion: the least, and the most to tell faults apart
 _RELEASE = 3  # samples of evidence that a stuck valve has come free
 _STRONG = 1.5  # a fault is confirmed only this far above the threshold
 _CAUTION = 4.0  # a faulty plant is modelled less well, so a further fault needs this much more evidence
@@ -51,6 +51,7 @@ class FaultManager:
     ) -> None:
         self._design, self._filter, self._bank, self._tests = design, tracker, tracker.bank, tests
         self._residuals, self._signals = residuals, residuals.signals
+        self._pace = design.limits.pace
         self._streaks = {FROZEN.mode: self._signals.repeats, MISSING.mode: self._signals.absences}
         self.isolator = Isolator(design, tracker, self._signals)
         self._effects = LastingEffects(design, residuals) if design.model.ports.health else None
@@ -94,7 +95,7 @@ class FaultManager:
             if isinstance(case.kind, ValveFault):
                 case.kind.keep_up(self._filter, case.valve)
             follow(case, self._filter, self._signals, self._tests)
-        for case in [case for case in self.confirmed if case.gone_for >= CLEAR]:
+        for case in [case for case in self.confirmed if case.gone_for >= CLEAR * self._pace]:
             self._close(case)
 
     def _drop_dead_sensors(self) -> None:
@@ -125,7 +126,7 @@ class FaultManager:
             self._refuted_for = 0
         elif all(exposed) and distance.counted.any() and not (self.suspect and self.suspect.valve >= 0):
             self._refuted_for += 1
-        if self._refuted_for >= CLEAR:
+        if self._refuted_for >= CLEAR * self._pace:
             for case in inferred:
                 self._close(case)
             self._filter.move_to(*self._residuals.predictor.estimate(), AGEING_STEP)  # it may have aged since
@@ -141,9 +142,9 @@ class FaultManager:
         match suspicion := self._suspicion(case):
             case Suspicion.MODEL_ERROR:
                 self.strength = 0.0
-                if self._bank.state.standing >= CLEAR:
+                if self._bank.state.standing >= CLEAR * self._pace:
                     self._follow_unexplained()
-            case Suspicion.KNOWN_FAULT if self._bank.state.standing >= ABRUPT:
+            case Suspicion.KNOWN_FAULT if self._bank.state.standing >= ABRUPT * self._pace:
                 self._follow_unexplained()
             case Suspicion.SUSPECTED:
                 self.suspect = case
@@ -158,7 +159,7 @@ class FaultManager:
         score, self.only_ageing = bank.state.score, False
         if leader is not None and self.isolator.is_no_fault(leader):
             self.only_ageing, hypothesis = not self.confirmed, bank.hypotheses[leader]
-            if not hypothesis.holds and bank.state.standing >= CONFIRM:
+            if not hypothesis.holds and bank.state.standing >= CONFIRM * self._pace:
                 self._filter.adopt_one_of(bank.on_health)
             elif hypothesis.holds and bank.state.standing >= _RELEASE:
                 self._close(next(c for c in self.confirmed if c.holds and c.valve == hypothesis.index))
@@ -182,9 +183,9 @@ class FaultManager:
             case = self.isolator.explain(leader, distance, self._suspected_for)
         if self._effects and not self.confirmed:
             if self._suspected_for == 1:
-                self._effects.begin(min(self._filter.now - case.onset, CONFIRM))
+                self._effects.begin(min(self._filter.now - case.onset, CONFIRM * self._pace))
             self._effects.step()
-            if self._suspected_for >= ABRUPT:
+            if self._suspected_for >= ABRUPT * self._pace:
                 case = self.isolator.reconsider(case, self._effects)
         case.departure = self._departure = max(self._departure, self._tests.distance.peak)
         if self._namer and not self.confirmed:
@@ -197,19 +198,19 @@ class FaultManager:
         tests = self._bank.state
         if self.confirmed:
             unknown = case.explanation @ self.isolator.unknown > 0.5
-            gradual = self._filter.now - case.onset - tests.standing > ABRUPT
+            gradual = self._filter.now - case.onset - tests.standing > ABRUPT * self._pace
             if (unknown and self.strength < _OVERWHELMING) or (self._unmodelled and gradual):
                 return Suspicion.MODEL_ERROR
             if case.sensor >= 0 and any(case.sensor == known.disturbed for known in self.confirmed):
                 return Suspicion.KNOWN_FAULT
             if self.strength < _STRONG:
                 return Suspicion.WEAK
-        if self._suspected_for < CONFIRM or self.strength < _STRONG:
+        if self._suspected_for < CONFIRM * self._pace or self.strength < _STRONG:
             return Suspicion.SUSPECTED
         refutable = self._filter.ekf.sample.outliers.any() or (self._refuted_for and case.valve < 0)
         isolated = max(tests.probabilities[self._bank.on_health].sum(), case.explanation.max()) > _SURE
         isolated |= case.factor >= 0
-        overdue = self._suspected_for >= _CONFIRM_LATEST or case.inseparable
+        overdue = self._suspected_for >= _CONFIRM_LATEST * self._pace or case.inseparable
         return Suspicion.CONFIRMED if (isolated or overdue) and not refutable else Suspicion.SUSPECTED
 
     def _confirm(self, case: Case) -> None:

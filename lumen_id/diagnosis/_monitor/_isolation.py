@@ -19,7 +19,7 @@ from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._distance import Distance
 from lumen_id.estimators.internal import GLITCH, ReconfigurableFilter
 
-ABRUPT = 10  # samples: a fault that takes longer to raise an alarm is gradual
+ABRUPT = 10  # steps: a fault that takes longer to raise an alarm is gradual
 _MODEL_ERRORS = 4.0  # a gradual sensor error counts from this many times the model's slow error
 _REJECTED = 3.0  # standard deviations at which a reading that the filter leaves out explains an alarm
 # A hypothesis may leave this much of the squared innovations unexplained: standard deviations of their
@@ -81,6 +81,7 @@ class Isolator:
 
     def __init__(self, design: MonitorDesign, tracker: ReconfigurableFilter, signals: SignalCheck) -> None:
         self._design, self._filter, self._bank, self._signals = design, tracker, tracker.bank, signals
+        self._pace = design.limits.pace
         self.label_of = np.array([design.labels.index(candidate.name) for candidate in design.candidates])
         noise, nominal = design.noise, design.model.ports.outputs.array("nominal")
         white = np.diag(noise.sensor) + noise.sensor_relative * nominal**2
@@ -107,7 +108,7 @@ class Isolator:
         """Whether hypothesis ``h`` is only ageing, or the release of a stuck valve."""
         ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
         if self._bank.on_health[h]:
-            least = AGEING_RATE if kind.grows else AGEING_STEP
+            least = AGEING_RATE / self._pace if kind.grows else AGEING_STEP
             return abs(self._bank.state.sizes[h]) < least * ekf.scale[hypothesis.index]
         return kind.holds and np.isfinite(ekf.adjustments.held[hypothesis.index])
 
@@ -115,7 +116,7 @@ class Isolator:
         """Whether hypothesis ``h`` is a gradual sensor error that is no larger than the model's."""
         ekf, (_, kind, hypothesis) = self._filter.ekf, self._design.candidates[h]
         tests, j, column = self._bank.state, hypothesis.index, self._bank.state.best[h]
-        if not isinstance(kind, SensorFault) or tests.age[column] - suspected_for <= ABRUPT:
+        if not isinstance(kind, SensorFault) or tests.age[column] - suspected_for <= ABRUPT * self._pace:
             return False
         error = tests.sizes[h] * kind.effect(ekf.report.outputs[j], tests.age[column], tests.recalled[column])
         return error**2 < _MODEL_ERRORS**2 * self._model_error[j] * ekf.state.noise_level
@@ -130,14 +131,14 @@ class Isolator:
         allowed += (_SHARE_OF_SENSOR_EFFECT if on_sensor else _SHARE_OF_EFFECT) * explained
         misfit = (tests.excess.item(column) - explained) / allowed
         # The filter soon absorbs what a sensor fault cannot explain, so its worst misfit is remembered.
-        if on_sensor and age >= ABRUPT / 2:
+        if on_sensor and age >= ABRUPT * self._pace / 2:
             misfit = self._worst_misfit[label] = max(misfit, self._worst_misfit[label])
         # A filter that follows a failing plant may find fault with the one sensor that stays right.
         if on_sensor and distance and distance.points_away_from(hypothesis.index):
             misfit = self._worst_misfit[label] = max(misfit, _REFUTED)
         odds = max(misfit, 0.0) ** _SHARPNESS
         case = Case((self._by_label + odds * self.unknown) / (1 + odds), self._filter.now - age, h)
-        if on_sensor and odds < 1 and (kind.grows or age - suspected_for > ABRUPT):
+        if on_sensor and odds < 1 and (kind.grows or age - suspected_for > ABRUPT * self._pace):
             shared = self._design.shared_with_rivals(case.explanation, hypothesis.index)
             if shared is not None:  # the sensor may be the only one that shows the truth, so it is kept
                 case.explanation, case.inseparable = shared, True

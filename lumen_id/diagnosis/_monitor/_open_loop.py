@@ -14,17 +14,18 @@ from lumen_id.diagnosis._monitor._signal_check import SETTLING, SignalCheck
 from lumen_id.estimators.internal import Ekf, copy
 from lumen_id.models.internal import advance
 
-AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per sample: anything less is ageing
-START_UP = 16  # samples in which the filter finds the state of a run that begins in motion
-_RESTART = 64  # samples between restarts. Before the first such, there is one at each power of two
+AGEING_STEP, AGEING_RATE = 0.25, 0.01  # in a factor's scales, and those per step: anything less is ageing
+START_UP = 16  # steps in which the filter finds the state of a run that begins in motion
+_RESTART = 64  # steps between restarts. Before the first such, there is one at each power of two
 _FIRST_LOOK = 3.0  # standard deviations by which health may move while the filter first learns it
-_LEEWAY_DECAY = 0.95  # per sample, of what was not used of that
+_LEEWAY_DECAY = 0.95  # per step, of what was not used of that
 _RUNS = 2
 
 
 class OpenLoop(Record):
     restarts: bool
     ages: bool
+    pace: int
     first_look: float
     delays: np.ndarray
     older: int = variable(0)
@@ -44,6 +45,7 @@ class OpenLoop(Record):
         sizes = {"sensors": len(ports.outputs), "inputs": len(ports.inputs), "health": len(ports.health)}
         super().__init__(length=design.tracked.delay_lines[-1], **sizes)
         self.restarts, self.ages, self.delays = limits.restarts, limits.ages, ports.delays
+        self.pace = limits.pace
         # A worn unit is expected where the model knows wear. Generic factors would only hide a failed start.
         self.first_look = _FIRST_LOOK if design.model.ports.health else 0.0
 
@@ -64,9 +66,9 @@ def _follow_ageing(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool) -
         for run in range(_RUNS):
             most, leeway = AGEING_STEP * ekf.input_scale[column], loop.leeway[run, i]
             if leeway > most:
-                leeway = most + _LEEWAY_DECAY * (leeway - most)
+                leeway = leeway - (1.0 - _LEEWAY_DECAY) * (leeway - most) / loop.pace
             elif not alarmed:
-                leeway = min(leeway + AGEING_RATE * ekf.input_scale[column], most)
+                leeway = min(leeway + AGEING_RATE * ekf.input_scale[column] / loop.pace, most)
             if not alarmed or only_ageing:
                 leeway += learned
                 move = min(max(health - loop.inputs[run, column], -leeway), leeway)
@@ -98,8 +100,9 @@ def predict_open_loop(
         guided |= loop.guided > 0 or loop.awaited[j]
         between = signals.on_time[j] and not signals.fresh[j]
         loop.awaited[j] = (loop.guided > 0 or loop.awaited[j]) and between
-    due = now % _RESTART == 0 or (now < _RESTART and now & (now - 1) == 0)
-    due = due and (loop.restarts or now <= START_UP) and not (alarmed or blind)
+    period = _RESTART * loop.pace
+    due = now % period == 0 or (now < period and now & (now - 1) == 0)
+    due = due and (loop.restarts or now <= START_UP * loop.pace) and not (alarmed or blind)
     for run in range(_RUNS):
         anew = now == 0 or (due and run == loop.older)
         if anew or (guided and not alarmed):

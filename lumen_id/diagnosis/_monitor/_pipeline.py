@@ -42,7 +42,7 @@ class Pipeline:
             ReconfigurableFilter(model, factors=factors, noise=design.noise, jumps=False, feedback=feedback)
             for _ in range(2)
         )
-        self.filter.test(design.hypotheses, design.limits.horizon, design.positions)
+        self.filter.test(design.hypotheses, design.limits.horizon, design.positions, design.limits.pace)
         self.residuals = Residuals(design, self.filter.ekf, self._nominal.ekf)
         self.tests = Battery(design.limits, self.residuals)
         self.manager = FaultManager(design, self.filter, self.residuals, self.tests)

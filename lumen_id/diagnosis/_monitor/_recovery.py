@@ -11,7 +11,7 @@ from lumen_id.diagnosis._monitor._signal_check import SignalCheck
 from lumen_id.diagnosis._monitor._tests._table import Battery
 from lumen_id.estimators.internal import ReconfigurableFilter
 
-CLEAR = 20  # samples for which a fault must seem gone
+CLEAR = 20  # steps for which a fault must seem gone
 FAR = 10.0  # healthy standard deviations. The predictor may miss a fault that never took the readings so far
 _EXPOSED = 0.25  # the least share of its greatest exposure at which a fault is sure to show
 _ERROR_WEIGHT = 0.2  # of a new reading in a dropped sensor's smoothed error

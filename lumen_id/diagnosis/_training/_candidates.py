@@ -42,6 +42,7 @@ class Method:
     outputs: list[str]
     conditions: tuple[str, ...]
     valves: Pairings | None
+    pace: int
     seed: int
     workers: Workers | None
 
@@ -63,7 +64,7 @@ class Method:
     def trials(self, model: Model, noise: Noise | None, stretches: list[xr.Dataset]) -> Iterator[Trial]:
         """Tune the filter on a part, and rank open-loop predictors with and without restarts, the best first."""
         split, series = _splits(stretches)[-1], signals(model, stretches)
-        blank = self._tuned(model, noise, _cut(stretches, split.training), _horizon(stretches))
+        blank = self._tuned(model, noise, _cut(stretches, split.training), _horizon(stretches, self.pace))
         ranked = [_with_residuals(blank, series, restarts, self.workers) for restarts in (True, False)]
         held = [part == HELD_OUT for part in split.parts()]
         for diagnoser, _ in sorted(ranked, key=lambda pair: pair[1]):
@@ -100,8 +101,10 @@ class Method:
         if noise is None:
             tracked, positions = tracked_model(model, valves), [v.position for v in valves if v.position]
             factors = "health" if tracked.ports.health else "none"
-            noise = tune_on_series(tracked, signals(model, training), factors, positions, self.workers)
-        return _never_alarming(model, valves, self.conditions, noise, horizon)
+            noise = tune_on_series(
+                tracked, signals(model, training), factors, positions, self.workers, self.pace
+            )
+        return _never_alarming(model, valves, self.conditions, noise, horizon, self.pace)
 
 
 @contextmanager
@@ -122,9 +125,11 @@ def _cut(stretches: list[xr.Dataset], spans: list[Span]) -> list[xr.Dataset]:
     return [stretches[run].isel(time=rows) for run, rows in spans if rows.stop - rows.start >= SHORTEST // 2]
 
 
-def _horizon(stretches: list[xr.Dataset]) -> int:
+def _horizon(stretches: list[xr.Dataset], pace: int) -> int:
     """Evidence accumulates only for as long as held-out data can calibrate it."""
-    return min(HORIZON, max(rows.stop - rows.start for _, rows in _splits(stretches)[-1].held_out) // 2)
+    return min(
+        HORIZON * pace, max(rows.stop - rows.start for _, rows in _splits(stretches)[-1].held_out) // 2
+    )
 
 
 def signals(model: Model, stretches: list[xr.Dataset]) -> list[Series]:
@@ -132,7 +137,12 @@ def signals(model: Model, stretches: list[xr.Dataset]) -> list[Series]:
 
 
 def _never_alarming(
-    model: Model, valves: tuple[Valve, ...], conditions: tuple[str, ...], noise: Noise, horizon: int
+    model: Model,
+    valves: tuple[Valve, ...],
+    conditions: tuple[str, ...],
+    noise: Noise,
+    horizon: int,
+    pace: int,
 ) -> Diagnoser:
     ports = tracked_model(model, valves).ports
     scale = ports.outputs.array("scale")
@@ -148,6 +158,7 @@ def _never_alarming(
         distance_covariance=np.diag(scale**2),
         restarts=True,
         ages=True,
+        pace=pace,
     )
     return Diagnoser(model=model, valves=valves, noise=noise, limits=limits, conditions=conditions)
 

@@ -41,6 +41,7 @@ class HealthyData:
         inputs: The commands and the ``conditions``.
         constants: Those that are left out of them.
         stride: The log's samples that were averaged into each sample here.
+        pace: The samples here in a step of the plant's own time scale. It is 1 unless the user chose a finer one.
         logged: The healthy stretches as they were logged.
         stretches: The same without bad samples and long idling.
         runs, outliers: All runs without bad samples, and the account of those.
@@ -51,6 +52,7 @@ class HealthyData:
     outputs: list[str]
     constants: tuple[Constant, ...]
     stride: int
+    pace: int
     logged: list[xr.Dataset]
     stretches: list[xr.Dataset]
     runs: Runs
@@ -88,9 +90,12 @@ def prepare(runs: Runs, request: Request, model: Model | None, time_step: float 
             check_sample_time(run, dt)
         runs = Runs([averaged(run, stride) for run in runs if run.sizes["time"] >= 2 * stride])
         logged = _healthy_stretches(runs, label)
+    pace = find_stride([channel_matrix(stretch, outputs) for stretch in logged], stride * dt)
     runs, outliers = drop_outliers(runs, inputs, outputs)
     stretches = list(cut_idle(Runs(_healthy_stretches(runs, label)), inputs, outputs))
-    return HealthyData(inputs, conditions, outputs, constants, stride, logged, stretches, runs, outliers)
+    return HealthyData(
+        inputs, conditions, outputs, constants, stride, pace, logged, stretches, runs, outliers
+    )
 
 
 def _healthy_stretches(runs: Runs, label: str | None) -> list[xr.Dataset]:

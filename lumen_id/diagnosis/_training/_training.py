@@ -97,7 +97,9 @@ def fit_diagnoser(
     in_reserve = bool(run_wise and run_wise.leads)
 
     # Fit the candidates. A model shows the bad samples that the signals alone do not.
-    method = Method(healthy.inputs, healthy.outputs, tuple(healthy.conditions), valves, seed, workers)
+    method = Method(
+        healthy.inputs, healthy.outputs, tuple(healthy.conditions), valves, healthy.pace, seed, workers
+    )
     model, noise = (given, None) if given else method.identify(healthy.stretches, quick=in_reserve)
     stretches = drop_glitches(model, healthy.stretches, healthy.outliers, noise)
     series = signals(model, stretches)

@@ -10,13 +10,13 @@ from lumen_id._compiled import VECTOR, Record, address, array, padded, variable
 from lumen_id.estimators._filter._records import Ekf
 from lumen_id.models import Channel, Ports
 
-HORIZON = 400  # samples after which an onset without evidence is forgotten
+HORIZON = 400  # steps after which an onset without evidence is forgotten
 SLOTS = 7  # onsets followed per hypothesis
 PANEL = 16  # hypotheses that are updated together, so that their columns stay in the processor's cache
 _TIERS = (2, 3, 8, 30, 120)  # the ages at which an onset enters the next tier
 _THRESHOLD = 15.0  # the log Bayes factor that counts as an event, unless it is calibrated
 _JUMP_STD, _LARGEST_JUMP = 2.0, 8.0  # in a factor's scales
-_RAMP_STD, _LARGEST_RAMP = 0.02, 0.04  # the same per sample
+_RAMP_STD, _LARGEST_RAMP = 0.02, 0.04  # the same per step
 _ONE_SIDED = 0.1  # a factor that is nominal this near an end of its range, as a leak is, moves only one way
 
 # Per command: its position sensor or -1, and the intercept and slope from that reading to the command.
@@ -45,6 +45,7 @@ class Hypothesis:
         recall: If it needs a memory, ``recall(signal, measured, age, memory)`` is that at the next sample.
         holds: Whether it holds a valve still. Once the valve is held, it stands for the release.
         weight: Its prior probability, against 1 for others.
+        lags: Whether its memory is a lag, which `recall` moves by a whole step of the bank's ``pace``.
     """
 
     event: Event
@@ -57,6 +58,7 @@ class Hypothesis:
     recall: Callable[[float, float, float, float], float] | None = None
     holds: bool = False
     weight: float = 1.0
+    lags: bool = False
 
 
 def plausible_sign(factor: Channel) -> int:
@@ -65,7 +67,7 @@ def plausible_sign(factor: Channel) -> int:
     return int(below < _ONE_SIDED * above) - int(above < _ONE_SIDED * below)
 
 
-def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
+def health_hypotheses(ports: Ports, n_rates: int, pace: int = 1) -> list[Hypothesis]:
     """A jump in each health factor, and a sudden ramp in each of the first ``n_rates``."""
     found = []
     for index, channel in enumerate(ports.health):
@@ -73,7 +75,11 @@ def health_hypotheses(ports: Ports, n_rates: int) -> list[Hypothesis]:
         for event in (Event.JUMP, Event.LAGGED_JUMP):
             found.append(Hypothesis(event, index, _JUMP_STD * scale, 0.0, sign, _LARGEST_JUMP * scale))
         if index < n_rates:
-            found.append(Hypothesis(Event.RAMP, index, _RAMP_STD * scale, 0.0, sign, _LARGEST_RAMP * scale))
+            found.append(
+                Hypothesis(
+                    Event.RAMP, index, _RAMP_STD * scale / pace, 0.0, sign, _LARGEST_RAMP * scale / pace
+                )
+            )
     return found
 
 
@@ -115,12 +121,13 @@ class Bank(Record):
     """The settings of a bank of GLR tests, and its other records.
 
     The hypotheses on health come first, then those on sensors, then those on valves. Hypothesis ``h`` owns
-    columns ``h * SLOTS`` onward, one per onset.
+    columns ``h * SLOTS`` onward, one per onset. Its times are in steps of ``pace`` samples.
     """
 
     _local = ("effects", "recalls")
 
     patience: float  # samples for which the evidence must stand before the filter adopts it
+    pace: int
     first_sensor: int
     first_valve: int
     tier: np.ndarray  # by age
@@ -130,6 +137,7 @@ class Bank(Record):
     signs: np.ndarray
     holds: np.ndarray
     weights: np.ndarray
+    lags: np.ndarray
     effects: np.ndarray  # addresses, or 0
     recalls: np.ndarray
     thresholds: np.ndarray  # of the evidence
@@ -146,7 +154,13 @@ class Bank(Record):
     scratch: BankScratch
 
     def __init__(
-        self, ekf: Ekf, hypotheses: Sequence[Hypothesis], patience: float, horizon: int, positions: Positions
+        self,
+        ekf: Ekf,
+        hypotheses: Sequence[Hypothesis],
+        patience: float,
+        horizon: int,
+        positions: Positions,
+        pace: int = 1,
     ) -> None:
         def gather(field: str, kind: type = np.int64) -> np.ndarray:
             return np.array([getattr(hypothesis, field) for hypothesis in hypotheses], kind)
@@ -156,8 +170,11 @@ class Bank(Record):
         std, self.means, self.largest = (gather(n, float).repeat(SLOTS) for n in ("std", "mean", "largest"))
         self.precisions, self.on_health = std**-2.0, self.events < Event.SENSOR
         self.first_sensor, self.first_valve = int(self.on_health.sum()), int(sum(self.events < Event.VALVE))
-        self.tier = np.searchsorted(_TIERS, np.arange(horizon + 1), side="right").astype(np.int64)
+        self.tier = np.searchsorted(pace * np.array(_TIERS), np.arange(horizon + 1), side="right").astype(
+            np.int64
+        )
         self.thresholds, self.weights = np.full(count, _THRESHOLD), gather("weight", float)
+        self.pace, self.lags = int(pace), gather("lags")
         sensors, lines = positions
         self.position_sensors, (self.intercepts, self.slopes) = sensors.astype(np.int64), lines.T.copy()
         width = padded(count * SLOTS, VECTOR // 2)

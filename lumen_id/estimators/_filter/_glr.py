@@ -14,7 +14,7 @@ from lumen_id.estimators._filter._bank import PANEL, SLOTS, Bank, Event
 from lumen_id.estimators._filter._ekf import copy, extrapolate, observation, transition
 from lumen_id.estimators._filter._records import Ekf
 
-_FADE = 0.97  # per sample, of the feedthrough that a lagged jump still cancels
+_FADE = 0.97  # per step, of the feedthrough that a lagged jump still cancels
 _WRONG_SIGN, _WRONG_SIGN_SHARE = 3.0, 0.1  # the evidence, and the share of it, lost by an implausible sign
 _FIRST_BELIEF = 0.6  # the score from which belief in an event rises. It is whole at 1
 # The model is not exact, so small differences between large likelihoods decide nothing. They are tempered by
@@ -131,14 +131,15 @@ def _add_slots(h: int, row: np.ndarray, weight: float, values: np.ndarray) -> No
 def propagate(bank: Bank, ekf: Ekf) -> None:
     """The time update of the signatures."""
     state, model, signatures, cancelled = bank.state, ekf.state, bank.state.signatures, bank.state.cancelled
+    fade = _FADE ** (1.0 / bank.pace)
     move_valves(bank, ekf)
     transition(ekf, _rounded(model.forward, bank.scratch.forward), signatures, bank.scratch.stored_rows)
     for h in range(bank.first_sensor):
         for r in range(len(ekf.prompt) if bank.events[h] == Event.LAGGED_JUMP else 0):
             j, slope = ekf.prompt[r], model.direct[r, bank.indices[h]]
-            _add_slots(h, signatures[ekf.offsets + j], (ekf.noise.decay[j] - _FADE) * slope, cancelled)
+            _add_slots(h, signatures[ekf.offsets + j], (ekf.noise.decay[j] - fade) * slope, cancelled)
     for c in range(bank.first_sensor * SLOTS):
-        cancelled[c] *= _FADE
+        cancelled[c] *= fade
     for h in range(bank.first_valve, len(bank.events)):
         for r in range(len(ekf.sources)):
             slope = model.jacobian[ekf.sources[r], ekf.order + bank.indices[h]]
@@ -193,6 +194,10 @@ def recall(bank: Bank, ekf: Ekf) -> None:
         state.first_recalled[h] = call(function, (actual, measured, 0.0, actual))
         for c in range(h * SLOTS, (h + 1) * SLOTS):
             state.next_recalled[c] = call(function, (signal, measured, float(age[c]), state.recalled[c]))
+            if bank.lags[h] and bank.pace > 1:
+                state.next_recalled[c] = (
+                    state.recalled[c] + (state.next_recalled[c] - state.recalled[c]) / bank.pace
+                )
 
 
 @jit

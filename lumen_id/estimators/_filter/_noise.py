@@ -1,6 +1,6 @@
 """The filter's noise levels."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Self
 
@@ -66,6 +66,15 @@ class Noise:
     @classmethod
     def unpack(cls, arrays: dict[str, np.ndarray], prefix: str) -> Self:
         return cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
+
+    def paced(self, samples: int) -> Self:
+        """With health that changes over so many samples as it did in one."""
+        walk, start, rate_walk = (
+            self.health_walk / samples,
+            self.rate_start / samples**2,
+            self.rate_walk / samples**3,
+        )
+        return replace(self, health_walk=walk, rate_start=start, rate_walk=rate_walk)
 
     def check(self, model: Model) -> None:
         """Refuse levels that were made for another model."""

@@ -14,9 +14,9 @@ _SLOWEST = 1.3  # the largest slowness of an actuator. At 1, all of its command 
 class ReconfigurableFilter(Filter):
     """Others may read ``ekf`` and ``bank`` by name, also in compiled code. Only these methods change them."""
 
-    def test(self, hypotheses: Sequence[Hypothesis], horizon: int, positions: Positions) -> None:
+    def test(self, hypotheses: Sequence[Hypothesis], horizon: int, positions: Positions, pace: int) -> None:
         """Test these hypotheses from now on, and adopt none unasked."""
-        self._load(Bank(self.ekf, hypotheses, np.inf, horizon, positions))
+        self._load(Bank(self.ekf, hypotheses, np.inf, horizon, positions, pace))
 
     def set_thresholds(self, thresholds: np.ndarray) -> None:
         self.bank.thresholds[:] = thresholds
@@ -47,10 +47,10 @@ class ReconfigurableFilter(Filter):
         self.ekf.adjustments.held[command] = np.nan
 
     def slow_actuator(self, command: int, more: float, rate: float) -> None:
-        """Pass this much more of the command through a lag, which keeps the ``rate`` that it was first given."""
+        """Pass this much more of the command through a lag, which keeps the first ``rate`` given, per step."""
         slowness = self.ekf.adjustments.slowness
         if not slowness[command]:
-            self.ekf.adjustments.lag_rate[command] = rate
+            self.ekf.adjustments.lag_rate[command] = rate / self.bank.pace
         slowness[command] = min(max(slowness[command] + more, 0.0), _SLOWEST)
 
     def inflate_process_noise(self, factor: float) -> None:

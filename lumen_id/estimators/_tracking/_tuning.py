@@ -64,14 +64,19 @@ def tune_noise(
 
 
 def tune_on_series(
-    model: Model, series: Sequence[Series], factors: str, position_names: list[str], workers: Workers | None
+    model: Model,
+    series: Sequence[Series],
+    factors: str,
+    position_names: list[str],
+    workers: Workers | None,
+    pace: int = 1,
 ) -> Noise:
-    """`tune_noise` on pairs of commands and readings. ``model`` already has its factors."""
+    """`tune_noise` on pairs of commands and readings. ``model`` already has its factors, which are `Noise.paced`."""
     pieces = [(u[k : k + _PIECE], y[k : k + _PIECE]) for u, y in series for k in range(0, len(u), _PIECE)]
     wanted = max(1, round(len(pieces) * min(1, _SAMPLES / sum(len(u) for u, _ in pieces))))
     pieces = [pieces[index] for index in np.linspace(0, len(pieces) - 1, wanted).round().astype(int)]
     log.info(f"Tuning the filter's noise on {sum(len(u) for u, _ in pieces)} samples")
-    noise, workers = _opening_guess(model, series), as_workers(workers)
+    noise, workers = _opening_guess(model, series).paced(pace), as_workers(workers)
     positions = np.isin(model.ports.outputs.names, position_names)
     make = partial(ReconfigurableFilter, model, factors=factors, jumps=False, glitches=False)
     for number in range(_ROUNDS):

@@ -1,12 +1,12 @@
-"""Starts and bad samples on plants unlike the rig: a slow one with a long dead time, and one that rings."""
+"""Plants unlike the rig: a slow one with a long dead time, one that rings, and one that is oversampled."""
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from lumen_id import fit
+from lumen_id import Workers, fit
 from lumen_id.datasets import make_run
-from lumen_id.diagnosis import diagnose, fit_diagnoser, status
+from lumen_id.diagnosis import diagnose, fit_diagnoser, load_diagnoser, status
 
 
 def steps(rng, samples, low, high, shortest):
@@ -87,3 +87,25 @@ def test_spikes_that_hide_in_the_ringing_do_not_widen_the_limits():
     assert clean.summary["outliers"] == {}
     assert all(found.summary["outliers"][name]["count"] >= 33 for name in ("pressure", "flow"))
     np.testing.assert_allclose(*(np.diag(d.limits.residual_covariance) for d in (found, clean)), rtol=0.2)
+
+
+def oversampled(seed, slower=1.0):
+    """A valve with a lag of 0.2 s fills a tank, at 100 Hz. Halfway, the valve becomes so many times slower."""
+    rng, position, level, rows = np.random.default_rng(seed), 0.5, 0.5, []
+    commands = np.r_[np.full(100, 0.5), np.repeat(rng.uniform(0.3, 0.7, 24), 200)]
+    for k, command in enumerate(commands):
+        rows.append((position, level))
+        level += (position - level) / 100
+        position += (command - position) / (20 * (slower if 2 * k > len(commands) else 1))
+    x, y = np.transpose(rows + rng.normal(0, 0.003, (len(rows), 2)))
+    return make_run(0.01 * np.arange(len(x)), {"u_in": commands, "x_in": x, "level": y}, name=f"fill_{seed}")
+
+
+def test_a_given_model_that_is_oversampled_keeps_the_plants_time_scale(tmp_path):
+    channels = {"inputs": ["u_in"], "outputs": ["x_in", "level"], "workers": Workers(1)}
+    model = fit(oversampled(9), family="linear", order=2, effort="quick", **channels)
+    fit_diagnoser([oversampled(seed) for seed in range(3)], model=model, **channels).save(tmp_path / "d.nc")
+    found = load_diagnoser(tmp_path / "d.nc")
+    assert found.limits.pace >= 4 and found.stride == 1
+    result = diagnose(found, oversampled(5, slower=10))
+    assert not result["alarm"][:2450].any() and (result["faults"][-1000:] == "slow_in").all()
