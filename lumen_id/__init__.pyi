@@ -12,6 +12,8 @@ from . import reports as reports
 from ._errors import DivergenceError as DivergenceError
 from ._errors import LumenError as LumenError
 from ._workers import Workers as Workers
+from .control import design as design
+from .control import load_controller as load_controller
 from .control import load_policy as load_policy
 from .control import train_policy as train_policy
 from .datasets import read as read

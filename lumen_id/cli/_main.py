@@ -17,6 +17,7 @@ from lumen_id.cli import (
     _control,
     _data,
     _demo,
+    _design,
     _diagnose,
     _dynamics,
     _engine,
@@ -28,7 +29,19 @@ from lumen_id.cli import (
     _watch,
 )
 
-_INPUTS = ("data", "model", "diagnoser", "map", "recipe", "fleet", "fmu", "baseline", "limits", "prediction")
+_INPUTS = (
+    "data",
+    "model",
+    "diagnoser",
+    "map",
+    "recipe",
+    "fleet",
+    "fmu",
+    "baseline",
+    "limits",
+    "prediction",
+    "task",
+)
 _OUTPUTS = ("out", "report", "plot", "history", "draft_map")
 _INTERRUPTED = "lumen-id: interrupted. No file was left half written."
 
@@ -50,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         _diagnose,
         _watch,
         _life,
+        _design,
         _policy,
         _control,
         _export,

@@ -1,4 +1,7 @@
 from ._briefing import Briefing as Briefing
+from ._design._controller import DesignedController as DesignedController
+from ._design._controller import load_controller as load_controller
+from ._design._design import design as design
 from ._interface._controller import Controller as Controller
 from ._mpc._mpc import AdaptiveMpc as AdaptiveMpc
 from ._mpc._mpc import Mpc as Mpc

@@ -1,7 +1,9 @@
 from ._capability._capability import CAPABILITY_FORMAT as CAPABILITY_FORMAT
 from ._diagnoser._design import DIAGNOSER_FORMAT as DIAGNOSER_FORMAT
+from ._diagnoser._fault_kinds import KINDS as KINDS
 from ._gaps import SLOWEST as SLOWEST
 from ._labels import SEPARATOR as SEPARATOR
+from ._labels import UNKNOWN as UNKNOWN
 from ._monitor._in_loop import LoopMonitor as LoopMonitor
 from ._offline._diagnose import diagnosing as diagnosing
 from ._offline._diagnose import workers_for as workers_for

@@ -1,4 +1,5 @@
 from ._demo import demo as demo
+from ._design import design_report as design_report
 from ._diagnosis import diagnosis_report as diagnosis_report
 from ._dynamics._report import dynamics_report as dynamics_report
 from ._envelope import plot_envelopes as plot_envelopes

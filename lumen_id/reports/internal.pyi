@@ -1,3 +1,5 @@
+from ._design_text import design_lines as design_lines
+from ._design_text import design_table as design_table
 from ._dynamics._text import dynamics_json as dynamics_json
 from ._dynamics._text import dynamics_notes as dynamics_notes
 from ._dynamics._text import dynamics_preamble as dynamics_preamble

@@ -19,12 +19,14 @@ class Controller(ABC):
     Attributes:
         sensors: The measurements that `step` takes, in order. None is all that the plant has.
         diagnoser: If set, the loop runs a monitor on it and passes its context. Otherwise that is None.
+        informed: Whether `step` also takes the plant's ``flag`` and the ``future`` set points, by name.
         degraded: Raised while the set points cannot all be met, and while the controller is blind: it has
             no believable reading of a tracked output, or no believable set point.
     """
 
     sensors: Sequence[str] | None = None
     diagnoser: "diagnosis.Diagnoser | None" = None
+    informed: bool = False
     degraded: bool = False
 
     def reset(self, commands: ArrayLike) -> None:  # noqa: B027

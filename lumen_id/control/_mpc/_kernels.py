@@ -29,7 +29,7 @@ def _clear(values: np.ndarray) -> None:
 
 @jit
 def _extrapolate(mpc: MpcProblem) -> None:
-    """Continue each set point that is on a ramp, up to the edge of its range."""
+    """Take the set points that are foreseen. Without any, continue a ramp up to the edge of its range."""
     state, references = mpc.state, mpc.scratch.references
     for j, now in enumerate(state.setpoint):
         change = now - state.last_setpoint[j] if state.started else 0.0
@@ -37,7 +37,10 @@ def _extrapolate(mpc: MpcProblem) -> None:
         state.last_setpoint[j], state.last_change[j] = now, change
         low, high = min(mpc.objective.low[j], now), max(mpc.objective.high[j], now)
         for t in range(len(references)):
-            references[t, j] = min(max(now + slope * t, low), high)
+            if t and state.foreseen:
+                references[t, j] = state.future[min(t, state.foreseen) - 1, j]
+            else:
+                references[t, j] = min(max(now + slope * t, low), high)
     state.started = True
 
 

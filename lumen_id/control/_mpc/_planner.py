@@ -59,6 +59,16 @@ class Planner:
         if free_for is not None:
             self.state.free_for[:] = free_for
 
+    def set_future(self, setpoints: np.ndarray | tuple[()]) -> None:
+        """Take the set points of the next samples, as rows. The last is taken to hold. There may be none."""
+        self.state.foreseen = count = min(len(setpoints), self.steps)
+        if count:
+            self.state.future[:count] = setpoints[:count]
+
+    def set_bounds(self, low: np.ndarray, high: np.ndarray) -> None:
+        """Keep the commands within these bounds from now on."""
+        self.problem.moves.low[:], self.problem.moves.high[:] = low, high
+
     def step(self, setpoint: ArrayLike) -> bool:
         """Work out the next ``state.commands``, and say whether they come from a successful solve."""
         problem, state = self.problem, self.state

@@ -24,6 +24,8 @@ class PlannerState(Record):
     stuck_at: np.ndarray = array("commands", initial=np.nan)  # NaN for a command that acts
     free_for: np.ndarray = array("commands", dtype=np.int64, initial=2**62)  # samples until it sticks
     setpoint: np.ndarray = array("tracked")
+    future: np.ndarray = array("steps", "tracked")  # the set points of the next samples,
+    foreseen: int = variable(0)  # of which so many are known
     last_setpoint: np.ndarray = array("tracked")
     last_change: np.ndarray = array("tracked")
     commands: np.ndarray = array("commands")  # the last ones given
@@ -120,8 +122,9 @@ class MpcProblem(Record):
         n, watched, knots = model.order, len(objective.watched), len(moves.knots)
         sizes = {"order": n, "commands": len(moves.span), "tracked": len(objective.weights)}
         sizes |= {"augmented": model.delay_lines[-1], "outputs": len(ports.outputs), "knots": knots}
+        sizes["steps"] = moves.steps
         self.state = PlannerState(scenarios=scenarios, times=times, factors=len(ports.health), **sizes)
-        sizes |= {"arguments": n + len(ports.inputs), "results": n + len(ports.outputs), "steps": moves.steps}
+        sizes |= {"arguments": n + len(ports.inputs), "results": n + len(ports.outputs)}
         sizes |= {"work": model.kernel.work_size, "training": objective.training_outputs.shape[1]}
         width = padded(len(moves.hessian), LANES)
         self.scratch = PlannerScratch(watched=watched, settled=n + watched, width=width, **sizes)

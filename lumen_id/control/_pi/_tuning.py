@@ -15,7 +15,7 @@ from lumen_id.models import Model
 from lumen_id.models.internal import as_model
 
 # What is as bad as a mean error of 100 %, per sample: a command's whole range of travel, and a broken limit.
-_TRAVEL, _VIOLATION = 0.1, 0.05
+TRAVEL, VIOLATION = 0.1, 0.05
 _TRIALS = 250  # evaluations of the cost. The search is on the gains' logarithms, from the rule of thumb
 
 
@@ -70,4 +70,4 @@ def _cost(env: TrackingVectorEnv, loops: Loops, seed: int) -> float:
     errors = np.abs(np.swapaxes(truths, 1, 2) - setpoints) / task.error_units(np.array(setpoints))
     errors[np.cumsum(stops, axis=0) > 0] = 1.0
     travel = np.abs(np.diff(commands, axis=0)) / (task.high - task.low)
-    return float(errors.mean() + _TRAVEL * travel.mean() + _VIOLATION * np.mean(penalties) + 1e-12)
+    return float(errors.mean() + TRAVEL * travel.mean() + VIOLATION * np.mean(penalties) + 1e-12)

@@ -18,12 +18,18 @@ _ROLES = {"degraded": "truth", "alarm": "truth", "capable": "truth", "diagnosis"
 
 
 def run_episode(
-    env: TrackingEnv, controller: Controller, *, seed: int = 0, options: dict[str, Any] | None = None
+    env: TrackingEnv,
+    controller: Controller,
+    *,
+    seed: int = 0,
+    options: dict[str, Any] | None = None,
+    preview: bool = False,
 ) -> xr.Dataset:
     """One episode under ``controller``, as a run.
 
-    Beside the environment's log it has ``degraded`` and, if the controller has a diagnoser, ``alarm``,
-    ``capable`` and ``diagnosis``. The controller gets copies of its measurements and of the set point.
+    Beside the environment's log it has ``degraded`` and, if the controller has a monitor, ``alarm``,
+    ``capable`` and ``diagnosis``. The controller gets copies of its measurements and of the set point. An
+    ``informed`` one also gets the plant's flag, and with ``preview`` the set points to come.
     """
     plant: Any = getattr(env, "unwrapped", env)
     if not (hasattr(plant, "observation_names") and hasattr(plant, "task") and hasattr(controller, "step")):
@@ -40,10 +46,16 @@ def run_episode(
     commands = np.array(info["commands"], np.float64)
     if hasattr(controller, "reset"):
         controller.reset(commands.copy())
-    rows, ended = [], False
+    rows: list[tuple[Any, ...]] = []
+    raised, informed, ended = _flag(names), getattr(controller, "informed", False), False
+    future = plant.episode.references[1:].copy() if preview else None
     while not ended:
         context = monitor(commands, observation, observation[wanted]) if monitor else None
-        answer = controller.step(observation[measured], observation[wanted], context)
+        told = {"flag": raised(observation), "future": future if future is None else future[len(rows) :]}
+        answer = controller.step(
+            observation[measured], observation[wanted], context, **told if informed else {}
+        )
+        context = getattr(controller, "context", None) if informed else context
         verdict = (context.alarm, context.capable, context.fault) if context else ()
         rows.append((bool(getattr(controller, "degraded", False)), *verdict))
         take_vector(commands, answer, "controller's result", task.command_names)
@@ -69,6 +81,12 @@ def _places(wanted: Sequence[str], names: list[str]) -> np.ndarray:
     return np.array([names.index(name) for name in wanted], np.intp)
 
 
+def _flag(names: list[str]) -> Callable[[np.ndarray], bool]:
+    """Whether an observation has the plant's flag up."""
+    place = names.index("fault_flag") if "fault_flag" in names else None
+    return lambda observation: place is not None and bool(0 < observation[place] <= 1)
+
+
 def _monitor(controller: Any, names: list[str], dt: float) -> Callable[..., Context]:
     """The loop's own monitor, which also gets the plant's flag. It sees what the controller's screen passes."""
     from lumen_id.diagnosis.internal import LoopMonitor
@@ -77,10 +95,10 @@ def _monitor(controller: Any, names: list[str], dt: float) -> Callable[..., Cont
     check_rate(monitor.model, dt)
     sensors = monitor.model.ports.outputs.names
     places, screened = _places(sensors, names), screen if screen and screen.names == sensors else None
-    flag = names.index("fault_flag") if "fault_flag" in names else None
+    flag = _flag(names)
 
     def step(commands: np.ndarray, observation: np.ndarray, setpoint: np.ndarray) -> Context:
-        raised = flag is not None and 0 < observation[flag] <= 1
+        raised = flag(observation)
         if screened is None:
             return monitor.step(commands, observation[places], flag=raised)
         screened.step(observation[places], setpoint)

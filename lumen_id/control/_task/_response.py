@@ -13,6 +13,7 @@ from lumen_id.models.internal import differentiate, linearised, rollout, spectra
 _SHORTEST, _LONGEST = 20, 400  # samples of a step response
 _UNSETTLED, _UNSTABLE = 0.05, 2.0  # what is left of a model's slowest mode after a training run
 _ITERATIONS = 6
+_QUICKEST = 5  # samples: a loop around a quicker plant is no quicker
 _RISEN = 0.63  # the share of its step that a first-order lag covers in one time constant
 
 
@@ -95,13 +96,23 @@ def step_responses(model: Model, point: np.ndarray, samples: int | None = None) 
 
 
 def rise_samples(model: Model, task: Task, point: np.ndarray) -> int:
-    """The samples that the slowest tracked output takes to cover 63 % of its largest response."""
+    """The longest of the `rise_times`."""
+    return int(rise_times(model, task, point).max())
+
+
+def pace(model: Model, task: Task, point: np.ndarray) -> int:
+    """The plant's time scale for feedback, in samples: the shortest of the `rise_times`."""
+    return max(int(rise_times(model, task, point).min()), _QUICKEST)
+
+
+def rise_times(model: Model, task: Task, point: np.ndarray) -> np.ndarray:
+    """The samples that each tracked output takes to cover 63 % of its largest response."""
     rows = task.tracked_among(model.ports.outputs.names)
     sizes = np.linalg.norm(step_responses(model, point)[:, rows] * (task.high - task.low), axis=2)
     for name, size in zip(task.tracked, sizes.T, strict=True):
         if not size.max() > 0:
             raise LumenError(f"In this model no command moves '{name}'. Fit it on runs that excite it.")
-    return max(1, int((sizes >= _RISEN * sizes.max(axis=0)).argmax(axis=0).max()))
+    return np.maximum((sizes >= _RISEN * sizes.max(axis=0)).argmax(axis=0), 1)
 
 
 def training_samples(model: Model, task: Task) -> np.ndarray:

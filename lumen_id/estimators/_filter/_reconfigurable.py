@@ -66,6 +66,16 @@ class ReconfigurableFilter(Filter):
         rows = np.arange(self.ekf.offsets, self.ekf.rates)
         self.ekf.covariance[rows, rows] += np.minimum(np.abs(errors), self.ekf.output_scale) ** 2
 
+    def inflate_factors(self, variances: np.ndarray) -> None:
+        """Widen the covariance by these variances of the factors."""
+        rows = np.arange(self.ekf.n_factors)
+        self.ekf.covariance[rows, rows] += variances
+
+    def tell_factors(self, values: np.ndarray) -> None:
+        """Set the last factors, which are measured and have no variance. A start takes them too."""
+        known = slice(self.ekf.n_factors - len(values), self.ekf.n_factors)
+        self.ekf.state.mean[known] = self.ekf.noise.health_mean[known] = values
+
     def inflate_state(self, command: int, error: float) -> None:
         """Widen the covariance by what this error in a command does to the model's state in one step."""
         ekf, rows = self.ekf, slice(self.ekf.n_factors, self.ekf.offsets)

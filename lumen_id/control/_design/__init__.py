@@ -1,0 +1,1 @@
+"""From logs and a task file to a tuned controller and its file."""

@@ -1,0 +1,72 @@
+"""`design`: from logs and a task to a tuned controller."""
+
+from dataclasses import replace
+from functools import partial
+
+from threadpoolctl import threadpool_limits
+
+from lumen_id._arguments import as_seed
+from lumen_id._errors import check_choice
+from lumen_id._files import PathLike
+from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.control._design._assessment import assess
+from lumen_id.control._design._controller import KINDS, Blueprint, DesignedController
+from lumen_id.control._design._model import check_logs, fit_model, given_model
+from lumen_id.control._design._specification import Specification, TaskOption
+from lumen_id.control._design._trials import Trials
+from lumen_id.control._design._tuning import tune_mpc_design, tune_pi_design, tuned_gains
+from lumen_id.datasets import Data, channel_name, read
+from lumen_id.datasets.internal import matching
+from lumen_id.models import Model
+from lumen_id.models.internal import as_model
+
+
+def design(
+    data: Data,
+    task: TaskOption,
+    *,
+    controller: str = "adaptive-mpc",
+    model: Model | PathLike | None = None,
+    effort: str = "normal",
+    seed: int = 0,
+    workers: Workers | int | None = None,
+) -> DesignedController:
+    """Fit a model to a plant's logs, and tune a controller and its monitor on simulated episodes of that.
+
+    The loop settles on the model with 30 % more gain and 100 ms more dead time. Logs or a model that are too poor
+    to control with are refused. The controller's ``summary`` has what the design predicts, and its advice::
+
+        task = {"commands": {"valve": (0, 1)}, "track": {"level": (4, 6)}}
+        design("logs/", task).save("controller.nc")
+
+    Args:
+        data: Anything that `lumen_id.read` takes, from open or closed loop.
+        task: A TOML file, a dictionary of its tables, or a `Task`. docs/design.md lists the tables.
+        controller: ``pi``, ``mpc``, ``adaptive-mpc`` or ``scenario-mpc``.
+        model: A model or its file, in place of a fit. It is checked on ``data``.
+        effort, workers: Of the fit.
+    """
+    check_choice("controller", controller, KINDS)
+    asked, seed, given = Specification.load(task), as_seed(seed), None if model is None else as_model(model)
+    runs = read(data)
+    if given is None:
+        asked = asked.spelled(partial(channel_name, runs[0]))
+        advice = check_logs(runs, asked)
+        fitted = fit_model(runs, asked, effort, seed, workers)
+    else:
+        asked, advice = asked.spelled(partial(_in_model, given)), []
+        fitted = given_model(given, runs, asked)
+    with threadpool_limits(1):
+        blueprint = Blueprint(kind="pi", asked=asked, model=fitted)
+        trials = Trials(blueprint, seed)
+        baseline = replace(blueprint, gains=tuned_gains(blueprint, trials))
+        tune = tune_pi_design if controller == "pi" else tune_mpc_design
+        blueprint = tune(replace(baseline, kind=controller), trials)
+        log.info("Trying it with faults, and finding its margins")
+        return DesignedController(blueprint, assess(blueprint, baseline, trials, advice) | {"seed": seed})
+
+
+def _in_model(model: Model, name: str) -> str:
+    """The model's own spelling of a name, if it has that channel."""
+    return next(iter(matching(name, [*model.ports.inputs.names, *model.ports.outputs.names])), name)

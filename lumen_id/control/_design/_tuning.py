@@ -1,0 +1,106 @@
+"""The search for a controller's tuning, on simulated episodes. Only a loop that keeps its margins counts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from lumen_id._errors import LumenError
+from lumen_id._progress import log
+from lumen_id.control._design._controller import Blueprint, DesignedController, Tuning
+from lumen_id.control._design._trials import Trials
+from lumen_id.control._pi._pi import PIGains
+from lumen_id.control._pi._tuning import TRAVEL, VIOLATION, tune_pi
+from lumen_id.control._task._response import middle_point, rise_samples
+
+_EPISODES = 6
+_HORIZON, _HORIZONS = 2.5, (12, 100)  # paces at first, and the least and most samples
+# A model flatters bold settings, since its own errors are not in it. So the search goes no further than these.
+_FIRST = {"move_weight": 0.1, "margin": 0.005, "speed": 1.0}
+_RANGES = {"move_weight": (0.03, 1e4), "margin": (0.005, 0.04), "speed": (0.5, 2.0)}
+_FACTORS = {"move_weight": 3.0, "horizon": 1.6, "speed": 2.0, "margin": 2.0}  # of one step of the search
+_WORTH = 0.02  # the share of the cost that a step must gain
+_CALMER = 7  # the most steps to a loop that keeps its margins
+_PI_STEP = 0.75  # of a PI's feedback gains, in one such step
+
+
+def _keeps_margins(blueprint: Blueprint, trials: Trials) -> bool:
+    return trials.stability(DesignedController(blueprint), blueprint.asked.gain, trials.extra_delay)[0]
+
+
+def _unstable(blueprint: Blueprint) -> LumenError:
+    asked = blueprint.asked
+    return LumenError(
+        f"No tuning of the {blueprint.kind} settles on this model with {asked.gain:g} times the gain and "
+        f"{asked.dead_time:g} s more dead time. Check the model with `lumen-id validate`, narrow the set points, "
+        "or ask for less with 'gain' and 'dead_time' under [options]."
+    )
+
+
+def tuned_gains(blueprint: Blueprint, trials: Trials) -> PIGains:
+    """The PI's best gains on the episodes on which an MPC is tuned."""
+    return tune_pi(blueprint.plant, trials, episodes=_EPISODES, seed=0)
+
+
+def tune_pi_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
+    """With its gains lowered until it keeps the margins."""
+    for _ in range(2 * _CALMER):
+        if _keeps_margins(blueprint, trials):
+            return blueprint
+        assert (gains := blueprint.gains) is not None
+        proportional, integral = (
+            tuple(_PI_STEP * k for k in own) for own in (gains.proportional, gains.integral)
+        )
+        blueprint = replace(blueprint, gains=replace(gains, proportional=proportional, integral=integral))
+    raise _unstable(blueprint)
+
+
+def tune_mpc_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
+    """A coordinate search, from the first of some ever calmer tunings that keeps the margins."""
+    log.info(f"Tuning the {blueprint.kind} on {_EPISODES} episodes")
+    dt, task, episodes = (
+        blueprint.model.ports.dt,
+        blueprint.asked.task,
+        list(map(trials.draw, range(_EPISODES))),
+    )
+    ranges = _RANGES | {"horizon": (dt * _HORIZONS[0], dt * _HORIZONS[1])}
+
+    @cache
+    def cost(tuning: Tuning) -> float:
+        controller, span = DesignedController(replace(blueprint, tuning=tuning)), task.high - task.low
+        outcomes = [trials.run(controller, episode) for episode in episodes]
+        travel = np.mean([np.abs(np.diff(own.commands, axis=0)) / span for own in outcomes])
+        error, over = np.mean([own.errors for own in outcomes]), np.mean([own.over for own in outcomes])
+        return float(error + TRAVEL * travel + VIOLATION * over)
+
+    def robust(tuning: Tuning) -> bool:
+        return _keeps_margins(replace(blueprint, tuning=tuning), trials)
+
+    best = next(filter(robust, _ever_calmer(blueprint, trials)), None)
+    if best is None:
+        raise _unstable(blueprint)
+    for name, factor in _FACTORS.items():
+        for step in (factor, 1 / factor) * (name != "margin" or bool(task.enforced)):
+            start, (low, high) = best, ranges[name]
+            while low <= (value := step * getattr(best, name)) <= high:
+                other = replace(best, **{name: value})
+                if not (cost(other) < (1 - _WORTH) * cost(best) and robust(other)):
+                    break
+                best = other
+            if best != start:
+                break
+    return replace(blueprint, tuning=best)
+
+
+def _ever_calmer(blueprint: Blueprint, trials: Trials) -> Iterator[Tuning]:
+    """A short horizon is cheap, but misleads on a plant that first goes the wrong way. So a long one is tried too."""
+    plant, task = blueprint.plant, blueprint.supported_task
+    slowest = rise_samples(plant, task, middle_point(plant, task))
+    short, long = (
+        np.clip([_HORIZON * trials.pace, 2 * _HORIZON * slowest], *_HORIZONS).round() * plant.ports.dt
+    )
+    for step in range(_CALMER):
+        calmer = {"move_weight": _FIRST["move_weight"] * 4**step, "speed": _FIRST["speed"] / 1.6**step}
+        for horizon in dict.fromkeys([float(short), float(long)]):
+            yield Tuning(horizon=horizon, margin=_FIRST["margin"], **calmer)
