@@ -7,7 +7,7 @@ efficiency, which wanders a little at all times, and which ageing and faults low
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy.signal import lfilter
@@ -18,7 +18,7 @@ from lumen_id.models import Channel, Channels, GreyBox
 
 RUNS, SAMPLES = 6, 1000  # of the logs
 LOGGED, BOUNDS = (0.55, 1.45), (0.3, 1.8)  # of a valve's opening, over its nominal one
-SITUATIONS = ("nominal", "shifted", "ageing", "component", "sensor", "stuck")
+SITUATIONS = ("nominal", "shifted", "ageing", "component", "sensor", "stuck", "margins")
 _STATES, _OUTPUTS = 4, 7
 _SIZES = {"valves": (2, 4), "drives": (_STATES, 6), "states": (_STATES, 2), "outputs": (_OUTPUTS, 7)}
 _UNITS = ((0.0, 0.4), (0.0, 50.0), (-2.0, 2.0))  # a command is a + b times the opening
@@ -159,6 +159,13 @@ class Plant:
             values *= 1 + share * random.uniform(-1, 1, values.shape)
         return self._model(parts, self.delays + (np.arange(len(self.delays)) < 2))
 
+    def at_margins(self) -> GreyBox:
+        """With 30 % more gain about the nominal openings, and at least 100 ms more dead time."""
+        valves = self.parts["valves"].copy()
+        valves[:, 0], valves[:, 1] = valves[:, 0] + valves[:, 1] * (1 - 1 / 1.3), valves[:, 1] / 1.3
+        later = int(np.ceil(0.1 / self.dt - 1e-6)) * (np.arange(len(self.delays)) < 2)
+        return self._model(self.parts | {"valves": valves}, self.delays + later)
+
     def scenario(self, situation: str) -> "Scenario":
         pace = self.dt * self.pace
         low, high = np.transpose(list(self.task["track"].values()))
@@ -171,7 +178,7 @@ class Plant:
         return Scenario(self, task, situation)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scenario:
     """Episodes in one of the `SITUATIONS`. A fault begins in the middle third, and its place goes by the seed."""
 
@@ -183,6 +190,10 @@ class Scenario:
     sensors = property(lambda self: self.plant.model.ports.outputs)
 
     def draw(self, seed: int, faults: object = None) -> Episode:
+        return self._episode(seed)
+
+    @lru_cache(16)  # noqa: B019  (the PI's tuning draws the same ones again and again)
+    def _episode(self, seed: int) -> Episode:
         random, which = np.random.default_rng([self.plant.seed, 3, seed]), seed % 2
         onset = self.task.duration * random.uniform(1 / 3, 2 / 3)
         options: dict[str, dict] = {
@@ -193,6 +204,7 @@ class Scenario:
             "stuck": {"faults": Fault(f"stuck_{'ab'[which]}", onset=onset)},
         }
         model = self.plant.shifted(seed) if self.situation == "shifted" else self.plant.model
+        model = self.plant.at_margins() if self.situation == "margins" else model
         episode = ModelScenario(model, self.task, **options.get(self.situation, {})).draw(seed)
         episode.conditions += _wander(random, len(episode.conditions))
         return episode

@@ -40,7 +40,7 @@ def register(commands: Commands) -> None:
         type=names,
         default="pi,mpc,adaptive-mpc",
         metavar="NAME",
-        help=f"any of {', '.join(CONTROLLERS)}, {ORACLE}, a saved policy and module:Class "
+        help=f"any of {', '.join(CONTROLLERS)}, {ORACLE}, a saved controller or policy, and module:Class "
         "(default: %(default)s)",
     )
     parser.add_argument("--episodes", type=int, default=20, metavar="K", help="per case (default: 20)")

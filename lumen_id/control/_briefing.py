@@ -5,6 +5,9 @@ from typing import Any
 
 from lumen_id import diagnosis
 from lumen_id._arguments import store
+from lumen_id._errors import LumenError
+from lumen_id._files import PathLike
+from lumen_id.control._design._controller import DesignedController, load_controller
 from lumen_id.control._mpc._mpc import AdaptiveMpc, Mpc, ScenarioMpc
 from lumen_id.control._mpc._settings import MpcSettings
 from lumen_id.control._pi._pi import PI, PIGains
@@ -58,6 +61,28 @@ class Briefing:
     def noise(self) -> Noise | None:
         """Tuned noise levels for the filter of `Mpc`, or None for its default."""
         return self.knowledge.noise
+
+    def check_suits(self, made: str, task: Task, dt: float, sensors: Channels, *, bounds: bool) -> None:
+        """Refuse a stored controller that was ``made`` for another plant. Perhaps its ``bounds`` must agree too."""
+        units = dict(zip(self.sensors.names, self.sensors.units, strict=True))
+        checks = (
+            ("the commands", *(own.commands if bounds else own.command_names for own in (task, self.task))),
+            ("set points for", task.tracked, self.task.tracked),
+            ("a sample time of", f"{dt:.6g} s", f"{self.dt:.6g} s"),
+            *((f"the sensor {c.name} in", c.unit, units.get(c.name) or c.unit) for c in sensors if c.unit),
+        )
+        for what, own, found in checks:
+            if own != found:
+                raise LumenError(
+                    f"{made} with {what} {own}, but this plant has {found}. Make it for this task and envelope."
+                )
+
+
+def stored_controller(path: PathLike, told: Briefing) -> DesignedController:
+    """The controller of a file, checked against the plant that it is to run on."""
+    own = load_controller(path)
+    told.check_suits(f"The controller {path} was designed", own.task, own.dt, own.channels, bounds=False)
+    return own
 
 
 def pi(told: Briefing) -> PI:

@@ -1,3 +1,4 @@
+from ._briefing import stored_controller as stored_controller
 from ._design._assessment import REACHED as REACHED
 from ._design._assessment import example as example
 from ._mpc._mpc import PlanningController as PlanningController

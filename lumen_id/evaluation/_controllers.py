@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from lumen_id._controllers import CONTROLLERS, ORACLE
 from lumen_id._errors import LumenError
+from lumen_id._files import kind_of
 from lumen_id.control import Briefing, Controller, TrackingEnv
 from lumen_id.evaluation._oracle import OracleMpc
 
@@ -59,9 +60,9 @@ def _factory(choice: Choice) -> Factory:
     if isinstance(choice, str) and choice in CONTROLLERS:
         return pkgutil.resolve_name(CONTROLLERS[choice])
     if isinstance(choice, str | Path) and Path(choice).is_file():
-        from lumen_id.control.internal import policy_controller
+        from lumen_id.control.internal import policy_controller, stored_controller
 
-        return partial(policy_controller, choice)
+        return partial(stored_controller if kind_of(choice) == "controller" else policy_controller, choice)
     found: Any = choice
     if isinstance(choice, str) and ":" in choice:
         try:
@@ -73,6 +74,6 @@ def _factory(choice: Choice) -> Factory:
     if not callable(found):
         raise LumenError(
             f"Unknown controller {choice!r}. Choose from {', '.join(CONTROLLERS)}, {ORACLE}, the path of a "
-            "saved policy, module:Class, or a function that makes a controller from a briefing."
+            "saved controller or policy, module:Class, or a function that makes a controller from a briefing."
         )
     return found

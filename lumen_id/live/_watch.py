@@ -33,7 +33,7 @@ def watch(
     """Yield an answer for each row of a CSV stream, as soon as the row has arrived.
 
     Args:
-        watched: A diagnoser, a model or a policy, or its file.
+        watched: A diagnoser, a model, a controller or a policy, or its file.
         rows: Lines of text, of which the first is the header, or a file of them. The default is standard input.
         channel_map: As for `read`.
         flag: For a diagnoser, as for `diagnose`.
@@ -45,7 +45,7 @@ def watch(
 
     Yields:
         JSON values: ``time``, ``row_status`` and ``row_note``; then the columns of `diagnose` for a diagnoser,
-        those of `track` for a model, or the commands and ``degraded`` for a policy.
+        those of `track` for a model, or the commands and ``degraded`` for a controller or a policy.
     """
     settings, lines = load_settings(channel_map), Path(rows) if isinstance(rows, str | os.PathLike) else rows
     if isinstance(lines, Path) and not lines.exists():

@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, kind_of
-from lumen_id.control import Policy, load_policy
+from lumen_id.control import DesignedController, Policy, load_controller, load_policy
 from lumen_id.datasets.internal import Wanted
 from lumen_id.diagnosis import Context, Diagnoser, Monitor, load_diagnoser
 from lumen_id.diagnosis.internal import DiagnosisColumns
@@ -18,7 +18,7 @@ from lumen_id.estimators import Filter
 from lumen_id.estimators.internal import health_columns
 from lumen_id.models import Model, Ports, load_model
 
-Watched: TypeAlias = Diagnoser | Model | Policy | PathLike
+Watched: TypeAlias = Diagnoser | Model | DesignedController | Policy | PathLike
 Answer: TypeAlias = dict[str, Any]
 
 _BLIND_SAMPLES = (
@@ -131,16 +131,19 @@ class Tracking(Watcher):
 class Controlling(Watcher):
     """The stream has the sensors and the set points. If it has the commands too, the controller starts from them."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._controller, self._names, self.dt = policy.controller(), policy.task.command_names, policy.dt
-        units = dict(zip(policy.sensors.names, policy.sensors.units, strict=True))
-        commands = policy.model.ports.commands if policy.model else ()
-        units |= {channel.name: channel.unit for channel in commands}
-        self.wanted = [Wanted(c.name, c.unit, filtering=c.filtering) for c in policy.sensors]
-        for tracked, name in zip(policy.task.tracked, policy.task.reference_names, strict=True):
+    def __init__(self, source: Policy | DesignedController, flag: str | None) -> None:
+        self._controller: Any = source.controller() if isinstance(source, Policy) else source
+        sensors = source.sensors if isinstance(source, Policy) else source.channels
+        self._names, self.dt, self._flagged = source.task.command_names, source.dt, bool(flag)
+        commands = source.model.ports.commands if source.model else ()
+        units = {channel.name: channel.unit for channel in (*sensors, *commands)}
+        self.wanted = [Wanted(c.name, c.unit, filtering=c.filtering) for c in sensors]
+        for tracked, name in zip(source.task.tracked, source.task.reference_names, strict=True):
             self.wanted.append(Wanted(name, units.get(tracked, ""), held=True))
-        self._ends = len(policy.sensors), len(self.wanted)
+        self._ends = len(sensors), len(self.wanted)
         self.wanted += [Wanted(name, units.get(name, ""), held=True, optional=True) for name in self._names]
+        self.wanted += [Wanted(flag, held=True)] if flag else []
+        self._verdicts = ["alarm", "fault"] * (isinstance(source, DesignedController) and source.kind != "pi")
         self._commands, self._running = np.full(len(self._names), np.nan), False
 
     def reset(self) -> None:
@@ -149,35 +152,41 @@ class Controlling(Watcher):
     def step(self, samples: Sequence[np.ndarray], start: float) -> Answer:
         sensors, setpoints = self._ends
         if not self._running or len(samples) > _BLIND_SAMPLES + 1:
-            samples, applied, self._running = samples[-1:], samples[-1][setpoints:], True
+            samples, applied, self._running = samples[-1:], samples[-1][setpoints:][: len(self._names)], True
             self._controller.reset(np.where(np.isnan(applied), self._commands, applied))
         for sample in samples:
-            self._commands = self._controller.step(sample[:sensors], sample[sensors:setpoints])
-        commands = dict(zip(self._names, self._commands.tolist(), strict=True))
-        return commands | {"degraded": int(self._controller.degraded)}
+            told = {"flag": abs(sample[-1]) > 0} if self._flagged else {}
+            self._commands = self._controller.step(sample[:sensors], sample[sensors:setpoints], **told)
+        answer = dict(zip(self._names, self._commands.tolist(), strict=True))
+        answer["degraded"] = int(self._controller.degraded)
+        if self._verdicts:
+            answer |= {"alarm": int(self._controller.context.alarm), "fault": self._controller.context.fault}
+        return answer
 
     def first_answer(self) -> Answer:
-        return dict.fromkeys([*self._names, "degraded"])
+        return dict.fromkeys([*self._names, "degraded", *self._verdicts])
 
     def unanswered(self, last: Answer) -> Answer:
         """The commands are held."""
-        return last | {"degraded": 1}
+        return last | {"degraded": 1} | dict.fromkeys(self._verdicts)
 
 
 def watcher_of(watched: Watched, flag: str | None, factors: str) -> Watcher:
     if isinstance(watched, str | os.PathLike):
         loaders: dict[str, Any] = {"diagnoser": load_diagnoser, "model": load_model, "policy": load_policy}
+        loaders["controller"] = load_controller
         watched = loaders.get(kind_of(watched), load_diagnoser)(watched)
-    if flag and not isinstance(watched, Diagnoser):
-        raise LumenError("Only a diagnoser takes a flag. Leave it out.")
+    if flag and not isinstance(watched, Diagnoser | DesignedController):
+        raise LumenError("Only a diagnoser or a controller takes a flag. Leave it out.")
     if factors != "auto" and not isinstance(watched, Model):
         raise LumenError("Only a model takes a choice of factors. Leave it out.")
     if isinstance(watched, Diagnoser):
         return Diagnosing(watched, flag)
     if isinstance(watched, Model):
         return Tracking(watched, factors)
-    if isinstance(watched, Policy):
-        return Controlling(watched)
+    if isinstance(watched, Policy | DesignedController):
+        return Controlling(watched, flag)
     raise LumenError(
-        f"A diagnoser, a model, a policy or the path of its file is needed here, not a {type(watched).__name__}."
+        "A diagnoser, a model, a controller, a policy or the path of its file is needed here, "
+        f"not a {type(watched).__name__}."
     )

@@ -96,9 +96,8 @@ def _add_reach(page: Page, controller: DesignedController) -> None:
 
 def _add_parts(page: Page, controller: DesignedController) -> None:
     plan, fit = controller.blueprint, controller.model.summary
-    page.text(
-        f"Call its step every {controller.dt:g} s. Its model is a {fit.get('winner', controller.model.family + ' one')}."
-    )
+    kind = fit.get("winner", f"{controller.model.family} one")
+    page.text(f"Call its step every {controller.dt:g} s. Its model is a {kind}.")
     if plan.tuning:
         page.text(
             f"The horizon is {plan.tuning.horizon:.3g} s, the weight of a move {plan.tuning.move_weight:.2g}, and "

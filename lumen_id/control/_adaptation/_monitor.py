@@ -6,6 +6,7 @@ that jumps alone, and a valve that no longer acts.
 """
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,20 +22,25 @@ from lumen_id.diagnosis import Context
 from lumen_id.diagnosis.internal import KINDS, UNKNOWN
 from lumen_id.estimators.internal import GLITCH, Event, Hypothesis, ReconfigurableFilter, health_hypotheses
 
-_BIAS, _STUCK = KINDS["bias"], KINDS["stuck"]
+_BIAS, _STUCK, _LATE = KINDS["bias"], KINDS["stuck"], KINDS["slightly slow"]
 _EVIDENCE = 15.0  # the log Bayes factor from which there is an event
 _CORROBORATED = 0.5  # the share of it that suffices under a flag, or if a valve's position agrees
 _CONFIRM = 2 * GLITCH  # samples for which the evidence must stand. The estimate allows for it meanwhile
 _MEMORY, _LEAST_MEMORY = 6, 60  # paces and samples, after which an onset without evidence is forgotten
-_UNDECIDED, _SURE = 4, 0.99  # paces after which a valve is stuck, unless it reaches this probability sooner
-_GRADUAL = 5.0  # the evidence by which a gradual change must beat a jump, since noise blurs any jump
+_STUCK_PACES = 1  # for which the evidence for a stuck valve must stand beyond that, since it may only be late
+_RIVALS = {Event.SENSOR: 5.0, Event.VALVE: 1.5}  # the evidence by which a rival must beat the fault
+# A wrong gain or dead time may put an output off by this share of its move in so many paces.
+_GAIN_ERROR, _MOVE_PACES = 0.5, 3
+# A mean of innovations over so many paces, or samples, shows a drift beyond so many of its standard deviations.
+_DRIFT_PACES, _DRIFT_SAMPLES, _DRIFT = 3, 25, 2.5
 _EXPLAINED = 0.5  # of the innovations' excess: the share for which a faulty sensor must account
 # A smaller error of a sensor is not told from the model's. It is a share of its value, within these of its spread.
 _LEAST_ERROR, _LEAST_SPREADS = 0.025, (0.1, 0.5)
+_LEAST_NOISE = 1.8  # deviations of its noise, within which a jump is not told from a drift
 _AGREEMENT, _AGREEMENT_SAMPLES = 0.5, 20  # a sensor is used again within this share of that, averaged so long
-# The process noise grows while the normalised innovations squared are above the first of these, and shrinks below.
-_CONSISTENT, _OUTLYING = 1.2, 5.0
-_SURPRISED, _MOST_INFLATION = 3.0, 30.0  # the factor on it for an unexplained change, and its largest
+# A wrong gain or dead time looks like one change after another, and following each would make the loop swing.
+# So a change multiplies the evidence that the next one needs. That factor halves in so many paces.
+_CAUTION, _CAUTION_PACES = 3.0, 10
 
 
 def _quick_rise(signal: float, age: float, memory: float) -> float:
@@ -64,15 +70,16 @@ class ControlMonitor:
 
     def __init__(self, model: Adaptable, task: Task, speed: float = 1.0, *, adapts: bool = True) -> None:
         ports, point = model.ports, middle_point(model, task)
-        self.model, self._pace, self._adapts = model, pace(model, task, point), adapts
-        watched = [*task.tracked, *(limit.name for limit in task.enforced)]
+        self.model, self.pace, self._adapts = model, pace(model, task, point), adapts
+        watched = list(dict.fromkeys([*task.tracked, *(limit.name for limit in task.enforced)]))
         # A valve whose effect weakens still moves as commanded, so the filter does without its position.
         self._positions = position_sensors(model, point, watched)
         self._ignored = self._positions.sensors[self._positions.sensors >= 0]
-        noise = service_noise(model, self._pace, speed, adapts=adapts)
+        self._watched = [ports.outputs.names.index(name) for name in watched]
+        noise = service_noise(model, self.pace, speed, adapts=adapts)
         self._filter = ReconfigurableFilter(model, factors="health", noise=noise, jumps=False, feedback=True)
         unmeasured = np.full(len(ports.commands), -1), np.zeros((len(ports.commands), 2))
-        memory = max(_MEMORY * self._pace, _LEAST_MEMORY)
+        memory = max(_MEMORY * self.pace, _LEAST_MEMORY)
         self._filter.test(self._hypotheses(watched) if adapts else [], memory, unmeasured)
         self._valves = [f"stuck_{re.sub('(?i)^u_', '', name)}" for name in ports.commands.names]
         self._sensors = [f"sensor_{name}" for name in ports.outputs.names]
@@ -84,13 +91,18 @@ class ControlMonitor:
             UNKNOWN,
         ]
         size, spread = np.abs(ports.outputs.array("nominal")), ports.outputs.array("scale")
+        self._past = np.zeros((memory, len(size)))  # a ring of outputs
         self._least = np.clip(_LEAST_ERROR * size, *np.outer(_LEAST_SPREADS, spread))
+        self._least = np.maximum(self._least, _LEAST_NOISE * ports.outputs.array("noise"))
         self.disturbances, self._readings = model.disturbances.array("nominal"), np.empty(len(size))
         entry_point(watch_positions, self._positions, self._readings, self._readings)
         self.reset()
 
     def _hypotheses(self, watched: list[str]) -> list[Hypothesis]:
-        """A plant takes time to move an output. So a gradual error competes with each ``watched`` sensor's jump."""
+        """A part's first hypothesis is its fault. Any others are what a sound plant does that looks like it.
+
+        Those are a gradual change for a ``watched`` output, and another gain or a lag for a valve.
+        """
         ports = self.model.ports
         found = [h for h in health_hypotheses(ports, 0) if h.event is Event.JUMP][: self.model.estimated]
         for j, channel in enumerate(ports.outputs):
@@ -98,9 +110,11 @@ class ControlMonitor:
             if j not in self._ignored:
                 found += [Hypothesis(Event.SENSOR, j, _BIAS.prior(channel).std, effect=e) for e in effects]
         for i, channel in enumerate(ports.commands):
-            found.append(
-                Hypothesis(Event.VALVE, i, *_STUCK.prior(channel), np.inf, _STUCK.effect, _STUCK.recall, True)
+            stuck, late = (
+                Hypothesis(Event.VALVE, i, *kind.prior(channel), np.inf, kind.effect, kind.recall, kind.holds)
+                for kind in (_STUCK, _LATE)
             )
+            found += [stuck, replace(stuck, mean=0.0, std=_GAIN_ERROR, holds=False), late]
         return found
 
     def reset(self) -> None:
@@ -109,7 +123,8 @@ class ControlMonitor:
         self._faults: dict[str, _Fault] = {}
         self._errors: dict[int, float] = {}  # of the sensors that were dropped
         self._stuck_at = np.full(len(self._valves), np.nan)
-        self._inflation, self._flagged = 1.0, False
+        self._drifts = dict.fromkeys(self._watched, 0.0)
+        self._caution, self._flagged = 1.0, False
         self._take_stock()
 
     def step(self, commands: np.ndarray, measurements: np.ndarray, *, flag: bool = False) -> Context:
@@ -130,24 +145,38 @@ class ControlMonitor:
         plant = report.state.copy(), report.offsets.copy(), outputs
         health = report.health.copy(), report.health_std.copy(), report.health_covariance.copy()
         cleaned = np.where(usable & np.isfinite(measurements), measurements, outputs)
-        return Context(*plant, *health, cleaned, self._inflation < _SURPRISED, score, usable, *self._verdict)
+        return Context(*plant, *health, cleaned, self._caution == 1, score, usable, *self._verdict)
 
     def _review(self, score: float) -> None:
-        tracker, state = self._filter, self._filter.ekf.state
+        tracker = self._filter
+        self._past[tracker.now % len(self._past)] = tracker.ekf.report.outputs
+        if not tracker.bank.state.belief:
+            self._follow_drift()
         if self._errors:
             self._follow_dropped_sensors()
-        if not tracker.bank.state.belief:
-            nis = min(state.whitened @ state.whitened / max(np.count_nonzero(state.used), 1), _OUTLYING)
-            self._inflate(1 + (nis - _CONSISTENT) / self._pace)
-        if tracker.now < self._pace + _CONFIRM:  # how the plant is at first, it is taken to be
+        if self._caution > 1 and tracker.now % self.pace == 0:
+            self._caution = max(self._caution * 0.5 ** (1 / _CAUTION_PACES), 1.0)
+            self._set_thresholds()
+        if tracker.now < self.pace + _CONFIRM:  # how the plant is at first, it is taken to be
             if tracker.bank.state.belief:
                 self._follow_change()
         elif score > 1:
             self._decide()
 
-    def _inflate(self, factor: float) -> None:
-        self._inflation = min(max(self._inflation * factor, 1.0), _MOST_INFLATION)
-        self._filter.inflate_process_noise(self._inflation)
+    def _follow_drift(self) -> None:
+        """Loosen the offset of a watched output whose innovations keep to one side (an EWMA chart).
+
+        Ageing may break the relations between sensors, and then an output's own must have the last word.
+        """
+        state, rate = self._filter.ekf.state, 1 / max(_DRIFT_PACES * self.pace, _DRIFT_SAMPLES)
+        for j, mean in self._drifts.items():
+            if state.used[j]:
+                deviation = state.innovation_std.item(j)
+                self._drifts[j] = mean = mean + rate * (state.innovations.item(j) / deviation - mean)
+                if (excess := mean**2 - _DRIFT**2 * rate / 2) > 0:
+                    errors = np.zeros(len(self._readings))
+                    errors[j] = deviation * (rate * min(excess, 1.0)) ** 0.5
+                    self._filter.inflate_offsets(errors)
 
     def _follow_dropped_sensors(self) -> None:
         for j, error in list(self._errors.items()):
@@ -161,37 +190,35 @@ class ControlMonitor:
     def _decide(self) -> None:
         """Act on the leading hypothesis, once it has stood for long enough."""
         tracker, bank, tests = self._filter, self._filter.bank, self._filter.bank.state
-        leader = int(np.where(np.isfinite(bank.thresholds), tests.evidence, -np.inf).argmax())
+        evidence = np.where(np.isfinite(bank.thresholds), tests.evidence, -np.inf)
+        leader = int(evidence.argmax())
         event, index = bank.hypotheses[leader].event, bank.hypotheses[leader].index
+        fault = int(((bank.events == event.value) & (bank.indices == index)).argmax())
+        leader = fault if evidence[leader] - evidence[fault] <= _RIVALS.get(event, 0.0) else leader
+        column, size, alone = tests.best[leader], tests.sizes.item(leader), np.arange(len(evidence)) == leader
+        age, ripe = tests.age.item(column), tests.standing >= _CONFIRM
+        onset = max(tracker.now - age, 0) * self.model.ports.dt
+        is_fault = leader == fault and tests.statistic[column] > _EXPLAINED * tests.excess[column]
         if event is Event.SENSOR:
-            jump = int(bank.on_sensor(index).argmax())
-            leader = jump if tests.evidence[leader] - tests.evidence[jump] < _GRADUAL else leader
-        column, size, alone = (
-            tests.best[leader],
-            tests.sizes.item(leader),
-            np.arange(len(bank.events)) == leader,
-        )
-        onset = max(tracker.now - tests.age.item(column), 0) * self.model.ports.dt
-        if event is Event.SENSOR:
-            large, explains = (
-                abs(size) > self._least[index],
-                tests.statistic[column] > _EXPLAINED * tests.excess[column],
-            )
-            if not (leader == jump and large and explains):
+            large = abs(size) > max(self._least[index], _GAIN_ERROR * self._latest_move(index, age))
+            if not (is_fault and large):
                 self._follow_change()
+                self._be_wary()
                 if large:
                     self._report(UNKNOWN, _Fault("", np.nan, onset))
-            elif tests.standing >= _CONFIRM:
+            elif ripe:
                 tracker.adopt_one_of(alone)
                 tracker.drop_sensor(index)
                 self._errors[index] = size
                 self._report(self._sensors[index], _Fault(_BIAS.mode, size, onset))
-        elif tests.standing < _CONFIRM:
-            return
-        elif event is not Event.VALVE:
+        elif ripe and event is not Event.VALVE:
             tracker.adopt_one_of(bank.on_health)
+            self._be_wary()
             self._report(self.model.ports.health[index].name, _Fault("jump", size, onset))
-        elif tests.probabilities[leader] > _SURE or tests.standing > _UNDECIDED * self._pace:
+        elif ripe and not is_fault:
+            tracker.forget_evidence()
+            self._be_wary()
+        elif ripe and tests.standing >= _CONFIRM + _STUCK_PACES * self.pace:
             place = tests.recalled.item(column) if np.isnan(self._stuck_at[index]) else np.nan
             tracker.adopt_one_of(alone)
             tracker.hold_actuator(index, place)
@@ -200,13 +227,23 @@ class ControlMonitor:
                 self._valves[index], _Fault(_STUCK.mode, place, onset) if np.isfinite(place) else None
             )
 
+    def _latest_move(self, output: int, age: int) -> float:
+        """The range of an output's estimate, from somewhat before an onset of this age."""
+        now, size = self._filter.now, len(self._past)
+        return np.ptp(
+            self._past[(now - np.arange(min(age + _MOVE_PACES * self.pace, size, now + 1))) % size, output]
+        )
+
     def _follow_change(self) -> None:
         """The plant has changed in a way that no hypothesis explains. Let the filter learn it afresh."""
         tracker = self._filter
         tracker.forget_evidence()
         tracker.inflate_offsets(np.where(tracker.ekf.state.used, tracker.ekf.report.innovations, 0.0))
         tracker.inflate_factors(tracker.noise.health_start)
-        self._inflate(_SURPRISED)
+
+    def _be_wary(self) -> None:
+        self._caution *= _CAUTION
+        self._set_thresholds()
 
     def _report(self, name: str, fault: _Fault | None) -> None:
         self._faults.pop(name, None)
@@ -217,10 +254,9 @@ class ControlMonitor:
     def _set_thresholds(self) -> None:
         """A valve's position, where it is read, has to agree that the valve has stuck or come free."""
         bank, verdicts = self._filter.bank, self._positions.verdicts
-        thresholds = np.full(
-            len(bank.events), _EVIDENCE * (_CORROBORATED if self._flagged and not self._faults else 1)
-        )
-        for h in range(bank.first_valve, len(thresholds)):
+        share = _CORROBORATED if self._flagged and not self._faults else 1.0
+        thresholds = np.full(len(bank.events), _EVIDENCE * share * self._caution)
+        for h in np.flatnonzero(bank.holds).tolist():
             if (verdict := verdicts[bank.indices[h]]) in (FOLLOWS, STANDS):
                 agrees = (verdict == STANDS) == np.isnan(self._stuck_at[bank.indices[h]])
                 thresholds[h] = _CORROBORATED * _EVIDENCE if agrees else np.inf

@@ -17,6 +17,7 @@ from lumen_id.diagnosis.internal import LoopMonitor
 from lumen_id.models import Channels
 
 _TRUSTED = 0.05  # of a command's logged range: how far beyond it the model still holds
+_PROBE, _PROBE_PACES = 0.3, 4  # a stuck valve's command swings by this share of its spread, so long each way
 _WEAKEST = 0.5  # the least effectiveness for which a command is given more room
 
 
@@ -80,7 +81,7 @@ class MonitoredMpc(PlanningController):
         self.planner.set_bounds(*self._allowed)
         super().reset(commands)
         self._loop.reset()
-        self._past[:], self._flag, self.context = np.nan, False, None
+        self._past[:], self._flag, self._probed, self.context = np.nan, False, 0, None
 
     def inform(self, disturbances: np.ndarray, flag: bool, future: ArrayLike | None) -> None:
         """Take what else is known before a `step`. An implausible disturbance keeps its last value."""
@@ -121,4 +122,15 @@ class MonitoredMpc(PlanningController):
             planner.state.health[:, :, model.estimated :] = coming
         _widen(self._bounds, self._logged, self._allowed, model.origins, context.health)
         planner.set_bounds(*self._bounds)
+        if context.alarm and not context.usable_valves.all():
+            self._probe(context.stuck_at)
         return is_blind(context)
+
+    def _probe(self, stuck_at: np.ndarray) -> None:
+        """Swing each stuck valve's command, which the planner then holds. Only so can it show that it is free."""
+        commands, moves = self.planner.state.commands, self.planner.problem.moves
+        self._probed += 1
+        side = 1 if self._probed // (_PROBE_PACES * self.monitor.pace) % 2 else -1
+        wanted = np.clip(stuck_at + side * _PROBE * self._model.ports.commands.array("scale"), *self._bounds)
+        reach = moves.rate * moves.span
+        np.copyto(commands, wanted.clip(commands - reach, commands + reach), where=np.isfinite(stuck_at))

@@ -10,12 +10,12 @@ import numpy as np
 from lumen_id.control._adaptation._adaptable import Adaptable
 from lumen_id.estimators import Noise, default_noise
 
-_OFFSET_START, _OFFSET_WALK = 0.12, 0.005  # in the outputs' spreads
+_OFFSET_START, _OFFSET_WALK = 0.12, 0.007  # in the outputs' spreads
 # A changed plant still obeys most relations between its sensors, such as a balance of flows. So offsets are
 # correlated as the logged outputs are, and a quiet sensor tells of a noisy one. This power of that covariance
 # gives its weak directions more room, and these shares of the variance, at first and later, are a sensor's own.
-_POWER, _OWN_START, _OWN_WALK = 0.7, 0.03, 0.003
-_FACTOR_WALK, _RATE_START, _RATE_WALK = 0.03, 0.003, 0.003  # in a factor's scales, and those per pace
+_POWER, _OWN_START, _OWN_WALK = 0.5, 0.03, 0.1
+_FACTOR_WALK, _RATE_START, _RATE_WALK = 0.03, 0.002, 0.002  # in a factor's scales, and those per pace
 _LASTING = 60  # paces: the model's error is followed no faster than if it lasted this long
 _OWN_ERROR = 0.1  # of that error's variance: the share that is independent of the other outputs'
 _FIT_STATE, _FIT_START = (

@@ -134,7 +134,8 @@ def _advice(blueprint: Blueprint, points: list[dict[str, Any]], on_logs: list[st
     low = np.minimum(needed.min(axis=0), commands.array("low")).clip(task.low, task.high)
     high = np.maximum(needed.max(axis=0), commands.array("high")).clip(task.low, task.high)
     ranges = ",".join(f"{name}={a:.3g}:{b:.3g}" for name, a, b in zip(commands.names, low, high, strict=True))
-    test = f"lumen-id excite --inputs {','.join(commands.names)} --range {ranges} --rate {1 / blueprint.model.ports.dt:g}"
+    rate = 1 / blueprint.model.ports.dt
+    test = f"lumen-id excite --inputs {','.join(commands.names)} --range {ranges} --rate {rate:g}"
     if count := sum(point["status"] == UNLOGGED for point in points):
         then = "extrapolates there" if blueprint.asked.extrapolate else "stops short of them"
         advice.append(

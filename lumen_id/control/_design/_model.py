@@ -57,10 +57,9 @@ def given_model(model: Model, runs: Runs, asked: Specification) -> Model:
             f"The model does not predict '{absent[0]}'. Fit it with that output, or leave out --model."
         )
     sample = runs[:: 1 + sum(runs.lengths) // _SAMPLES]
-    groups = {
-        name: Channels(_ranged(c, sample) for c in getattr(ports, name)) for name in ("commands", "outputs")
-    }
-    model, found = model.replace(ports=replace(ports, **groups)), fitting.validate(model, sample)
+    commands, outputs = (Channels(_ranged(c, sample) for c in own) for own in (ports.commands, ports.outputs))
+    found = fitting.validate(model, sample)
+    model = model.replace(ports=replace(ports, commands=commands, outputs=outputs))
     if found.failures:
         raise LumenError(f"The model cannot be used on these logs. {found.failures[0]}")
     errors = found.errors["rmse"].to_series().to_dict()

@@ -10,8 +10,9 @@ from lumen_id.models.internal import held
 
 _RUNS, _SAMPLES = 24, 24_000  # the most that are looked at
 _LAGS = (1, 3, 9, 27, 81, 243)  # samples: first-order lags, which together can mimic a plant's response
-_MOST_OUTPUTS, _MOST_FACTORS = 12, 6  # beyond these, a fit and a step take long
+_MOST_OUTPUTS, _MOST_FACTORS = 14, 6  # beyond these, a fit and a step take long
 _EXPLAINED = 0.5  # of a sensor's variance, by the inputs
+_FREE = 0.2  # of a health factor's variance: the least that they leave unexplained
 _NOISE_FREE = 1e-4  # of a channel's spread: less noise than this is rounding
 _INFLUENCE = (
     0.25  # of what the inputs leave unexplained in some sensor: the share that a health factor explains
@@ -62,7 +63,7 @@ def choose_signals(runs: Runs, asked: Specification) -> tuple[list[str], list[st
     if asked.health is None and noisy & set(measured):
         left = dict(zip(others, unexplained(others, inputs), strict=True))
         targets = [name for name in (*measured, *others) if name in noisy]
-        candidates = [name for name in others if name not in noisy and left[name] > 1 - _EXPLAINED]
+        candidates = [name for name in others if name not in noisy and left[name] > _FREE]
         while candidates and len(health) < _MOST_FACTORS:  # forward selection
             before = unexplained(targets, [*inputs, *health])
             gains = [

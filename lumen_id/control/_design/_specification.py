@@ -88,10 +88,11 @@ class Specification:
         if not (commands and tracked):
             raise LumenError("It needs [commands] and [track], each with lines such as NAME = [0.1, 0.7].")
         options = {**tables.get("signals", {}), **tables.get("options", {})}
+        low, high = zip(*tracked.values(), strict=True)
         task = Task(
             commands=tuple(Command(name, *ends) for name, ends in commands.items()),
             tracked=tuple(tracked),
-            references=RandomReferences(*zip(*tracked.values(), strict=True)),
+            references=RandomReferences(low, high),
             limits=tuple(Limit(name, *ends) for name, ends in limits.items()),
             minimise=next(iter(name_list(options.pop("minimise", None))), None),
         )

@@ -26,7 +26,7 @@ _SCATTER, _AGEING = 0.07, (-0.12, -0.06)  # of effectiveness: from plant to plan
 _KICK = (
     0.02  # of an output's spread: a step in its readings, which stirs a loop even if set points are constant
 )
-_INSIDE, _MOST_CORNERS = 0.8, 4  # stability is tried at corners of this share of the set points' range
+_INSIDE = 0.8  # stability is tried at corners of this share of the set points' range
 _QUIET = 1e-3  # of the sensors' noise in those trials: readings still change, but hide no oscillation
 _STILL, _DECAY = 0.004, 0.6  # a swing has died below this share of a command's range, or dies by this factor
 _PER_SEED = 1000  # episodes
@@ -43,7 +43,7 @@ class Outcome:
     errors: np.ndarray  # relative, and without their sign
     over: np.ndarray  # whether a limit is broken
     found: list[str]  # the monitor's verdict
-    works_around: bool  # whether it has given up a sensor or a valve at the end
+    works_around: bool  # whether it has given up a tracked sensor or a valve at the end
 
 
 class Trials:
@@ -67,9 +67,10 @@ class Trials:
         self.extra_delay = int(np.ceil(self._asked.dead_time / dt - 1e-6))  # samples
         self._scale = dt * int(np.clip(self.pace + delay + self.extra_delay, _SHORTEST, _LONGEST))
         hold, ramp = (tuple(self._scale * np.array(span)) for span in (_HOLD, _RAMP))
-        references = RandomReferences(task.references.low, task.references.high, hold=hold, ramp=ramp)  # type: ignore[arg-type]
+        references = RandomReferences(task.references.low, task.references.high, hold=hold, ramp=ramp)
         self.task = replace(blueprint.supported_task, references=references, duration=_DURATION * self._scale)
         self._whole = replace(self.task, commands=task.commands)
+        self._drawn: dict[int, Episode] = {}
 
     def _varied(self, seed: int, delay: int) -> Adaptable:
         """The model with parameters from the fit's uncertainty, and with its commands later by ``delay``."""
@@ -98,9 +99,11 @@ class Trials:
 
     def draw(self, seed: int, faults: Any = None) -> Episode:
         """In turn a plant with scatter, one that also ages, and one whose command loses effectiveness at once."""
-        factor = self._plant.ports.health[seed // 3 % len(self._plant.origins)]
-        loss = [Fault(factor.name, _AGEING[0])] * (seed % 3 == 2)
-        return self.episode(seed, scatter=True, ages=seed % 3 == 1, faults=loss)
+        if seed not in self._drawn:
+            factor = self._plant.ports.health[seed // 3 % len(self._plant.origins)]
+            loss = [Fault(factor.name, _AGEING[0])] * (seed % 3 == 2)
+            self._drawn[seed] = self.episode(seed, scatter=True, ages=seed % 3 == 1, faults=loss)
+        return self._drawn[seed]
 
     @property
     def onset(self) -> float:
@@ -123,24 +126,26 @@ class Trials:
             if step_plant(running, 0, k, commands):
                 break
         truth, names, context = running.truth[:-1, 0], plant.ports.outputs.names, controller.context
-        errors = np.abs(truth[:, task.tracked_among(names)] - references[:-1]) / task.error_units(
-            references[:-1]
-        )
+        rows = task.tracked_among(names)
+        errors = np.abs(truth[:, rows] - references[:-1]) / task.error_units(references[:-1])
         over = np.zeros(len(truth), bool)
         for limit in task.enforced:
             over |= limit.margin(truth[:, names.index(limit.name)]) < 0
         errors[len(found) :], over[len(found) :] = _DIVERGED, True
-        given_up = context is not None and not (context.usable_sensors.all() and context.usable_valves.all())
+        given_up = context is not None and not (
+            context.usable_sensors[rows].all() and context.usable_valves.all()
+        )
         return Outcome(references[:-1], truth, running.applied[:-1, 0], errors, over, found, given_up)
 
     @cached_property
     def _tour(self) -> Task:
         """Steps from the middle of the set points to corners, each held for long enough to settle."""
         low, high = np.array([self.task.references.low, self.task.references.high])
-        signs = np.array(list(product((-1, 1), repeat=min(len(low), 2))))[:_MOST_CORNERS]
+        signs = np.array(list(product((-1, 1), repeat=min(len(low), 2))))
         points = (low + high) / 2 + _INSIDE * np.resize(signs.T, (len(low), len(signs))).T * (high - low) / 2
         times = self._scale * (1 + _SETTLING * np.arange(len(points) + 1))
-        profile = Profile(np.repeat(times[:-1], 2), np.repeat([(low + high) / 2, *points], 2, axis=0)[1:-1])
+        values = np.repeat([(low + high) / 2, *points], 2, axis=0)[1:-1]
+        profile = Profile(np.repeat(times[:-1], 2).tolist(), values.tolist())
         return replace(self._whole, references=profile, duration=times[-1])
 
     def stability(self, controller: DesignedController, gain: float, delay: int) -> tuple[bool, bool]:

@@ -22,11 +22,15 @@ _RANGES = {"move_weight": (0.03, 1e4), "margin": (0.005, 0.04), "speed": (0.5, 2
 _FACTORS = {"move_weight": 3.0, "horizon": 1.6, "speed": 2.0, "margin": 2.0}  # of one step of the search
 _WORTH = 0.02  # the share of the cost that a step must gain
 _CALMER = 7  # the most steps to a loop that keeps its margins
+_RESERVE = 1.5  # on the further gain and dead time that the task asks for
 _PI_STEP = 0.75  # of a PI's feedback gains, in one such step
 
 
 def _keeps_margins(blueprint: Blueprint, trials: Trials) -> bool:
-    return trials.stability(DesignedController(blueprint), blueprint.asked.gain, trials.extra_delay)[0]
+    """The plant is not the model, so on the model it needs more than the margins that are asked for."""
+    controller, gain, delay = DesignedController(blueprint), blueprint.asked.gain, trials.extra_delay
+    demands = (gain, delay), (1 + _RESERVE * (gain - 1), int(_RESERVE * delay))
+    return all(trials.stability(controller, *more)[0] for more in demands)
 
 
 def _unstable(blueprint: Blueprint) -> LumenError:
@@ -48,7 +52,8 @@ def tune_pi_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
     for _ in range(2 * _CALMER):
         if _keeps_margins(blueprint, trials):
             return blueprint
-        assert (gains := blueprint.gains) is not None
+        gains = blueprint.gains
+        assert gains is not None
         proportional, integral = (
             tuple(_PI_STEP * k for k in own) for own in (gains.proportional, gains.integral)
         )
@@ -82,9 +87,9 @@ def tune_mpc_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
         raise _unstable(blueprint)
     for name, factor in _FACTORS.items():
         for step in (factor, 1 / factor) * (name != "margin" or bool(task.enforced)):
-            start, (low, high) = best, ranges[name]
-            while low <= (value := step * getattr(best, name)) <= high:
-                other = replace(best, **{name: value})
+            start, end = best, ranges[name][step > 1]
+            while (step * getattr(best, name) / end - 1) * (step - 1) <= 0:
+                other = replace(best, **{name: step * getattr(best, name)})
                 if not (cost(other) < (1 - _WORTH) * cost(best) and robust(other)):
                     break
                 best = other

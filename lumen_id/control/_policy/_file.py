@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, embedded, load_arrays, reading
 from lumen_id.control._briefing import Briefing
 from lumen_id.control._interface._controller import Controller
@@ -76,19 +75,9 @@ def policy_controller(path: PathLike, briefing: Briefing) -> Controller:
     """The supervised controller of a policy file, checked against the plant that it is to run on."""
     file = Path(path).resolve()
     policy = _load_once(file, file.stat().st_mtime_ns)
-    units = dict(zip(briefing.sensors.names, briefing.sensors.units, strict=True))
-    checks = (
-        ("the commands", policy.task.commands, briefing.task.commands),
-        ("set points for", policy.task.tracked, briefing.task.tracked),
-        ("a sample time of", f"{policy.dt:.6g} s", f"{briefing.dt:.6g} s"),
-        *((f"the sensor {c.name} in", c.unit, units.get(c.name) or c.unit) for c in policy.sensors if c.unit),
+    briefing.check_suits(
+        f"The policy {path} was trained", policy.task, policy.dt, policy.sensors, bounds=True
     )
-    for what, own, found in checks:
-        if own != found:
-            raise LumenError(
-                f"The policy {path} was trained with {what} {own}, but this plant has {found}. "
-                "Train it for this task and envelope."
-            )
     return policy.controller()
 
 
