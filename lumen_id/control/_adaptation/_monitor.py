@@ -80,7 +80,7 @@ class ControlMonitor:
         self._filter = ReconfigurableFilter(model, factors="health", noise=noise, jumps=False, feedback=True)
         unmeasured = np.full(len(ports.commands), -1), np.zeros((len(ports.commands), 2))
         memory = max(_MEMORY * self.pace, _LEAST_MEMORY)
-        self._filter.test(self._hypotheses(watched) if adapts else [], memory, unmeasured)
+        self._filter.test(self._hypotheses(watched) if adapts else [], memory, unmeasured, 1)
         self._valves = [f"stuck_{re.sub('(?i)^u_', '', name)}" for name in ports.commands.names]
         self._sensors = [f"sensor_{name}" for name in ports.outputs.names]
         self.labels = [
