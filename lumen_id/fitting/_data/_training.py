@@ -1,7 +1,7 @@
 """Standardised runs, and the parts of them that a fit searches on and holds out."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -23,7 +23,6 @@ _BLOCKS = np.array([[0.35, 0.47], [0.87, 1.0]])  # held out of each run, as frac
 _BLOCK_SHIFTS = (0.0, 0.13, 0.26)  # how much earlier they may lie
 _TRAINED_TRAVEL = 0.5  # of each input's total variation: what a split should leave in training
 _PIECES = 8  # the fewest that a subset of a long run is made of
-_ABSORBED = 10  # samples of dead time whose unknown inputs a free initial state stands in for
 _LEAD_IN, _LENGTH_PER_LEAD_IN = 50, 5  # samples that determine a free initial state: up to a fifth of a run
 
 
@@ -33,6 +32,7 @@ class Signals(NamedTuple):
     inputs: np.ndarray
     outputs: np.ndarray
     part: np.ndarray
+    first: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Segment:
     ``index`` is the run's place among those that were given, and ``offset`` where in it the segment begins.
     ``name`` is the run's, and ``start`` the time of its first sample.
     ``fold`` marks, for a race, the fold of the cross-validation that scores each sample, or TEST or UNSCORED.
+    ``first`` is the sample that its initial state belongs to. Earlier ones only fill the dead times.
     Single precision halves the memory, and rounds away what a change of units does to the last digits.
     """
 
@@ -53,31 +54,35 @@ class Segment:
     name: str = "run"
     start: float = 0.0
     offset: int = 0
+    first: int = 0
     fold: np.ndarray = field(default_factory=lambda: np.empty(0, np.int8))
 
     def __len__(self) -> int:
         return len(self.part)
 
     def signals(self, length: int | None = None) -> Signals:
-        return Signals(self.inputs[:length], self.outputs[:length], self.part[:length])
+        return Signals(self.inputs[:length], self.outputs[:length], self.part[:length], self.first)
+
+    @property
+    def warm_up(self) -> int:
+        """How many samples determine a free initial state."""
+        return min(len(self) // _LENGTH_PER_LEAD_IN, _LEAD_IN)
 
     @property
     def lead_in(self) -> int:
-        """The first samples, which determine a free initial state."""
-        return min(len(self) // _LENGTH_PER_LEAD_IN, _LEAD_IN)
+        """Where those samples end."""
+        return self.first + self.warm_up
 
-    def opening_with(self, part: int, samples: int) -> Self:
-        return replace(self, part=np.r_[np.full(samples, part, np.int8), self.part[samples:]])
-
-    def released(self) -> Self:
-        """This segment with a free initial state, and its first samples in training to determine that."""
-        return replace(self.opening_with(TRAIN, self.lead_in), at_rest=False)
+    def starting_at(self, first: int) -> Self:
+        """This segment with a free initial state at the sample ``first``, and its warm-up in training."""
+        moved = replace(self, first=first, at_rest=False, part=self.part.copy())
+        moved.part[:first], moved.part[first : moved.lead_in] = GAP, TRAIN
+        return moved
 
     def piece(self, rows: slice) -> Self:
-        inputs, outputs, part = (array[rows] for array in self.signals())
         at_rest, offset = self.at_rest and rows.start == 0, self.offset + rows.start
-        arrays: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "part": part, "fold": self.fold[rows]}
-        return replace(self, **arrays, at_rest=at_rest, offset=offset)
+        arrays = {name: getattr(self, name)[rows] for name in ("inputs", "outputs", "part", "fold")}
+        return replace(self, **arrays, at_rest=at_rest, offset=offset, first=max(self.first - rows.start, 0))
 
     def travel(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Each input's total variation: the sum of its absolute steps, or of those that arrive at ``rows``."""
@@ -142,7 +147,7 @@ class Training:
                 best, most = marked, share
             if most >= _TRAINED_TRAVEL:
                 break
-        return self.with_segments(s if s.at_rest else s.released() for s in best.segments).with_known_past()
+        return best.with_known_past()
 
     def with_folds(self) -> Self:
         """Lay the training samples end to end, and cut them into the blocks of a cross-validation.
@@ -162,16 +167,22 @@ class Training:
 
     @cached_property
     def folds(self) -> np.ndarray:
-        """The segments' ``fold`` end to end, with UNSCORED in any gap."""
-        return np.concatenate([np.where(s.part == GAP, UNSCORED, s.fold) for s in self.segments])
-
-    def with_known_past(self) -> Self:
-        """Without the first samples of each segment in motion, which answer inputs from before it began."""
-        if (delay := int(self.ports.inputs.delays.max())) <= _ABSORBED:
-            return self
-        return self.with_segments(
-            s if s.at_rest else s.opening_with(GAP, min(delay, len(s) // 2)) for s in self.segments
+        """The segments' ``fold`` end to end, with UNSCORED in any gap or lead-in."""
+        return np.concatenate(
+            [np.where((s.part == GAP) | (np.arange(len(s)) < s.lead_in), UNSCORED, s.fold) for s in self.segments]
         )
+
+    def with_known_past(self, moving: Sequence[bool] | None = None) -> Self:
+        """Start each segment in motion once its dead times hold logged inputs. ``moving`` names further ones."""
+        delay, moving = int(self.ports.inputs.delays.max()), moving or [False] * len(self.segments)
+        return self.with_segments(
+            s if s.at_rest and not free else s.starting_at(max(s.first, min(delay, len(s) // 2)))
+            for s, free in zip(self.segments, moving, strict=True)
+        )
+
+    def released(self) -> Self:
+        """With a free initial state for every segment."""
+        return self.with_known_past([True] * len(self.segments))
 
     def without_held_out(self) -> Self:
         """Each stretch of training samples, as a segment of its own."""

@@ -142,7 +142,7 @@ def _unstable(search: Search) -> list[Candidate]:
         f = gain @ h + np.column_stack([np.eye(n, k=p), forced[1:].reshape(n, -1), np.zeros(n)])
         if spectral_radius(f[:, :n]) > 1 + 1 / search.sample.typical_length:
             weights, form = linear_weights(f, h), replace(linear_form(search), unstable=True)
-            training = search.sample.with_segments(segment.released() for segment in search.sample.segments)
+            training = search.sample.released()
             start = Candidate.start(
                 NetworkStructure(weights, form, np.ones(n)), weights.flatten(), training, gain=gain
             )

@@ -40,7 +40,7 @@ def _named(search: Search, joint: Candidate) -> Candidate:
         return replace(weights, h=weights.h[:count], wh=weights.wh[:count])
 
     pairs = zip(search.sample.segments, joint.training.segments, strict=True)
-    training = search.sample.with_segments(replace(own, at_rest=s.at_rest, part=s.part) for own, s in pairs)
+    training = search.sample.with_segments(replace(s, outputs=own.outputs) for own, s in pairs)
     delays, commands = joint.training.ports.delays[: len(search.stated)].copy(), len(training.ports.commands)
     if np.isnan(search.stated).all():  # As for any other candidate, the inputs take what the outputs share.
         delays[:commands] += (shared := delays[-count:].min())

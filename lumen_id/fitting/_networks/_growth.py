@@ -26,7 +26,7 @@ def _state_moments(estimate: Estimate, training: Training) -> tuple[np.ndarray, 
     observer = network_kernel(replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0]))
     total, squares, steps, count = np.zeros(n), np.zeros((n, n)), np.zeros((n, n)), 0
     for state, segment in zip(estimate.initial_states[::stride], training.segments[::stride], strict=True):
-        inputs = segment.inputs[:_SAMPLES].astype(np.float64)
+        inputs = segment.inputs[segment.first :][:_SAMPLES].astype(np.float64)
         rollout(observer, state.copy(), inputs, states := np.empty((len(inputs), n)))
         moves = np.diff(states, axis=0)
         total, count = total + states.sum(axis=0), count + len(states)

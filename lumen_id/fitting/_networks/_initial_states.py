@@ -1,4 +1,4 @@
-"""The initial states of a linear candidate, by least squares."""
+"""The initial states of a candidate, by one Gauss-Newton step, which is exact for a linear one."""
 
 from dataclasses import replace
 
@@ -19,18 +19,18 @@ def with_initial_states(candidate: Candidate) -> Candidate:
     estimate, training = candidate.estimate, candidate.training
     if all(segment.at_rest for segment in training.segments):
         return candidate
-    heads = training.with_segments(segment.piece(slice(0, _SAMPLES)) for segment in training.segments)
-    zero = replace(estimate, initial_states=0 * estimate.initial_states, disturbance=Disturbance.none())
-    states = assess(zero, heads, residuals := list[np.ndarray]()).initial_states
+    heads = training.with_segments(segment.piece(slice(0, segment.first + _SAMPLES)) for segment in training.segments)
+    plain = replace(estimate, disturbance=Disturbance.none())
+    states = assess(plain, heads, residuals := list[np.ndarray]()).initial_states
     linear = linearised(estimate.kernel, states[0], training.segments[0].inputs[0])
     power, seen = linear.a - estimate.gain @ linear.c if estimate.one_step else linear.a, linear.c[None]
     while len(seen) < _SAMPLES:
         seen, power = np.concatenate([seen, seen @ power]), power @ power
     for state, segment, errors in zip(states, heads.segments, residuals, strict=True):
         samples, outputs = np.nonzero(np.isfinite(errors) & (segment.part == TRAIN)[:, None])
-        rows = seen[samples - training.ports.outputs.delays[outputs], outputs]
+        rows = seen[samples - segment.first - training.ports.outputs.delays[outputs], outputs]
         if not segment.at_rest and np.isfinite(rows).all():
             moments = rows.T @ rows
             ridge = (_RIDGE + 1e-12 * moments.trace()) * np.eye(len(state))
-            state[:] = np.linalg.solve(moments + ridge, errors[samples, outputs] @ rows)
+            state += np.linalg.solve(moments + ridge, errors[samples, outputs] @ rows - ridge @ state)
     return replace(candidate, estimate=replace(estimate, initial_states=states))

@@ -59,8 +59,7 @@ def linear_models(search: Search) -> list[Candidate]:
     ]
     for model in [best, *others[:1], *sorted(simpler, key=lambda m: m.estimate.order)[:1]]:
         if estimate := make_integrator(model.estimate):
-            training = model.training.with_segments(segment.released() for segment in model.training.segments)
-            starts.append(with_initial_states(Candidate(estimate, training)))
+            starts.append(with_initial_states(Candidate(estimate, model.training.released())))
     models += search.trainer.train(starts, search.trainer.effort.iterations // 2, MODERATE)
     log.info("Best linear state-space model: %s", best_of(models).describe())
     return [model for model in ranked(models) if np.isfinite(model.score)]

@@ -109,7 +109,7 @@ class Estimate:
     damping: float = FIRST_DAMPING
     disturbance: Disturbance = Disturbance.none()  # noqa: RUF009
 
-    @property
+    @cached_property
     def kernel(self) -> Kernel:
         return self.structure.kernel(self.parameters)
 

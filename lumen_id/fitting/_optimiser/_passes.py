@@ -156,7 +156,8 @@ class _Scratch(NamedTuple):
 @_part
 def _predict(model: Predictor, signals: Signals, state: Array, k: int, differentiate: int) -> None:
     """Evaluate sample ``k``, and compare it with the measurements."""
-    (address, parameters, layout, n, n_inputs, n_outputs, _), (inputs, outputs, part) = model.kernel, signals
+    address, parameters, layout, n, n_inputs, n_outputs, _ = model.kernel
+    inputs, outputs, part, _ = signals
     for i in range(n):
         model.z[i] = state[i]
     for i in range(n_inputs):
@@ -204,13 +205,13 @@ def measure(model: Predictor, signals: Signals, state: Array, sums: ErrorSums, r
     """
     length = len(signals.part)
     batch = min(max(length // _BATCHES, _SHORTEST_BATCH), _LONGEST_BATCH)
-    for k in range(length):
+    for k in range(signals.first, length):
         _predict(model, signals, state, k, 0)
         _correct(model, state)
         for j in range(len(model.errors) if len(residuals) else 0):
             if model.parts[j] != _MISSING:
                 residuals[k + model.delays[model.kernel.n_inputs + j], j] = model.errors[j]
-        _whiten(model, k == 0)
+        _whiten(model, k == signals.first)
         for j in range(len(model.errors)):
             error, part = model.errors[j], model.parts[j]
             if part != _MISSING:
@@ -337,9 +338,9 @@ def _accumulate(
     n, p, columns, mix = model.kernel.n_states, model.kernel.n_outputs, scratch.columns, scratch.mix
     now, then, random, dealt = scratch.now, scratch.then, np.uint64(2 * sums.seed + 1), 0
     filtered = model.one_step or len(model.disturbance.decay) > 0
-    for k in range(-1 if len(path.rest) else 0, len(signals.part)):
+    for k in range(-1 if len(path.rest) else signals.first, len(signals.part)):
         _predict(model, signals, path.state, k, 1)
-        _whiten(model, k <= 0)
+        _whiten(model, k <= signals.first)
         _differentiate(model, direct, scratch)
         if filtered:
             _output_rows(model, direct, scratch, now)

@@ -118,7 +118,7 @@ class Candidate:
         place = {(segment.index, segment.offset): i for i, segment in enumerate(segments)}
         for segment, state in zip(self.training.segments, self.estimate.initial_states, strict=True):
             if (i := place.get((segment.index, segment.offset))) is not None:
-                segments[i], states[i] = replace(segments[i], at_rest=segment.at_rest), state
+                segments[i], states[i] = replace(segments[i], at_rest=segment.at_rest, first=segment.first), state
         whole = self.training.with_segments(segments).with_known_past()
         return replace(self, estimate=replace(self.estimate, initial_states=states), training=whole)
 
@@ -132,10 +132,7 @@ class Candidate:
             segment.at_rest and bool((mean_squares(errors[:_OPENING]) > limits).any())
             for segment, errors in zip(self.training.segments, residuals, strict=True)
         ]
-        segments = (
-            s.released() if free else s for s, free in zip(self.training.segments, moving, strict=True)
-        )
-        return replace(self, training=self.training.with_segments(segments)) if any(moving) else self
+        return replace(self, training=self.training.with_known_past(moving)) if any(moving) else self
 
     def title(self) -> str:
         return self.name or f"{self.estimate.structure.describe()} ({self.estimate.criterion})"

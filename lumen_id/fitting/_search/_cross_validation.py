@@ -152,9 +152,10 @@ def fold_errors(
     ):
         rows = piece.part == HELD_OUT
         far, near = (far, errors) if estimate.one_step else forecast_errors(errors, rows, disturbance)
-        found.append(
-            np.array([np.where(np.isnan(far) & ~np.isnan(errors), np.inf, far), near, errors])[:, rows]
-        )
+        kinds, measured = np.array([far, near, errors]), ~np.isnan(piece.outputs)
+        measured &= np.arange(len(piece))[:, None] >= piece.first + training.ports.outputs.delays
+        kinds[np.isnan(kinds) & measured] = np.inf  # The model has diverged, and no reading is missing.
+        found.append(kinds[:, rows])
     return np.concatenate(found, axis=1)
 
 

@@ -151,10 +151,10 @@ class Regressions:
 
 
 def arx_models(training: Training, indirect: tuple[int, ...], weight: float) -> Iterator[Regression]:
-    """Least-squares ARX of rising order. The past that one starts from must fit into a lead-in."""
+    """Least-squares ARX of rising order. The past that one starts from must fit into a warm-up."""
     channels = len(training.ports.delays)
-    lead_in = max(segment.lead_in for segment in training.segments)
-    longest = min(_REGRESSORS // channels, lead_in, training.samples // (2 * _ROWS_PER_REGRESSOR * channels))
+    warm_up = max(segment.warm_up for segment in training.segments)
+    longest = min(_REGRESSORS // channels, warm_up, training.samples // (2 * _ROWS_PER_REGRESSOR * channels))
     orders = [order for order in _ORDERS if order <= max(longest, 1)]
     table = Regressions(training, indirect, orders[-1], orders[-1], weight)
     for order in orders:

@@ -77,7 +77,7 @@ def _predictor_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.n
     for state, segment, errors in zip(
         estimate.initial_states.copy(), training.segments, residuals, strict=True
     ):
-        rows = np.arange(min(len(segment), -(-REGION_POINTS * len(segment) // training.samples)))
+        rows = np.arange(segment.first, len(segment))[: -(-REGION_POINTS * len(segment) // training.samples)]
         late = np.pad(np.nan_to_num(errors), ((0, training.ports.outputs.delays.max()), (0, 0)))
         inputs = shifted_rows(segment.inputs, rows, -delays).astype(np.float64)
         for held, innovation in zip(
@@ -99,7 +99,7 @@ def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarra
     residuals, points, diverged = [], [], np.zeros(kernel.n_outputs, bool)
     stride, passed, kept = -(-samples // REGION_POINTS), 0, 0
     for state, segment in zip(final.estimate.initial_states.copy(), final.training.segments, strict=True):
-        for begin in range(0, len(segment), _BLOCK):
+        for begin in range(segment.first, len(segment), _BLOCK):
             block = np.arange(begin, min(begin + _BLOCK, len(segment)))
             inputs = shifted_rows(segment.inputs, block, -ports.inputs.delays).astype(np.float64)
             predicted, done = np.empty((len(inputs), kernel.n_outputs)), 0
