@@ -4,7 +4,7 @@ import numpy as np
 
 from lumen_id.fitting._data._training import Training
 
-_COMPLETE = 0.4  # of the windows: enough to do without interpolation, which blurs a fast response
+COMPLETE = 0.4  # of the windows: enough to do without interpolation, which blurs a fast response
 
 
 def shifted_rows(values: np.ndarray, rows: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def windows(
     inputs = np.concatenate([shifted_rows(segment.inputs, rows, before) for segment, rows in sources])
     outputs = np.concatenate([shifted_rows(segment.outputs, rows, after) for segment, rows in sources])
     whole = ~np.isnan(outputs).any(axis=(1, 2))
-    if complete or whole.mean() >= _COMPLETE:
+    if complete or whole.mean() >= COMPLETE:
         return inputs[whole], outputs[whole]
     return inputs, np.concatenate([shifted_rows(interpolated(s.outputs), rows, after) for s, rows in sources])
 

@@ -12,9 +12,8 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 from lumen_id._compiled import jit
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import RACE_FOLDS, TEST, UNSCORED, Training
-from lumen_id.fitting._data._windows import shifted_rows
+from lumen_id.fitting._data._windows import COMPLETE, interpolated, shifted_rows
 from lumen_id.fitting._search._score import HeldOutErrors, Score
-from lumen_id.models.internal import held
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40)
 _REGRESSORS, _LONGEST = 260, 120  # the most in all, and the most lags of an impulse response
@@ -48,10 +47,13 @@ class Regression:
 
 @jit
 def _simulate(
-    coefficients: np.ndarray, own: int, lags: int, u: np.ndarray, y: np.ndarray, folds: np.ndarray
+    coefficients: np.ndarray, own: int, lags: int, u: np.ndarray, y: np.ndarray, missing: np.ndarray, folds: np.ndarray
 ) -> np.ndarray:
-    """A segment's free run through each block from the measurements before it, and its one-step predictions."""
-    (length, p), m = y.shape, u.shape[1]
+    """A segment's free run through each block from the measurements before it, and its one-step predictions.
+
+    ``y`` has its gaps bridged. Where it is ``missing``, the prediction takes its place.
+    """
+    (length, p), m, y = y.shape, u.shape[1], y.copy()
     result, begun = np.full((2, length, p), np.nan), 0
     for k in range(length):
         begun = k if k and folds[k] != folds[k - 1] else begun
@@ -68,7 +70,16 @@ def _simulate(
                     near += weights[lag * p + i] * y[past, i]
                     far += weights[lag * p + i] * run[i]
             result[0, k, j], result[1, k, j] = min(max(forced + far, -1e9), 1e9), forced + near
+            if missing[k, j]:
+                y[k, j] = min(max(forced + near, -1e9), 1e9)
     return result
+
+
+def _usable_rows(trained: np.ndarray, missing: np.ndarray, own: int) -> np.ndarray:
+    """The samples that have their outputs and the ``own`` before them. If those are few, gaps are let into the past."""
+    present = trained & ~missing
+    complete = present & (np.convolve(missing, np.ones(own + 1))[: len(missing)] == 0)
+    return np.flatnonzero(complete if complete.sum() >= COMPLETE * present.sum() else present)
 
 
 class Regressions:
@@ -85,8 +96,8 @@ class Regressions:
             u = shifted_rows(segment.inputs, samples, -ports.inputs.delays).astype(np.float64)
             padded = np.pad(segment.outputs.astype(np.float64), beyond, constant_values=np.nan)
             y = shifted_rows(padded, samples, ports.outputs.delays)
-            self.signals.append((u, known := np.nan_to_num(held(y)) if np.isnan(y).any() else y))
-            rows = np.flatnonzero((segment.part == TRAIN) & np.isfinite(y).all(axis=1))[::stride]
+            self.signals.append((u, known := np.nan_to_num(interpolated(y)), missing := np.isnan(y)))
+            rows = _usable_rows(segment.part == TRAIN, missing.any(axis=1), own)[::stride]
             past = np.maximum(rows[:, None] - np.arange(max(own, lags) + 1), 0)
             blocks = (
                 known[past[:, 1 : own + 1]],
@@ -139,8 +150,8 @@ class Regressions:
     ) -> Regression:
         assert TEST == RACE_FOLDS  # so that the last coefficients serve the test
         weights, parts = np.ascontiguousarray(coefficients.transpose(0, 2, 1)), []
-        for segment, (u, y) in zip(self.training.segments, self.signals, strict=True):
-            predicted = _simulate(weights, own, lags, u, y, segment.fold)
+        for segment, (u, y, missing) in zip(self.training.segments, self.signals, strict=True):
+            predicted = _simulate(weights, own, lags, u, y, missing, segment.fold)
             errors = np.full(predicted.shape, np.nan)
             for j, delay in enumerate(self.training.ports.outputs.delays):
                 errors[:, delay:, j] = segment.outputs[delay:, j] - predicted[:, : max(len(y) - delay, 0), j]
