@@ -41,7 +41,7 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
         own = ranked(entry.candidate for entry in heat.entries if entry.kind is kind)
         near = [c for c in own[:1] if not c.behind(best, _CONTENDING, _OUTSIDER)]
         near += [c for c in own[1:_PER_KIND] if not c.behind(best, _CONTENDING, _MARGIN)]
-        finalists = [c for c in own if any(c is other for other in (*chosen, *near))]
+        finalists = [c for c in own if any(c is other for other in (*chosen, *near))][:_PER_KIND + 1]
         trained = kind.refit(search, finalists) if finalists or kind.always else []
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
@@ -53,7 +53,7 @@ def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> 
     heat = _heats(kinds, search)
     winner = (last := _final(kinds, search, heat)).winner
     if training.samples > search.sample.samples:
-        winner = replace(_on_all(search, winner, training), validation=winner.validation)
+        winner = _on_all(search, winner, training)
     notes = {"winner": last.winner.title(), "runner_up": last.runner_up.title() if last.runner_up else ""}
     model = finished_model(winner, heat.winner, last.sufficient, feedback=search.feedback.found, **notes)
     return last.kind.finish(search, winner, model) if last.kind else model
@@ -61,8 +61,9 @@ def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> 
 
 def _on_all(search: Search, winner: Candidate, training: Training) -> Candidate:
     """The winner of a long record's sample, trained on all of it."""
-    if winner.members:
-        return mean_of([_on_all(search, member, training) for member in winner.members])
+    if winner.shares is not None and winner.validation:
+        members = [_on_all(search, member, training) for member in winner.members]
+        return mean_of(members, winner.shares, winner.validation) or winner
     if not winner.estimate.structure.free.any():
         return with_initial_states(winner.on_all(training))
-    return search.trainer.refit(winner, training)
+    return replace(search.trainer.refit(winner, training), validation=winner.validation)

@@ -12,9 +12,9 @@ import numpy as np
 from lumen_id._progress import log
 from lumen_id.datasets.internal import HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import RACE_FOLDS, Training
-from lumen_id.fitting._networks._average import disagreement, mean_of
+from lumen_id.fitting._networks._average import mean_of
 from lumen_id.fitting._networks._growth import whiten
-from lumen_id.fitting._networks._nonlinear import as_family, first_size, linear_bases, refit_networks, widen
+from lumen_id.fitting._networks._nonlinear import as_family, first_size, linear_bases, pays, refit_networks, widen
 from lumen_id.fitting._networks._structure import structure_of
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._cross_validation import fitted_disturbance, fold_errors, validation
@@ -25,7 +25,7 @@ from lumen_id.models.internal import rollout
 
 _OPTIMISM = 0.2  # of the best networks: with less, a mean has nothing to gain
 _RECIPES = 3  # the best networks of the heats, whose orders, families and criteria the members take
-_MAX_ORDER, _SHARE, _CATCH_UP = 26, 0.6, 0.1  # of the committee; of a short record's budget; of the score
+_MAX_ORDER, _SHARE = 22, 0.6  # of the committee, and of a short record's budget
 _WAVES, _ENOUGH = 2, 0.7  # A second wave of members follows if less than this share of the first is sound.
 _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
@@ -33,7 +33,6 @@ _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the c
 # Members that overfit are on the steep part of their learning curve, and gain most from the fold that they lacked.
 _LEARNING = 0.3  # of their optimism beyond `OVERFIT`
 _QUORUM = 4  # members, with fewer of which a mean is no steadier than a network
-_SPREAD = 1.5  # standard errors of the mean, since the members share most of their data
 
 
 def with_committee(search: Search, finalists: list[Candidate]) -> list[Candidate]:
@@ -62,7 +61,7 @@ def _committee(search: Search) -> Candidate | None:
     networks = sorted(networks, key=lambda pair: pair[0].promise)[:_RECIPES]
     if not networks or networks[0][1].optimism < _OPTIMISM:
         return None
-    if all(heats.hopeless(network, _CATCH_UP + known.optimism / 2) for network, known in networks):
+    if not pays(heats, [network for network, _ in networks]):
         return None
     iterations = 3 * trainer.effort.iterations // 2
     share = _SHARE * trainer.effort.least_work / trainer.effort.work
@@ -110,7 +109,7 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     order = [sound[i] for i in np.argsort(np.log(_FIT_WEIGHT * variances + strays).mean(axis=1))]
     room = sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER)
     chosen = order[: np.clip(room, 1, 1 + len(order) // 2)]
-    training = replace(trained[chosen[0]].training, segments=search.sample.segments)
+    training = replace(trained[chosen[0]].training, segments=search.sample.segments).with_known_past()
     errors = np.full((3, *fits[chosen[0]][1].shape), np.nan)
     marks = np.concatenate([segment.fold for segment in training.segments])
     scatter = np.zeros(len(marks))
@@ -131,10 +130,11 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     refits = search.trainer.train(members, search.trainer.effort.iterations // 3, scored=False)
     members = [new if _sound(new) else old for old, new in zip(members, refits, strict=True)]
     fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
-    known = validation(errors, fitted, training, weight, disagreement(members, _SPREAD))
+    known = validation(errors, fitted, training, weight, None)
     gain = _LEARNING * (1 - weight) * max(known.optimism - OVERFIT, 0.0) * (len(members) >= _QUORUM)
-    committee = replace(mean_of(members), validation=replace(known, hedge=-gain))
-    log.info("Committee: %s", committee.describe())
+    shares = np.full((len(members), len(training.ports.outputs)), 1 / len(members))
+    if committee := mean_of(members, shares, replace(known, hedge=-gain)):
+        log.info("Committee: %s", committee.describe())
     return committee
 
 

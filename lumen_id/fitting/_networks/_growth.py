@@ -6,9 +6,10 @@ import numpy as np
 
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._networks import _structure as network
+from lumen_id.fitting._networks._reduction import Projection, states_along
 from lumen_id.fitting._networks._structure import NetworkStructure, structure_of, weights_of, with_weights
 from lumen_id.fitting._optimiser._estimate import Estimate
-from lumen_id.models.internal import Weights, network_kernel, rollout
+from lumen_id.models.internal import Weights
 
 _SEGMENTS, _SAMPLES = 100, 200_000  # that the state's moments are taken over, and samples in each
 _DIVERGED = 1e12  # a state's variance
@@ -22,12 +23,11 @@ _ANCHORS = 48  # the most equilibria that are kept well damped
 def _state_moments(estimate: Estimate, training: Training) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean and covariance of the state along the data, and the second moment of its steps."""
     weights, stride = weights_of(estimate), max(1, len(training.segments) // _SEGMENTS)
-    n, width = weights.f.shape
-    observer = network_kernel(replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0]))
+    n = estimate.order
     total, squares, steps, count = np.zeros(n), np.zeros((n, n)), np.zeros((n, n)), 0
     for state, segment in zip(estimate.initial_states[::stride], training.segments[::stride], strict=True):
         inputs = segment.inputs[segment.first :][:_SAMPLES].astype(np.float64)
-        rollout(observer, state.copy(), inputs, states := np.empty((len(inputs), n)))
+        states = states_along(weights, inputs, state)
         moves = np.diff(states, axis=0)
         total, count = total + states.sum(axis=0), count + len(states)
         squares, steps = squares + states.T @ states, steps + moves.T @ moves
@@ -36,15 +36,10 @@ def _state_moments(estimate: Estimate, training: Training) -> tuple[np.ndarray, 
 
 def _in_basis(estimate: Estimate, basis: np.ndarray, origin: np.ndarray, increments: np.ndarray) -> Estimate:
     """The same model in a new state, where ``old = origin + basis @ new``."""
-    old, inverse, n = weights_of(estimate), np.linalg.inv(basis), len(basis)
-    z = np.eye(old.f.shape[1])  # the old z as a function of the new
-    z[:n, :n], z[:n, -1] = basis, origin
-    f = old.f @ z
-    f[:, -1] -= origin
-    new = Weights(inverse @ f, inverse @ old.wf, old.vf @ z, old.h @ z, old.wh, old.vh @ z)
-    gain = inverse @ estimate.gain if estimate.one_step else estimate.gain
-    states = (estimate.initial_states - origin) @ inverse.T
-    return replace(with_weights(estimate, new, increments), gain=gain, initial_states=states)
+    change = Projection(np.linalg.inv(basis), basis, origin)
+    gain = change.into @ estimate.gain if estimate.one_step else estimate.gain
+    moved = with_weights(estimate, change.of(weights_of(estimate)), increments)
+    return replace(moved, gain=gain, initial_states=change.states(estimate.initial_states))
 
 
 def whiten(estimate: Estimate, training: Training) -> Estimate:

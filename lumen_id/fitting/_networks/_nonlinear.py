@@ -62,7 +62,6 @@ _REGRESSION_HORIZONS, _REGRESSION_PRIOR = (4, HORIZON), 0.16  # the latter is a 
 _BLENDS = (1.0, 0.9, 0.7, 0.4, 0.0)  # shares of the regression's nonlinear part that are tried in a free run
 _SHARE = 0.8  # of the budget, whatever the linear models took
 _RIVALS, _RIVALRY = 2, 0.3  # starts that go on to the next round, if they lie within this of the best
-_CATCH_UP = 0.1  # of the score: what the networks may still gain on the leader
 
 
 def _units(estimate: Estimate, size: float) -> list[int]:
@@ -85,9 +84,10 @@ def linear_bases(search: Search, criterion: str) -> list[Candidate]:
         return []
     best = linear[0]
     linear = [m for m in linear if np.array_equal(m.training.ports.delays, best.training.ports.delays)]
-    settling = next((model for model in linear if not model.estimate.structure.integrates), None)
-    integrating = settling is None or settling.behind(best, 1.0)
-    linear = [model for model in linear if model.estimate.structure.integrates == integrating]
+    settling = next((model for model in linear if not model.lingers), None)
+    summing = next((model for model in linear if model.estimate.structure.integrates), None)
+    integrating = summing and not summing.behind(best, 1.0) and (not settling or settling.behind(summing, 1.0))
+    linear = [model for model in linear if model.estimate.structure.integrates == bool(integrating)]
     linear = [model for model in linear if model.estimate.order >= least_order(search)] or linear
     first = min(model.estimate.order for model in linear if model.score <= linear[0].score + _ADEQUATE)
     by_order = {
@@ -182,6 +182,13 @@ def _regression_start(
     return Candidate(anchor(whiten(best, training), training), training)
 
 
+def pays(search: Search, networks: list[Candidate]) -> bool:
+    """Whether hidden units explain more than chance would, beside any linear models in the race."""
+    linear = [c for c in search.entered if c.model.family in ("linear", "process") and c.validation]
+    best = min(network.potential for network in networks)
+    return not linear or best < min(c.potential for c in linear) - search.trainer.effort.worthwhile / 4
+
+
 def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
     """Drop the starts that fall behind after each round, and grow the winner. All that were scored take part."""
     trainer, iterations, dropped = (
@@ -194,7 +201,7 @@ def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())
         kept = 1 + sum(start.promise < starts[0].promise + _RIVALRY for start in starts[1:_RIVALS])
         starts, dropped = starts[:kept], dropped + starts[kept:]
-        if search.hopeless(starts[0], _CATCH_UP + starts[0].score - starts[0].promise):
+        if not pays(search, starts):
             return starts + dropped
     if not starts or not np.isfinite(starts[0].score):
         return []

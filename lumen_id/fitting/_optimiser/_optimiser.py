@@ -34,7 +34,8 @@ _TASK_SAMPLES, _MOST_HALVINGS = 8000, 5  # The segments are shared among 2 to 32
 _SEED_STRIDE = 1_000_003  # a prime beyond any number of segments, so that each has signs of its own
 _STATE_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
 _NOISE_STEPS = 4  # between fits of a disturbance
-_RECENT = 5  # steps over which convergence is judged
+_RECENT = 4  # steps over which convergence is judged
+_NEGLIGIBLE = 0.25  # a fall of the cost in a step, of which chance alone gives 1 for each parameter
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,8 @@ def improve(
         if step is None:
             return replace(estimate, damping=FIRST_DAMPING)
         estimate = replace(step.point, damping=damping)
-        falls.append((cost - step.cost) / (2 * estimate.errors.counts[TRAIN].sum()))
-        if len(falls) >= _RECENT and np.mean(falls[-_RECENT:]) < tolerance:
+        falls.append(cost - step.cost)
+        enough = max(2 * tolerance * estimate.errors.counts[TRAIN].sum(), _NEGLIGIBLE)
+        if len(falls) >= _RECENT and np.mean(falls[-_RECENT:]) < enough:
             break
     return estimate

@@ -31,7 +31,7 @@ class Candidate:
         validation: Its cross-validation, once it has been scored.
         name: What it is, where its structure does not say.
         size: Likewise, its number of independent parameters.
-        members: The candidates that it is the mean of.
+        members, shares: The candidates that it is the mean of, and the share of each in each output.
         source: The candidate with auxiliary outputs that it was cut from.
     """
 
@@ -42,6 +42,7 @@ class Candidate:
     name: str = ""
     size: float = 0.0
     members: tuple["Candidate", ...] = ()
+    shares: np.ndarray | None = None
     source: "Candidate | None" = None
 
     @classmethod
@@ -55,7 +56,7 @@ class Candidate:
     def score(self) -> float:
         """The logarithm of the error to expect on new data."""
         known = self.validation
-        return np.inf if known is None else known.score.value + known.hedge + _UNSTABLE * (not self.stable)
+        return np.inf if known is None else known.value + _UNSTABLE * (not self.stable)
 
     @property
     def promise(self) -> float:
@@ -64,6 +65,12 @@ class Candidate:
         return self.score - (
             known.hedge + _TRAINING_SHARE * (1 - known.score.weight) * known.optimism if known else 0.0
         )
+
+    @property
+    def potential(self) -> float:
+        """The score that its kind of model would have on ample data: halfway between held out and in training."""
+        known = self.validation
+        return self.score - (known.hedge + (1 - known.score.weight) * known.optimism / 2 if known else 0.0)
 
     def standard_error(self, other: "Candidate") -> float:
         """How much of the difference between their scores chance alone could make."""

@@ -15,6 +15,7 @@ _USELESS = 2.0  # standard deviations of an output: free runs that are further o
 _DIVERGED = 1e3  # likewise, for a single error
 _WHITENING_LAGS, _SAMPLES_PER_LAG = 8, 30
 _COLOURED = 0.02  # of the variance of errors that count as white
+_LEAST_OWN = 0.02  # likewise, of those that are taken to be the model's, since a smaller share would not show
 _FLOOR = 1e-8  # the least variance, so that rounding errors decide nothing
 
 
@@ -70,19 +71,33 @@ class Score:
         rows = members.astype(np.float64)
         return cls(rows @ np.nan_to_num(both) ** 2, rows @ np.isfinite(both), weight)
 
-    def _value(self, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def _by_output(self, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
         variances = squares / np.maximum(counts, 1) + _FLOOR
         far, near = np.minimum(variances[0], _USELESS**2), variances[1]
-        return 0.5 * ((1 - self.weight) * np.log(far) + self.weight * np.log(near)).mean(axis=-1)
+        return 0.5 * ((1 - self.weight) * np.log(far) + self.weight * np.log(near))
+
+    @cached_property
+    def by_output(self) -> np.ndarray:
+        return self._by_output(self.squares.sum(axis=1), self.counts.sum(axis=1))
 
     @cached_property
     def value(self) -> float:
-        return float(self._value(self.squares.sum(axis=1), self.counts.sum(axis=1)))
+        return float(self.by_output.mean())
 
     @property
     def free_run(self) -> np.ndarray:
         """Each output's RMS error."""
         return np.sqrt(self.squares[0].sum(axis=0) / np.maximum(self.counts[0].sum(axis=0), 1))
+
+    @property
+    def innovations(self) -> np.ndarray:
+        """Likewise, one step ahead."""
+        return np.sqrt(self.squares[1].sum(axis=0) / np.maximum(self.counts[1].sum(axis=0), 1))
+
+    @property
+    def own_share(self) -> np.ndarray:
+        """The share of the free run's variance that is not white, and so may be the model's own error."""
+        return np.maximum(1 - self.innovations**2 / (self.free_run**2 + _FLOOR), _LEAST_OWN)
 
     @cached_property
     def one_step(self) -> "Score":
@@ -91,7 +106,8 @@ class Score:
 
     @cached_property
     def _without_each_fold(self) -> np.ndarray:
-        return self._value(*(sums.sum(axis=1, keepdims=True) - sums for sums in (self.squares, self.counts)))
+        rest = (sums.sum(axis=1, keepdims=True) - sums for sums in (self.squares, self.counts))
+        return self._by_output(*rest).mean(axis=-1)
 
     def standard_error(self, other: "Score") -> float:
         """Of the difference from ``other``, by the jackknife over the folds."""
@@ -116,11 +132,20 @@ class CrossValidation:
     fitted: np.ndarray | float = 1.0
     hedge: float = 0.0
 
+    @property
+    def value(self) -> float:
+        return self.score.value + self.hedge
+
+    @property
+    def explained(self) -> bool:
+        """Whether the free run in training comes as near as the one-step predictions do on the folds."""
+        return bool(np.all(self.fitted < self.score.innovations**2))
+
     def white(self, folds: np.ndarray) -> bool:
         """Whether an autoregression on the one-step errors takes no more from them than chance would."""
         raw = mean_squares(self.errors.one_step[(folds >= 0) & (folds != TEST)])
-        squares, counts = self.score.squares[1].sum(axis=0), np.maximum(self.score.counts[1].sum(axis=0), 1)
-        return bool((raw <= squares / counts * (1 + _COLOURED + 2 * _WHITENING_LAGS / counts) + _FLOOR).all())
+        chance = 2 * _WHITENING_LAGS / np.maximum(self.score.counts[1].sum(axis=0), 1)
+        return bool((raw <= self.score.innovations**2 * (1 + _COLOURED + chance) + _FLOOR).all())
 
     @property
     def optimism(self) -> float:

@@ -63,7 +63,11 @@ def train_all(search: Search, starts: list[Candidate]) -> list[Candidate]:
 
 def refit_all(search: Search, finalists: list[Candidate]) -> list[Candidate]:
     starts = [finalist.on_all(search.sample) for finalist in finalists]
-    return search.trainer.train(starts, 3 * search.trainer.effort.iterations // 2, share=FINAL_SHARE)
+    trainer = search.trainer
+    trained = trainer.train(starts, trainer.effort.iterations, share=FINAL_SHARE)
+    # Where more training tips a model into instability, it is scored as it was.
+    tipped = [start for start, end in zip(starts, trained, strict=True) if start.stable and not end.stable]
+    return trained + trainer.train(tipped, 0)
 
 
 @dataclass(frozen=True)

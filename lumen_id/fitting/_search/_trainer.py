@@ -134,7 +134,9 @@ class Trainer:
                 best.promise - winner.promise,
                 max(effort.worthwhile, _CHANCE * winner.standard_error(best)),
             )
-            failures = 0 if gain > needed else failures + 1
+            # Errors that are already white leave little to hope for from another try.
+            spent = best.validation is not None and best.validation.explained
+            failures = 0 if gain > needed else effort.patience if spent else failures + 1
             if gain > needed / 2:
                 best = winner
                 log.info("Improved: %s", best.describe())

@@ -1,0 +1,105 @@
+"""Fewer states for the same response: balanced truncation, with the controllability that the training inputs show."""
+
+from bisect import bisect_left
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._data._windows import delayed_inputs
+from lumen_id.models.internal import Weights, linearised, network_kernel, rollout, spectral_radius
+
+_SAMPLES = 2500  # of the inputs on which a reduction is judged, which then also run backwards
+_POINTS = 8  # at which a network's observability is taken
+_LOST = 0.01  # of the variance of the model's errors: what a reduction should add to it at the most
+_MOST_LOST = 0.2  # likewise, where no order achieves that
+_RETRIES = 3  # further orders, if the one that was found is unstable
+
+
+class Projection(NamedTuple):
+    """``x = origin + back @ new``, and ``new = into @ (x - origin)``."""
+
+    into: np.ndarray
+    back: np.ndarray
+    origin: np.ndarray
+
+    def of(self, old: Weights) -> Weights:
+        """The network in the new state. The result is affine in the weights."""
+        n = len(self.origin)
+        f, vf, h, vh = (
+            np.column_stack([w[:, :n] @ self.back, w[:, n:-1], w[:, -1] + w[:, :n] @ self.origin])
+            for w in (old.f, old.vf, old.h, old.vh)
+        )
+        f[:, -1] -= self.origin
+        return Weights(self.into @ f, self.into @ old.wf, vf, h, old.wh, vh)
+
+    def states(self, old: np.ndarray) -> np.ndarray:
+        return (old - self.origin) @ self.into.T
+
+
+def free_run(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
+    rollout(network_kernel(weights), state.copy(), inputs, outputs := np.empty((len(inputs), len(weights.h))))
+    return outputs
+
+
+def states_along(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
+    n, width = weights.f.shape
+    return free_run(replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0]), inputs, state)
+
+
+def _observability(weights: Weights, points: np.ndarray, errors: np.ndarray, horizon: int) -> np.ndarray:
+    """The sum of the Gramians over ``horizon`` samples at those ``points`` where they stay finite, by doubling."""
+    kernel, n = network_kernel(weights), len(weights.f)
+    total = np.zeros((n, n))
+    for point in points:
+        local = linearised(kernel, point[:n], point[n:])
+        power, seen = local.a, local.c / errors[:, None]
+        gramian = seen.T @ seen
+        for _ in range(int(np.ceil(np.log2(horizon)))):
+            gramian, power = gramian + power.T @ gramian @ power, power @ power
+        if len(points) == 1 or np.abs(power).max() < n:
+            total += gramian / gramian.trace()
+    return total
+
+
+@np.errstate(all="ignore")
+def reduction(
+    weights: Weights, training: Training, start: np.ndarray, errors: np.ndarray, most: int
+) -> Projection | None:
+    """The fewest states, up to ``most``, with which the outputs change by little beside their RMS ``errors``."""
+    inputs = delayed_inputs(training.subset(_SAMPLES)).astype(np.float64)
+    inputs, errors = np.vstack([inputs, inputs[::-1]]), errors.clip(1e-4)
+    states = states_along(weights, inputs, start)
+    points, origin = np.column_stack([states, inputs, np.ones(len(inputs))]), states.mean(axis=0)
+    sums = points @ weights.vh.T
+    outputs = points @ weights.h.T + sums / np.sqrt(1 + sums**2) @ weights.wh.T
+    count = _POINTS if len(weights.vf) + len(weights.vh) else 1
+    seen = _observability(weights, points[:: -(-len(points) // count), :-1], errors, training.typical_length)
+    if not (np.isfinite(states).all() and np.isfinite(seen).all() and seen.any()):
+        return None
+    spreads, axes = np.linalg.eigh((states - origin).T @ (states - origin) / len(states))
+    root = axes * np.sqrt(np.maximum(spreads, 1e-13 * spreads[-1]))
+    hankel, turn = (part[..., ::-1] for part in np.linalg.eigh(root.T @ seen @ root))
+    back, into = root @ turn, (root @ turn).T @ seen / np.maximum(hankel, 1e-300)[:, None]
+
+    def truncated(order: int) -> Projection:
+        return Projection(into[:order], back[:, :order], origin)
+
+    @cache
+    def lost(order: int) -> float:
+        misses = free_run(truncated(order).of(weights), inputs, truncated(order).states(start)) - outputs
+        return float(np.nan_to_num(np.mean((misses / errors) ** 2), nan=np.inf))
+
+    orders = range(1, min(most, np.sum(hankel > 1e-12 * hankel[0])) + 1)
+    first = bisect_left(orders, True, key=lambda order: lost(order) < _LOST)
+    tried = orders[first : first + 1 + _RETRIES] or sorted(orders[-1 - _RETRIES :], key=lost)
+    return next(
+        (
+            truncated(order)
+            for order in tried
+            if lost(order) < _MOST_LOST and spectral_radius(truncated(order).of(weights).f[:, :order]) < 1
+        ),
+        None,
+    )
