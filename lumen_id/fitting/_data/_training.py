@@ -92,15 +92,11 @@ class Segment:
 
 @dataclass(frozen=True)
 class Training:
-    """Segments, with the ports that say how they were standardised, and the account of their bad samples.
-
-    The last ``auxiliary`` outputs are fitted, but not scored.
-    """
+    """Segments, with the ports that say how they were standardised, and the account of their bad samples."""
 
     ports: Ports
     segments: tuple[Segment, ...]
     outliers: dict[str, Any] = field(default_factory=dict)
-    auxiliary: int = 0
 
     @property
     def lengths(self) -> np.ndarray:

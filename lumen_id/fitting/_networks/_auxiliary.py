@@ -1,44 +1,40 @@
-"""Networks that also learn the other logged sensors, which pin the states, and then forget them."""
+"""Networks that first learn all logged sensors, which pin the states, and are then tuned to the named ones."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._checks._delays import first_responses, shared_delays
 from lumen_id.fitting._data._training import Training
-from lumen_id.fitting._networks._nonlinear import refit_networks, regression_starts
+from lumen_id.fitting._networks._growth import anchor
+from lumen_id.fitting._networks._nonlinear import regression_starts
 from lumen_id.fitting._networks._structure import weights_of, with_weights
 from lumen_id.fitting._optimiser._disturbance import Disturbance
 from lumen_id.fitting._optimiser._estimate import assess
-from lumen_id.fitting._search._candidates import Candidate, best_of, by_promise
+from lumen_id.fitting._search._candidates import Candidate, best_of
 from lumen_id.fitting._search._search import CandidateKind, Search
+from lumen_id.fitting._search._trainer import ROUND_SHARE
 from lumen_id.models import Channels
-from lumen_id.models.internal import Weights
 
 _SHARE, _TRAINING = 0.15, 0.3  # of the budget, and of that for the heats
 
 
 def _joint(search: Search) -> Search:
-    """The same search on the named outputs and then the auxiliary ones, of which only the former are scored."""
+    """The same search on the named outputs and then the auxiliary ones."""
     assert search.auxiliary is not None
     pairs = zip(search.sample.segments, search.auxiliary.segments, strict=True)
     segments = tuple(
         replace(named, outputs=np.hstack([named.outputs, other.outputs])) for named, other in pairs
     )
     ports, others = search.sample.ports, search.auxiliary.ports.outputs
-    sample = Training(
-        replace(ports, outputs=Channels((*ports.outputs, *others))), segments, auxiliary=len(others)
-    )
+    sample = Training(replace(ports, outputs=Channels((*ports.outputs, *others))), segments)
     return replace(search, sample=sample, stated=np.r_[search.stated, np.full(len(others), np.nan)])
 
 
 def _named(search: Search, joint: Candidate) -> Candidate:
-    """The candidate without its auxiliary outputs."""
-    count, estimate = len(search.sample.ports.outputs), joint.estimate
-
-    def cut(weights: Weights) -> Weights:
-        return replace(weights, h=weights.h[:count], wh=weights.wh[:count])
-
+    """The candidate without its auxiliary outputs. Its weights are the centre of its prior."""
+    count, estimate, weights = len(search.sample.ports.outputs), joint.estimate, weights_of(joint.estimate)
     pairs = zip(search.sample.segments, joint.training.segments, strict=True)
     training = search.sample.with_segments(replace(s, outputs=own.outputs) for own, s in pairs)
     delays, commands = joint.training.ports.delays[: len(search.stated)].copy(), len(training.ports.commands)
@@ -47,14 +43,11 @@ def _named(search: Search, joint: Candidate) -> Candidate:
         delays[-count:] -= shared
     training = training.with_delays(delays)
     plain = replace(estimate, gain=np.empty((0, count)), disturbance=Disturbance.none())
-    known, weights = joint.validation, weights_of(estimate)
-    if known is not None and known.deviations is not None:
-        known = replace(
-            known, deviations=np.array([cut(weights.unflatten(row)).flatten() for row in known.deviations])
-        )
-    name = f"{joint.title()}, fitted with {joint.training.auxiliary} more sensors"
-    estimate = assess(with_weights(plain, cut(weights)), training)
-    return Candidate(estimate, training, joint.stable, known, name, source=joint)
+    named = with_weights(plain, replace(weights, h=weights.h[:count], wh=weights.wh[:count]))
+    named = anchor(assess(named, training), training)
+    structure = named.structure.with_prior(named.parameters, named.structure.precision)
+    name = f"{structure.describe()}, started from {len(weights.h) - count} more sensors"
+    return Candidate(replace(named, structure=structure), training, name=name)
 
 
 def _propose(search: Search) -> list[Candidate]:
@@ -73,18 +66,18 @@ def _propose(search: Search) -> list[Candidate]:
 
 
 def _train(search: Search, starts: list[Candidate]) -> list[Candidate]:
-    joint = replace(_joint(search), trainer=search.trainer.share(_SHARE))
-    best = by_promise(joint.trainer.train(starts, search.trainer.effort.iterations // 5))[:1]
-    return [
-        _named(search, network)
-        for network in joint.trainer.train(best, search.trainer.effort.iterations, share=_TRAINING)
-    ]
+    trainer, iterations = search.trainer.share(_SHARE), search.trainer.effort.iterations
+    starts = trainer.train(starts, iterations // 5, scored=False)
+    best = min(starts, key=lambda start: start.estimate.log_error(TRAIN) + (not start.stable))
+    [joint] = trainer.train([best], iterations, share=_TRAINING, scored=False, in_turn=True)
+    return [] if joint.estimate.diverged else _tuned(search, [_named(search, joint)])
 
 
-def _refit(search: Search, finalists: list[Candidate]) -> list[Candidate]:
-    sources = [finalist.source for finalist in finalists if finalist.source]
-    joint = replace(_joint(search), trainer=search.trainer.share(_SHARE))
-    return [_named(search, network) for network in refit_networks(joint, sources)]
+def _tuned(search: Search, starts: list[Candidate]) -> list[Candidate]:
+    trained = search.trainer.train(starts, search.trainer.effort.iterations // 2, share=ROUND_SHARE, in_turn=True)
+    return [replace(new, name=old.name) for old, new in zip(starts, trained, strict=True)]
 
 
-AUXILIARY = CandidateKind(_propose, _train, _refit)
+AUXILIARY = CandidateKind(
+    _propose, _train, lambda search, finalists: _tuned(search, [one.on_all(search.sample) for one in finalists])
+)

@@ -56,7 +56,7 @@ def _committee(search: Search) -> Candidate | None:
     networks = [
         (c, c.validation)
         for c in heats.entered
-        if c.validation and not c.source and c.model.family in ("wiener", "hammerstein", "neural")
+        if c.validation and not c.name and c.model.family in ("wiener", "hammerstein", "neural")
     ]
     networks = sorted(networks, key=lambda pair: pair[0].promise)[:_RECIPES]
     if not networks or networks[0][1].optimism < _OPTIMISM:

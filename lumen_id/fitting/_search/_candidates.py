@@ -32,7 +32,6 @@ class Candidate:
         name: What it is, where its structure does not say.
         size: Likewise, its number of independent parameters.
         members, shares: The candidates that it is the mean of, and the share of each in each output.
-        source: The candidate with auxiliary outputs that it was cut from.
     """
 
     estimate: Estimate
@@ -43,7 +42,6 @@ class Candidate:
     size: float = 0.0
     members: tuple["Candidate", ...] = ()
     shares: np.ndarray | None = None
-    source: "Candidate | None" = None
 
     @classmethod
     def start(cls, structure: Structure, parameters: np.ndarray, training: Training, **given: Any) -> Self:

@@ -172,8 +172,6 @@ def validation(
     errors: np.ndarray, fitted: np.ndarray, training: Training, weight: float, deviations: np.ndarray | None
 ) -> CrossValidation:
     """From every sample's `fold_errors`, and its residual in training."""
-    named = len(training.ports.outputs) - training.auxiliary
-    errors, fitted = errors[..., :named], fitted[:, :named]
     scored, kinds = (training.folds != UNSCORED) & (training.folds != TEST), HeldOutErrors(*errors[:2])
     held_out, trained = mean_squares(errors[2, scored]), mean_squares(fitted[scored])
     return CrossValidation(
