@@ -15,7 +15,7 @@ _MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
 
 
 class Entry(NamedTuple):
-    kind: CandidateKind | None
+    kind: CandidateKind
     candidate: Candidate
 
 
@@ -74,7 +74,8 @@ def standing(search: Search, entries: list[Entry]) -> Standing:
     for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
         if (rival := next(filter(plainer, ranked(eligible)), None)) is not None:
             eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE)]
-    mean = None if search.order or search.hidden or search.family == "ensemble" else averaged(eligible)
+    single = search.order or search.hidden or search.family == "ensemble"
+    mean = None if single or best_of(eligible).estimate.structure.integrates else averaged(field)
     if mean and search.family in (None, mean.model.family):
         field, eligible = [*field, mean], [*eligible, mean]
     best = best_of(eligible)

@@ -41,7 +41,7 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
         own = ranked(entry.candidate for entry in heat.entries if entry.kind is kind)
         near = [c for c in own[:1] if not c.behind(best, _CONTENDING, _OUTSIDER)]
         near += [c for c in own[1:_PER_KIND] if not c.behind(best, _CONTENDING, _MARGIN)]
-        finalists = [c for c in own if any(c is other for other in (*chosen, *near))][:_PER_KIND + 1]
+        finalists = [c for c in own if any(c is other for other in (*chosen, *near))][: _PER_KIND + 1]
         trained = kind.refit(search, finalists) if finalists or kind.always else []
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]

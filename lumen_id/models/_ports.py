@@ -10,6 +10,10 @@ from lumen_id._errors import LumenError
 
 MAX_DELAY = 2000  # samples
 _MARGIN = 0.05  # of a training range: how far beyond it a model is still trusted
+_BESIDE = (
+    "filtering",
+    "offset",
+)  # stored beside the channels, where a release that does not know them passes over
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +28,7 @@ class Channel:
         noise: For an output, the standard deviation of the sensor's white noise.
         error: For an output, the standard deviation of the model's own, slowly varying error.
         error_time: The correlation time of that error, in seconds.
+        offset: For an output, the standard deviation of an error that lasts for a whole run.
         filtering: How resampling had filtered the training logs: ``causal``, ``centred`` or
             ``none``. Other logs are made like them, unless this is empty.
     """
@@ -38,6 +43,7 @@ class Channel:
     noise: float = 0.0
     error: float = 0.0
     error_time: float = 0.0
+    offset: float = 0.0
     filtering: str = ""
 
     def __post_init__(self) -> None:
@@ -102,15 +108,15 @@ class Ports:
     def to_json(self) -> dict[str, Any]:
         groups = {"commands": self.commands, "outputs": self.outputs, "health": self.health}
         stored = {name: [asdict(c) for c in group] for name, group in groups.items()}
-        # Beside the channels, where a release that does not know it passes over it.
-        filtering = {c["name"]: c.pop("filtering") for group in stored.values() for c in group}
-        return {"dt": self.dt, **stored, "filtering": {name: how for name, how in filtering.items() if how}}
+        channels = [c for group in stored.values() for c in group]
+        beside = {field: {c["name"]: value for c in channels if (value := c.pop(field))} for field in _BESIDE}
+        return {"dt": self.dt, **stored, **beside}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        filtering = stored.get("filtering", {})
-        groups = {
-            group: Channels(Channel(**c, filtering=filtering.get(c["name"], "")) for c in stored[group])
-            for group in ("commands", "outputs", "health")
-        }
+        def channel(own: dict[str, Any]) -> Channel:
+            name = own["name"]
+            return Channel(**own, **{f: stored[f][name] for f in _BESIDE if name in stored.get(f, {})})
+
+        groups = {group: Channels(map(channel, stored[group])) for group in ("commands", "outputs", "health")}
         return cls(dt=stored["dt"], **groups)

@@ -18,16 +18,21 @@ class Interval(NamedTuple):
     half_width: np.ndarray
 
 
-def interval(model: Model, quantity: Callable[[Model], ArrayLike], level: float = 0.95) -> Interval:
-    """A smooth ``quantity`` of a model, with its interval by the delta method and Student's t."""
+def half_width(changes: np.ndarray, level: float = 0.95) -> np.ndarray:
+    """Of the interval of a figure that a model's deviations move by these ``changes``, by Student's t."""
     from scipy.special import stdtrit
 
+    return stdtrit(len(changes) - 1, 0.5 + level / 2) * np.linalg.norm(changes, axis=0)
+
+
+def interval(model: Model, quantity: Callable[[Model], ArrayLike], level: float = 0.95) -> Interval:
+    """A smooth ``quantity`` of a model, with its interval by the delta method."""
     value = np.asarray(quantity(model), np.float64)
     if model.deviations is None:
         return Interval(value, np.full(value.shape, np.nan))
     ends = [[quantity(model.shifted(step * row)) for row in model.deviations] for step in (_STEP, -_STEP)]
     changes = np.subtract(*np.array(ends, np.float64)) / (2 * _STEP)
-    return Interval(value, stdtrit(len(changes) - 1, 0.5 + level / 2) * np.linalg.norm(changes, axis=0))
+    return Interval(value, half_width(changes, level))
 
 
 def static_gains(model: Model, inputs: ArrayLike | None = None) -> Interval:

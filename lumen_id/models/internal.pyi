@@ -28,5 +28,6 @@ from ._series import output_matrix as output_matrix
 from ._storage import as_model as as_model
 from ._storage import unpack_model as unpack_model
 from ._uncertainty import Interval as Interval
+from ._uncertainty import half_width as half_width
 from ._uncertainty import interval as interval
 from ._uncertainty import static_gains as static_gains

@@ -9,7 +9,7 @@ from lumen_id.datasets import Runs, make_run
 from lumen_id.fitting._checks._feedback import find_feedback
 from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._data._training import TEST
-from lumen_id.models.internal import static_gains
+from lumen_id.models.internal import static_gains, unpack_model
 
 
 def as_run(**channels):
@@ -170,3 +170,20 @@ def test_other_sensors_pin_the_states_and_are_not_needed_to_run():
     assert helped.ports.outputs.names == ["y"] and errors[0] < 0.8 * errors[1]
     with pytest.raises(LumenError, match="third"):
         quick(run, auxiliary="third")
+
+
+def test_a_short_run_in_motion_with_dead_times_is_fitted_to_its_noise():
+    random = np.random.default_rng(0)
+    u = steps(random, 260, 10)
+    y = lag(np.r_[np.zeros(4), u[:-4]], 0.7)
+    cut = slice(62, None)  # The dead time then holds an input that the log does not show.
+    model = quick(as_run(u=u[cut], y=y[cut] + 0.002 * random.normal(size=198)), family="linear")
+    assert np.std((model.simulate(u) - y[:, None])[30:]) < 0.002
+
+
+def test_a_warm_up_carries_a_run_s_offset_to_its_end():
+    model, run = quick(disturbed(0, size=0.05), family="linear"), disturbed(1, size=0.0)
+    model = unpack_model(*model.pack())
+    shifted = run.assign(y=run["y"] + 0.5)
+    carried = (predict(model, shifted, warmup=100) - predict(model, run, warmup=100))["y"].values
+    assert model.ports.outputs[0].offset > 0 and 0.15 < carried[-1] < 0.5

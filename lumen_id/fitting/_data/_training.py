@@ -165,7 +165,10 @@ class Training:
     def folds(self) -> np.ndarray:
         """The segments' ``fold`` end to end, with UNSCORED in any gap or lead-in."""
         return np.concatenate(
-            [np.where((s.part == GAP) | (np.arange(len(s)) < s.lead_in), UNSCORED, s.fold) for s in self.segments]
+            [
+                np.where((s.part == GAP) | (np.arange(len(s)) < s.lead_in), UNSCORED, s.fold)
+                for s in self.segments
+            ]
         )
 
     def with_known_past(self, moving: Sequence[bool] | None = None) -> Self:

@@ -117,7 +117,10 @@ def _promising_starts(search: Search) -> list[Candidate]:
     ):
         return []
     starts = _starts(search, None if search.feedback.found else leader, _RACE_LAGS, _DEGREES[1:])
-    reach = 0.5 * np.log(leader.validation.fitted + 1e-12).mean() + _CATCH_UP
+    reach = (
+        0.5 * np.log(leader.validation.fitted + 1e-12).mean()
+        + _CATCH_UP * leader.validation.score.own_share.mean() ** 0.5
+    )
     return [start for start in starts[:_RACE_STARTS] if _merit(start) < reach]
 
 

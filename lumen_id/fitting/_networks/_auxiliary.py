@@ -74,10 +74,14 @@ def _train(search: Search, starts: list[Candidate]) -> list[Candidate]:
 
 
 def _tuned(search: Search, starts: list[Candidate]) -> list[Candidate]:
-    trained = search.trainer.train(starts, search.trainer.effort.iterations // 2, share=ROUND_SHARE, in_turn=True)
+    trained = search.trainer.train(
+        starts, search.trainer.effort.iterations // 2, share=ROUND_SHARE, in_turn=True
+    )
     return [replace(new, name=old.name) for old, new in zip(starts, trained, strict=True)]
 
 
 AUXILIARY = CandidateKind(
-    _propose, _train, lambda search, finalists: _tuned(search, [one.on_all(search.sample) for one in finalists])
+    _propose,
+    _train,
+    lambda search, finalists: _tuned(search, [one.on_all(search.sample) for one in finalists]),
 )

@@ -46,7 +46,9 @@ def _known(member: Candidate) -> CrossValidation:
 
 def _validation(members: Sequence[Candidate], shares: np.ndarray) -> CrossValidation:
     known = list(map(_known, members))
-    errors = HeldOutErrors(*sum(share * np.array(one.errors) for share, one in zip(shares, known, strict=True)))
+    errors = HeldOutErrors(
+        *sum(share * np.array(one.errors) for share, one in zip(shares, known, strict=True))
+    )
     score = Score.of(errors, members[0].training.folds, known[0].score.weight)
     excess, fitted, hedge = (
         sum(share * getattr(one, name) for share, one in zip(shares, known, strict=True))
@@ -61,7 +63,9 @@ def averaged(field: Sequence[Candidate]) -> Candidate | None:
     usable = [c for c in ranked(field) if c.stable and np.isfinite(c.score) and isinstance(c.model, Network)]
     usable = [c for c in usable[: 2 * _MOST_MEMBERS] if c.unsettled is None]
     delays = [c.training.ports.delays for c in usable]
-    usable = [c for c, own in zip(usable, delays, strict=True) if np.abs(own - delays[0]).sum() <= _MOST_DELAY]
+    usable = [
+        c for c, own in zip(usable, delays, strict=True) if np.abs(own - delays[0]).sum() <= _MOST_DELAY
+    ]
     return _tempered(usable[:_MOST_MEMBERS])
 
 
@@ -69,7 +73,9 @@ def _tempered(usable: list[Candidate]) -> Candidate | None:
     if len(usable) < 2:
         return None
     scores, options = np.array([_known(c).score.by_output + _known(c).hedge for c in usable]), []
-    for temperature in np.outer(_TEMPERATURES, np.minimum(_known(usable[0]).score.own_share / _MOSTLY_OWN, 1)):
+    for temperature in np.outer(
+        _TEMPERATURES, np.minimum(_known(usable[0]).score.own_share / _MOSTLY_OWN, 1)
+    ):
         shares = np.exp((scores.min(axis=0) - scores) / temperature)
         kept = (shares / shares.sum(axis=0)).max(axis=1) >= _LEAST_SHARE
         members, shares = [c for c, keep in zip(usable, kept, strict=True) if keep], shares[kept]
@@ -169,7 +175,9 @@ def mean_of(members: Sequence[Candidate], shares: np.ndarray, known: CrossValida
             for part, m in zip(parts, members, strict=True)
         ]
         drawn = shares + _STEP * draw * np.sqrt(shares / DEVIATIONS)
-        deviations.append(projection.of(joined(moved, drawn / drawn.sum(axis=0))).flatten() - weights.flatten())
+        deviations.append(
+            projection.of(joined(moved, drawn / drawn.sum(axis=0))).flatten() - weights.flatten()
+        )
     mean = _placed(projection, whole, states, training)
     options = (assess(one.estimate, training) for one in (mean, with_initial_states(mean)))
     single = [part for member in members for part in member.members or [member]]

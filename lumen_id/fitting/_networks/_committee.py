@@ -14,7 +14,14 @@ from lumen_id.datasets.internal import HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import RACE_FOLDS, Training
 from lumen_id.fitting._networks._average import mean_of
 from lumen_id.fitting._networks._growth import whiten
-from lumen_id.fitting._networks._nonlinear import as_family, first_size, linear_bases, pays, refit_networks, widen
+from lumen_id.fitting._networks._nonlinear import (
+    as_family,
+    first_size,
+    linear_bases,
+    pays,
+    refit_networks,
+    widen,
+)
 from lumen_id.fitting._networks._structure import structure_of
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._cross_validation import fitted_disturbance, fold_errors, validation
@@ -25,8 +32,7 @@ from lumen_id.models.internal import rollout
 
 _OPTIMISM = 0.2  # of the best networks: with less, a mean has nothing to gain
 _RECIPES = 3  # the best networks of the heats, whose orders, families and criteria the members take
-_MAX_ORDER, _SHARE = 22, 0.6  # of the committee, and of a short record's budget
-_WAVES, _ENOUGH = 2, 0.7  # A second wave of members follows if less than this share of the first is sound.
+_MAX_ORDER, _SHARE = 24, 0.6  # of the committee, and of a short record's budget
 _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
@@ -40,7 +46,8 @@ def with_committee(search: Search, finalists: list[Candidate]) -> list[Candidate
     committee = None if search.order else _committee(search)
     if committee is None:
         return refit_networks(search, finalists)
-    steady = [one for one in finalists if one.validation and one.validation.optimism < OVERFIT]
+    limit = OVERFIT if len(committee.members) >= _QUORUM else np.inf
+    steady = [one for one in finalists if one.validation and one.validation.optimism < limit]
     return [*(refit_networks(search, steady[:2]) if steady else []), committee]
 
 
@@ -59,22 +66,21 @@ def _committee(search: Search) -> Candidate | None:
         if c.validation and not c.name and c.model.family in ("wiener", "hammerstein", "neural")
     ]
     networks = sorted(networks, key=lambda pair: pair[0].promise)[:_RECIPES]
-    if not networks or networks[0][1].optimism < _OPTIMISM:
+    if (
+        not networks
+        or networks[0][1].optimism < _OPTIMISM
+        or _QUORUM * networks[0][0].estimate.order > _MAX_ORDER
+    ):
         return None
     if not pays(heats, [network for network, _ in networks]):
         return None
     iterations = 3 * trainer.effort.iterations // 2
     share = _SHARE * trainer.effort.least_work / trainer.effort.work
-    wave, trained = RACE_FOLDS * max(1, trainer.effort.starts // 4), list[Candidate]()
-    for first in range(0, _WAVES * wave, wave):
-        starts = [
-            _member(search, [network for network, _ in networks], i) for i in range(first, first + wave)
-        ]
-        if trainer.affordable(starts, iterations, share) < iterations // 2:
-            break
-        trained += trainer.train(starts, iterations, share=share, scored=False)
-        if sum(map(_sound, trained)) >= _ENOUGH * wave:
-            break
+    count = RACE_FOLDS * max(1, trainer.effort.starts // 4)
+    starts = [_member(search, [network for network, _ in networks], i) for i in range(count)]
+    if trainer.affordable(starts, iterations, share) < iterations // 2:
+        return None
+    trained = trainer.train(starts, iterations, share=share, scored=False)
     with np.errstate(all="ignore"):
         return _assembled(search, trained, np.arange(len(trained)) % RACE_FOLDS)
 

@@ -19,7 +19,9 @@ def with_initial_states(candidate: Candidate) -> Candidate:
     estimate, training = candidate.estimate, candidate.training
     if all(segment.at_rest for segment in training.segments):
         return candidate
-    heads = training.with_segments(segment.piece(slice(0, segment.first + _SAMPLES)) for segment in training.segments)
+    heads = training.with_segments(
+        segment.piece(slice(0, segment.first + _SAMPLES)) for segment in training.segments
+    )
     plain = replace(estimate, disturbance=Disturbance.none())
     states = assess(plain, heads, residuals := list[np.ndarray]()).initial_states
     linear = linearised(estimate.kernel, states[0], training.segments[0].inputs[0])

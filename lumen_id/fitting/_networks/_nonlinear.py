@@ -86,7 +86,9 @@ def linear_bases(search: Search, criterion: str) -> list[Candidate]:
     linear = [m for m in linear if np.array_equal(m.training.ports.delays, best.training.ports.delays)]
     settling = next((model for model in linear if not model.lingers), None)
     summing = next((model for model in linear if model.estimate.structure.integrates), None)
-    integrating = summing and not summing.behind(best, 1.0) and (not settling or settling.behind(summing, 1.0))
+    integrating = (
+        summing and not summing.behind(best, 1.0) and (not settling or settling.behind(summing, 1.0))
+    )
     linear = [model for model in linear if model.estimate.structure.integrates == bool(integrating)]
     linear = [model for model in linear if model.estimate.order >= least_order(search)] or linear
     first = min(model.estimate.order for model in linear if model.score <= linear[0].score + _ADEQUATE)

@@ -46,7 +46,9 @@ def free_run(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndar
 
 def states_along(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
     n, width = weights.f.shape
-    return free_run(replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0]), inputs, state)
+    return free_run(
+        replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0]), inputs, state
+    )
 
 
 def _observability(weights: Weights, points: np.ndarray, errors: np.ndarray, horizon: int) -> np.ndarray:

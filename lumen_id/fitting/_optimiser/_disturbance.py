@@ -10,7 +10,6 @@ import numpy as np
 from scipy import fft
 
 from lumen_id._compiled import finite, inline, jit
-from lumen_id.models.internal import NoiseModel
 
 _SAMPLES = 20_000  # that a disturbance is fitted to
 _GRID = 7  # values of each of the two parameters, in each of the rounds
@@ -31,14 +30,6 @@ class Disturbance(NamedTuple):
     @classmethod
     def none(cls) -> Self:
         return cls(np.empty(0), np.empty(0))
-
-    @classmethod
-    def of(cls, noise: NoiseModel) -> Self:
-        """By the Riccati equation of the steady filter."""
-        fresh = (1 - noise.decay**2) * (noise.slow / noise.white) ** 2
-        half = (fresh - 1 + noise.decay**2) / 2
-        variance = half + np.sqrt(half**2 + fresh)
-        return cls(noise.decay, variance / (1 + variance))
 
 
 @inline

@@ -29,7 +29,8 @@ TIGHT, MODERATE, LOOSE = 2e-5, 1e-4, 1e-3  # tolerances: the relative fall of th
 SKETCH_ROWS, _LARGE = 8, 1000  # per unknown; past _LARGE unknowns half, as damping holds most of them
 _FEWEST_ROWS, _STATE_ROWS = 2000, 8  # of the whole sketch, and for each entry of a free initial state
 _GROUPS_PER_ROW = 1.5  # so that every row of the sketch gets a group, though some samples are not trained on
-_EXACT_BELOW = 500  # unknowns; past this the matrix is summed in single precision, at twice the speed
+# Past so many unknowns, or under a damping that hides the rounding, the matrix is summed in single precision.
+_EXACT_BELOW, _HIDING_DAMPING = 500, 1e-5
 _TASK_SAMPLES, _MOST_HALVINGS = 8000, 5  # The segments are shared among 2 to 32 tasks of at least this size.
 _SEED_STRIDE = 1_000_003  # a prime beyond any number of segments, so that each has signs of its own
 _STATE_PRECISION = 0.25  # of the prior on a free initial state, which has unit scale
@@ -60,7 +61,7 @@ class Curvature:
         return matrix, self.gradient - flat @ own.ravel(), own, shared
 
 
-def _sum_segments(estimate: Estimate, seed: int, task: tuple[Training, range]) -> Curvature:
+def _sum_segments(estimate: Estimate, seed: int, damping: float, task: tuple[Training, range]) -> Curvature:
     """The Gauss-Newton sums over some segments, whose indices among all segments are given."""
     (training, indices), n, count = task, estimate.order, estimate.unknowns
     predictor = estimate.predictor(training)
@@ -94,18 +95,21 @@ def _sum_segments(estimate: Estimate, seed: int, task: tuple[Training, range]) -
             moving.append(index)
             products.append(rows[:, :n].T.astype(np.float64) @ rows[:, : n + count])
             slopes.append(sums.gradient[:n])
-    shared: np.ndarray = sketch[:, n : n + count].astype("f8" if count < _EXACT_BELOW else "f4", copy=False)
+    exact = count < _EXACT_BELOW and damping < _HIDING_DAMPING
+    shared: np.ndarray = sketch[:, n : n + count].astype("f8" if exact else "f4", copy=False)
     matrix = (shared.T @ shared).astype(np.float64, copy=False)
     blocks, couplings = np.split(np.reshape(products, (-1, n, n + count)), [n], axis=2)
     return Curvature(matrix, gradient, np.array(moving, int), blocks, couplings, np.reshape(slopes, (-1, n)))
 
 
-def curvature(estimate: Estimate, training: Training, seed: int, workers: Workers | None = None) -> Curvature:
+def curvature(
+    estimate: Estimate, training: Training, seed: int, workers: Workers | None = None, damping: float = 0.0
+) -> Curvature:
     """The Gauss-Newton system of the data alone. The segments are grouped the same way for any ``workers``."""
     segments, halvings = training.segments, np.log2(training.samples / _TASK_SAMPLES).clip(1, _MOST_HALVINGS)
     n = min(len(segments), 1 if workers is None else 2 ** int(halvings))
     tasks = [(training.with_segments(segments[i::n]), range(i, len(segments), n)) for i in range(n)]
-    function = partial(_sum_segments, estimate, seed)
+    function = partial(_sum_segments, estimate, seed, damping)
     parts = list(workers.map(function, tasks, compiled=True) if workers else map(function, tasks))
     joined = ("moving", "blocks", "couplings", "block_gradients")
     return Curvature(
@@ -199,7 +203,9 @@ def improve(
             estimate = assess(
                 replace(estimate, disturbance=training_disturbance(residuals, training)), training
             )
-        system = posterior(estimate, training, seed + iteration, workers)
+        system = with_priors(
+            curvature(estimate, training, seed + iteration, workers, estimate.damping), estimate
+        )
         cost = _cost(estimate, training, estimate.autocorrelation_time)
         step, damping = damped_step(partial(_attempt, estimate, training, system), cost, estimate.damping)
         if step is None:

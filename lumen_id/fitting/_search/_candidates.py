@@ -123,7 +123,10 @@ class Candidate:
         place = {(segment.index, segment.offset): i for i, segment in enumerate(segments)}
         for segment, state in zip(self.training.segments, self.estimate.initial_states, strict=True):
             if (i := place.get((segment.index, segment.offset))) is not None:
-                segments[i], states[i] = replace(segments[i], at_rest=segment.at_rest, first=segment.first), state
+                segments[i], states[i] = (
+                    replace(segments[i], at_rest=segment.at_rest, first=segment.first),
+                    state,
+                )
         whole = self.training.with_segments(segments).with_known_past()
         return replace(self, estimate=replace(self.estimate, initial_states=states), training=whole)
 

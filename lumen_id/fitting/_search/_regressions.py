@@ -47,7 +47,13 @@ class Regression:
 
 @jit
 def _simulate(
-    coefficients: np.ndarray, own: int, lags: int, u: np.ndarray, y: np.ndarray, missing: np.ndarray, folds: np.ndarray
+    coefficients: np.ndarray,
+    own: int,
+    lags: int,
+    u: np.ndarray,
+    y: np.ndarray,
+    missing: np.ndarray,
+    folds: np.ndarray,
 ) -> np.ndarray:
     """A segment's free run through each block from the measurements before it, and its one-step predictions.
 
@@ -76,7 +82,7 @@ def _simulate(
 
 
 def _usable_rows(trained: np.ndarray, missing: np.ndarray, own: int) -> np.ndarray:
-    """The samples that have their outputs and the ``own`` before them. If those are few, gaps are let into the past."""
+    """The samples that have their outputs and the ``own`` before them. If few do, gaps are let into the past."""
     present = trained & ~missing
     complete = present & (np.convolve(missing, np.ones(own + 1))[: len(missing)] == 0)
     return np.flatnonzero(complete if complete.sum() >= COMPLETE * present.sum() else present)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lumen_id._progress import log
 from lumen_id.datasets.internal import GAP
-from lumen_id.fitting._data._training import TEST
+from lumen_id.fitting._data._training import RACE_FOLDS, TEST
 from lumen_id.fitting._data._windows import shifted_rows
 from lumen_id.fitting._optimiser._disturbance import fit_disturbance
 from lumen_id.fitting._optimiser._estimate import assess
@@ -25,6 +25,7 @@ _BLOCK = 30_000  # samples that are simulated at a time
 _DIVERGED = 1000.0  # standard deviations of an output: a free run that is further off has diverged
 _LEAST_WHITE = 0.25  # of the innovations' variance, since a filter must not take a reading as exact
 _MOST_SLOW = 0.9999  # of the variance, so that some white noise is left
+_BETWEEN_RUNS = 3.0  # times the variance within the data, since a fit absorbs most of a slow drift
 _LEAST_EIGENVALUE = 0.01  # of a correlation matrix, which pairwise estimates can leave indefinite
 
 
@@ -122,6 +123,13 @@ def _free_run(final: Candidate) -> tuple[list[np.ndarray], np.ndarray, np.ndarra
     return residuals, visited[(np.abs(visited) < _DIVERGED**2).all(axis=1)], diverged
 
 
+def _offsets(residuals: np.ndarray) -> np.ndarray:
+    """The variance of each output's offset from run to run, from how far its errors wander within the data."""
+    parts = np.array_split(residuals, RACE_FOLDS)
+    means = [np.nansum(part, axis=0) / np.maximum(np.isfinite(part).sum(axis=0), 1) for part in parts]
+    return _BETWEEN_RUNS * mean_squares(np.array(means))
+
+
 def _with_noise_model(model: Model, residuals: list[np.ndarray], held_out: np.ndarray) -> Model:
     """Split standardised ``residuals`` into white sensor noise and slow model error: see `NoiseModel`.
 
@@ -130,15 +138,18 @@ def _with_noise_model(model: Model, residuals: list[np.ndarray], held_out: np.nd
     its last round, which had seen less data.
     """
     outputs, ((decay, gain), innovations) = model.ports.outputs, fit_disturbance(residuals)
-    squares, counts = np.zeros((2, len(outputs)))
+    joined = np.concatenate(residuals)
     products, pairs = np.zeros((2, len(outputs), len(outputs)))
     for errors in residuals:
         seen = np.isfinite(errors).astype(np.float64)
         known = np.where(seen, errors, 0.0)
-        squares, counts = squares + np.sum(known**2, axis=0), counts + seen.sum(axis=0)
         products += known[1:].T @ known[:-1]
         pairs += seen[1:].T @ seen[:-1]
-    total, scale = squares / np.maximum(counts, 1) + 1e-12, outputs.array("scale")
+    total, counts, scale = (
+        mean_squares(joined) + 1e-12,
+        np.isfinite(joined).sum(axis=0),
+        outputs.array("scale"),
+    )
     scatter = total / np.sqrt(np.maximum(counts, 4))  # A smaller slow part could not be told from none.
     slow = np.clip(total - innovations * np.maximum(1 - gain, _LEAST_WHITE), scatter, _MOST_SLOW * total)
     white, times = total - slow, -model.ports.dt / np.log(decay)
@@ -149,7 +160,9 @@ def _with_noise_model(model: Model, residuals: list[np.ndarray], held_out: np.nd
     correlation = vectors * values.clip(_LEAST_EIGENVALUE) @ vectors.T
     slow = np.sqrt(slow * np.maximum(slow, held_out - white))
     spread = scale * np.sqrt(slow / correlation.diagonal())
-    levels = zip(outputs, *(scale * np.sqrt([white, slow])).tolist(), times.tolist(), strict=True)
-    outputs = Channels(replace(c, noise=noise, error=error, error_time=t) for c, noise, error, t in levels)
+    levels = zip(
+        outputs, *(scale * np.sqrt([white, slow, _offsets(joined)])).tolist(), times.tolist(), strict=True
+    )
+    outputs = Channels(replace(c, noise=n, error=e, offset=o, error_time=t) for c, n, e, o, t in levels)
     ports = replace(model.ports, outputs=outputs)
     return model.replace(ports=ports, error_covariance=correlation * np.outer(spread, spread))

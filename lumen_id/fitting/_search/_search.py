@@ -53,8 +53,9 @@ class Search:
         return tuple(np.flatnonzero(self.feedback.instant).tolist())
 
     def hopeless(self, candidate: Candidate, margin: float) -> bool:
-        """Whether the leader so far is beyond its reach, if it could still gain ``margin``."""
-        return bool(self.entered) and candidate.behind(best_of(self.entered), 1.0, margin)
+        """Whether the leader is beyond its reach, if it could still gain ``margin`` on errors without noise."""
+        known = best_of(self.entered).validation if self.entered else None
+        return known is not None and candidate.score > known.value + margin * known.score.own_share.mean()
 
 
 def train_all(search: Search, starts: list[Candidate]) -> list[Candidate]:

@@ -125,6 +125,14 @@ def _doubt(model: Model, evidence: Evidence, gains: list[list[str]]) -> str:
             f"'{outputs[slow.argmax()].name}' drifts from the model by {slow.max():.0%} of its spread. That may be "
             "a disturbance that is not logged, or the model's own error."
         )
+    # The errors of a model that does not settle go on growing beyond the held-out blocks.
+    blocks = sum(np.sum(np.diff(np.r_[0, s.fold == TEST]) > 0) for s in evidence.sample.segments)
+    drift = slow * evidence.sample.typical_length * blocks / len(tested)
+    if evidence.final.lingers and not evidence.final.estimate.structure.unstable and drift.max() > _UNSURE:
+        return (
+            f"'{outputs[drift.argmax()].name}' does not settle, so its error may grow to {drift.max():.0%} of its "
+            "spread over a whole run. Predict over shorter stretches, or validate on another run."
+        )
     if gains:
         return (
             f"The static gain from '{gains[0][1]}' to '{gains[0][0]}' is not determined. Record longer steps."

@@ -13,9 +13,9 @@ from lumen_id._files import PathLike
 from lumen_id.datasets.internal import pick
 from lumen_id.fitting._validation._local_model import FrequencyResponse, LocalModel
 from lumen_id.fitting._validation._pair import Pair, describe_pair
-from lumen_id.fitting._validation._stacked import half_width, width_of
+from lumen_id.fitting._validation._stacked import width_of
 from lumen_id.models import Channels, Model
-from lumen_id.models.internal import as_model
+from lumen_id.models.internal import as_model, half_width
 
 _ENDS = ("", "_low", "_high")  # of the names of a figure and of its interval
 # Each figure's unit, and the power of the sample time that brings it there.

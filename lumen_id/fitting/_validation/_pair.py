@@ -12,8 +12,9 @@ from lumen_id.fitting._validation._process_models import (
     StepResponse,
     simplest_fit,
 )
-from lumen_id.fitting._validation._stacked import changes_of, half_width, width_of
+from lumen_id.fitting._validation._stacked import changes_of, width_of
 from lumen_id.models import Model
+from lumen_id.models.internal import half_width
 
 _CLEAR = 1.5  # half widths of its band, about three standard errors, that a response must reach somewhere
 _SLIGHT = (

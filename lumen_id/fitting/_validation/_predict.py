@@ -13,7 +13,6 @@ from lumen_id._progress import log
 from lumen_id.datasets import Data, Runs, describe, drop_outliers, make_run, read
 from lumen_id.datasets.internal import counted
 from lumen_id.estimators.internal import estimate_state
-from lumen_id.fitting._optimiser._disturbance import Disturbance, forecast_errors
 from lumen_id.models import Channels, Ensemble, Model
 from lumen_id.models.internal import Forecast, advance, as_model, check_room, input_matrix, output_matrix
 from lumen_id.models.internal import interval as parameter_interval
@@ -27,16 +26,14 @@ _COPIES, _INTERVAL_COPIES = 4, 8  # of a run's channels in memory
 def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:
     """The free run over ``inputs``, with the state set by ``measured``, which covers the warm-up only.
 
-    The disturbance that the warm-up shows is carried on, and fades as the noise model says.
+    The disturbance that the warm-up shows is carried on. It fades as the noise model says, down to the run's offset.
     """
     run, known = _free_run(model, inputs, measured), len(measured)
     if isinstance(model, Ensemble):
         return run
     noise, ahead = model.noise_model, np.arange(len(inputs) - known)[:, None]
-    if known:
-        errors = np.vstack([measured - run.mean[:known], np.zeros(measured.shape[1])])
-        level = -forecast_errors(errors, np.zeros(known + 1, np.bool_), Disturbance.of(noise))[1][-1]
-        run.mean[known:] += np.nan_to_num(level) * noise.decay**ahead
+    for j in range(len(noise.decay) if known else 0):
+        run.mean[known:, j] += _carried(model, j, (measured - run.mean[:known])[-_WINDOW:, j], ahead[:, 0])
     if not model.summary.get("integrating"):
         return run
     # An integrator sums up its disturbances, and any error in its rate.
@@ -51,6 +48,21 @@ def forecast(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast
         noise.free_run**2 + (1 - noise.decay**2) * noise.slow**2 * ahead + rate[known:] ** 2
     )
     return Forecast(run.mean, spread, run.disagreement)
+
+
+def _carried(model: Model, output: int, errors: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+    """The expected error so many samples ``ahead`` of a warm-up with these ``errors``, by Gaussian conditioning."""
+    noise, seen = model.noise_model, np.flatnonzero(np.isfinite(errors))
+    slow, decay, offset = (
+        noise.slow[output] ** 2,
+        noise.decay[output],
+        model.ports.outputs[output].offset ** 2,
+    )
+    covariance = (
+        offset + slow * decay ** np.abs(seen[:, None] - seen) + noise.white[output] ** 2 * np.eye(len(seen))
+    )
+    weights = np.linalg.solve(covariance, errors[seen])
+    return offset * weights.sum() + slow * (weights @ decay ** (len(errors) - seen)) * decay**ahead
 
 
 def _free_run(model: Model, inputs: np.ndarray, measured: np.ndarray) -> Forecast:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import leastsq
 
-from lumen_id.fitting._validation._stacked import half_width
+from lumen_id.models.internal import half_width
 
 # Misfits, as shares of the response's size. Beyond the model's own uncertainty, the first ends the search, and the
 # second is the most that passes. The third is the most that passes however uncertain the model is.

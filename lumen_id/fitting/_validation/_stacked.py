@@ -7,12 +7,11 @@ along each of its deviations. A model that has no deviations gives intervals of 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import stdtrit
 
 from lumen_id.models import Model
+from lumen_id.models.internal import half_width
 
 _SHIFT = 1e-6  # of a deviation; small, since a slow pole makes a gain far from linear in the parameters
-_QUANTILE = 0.975
 
 
 def stack(model: Model, quantity: Callable[[Model], np.ndarray]) -> np.ndarray:
@@ -23,11 +22,6 @@ def stack(model: Model, quantity: Callable[[Model], np.ndarray]) -> np.ndarray:
 def changes_of(stacked: np.ndarray) -> np.ndarray:
     """How far each deviation moves a stacked figure."""
     return (stacked[1:] - stacked[0]) / _SHIFT
-
-
-def half_width(changes: np.ndarray) -> np.ndarray:
-    """Of the 95 % interval of a figure that has these changes."""
-    return stdtrit(len(changes) - 1, _QUANTILE) * np.linalg.norm(changes, axis=0)
 
 
 def width_of(stacked: np.ndarray) -> np.ndarray:
