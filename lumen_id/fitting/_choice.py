@@ -73,7 +73,7 @@ def standing(search: Search, entries: list[Entry]) -> Standing:
     field = eligible = [entry.candidate for entry in entries]
     for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
         if (rival := next(filter(plainer, ranked(eligible)), None)) is not None:
-            eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE)]
+            eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE, _MOST_FORGONE)]
     single = search.order or search.hidden or search.family == "ensemble"
     mean = None if single or best_of(eligible).estimate.structure.integrates else averaged(field)
     if mean and search.family in (None, mean.model.family):

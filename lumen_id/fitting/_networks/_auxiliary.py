@@ -1,5 +1,6 @@
 """Networks that first learn all logged sensors, which pin the states, and are then tuned to the named ones."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -32,8 +33,8 @@ def _joint(search: Search) -> Search:
     return replace(search, sample=sample, stated=np.r_[search.stated, np.full(len(others), np.nan)])
 
 
-def _named(search: Search, joint: Candidate) -> Candidate:
-    """The candidate without its auxiliary outputs. Its weights are the centre of its prior."""
+def _named(search: Search, joint: Candidate) -> list[Candidate]:
+    """The candidate without its auxiliary outputs: free to leave its weights, and with its states as they are."""
     count, estimate, weights = len(search.sample.ports.outputs), joint.estimate, weights_of(joint.estimate)
     pairs = zip(search.sample.segments, joint.training.segments, strict=True)
     training = search.sample.with_segments(replace(s, outputs=own.outputs) for own, s in pairs)
@@ -47,7 +48,11 @@ def _named(search: Search, joint: Candidate) -> Candidate:
     named = anchor(assess(named, training), training)
     structure = named.structure.with_prior(named.parameters, named.structure.precision)
     name = f"{structure.describe()}, started from {len(weights.h) - count} more sensors"
-    return Candidate(replace(named, structure=structure), training, name=name)
+    pinned = copy.copy(structure)
+    pinned.free = structure.free & (
+        np.arange(len(structure.free)) >= weights.f.size + weights.wf.size + weights.vf.size
+    )
+    return [Candidate(replace(named, structure=one), training, name=name) for one in (structure, pinned)]
 
 
 def _propose(search: Search) -> list[Candidate]:
@@ -70,13 +75,11 @@ def _train(search: Search, starts: list[Candidate]) -> list[Candidate]:
     starts = trainer.train(starts, iterations // 5, scored=False)
     best = min(starts, key=lambda start: start.estimate.log_error(TRAIN) + (not start.stable))
     [joint] = trainer.train([best], iterations, share=_TRAINING, scored=False, in_turn=True)
-    return [] if joint.estimate.diverged else _tuned(search, [_named(search, joint)])
+    return [] if joint.estimate.diverged else _tuned(search, _named(search, joint))
 
 
 def _tuned(search: Search, starts: list[Candidate]) -> list[Candidate]:
-    trained = search.trainer.train(
-        starts, search.trainer.effort.iterations // 2, share=ROUND_SHARE, in_turn=True
-    )
+    trained = search.trainer.train(starts, search.trainer.effort.iterations // 2, share=ROUND_SHARE)
     return [replace(new, name=old.name) for old, new in zip(starts, trained, strict=True)]
 
 

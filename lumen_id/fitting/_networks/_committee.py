@@ -89,7 +89,8 @@ def _member(search: Search, recipes: list[Candidate], i: int) -> Candidate:
     assert search.heats is not None
     like = recipes[(i + i // RACE_FOLDS) % len(recipes)].estimate
     base = min(
-        linear_bases(search.heats, like.criterion), key=lambda base: abs(base.estimate.order - like.order)
+        linear_bases(search.heats, like.criterion, like.structure.integrates),
+        key=lambda base: abs(base.estimate.order - like.order),
     )
     size = search.hidden or _SIZES[i // len(recipes) % len(_SIZES)] * first_size(search.sample)
     start = widen(search, as_family(base.on_all(search.sample), structure_of(like).form.family), size)

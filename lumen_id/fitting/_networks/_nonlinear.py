@@ -75,21 +75,27 @@ def widen(search: Search, candidate: Candidate, size: float) -> Candidate:
     return Candidate(anchor(estimate, candidate.training), candidate.training)
 
 
-def linear_bases(search: Search, criterion: str) -> list[Candidate]:
-    """A linear model of the least adequate order and of each higher one, trained by ``criterion`` if one is."""
-    if not (
-        linear := [model for model in search.once(linear_models) if model.stable]
-        or search.once(linear_models)
-    ):
-        return []
-    best = linear[0]
-    linear = [m for m in linear if np.array_equal(m.training.ports.delays, best.training.ports.delays)]
-    settling = next((model for model in linear if not model.lingers), None)
+def _usable_linear(search: Search) -> list[Candidate]:
+    """The linear models with the dead times of the best, which comes first."""
+    linear = [model for model in search.once(linear_models) if model.stable] or search.once(linear_models)
+    return [m for m in linear if np.array_equal(m.training.ports.delays, linear[0].training.ports.delays)]
+
+
+def _integrator_choices(search: Search) -> list[bool]:
+    """Whether to build on an integrator: either way that no linear model rules out. A slow mode rules out none."""
+    linear = _usable_linear(search)
     summing = next((model for model in linear if model.estimate.structure.integrates), None)
-    integrating = (
-        summing and not summing.behind(best, 1.0) and (not settling or settling.behind(summing, 1.0))
-    )
-    linear = [model for model in linear if model.estimate.structure.integrates == bool(integrating)]
+    settling = next((model for model in linear if not model.estimate.structure.integrates), None)
+    if summing is None or settling is None:
+        return [summing is not None] * bool(linear)
+    if settling.lingers and not summing.behind(settling, 1.0, _ADEQUATE):
+        return [True, False]
+    return [settling.behind(summing, 1.0)]
+
+
+def linear_bases(search: Search, criterion: str, integrating: bool) -> list[Candidate]:
+    """A linear model of the least adequate order and of each higher one, trained by ``criterion`` if one is."""
+    linear = [m for m in _usable_linear(search) if m.estimate.structure.integrates == integrating]
     linear = [model for model in linear if model.estimate.order >= least_order(search)] or linear
     first = min(model.estimate.order for model in linear if model.score <= linear[0].score + _ADEQUATE)
     by_order = {
@@ -112,20 +118,17 @@ def as_family(base: Candidate, family: str) -> Candidate:
 
 def network_starts(search: Search) -> list[Candidate]:
     trainer, effort, starts = search.trainer, search.trainer.effort, list[Candidate]()
-    bases = {criterion: linear_bases(search, criterion) for criterion in (FREE_RUN, BOX_JENKINS)}
-    if not bases[FREE_RUN]:
+    if not (choices := _integrator_choices(search)):
         return []
-    sample = bases[FREE_RUN][0].training
+    sample = _usable_linear(search)[0].training
     subspaces = [Subspace(sample, horizon) for horizon in _REGRESSION_HORIZONS]
-    for _, (above, origin, criterion, family, size) in zip(range(effort.starts), cycle(_STARTS)):
+    for i, (above, origin, criterion, family, size) in zip(range(effort.starts), cycle(_STARTS)):
         criterion = _other(criterion) if search.feedback.found else criterion
         family = (
             family if search.family is None else "neural" if search.family == "ensemble" else search.family
         )
-        base, units = (
-            bases[criterion][min(above, len(bases[criterion]) - 1)],
-            search.hidden or size * first_size(sample),
-        )
+        bases = linear_bases(search, criterion, choices[(i + i // 2) % len(choices)])
+        base, units = bases[min(above, len(bases) - 1)], search.hidden or size * first_size(sample)
         if base.estimate.structure.integrates:
             start = widen(search, as_family(base, family), units)
             criterion = criterion if criterion == FREE_RUN and len(starts) % 2 else base.estimate.criterion
