@@ -88,9 +88,9 @@ def _integrator_choices(search: Search) -> list[bool]:
     settling = next((model for model in linear if not model.estimate.structure.integrates), None)
     if summing is None or settling is None:
         return [summing is not None] * bool(linear)
-    if settling.lingers and not summing.behind(settling, 1.0, _ADEQUATE):
-        return [True, False]
-    return [settling.behind(summing, 1.0)]
+    if settling.behind(summing, 1.0, _ADEQUATE):
+        return [True]
+    return [True, False] if settling.lingers and not summing.behind(settling, 1.0, _RIVALRY) else [False]
 
 
 def linear_bases(search: Search, criterion: str, integrating: bool) -> list[Candidate]:
@@ -131,7 +131,6 @@ def network_starts(search: Search) -> list[Candidate]:
         base, units = bases[min(above, len(bases) - 1)], search.hidden or size * first_size(sample)
         if base.estimate.structure.integrates:
             start = widen(search, as_family(base, family), units)
-            criterion = criterion if criterion == FREE_RUN and len(starts) % 2 else base.estimate.criterion
         elif origin == _REGRESSION:
             start = _regression_start(search, sample, subspaces[0], base.estimate.order, family, units)
         else:
@@ -194,6 +193,13 @@ def pays(search: Search, networks: list[Candidate]) -> bool:
     return not linear or best < min(c.potential for c in linear) - search.trainer.effort.worthwhile / 4
 
 
+def _without_imitations(networks: list[Candidate]) -> list[Candidate]:
+    """Beside true integrators, a mode that does not settle only imitates one, and learns the run's path by heart."""
+    if not any(network.estimate.structure.integrates and network.stable for network in networks):
+        return networks
+    return [network for network in networks if network.estimate.structure.integrates or not network.lingers]
+
+
 def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
     """Drop the starts that fall behind after each round, and grow the winner. All that were scored take part."""
     trainer, iterations, dropped = (
@@ -202,7 +208,7 @@ def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
         list[Candidate](),
     )
     for length in (2 * iterations // 3, iterations) if starts else ():
-        starts = by_promise(trainer.train(starts, length, share=ROUND_SHARE))
+        starts = by_promise(_without_imitations(trainer.train(starts, length, share=ROUND_SHARE)))
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())
         kept = 1 + sum(start.promise < starts[0].promise + _RIVALRY for start in starts[1:_RIVALS])
         starts, dropped = starts[:kept], dropped + starts[kept:]
