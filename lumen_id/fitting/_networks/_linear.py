@@ -78,6 +78,8 @@ def _rising_orders(search: Search, training: Training, orders: Sequence[int]) ->
     """Two orders at a time, until that no longer pays."""
     trainer, iterations, spent = search.trainer, search.trainer.effort.iterations // 2, search.trainer.spent
     subspaces, models = [Subspace(training, horizon) for horizon in _HORIZONS], list[Candidate]()
+    highest = max(subspace.rank for subspace in subspaces)
+    orders = sorted({min(order, highest) for order in orders})
     sure = max(_SURE_ORDER, least_order(search) + 2)
     for pair in (orders[i : i + 2] for i in range(0, len(orders), 2)):
         free, predictors = [], []

@@ -90,7 +90,7 @@ def _integrator_choices(search: Search) -> list[bool]:
         return [summing is not None] * bool(linear)
     if settling.behind(summing, 1.0, _ADEQUATE):
         return [True]
-    return [True, False] if settling.lingers and not summing.behind(settling, 1.0, _RIVALRY) else [False]
+    return [True, False] if not summing.behind(settling, 0.0, _RIVALRY * settling.lingers) else [False]
 
 
 def linear_bases(search: Search, criterion: str, integrating: bool) -> list[Candidate]:
@@ -208,10 +208,10 @@ def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
         list[Candidate](),
     )
     for length in (2 * iterations // 3, iterations) if starts else ():
-        starts = by_promise(_without_imitations(trainer.train(starts, length, share=ROUND_SHARE)))
+        starts = by_promise(_without_imitations([*trainer.train(starts, length, share=ROUND_SHARE), *dropped]))
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())
         kept = 1 + sum(start.promise < starts[0].promise + _RIVALRY for start in starts[1:_RIVALS])
-        starts, dropped = starts[:kept], dropped + starts[kept:]
+        starts, dropped = starts[:kept], starts[kept:]
         if not pays(search, starts):
             return starts + dropped
     if not starts or not np.isfinite(starts[0].score):

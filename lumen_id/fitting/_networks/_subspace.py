@@ -45,12 +45,13 @@ class Subspace:
         strengths, directions = np.linalg.eigh(effect.T @ moments[:size, :size] @ effect / len(past))
         useful = np.flatnonzero(strengths > 1e-12 * strengths[-1])[::-1]
         projection = effect @ directions[:, useful] / np.sqrt(strengths[useful])
+        self.rank = len(useful)
         self._states, self._next = past @ projection, later @ projection
         self._inputs, self._outputs = inputs[:, depth], outputs[:, depth]
 
     def model(self, order: int, radius: float, indirect: tuple[int, ...] = ()) -> tuple[Weights, np.ndarray]:
         """A linear model with its poles within ``radius``, and the gain of its one-step predictor."""
-        n = min(order, self._states.shape[1])
+        n = min(order, self.rank)
         z = columns(self._states[:, :n], self._inputs, np.ones(len(self._inputs)))
         used = ~np.isin(np.arange(z.shape[1]) - n, indirect)
         f, h = least_squares(z, self._next[:, :n]), least_squares(z * used, self._outputs)
