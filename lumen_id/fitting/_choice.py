@@ -72,8 +72,9 @@ def standing(search: Search, entries: list[Entry]) -> Standing:
         raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
     field = eligible = [entry.candidate for entry in entries]
     for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
-        if (rival := next(filter(plainer, ranked(eligible)), None)) is not None:
-            eligible = [c for c in eligible if plainer(c) or rival.behind(c, _DECISIVE, _MOST_FORGONE)]
+        rival = next(filter(plainer, ranked(eligible)), None)
+        if rival and not any(rival.behind(c, _DECISIVE, _MOST_FORGONE) for c in eligible):
+            eligible = list(filter(plainer, eligible))
     single = search.order or search.hidden or search.family == "ensemble"
     mean = None if single or best_of(eligible).estimate.structure.integrates else averaged(field)
     if mean and search.family in (None, mean.model.family):
