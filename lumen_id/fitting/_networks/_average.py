@@ -46,9 +46,7 @@ def _known(member: Candidate) -> CrossValidation:
 
 def _validation(members: Sequence[Candidate], shares: np.ndarray) -> CrossValidation:
     known = list(map(_known, members))
-    errors = HeldOutErrors(
-        *sum(share * np.array(one.errors) for share, one in zip(shares, known, strict=True))
-    )
+    errors = HeldOutErrors(*np.einsum("mj,mktj->ktj", shares, np.array([one.errors for one in known])))
     score = Score.of(errors, members[0].training.folds, known[0].score.weight)
     excess, fitted, hedge = (
         sum(share * getattr(one, name) for share, one in zip(shares, known, strict=True))
