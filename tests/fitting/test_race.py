@@ -182,7 +182,7 @@ def test_a_short_run_in_motion_with_dead_times_is_fitted_to_its_noise():
 
 
 def test_a_warm_up_carries_a_run_s_offset_to_its_end():
-    model, run = quick(disturbed(0, size=0.05), family="linear"), disturbed(1, size=0.0)
+    model, run = quick(disturbed(0, size=0.05), family="process", order=1), disturbed(1, size=0.0)
     model = unpack_model(*model.pack())
     shifted = run.assign(y=run["y"] + 0.5)
     carried = (predict(model, shifted, warmup=100) - predict(model, run, warmup=100))["y"].values

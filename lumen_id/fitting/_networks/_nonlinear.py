@@ -208,7 +208,9 @@ def train_networks(search: Search, starts: list[Candidate]) -> list[Candidate]:
         list[Candidate](),
     )
     for length in (2 * iterations // 3, iterations) if starts else ():
-        starts = by_promise(_without_imitations([*trainer.train(starts, length, share=ROUND_SHARE), *dropped]))
+        starts = by_promise(
+            _without_imitations([*trainer.train(starts, length, share=ROUND_SHARE), *dropped])
+        )
         log.info("Best of %d networks: %s", len(starts), starts[0].describe())
         kept = 1 + sum(start.promise < starts[0].promise + _RIVALRY for start in starts[1:_RIVALS])
         starts, dropped = starts[:kept], starts[kept:]
