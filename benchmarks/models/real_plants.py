@@ -31,9 +31,9 @@ def _row(folder: Path) -> list[object]:
     arx = fit_arx(fitted, min(warmup, LONGEST_ARX))
     simple, errors = np.mean([relative_error(arx.free_run(u, y, warmup), y, warmup) for u, y in tested]), []
     for runs, seed in ((list(map(_rounded, train)), 0), (train, 1), (train, 2), (train, 0)):
-        started = time.perf_counter()
-        model = fit(runs, inputs=inputs, outputs=outputs, seed=seed)
-        seconds = time.perf_counter() - started
+        started = time.process_time()
+        model = fit(runs, inputs=inputs, outputs=outputs, seed=seed, workers=1)
+        seconds = time.process_time() - started
         free = [channel_matrix(predict(model, run, warmup=warmup), outputs) for run in test]
         errors.append(
             np.mean([relative_error(own, y, warmup) for own, (_, y) in zip(free, tested, strict=True)])
@@ -64,7 +64,7 @@ def run(data: Path) -> list[Table]:
                 f"Rounded to {DIGITS} digits",
                 "Winner",
                 "Verdict",
-                "Fit (s)",
+                "Fit (s of one core)",
             ],
             [*rows, ["geometric mean", "", "", mean, *[""] * 5]],
         )

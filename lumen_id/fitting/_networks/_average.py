@@ -27,7 +27,7 @@ MAX_ORDER = 32  # of the mean
 _MOST_MEMBERS, _MOST_DELAY = 8, 40  # the latter in samples of all channels, by which two members may differ
 # A member's share of an output is proportional to exp(-score / temperature). New data differ from the folds by more
 # than chance, so the highest temperature is taken that costs no more than these standard errors and this score.
-_TEMPERATURES, _ALIKE, _MOST_FORGONE = 0.2 / 2.0 ** np.arange(8), 2.0, 0.1
+_TEMPERATURES, _ALIKE, _MOST_FORGONE = 0.15 / 2.0 ** np.arange(8), 2.0, 0.1
 # Scores differ only by the errors that are not sensor noise. Where those are under this share, the temperature falls.
 _MOSTLY_OWN = 0.5
 _LEAST_SHARE = 0.03
@@ -70,7 +70,7 @@ def averaged(field: Sequence[Candidate]) -> Candidate | None:
 def _tempered(usable: list[Candidate]) -> Candidate | None:
     if len(usable) < 2:
         return None
-    scores, options = np.array([_known(c).score.by_output + _known(c).hedge for c in usable]), []
+    scores, options = np.array([_known(c).score.typical + _known(c).hedge for c in usable]), []
     for temperature in np.outer(
         _TEMPERATURES, np.minimum(_known(usable[0]).score.own_share / _MOSTLY_OWN, 1)
     ):

@@ -37,7 +37,7 @@ _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
 # Members that overfit are on the steep part of their learning curve, and gain most from the fold that they lacked.
-_LEARNING = 0.3  # of their optimism beyond `OVERFIT`
+_LEARNING = 0.6  # of their optimism beyond `OVERFIT`
 _QUORUM = 4  # members, with fewer of which a mean is no steadier than a network
 
 

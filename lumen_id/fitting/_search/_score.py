@@ -77,12 +77,14 @@ class Score:
         return 0.5 * ((1 - self.weight) * np.log(far) + self.weight * np.log(near))
 
     @cached_property
-    def by_output(self) -> np.ndarray:
-        return self._by_output(self.squares.sum(axis=1), self.counts.sum(axis=1))
-
-    @cached_property
     def value(self) -> float:
-        return float(self.by_output.mean())
+        return float(self._by_output(self.squares.sum(axis=1), self.counts.sum(axis=1)).mean())
+
+    @property
+    def typical(self) -> np.ndarray:
+        """Each output's mean score over the folds. Unlike `value`, it is not that of the one hardest fold."""
+        counts = self.counts[0] + _FLOOR
+        return np.average(self._by_output(self.squares, self.counts), axis=0, weights=counts)
 
     @property
     def free_run(self) -> np.ndarray:
