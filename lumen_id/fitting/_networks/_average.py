@@ -46,7 +46,10 @@ def _known(member: Candidate) -> CrossValidation:
 
 def _validation(members: Sequence[Candidate], shares: np.ndarray) -> CrossValidation:
     known = list(map(_known, members))
-    errors = HeldOutErrors(*np.einsum("mj,mktj->ktj", shares, np.array([one.errors for one in known])))
+    own = np.nan_to_num(
+        [one.errors for one in known], nan=np.nan
+    )  # finite, so that no share hides a divergence
+    errors = HeldOutErrors(*np.einsum("mj,mktj->ktj", shares, own))
     score = Score.of(errors, members[0].training.folds, known[0].score.weight)
     excess, fitted, hedge = (
         sum(share * getattr(one, name) for share, one in zip(shares, known, strict=True))
@@ -55,7 +58,7 @@ def _validation(members: Sequence[Candidate], shares: np.ndarray) -> CrossValida
     return CrossValidation(errors, score, None, excess, fitted, float(np.mean(hedge)))
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(all="ignore")
 def averaged(field: Sequence[Candidate]) -> Candidate | None:
     """The mean of the stable networks by their scores, unless one takes all. It has the score of the best mean."""
     usable = [c for c in ranked(field) if c.stable and np.isfinite(c.score) and isinstance(c.model, Network)]

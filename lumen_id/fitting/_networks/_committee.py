@@ -37,7 +37,10 @@ _SIZES = (1.0, 1.5)  # times that of a start
 _FIT_WEIGHT = 4  # of a network's training error, against its disagreement with the others
 _LEAST_LEFT = 0.35  # of the variance of a few members' errors, in that of the committee
 # Members that overfit are on the steep part of their learning curve, and gain most from the fold that they lacked.
-_LEARNING = 0.6  # of their optimism beyond `OVERFIT`
+_LEARNING, _MOST_LEARNED = (
+    0.6,
+    1.2,
+)  # the share of their optimism beyond `OVERFIT`, and the most of that to count
 _QUORUM = 4  # members, with fewer of which a mean is no steadier than a network
 
 
@@ -106,7 +109,7 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
 
     They are chosen without a look at it: by their training error, and by how far they stray from the others.
     """
-    if not (sound := [i for i, one in enumerate(trained) if _sound(one)]):
+    if len(sound := [i for i, one in enumerate(trained) if _sound(one)]) < 2:
         return None
     fits = {i: fitted_disturbance(trained[i].estimate, trained[i].training) for i in sound}
     seen = {i: np.concatenate([s.part == TRAIN for s in trained[i].training.segments]) for i in sound}
@@ -115,7 +118,7 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     variances = np.array([mean_squares(fits[i][1][seen[i]]) for i in sound])
     order = [sound[i] for i in np.argsort(np.log(_FIT_WEIGHT * variances + strays).mean(axis=1))]
     room = sum(np.cumsum([trained[i].estimate.order for i in order]) <= _MAX_ORDER)
-    chosen = order[: np.clip(room, 1, 1 + len(order) // 2)]
+    chosen = order[: np.clip(room, 2, 1 + len(order) // 2)]
     training = replace(trained[chosen[0]].training, segments=search.sample.segments).with_known_past()
     errors = np.full((3, *fits[chosen[0]][1].shape), np.nan)
     marks = np.concatenate([segment.fold for segment in training.segments])
@@ -138,7 +141,8 @@ def _assembled(search: Search, trained: list[Candidate], folds: np.ndarray) -> C
     members = [new if _sound(new) else old for old, new in zip(members, refits, strict=True)]
     fitted, weight = np.mean([fits[i][1] for i in chosen], axis=0), search.trainer.one_step_weight
     known = validation(errors, fitted, training, weight, None)
-    gain = _LEARNING * (1 - weight) * max(known.optimism - OVERFIT, 0.0) * (len(members) >= _QUORUM)
+    beyond = float(np.clip(known.optimism - OVERFIT, 0.0, _MOST_LEARNED))
+    gain = _LEARNING * (1 - weight) * beyond * (len(members) >= _QUORUM)
     shares = np.full((len(members), len(training.ports.outputs)), 1 / len(members))
     if committee := mean_of(members, shares, replace(known, hedge=-gain)):
         log.info("Committee: %s", committee.describe())
