@@ -44,16 +44,12 @@ class Arbiter:
             [*(labels.index(BIAS.prefix + y) for y in panel.signals.outputs), len(labels) - 1]
         )
         self._shares = np.zeros(len(self._blamed))  # of the blame: by sensor, and last for any other fault
-        self._pace = design.limits.pace
-        self._has_position = design.positions[0] >= 0
+        self._pace, self._positions = design.limits.pace, design.positions[0]
         classes = self._recogniser.classifier.classes if self._recogniser else []
         self._classes = np.array([labels.index(name) for name in classes], int)
-        self._odds, self._detects = (
-            np.empty(len(classes)),
-            self._recogniser and self._recogniser.detects.any(),
-        )
+        self._odds, self._classified = np.empty(len(classes)), -1  # and the sample that they are of
+        self._detects = bool(self._recogniser and self._recogniser.detects.any())
         # Load the compiled code now, so that no step has to wait for it.
-        self._classified = -1  # the sample that the odds are of
         _gather(self._row, self._readings, pipeline.residuals.signals, pipeline.filter.ekf, False, False)
         if self._recogniser:
             self._classify(0)
@@ -167,10 +163,8 @@ class Arbiter:
             onset = pipeline.start + min(case.onset for case in pipeline.cases)
             began_inside, abrupt = onset < self._left - 1, self._now - onset <= ABRUPT * self._pace
             # A model that extrapolates errs like a fault of the plant, so the panel judges those if it can.
-            alone, strength = (
-                not self.watch.panel.detectors,
-                max(pipeline.tests.score, pipeline.manager.strength),
-            )
+            alone = not self.watch.panel.detectors
+            strength = max(pipeline.tests.score, pipeline.manager.strength)
             located = alone or all(max(c.sensor, c.valve) >= 0 for c in pipeline.cases)
             # Evidence that gathers slowly may be the model's error, and once confirmed it would keep the alarm up.
             borne_out = alone or abrupt or strength > BEYOND_DOUBT**2 or self.watch.charts.doubt > 1
@@ -186,7 +180,7 @@ class Arbiter:
         if frozen and self._readings[case.sensor] != 0:  # at no flow, a meter rightly stays at 0
             return True
         if case.valve >= 0:  # it shows only while its command moves, so it stands once it is borne out
-            case.borne_out |= bool(self._standing and self._has_position[case.valve])
+            case.borne_out |= bool(self._standing and self._positions[case.valve] >= 0)
             return case.borne_out
         if not (self._standing and self._case):
             return False
@@ -221,10 +215,14 @@ class Arbiter:
         case.explanation[self._blamed], sensor = self._shares, int(self._shares[:-1].argmax())
         if (shared := self._design.shared_with_rivals(case.explanation, sensor)) is not None:
             case.explanation = shared  # the charts do not see how a fault began
-        if valve := pipeline.manager.isolator.valve_fault():
+        blamed, valve = (
+            case.explanation[self._blamed[sensor]] > _LIKELY,
+            pipeline.manager.isolator.valve_fault(),
+        )
+        if valve and (not blamed or sensor == self._positions[valve.valve]):
             case.explanation, case.sensor = valve.explanation, -1
             case.kind, case.size, case.valve = valve.kind, valve.size, valve.valve
-        elif case.explanation[self._blamed[sensor]] > _LIKELY:
+        elif blamed:
             case.kind, case.sensor, case.valve = BIAS, sensor, -1
             case.size = blame.sizes[sensor] if np.isfinite(blame.sizes[sensor]) else case.size
         else:
@@ -240,10 +238,8 @@ class Arbiter:
     def _recognition(self) -> float:
         """The score of the faults that the classifier detects by itself."""
         assert self._recogniser
-        return (
-            max(float(log_odds(self._classify(self._now), self._recogniser.detects)), 0.0)
-            / self._recogniser.threshold
-        )
+        odds = float(log_odds(self._classify(self._now), self._recogniser.detects))
+        return max(odds, 0.0) / self._recogniser.threshold
 
     def _name(self, recognised: bool) -> None:
         """Hand the first fault's probability to the labels, as far as it has resembled their examples."""

@@ -63,6 +63,7 @@ class FaultManager:
         self.suspect: Case | None = None
         self.strength, self.only_ageing, self._flagged = 0.0, False, False
         self._suspected_for, self._refuted_for, self._departure = 0, 0, 0.0
+        self._followed_for = 0  # samples of this suspicion that the lasting effects have seen
         if self._namer:
             self._namer.clear()
         self._retune()
@@ -174,7 +175,7 @@ class FaultManager:
     def _isolate(self, leader: int | None) -> Case:
         if not self._suspected_for:
             self.isolator.restart()
-            self._departure = 0.0
+            self._departure, self._followed_for = 0.0, 0
         self._suspected_for += 1
         if leader is None:
             case = self.isolator.without_hypothesis(self._filter.now - self._suspected_for + 1)
@@ -182,10 +183,11 @@ class FaultManager:
             distance = None if self.confirmed else self._tests.distance
             case = self.isolator.explain(leader, distance, self._suspected_for)
         if self._effects and not self.confirmed:
-            if self._suspected_for == 1:
+            if not self._followed_for:
                 self._effects.begin(min(self._filter.now - case.onset, CONFIRM * self._pace))
             self._effects.step()
-            if self._suspected_for >= ABRUPT * self._pace:
+            self._followed_for += 1
+            if self._followed_for >= ABRUPT * self._pace:
                 case = self.isolator.reconsider(case, self._effects)
         case.departure = self._departure = max(self._departure, self._tests.distance.peak)
         if self._namer and not self.confirmed:

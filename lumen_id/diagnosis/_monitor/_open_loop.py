@@ -66,7 +66,7 @@ def _follow_ageing(loop: OpenLoop, ekf: Ekf, alarmed: bool, only_ageing: bool) -
         for run in range(_RUNS):
             most, leeway = AGEING_STEP * ekf.input_scale[column], loop.leeway[run, i]
             if leeway > most:
-                leeway = leeway - (1.0 - _LEEWAY_DECAY) * (leeway - most) / loop.pace
+                leeway -= (1.0 - _LEEWAY_DECAY) * (leeway - most) / loop.pace
             elif not alarmed:
                 leeway = min(leeway + AGEING_RATE * ekf.input_scale[column] / loop.pace, most)
             if not alarmed or only_ageing:

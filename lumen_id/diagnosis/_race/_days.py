@@ -23,12 +23,11 @@ _FEW_RUNS = 4  # with more, those variances fall in proportion, since the runs b
 # A drifting sensor has an independent value in no fewer than so many steps, and within these bounds in all.
 _STEPS_PER_VALUE, _DEGREES = 128, (12.0, 30.0)
 _SMOOTHING, _SPAN = 16, 64  # steps over which its noise is averaged out, and its drift measured
-_SLOW = (
-    0.5  # the least standard deviation of its means over that span, and of what the inputs leave, in its own
-)
+# The least standard deviation, in its own, of its means over that span and of what other signals leave of it.
+_SLOW = 0.5
 _RATE_MARGIN = 2.0  # on the highest healthy rate of drift
 # It may drift this many standard deviations from its usual reading. With no more than so many degrees of freedom,
-# or from so few runs, that deviation says little, and `Panel.drifts` has the `widest_drift`.
+# or from so few runs, that deviation says little, and it may go as far as `widest_drift`.
 _FURTHEST, _FEWEST_DEGREES, _FEWEST_RUNS = 10.0, 6.0, 2
 
 
@@ -39,9 +38,8 @@ def between_days(
     p, size = len(held.signals.inputs), np.abs(centre) / deviations
     runs = [np.ma.masked_invalid(run[:, p:]) / deviations for run in held.runs]
     means = np.ma.array([run.mean(axis=0) for run in runs])
-    moves = _smoothed(np.ma.concatenate([run - mean for run, mean in zip(runs, means, strict=True)])).std(
-        axis=0
-    )
+    within = np.ma.concatenate([run - mean for run, mean in zip(runs, means, strict=True)])
+    moves = _smoothed(within).std(axis=0)
     shown = _OFFSET_MARGIN * means.std(axis=0).filled(0.0) * _unexplained(held, InputRegression)
     offsets = np.maximum(np.clip(shown, *np.outer(_OFFSET_OF_READING, size)) - moves, 0.0)
     errors = np.minimum(_ERROR_OF_READING * size, _ERROR_OF_VARIATION)
@@ -62,11 +60,8 @@ def describe_drift(held: HeldOut) -> np.ndarray:
     (degrees,) = degrees_of_freedom(_smoothed(standard)[:, None])
     span = max(min(_SPAN, max(map(len, held.runs)) // 2), 1)
     slow = (block_means(standard, span).std(axis=0) > _SLOW) & _unexplained(held, InputRegression)
-    alone = (
-        slow
-        & _unexplained(held, Regression)
-        & (degrees <= np.clip(len(standard) / _STEPS_PER_VALUE, *_DEGREES))
-    )
+    few = degrees <= np.clip(len(standard) / _STEPS_PER_VALUE, *_DEGREES)
+    alone = slow & few & _unexplained(held, Regression)
     unknown = (slow & (degrees <= _FEWEST_DEGREES)) | (alone & (len(held.runs) <= _FEWEST_RUNS))
     changes = [np.diff(block_means(run[:, p:], span), axis=0) for run in held.runs if len(run) >= span]
     rates = _RATE_MARGIN * np.nan_to_num(np.abs(np.concatenate(changes))).max(axis=0, initial=0.0) / span

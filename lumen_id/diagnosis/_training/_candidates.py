@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from lumen_id._errors import LumenError
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import HELD_OUT, Span, Split
@@ -59,7 +61,11 @@ class Method:
             "seed": self.seed,
             "workers": self.workers,
         }
-        return fit(stretches, inputs=self.inputs, outputs=self.outputs, **options), None
+        fitting = partial(fit, stretches, inputs=self.inputs, outputs=self.outputs, **options)
+        try:
+            return fitting(), None
+        except LumenError:  # a drifting sensor may seem to have a dead time that leaves short runs no samples
+            return fitting(delays=dict.fromkeys([*self.inputs, *self.outputs], 0.0)), None
 
     def trials(self, model: Model, noise: Noise | None, stretches: list[xr.Dataset]) -> Iterator[Trial]:
         """Tune the filter on a part, and rank open-loop predictors with and without restarts, the best first."""

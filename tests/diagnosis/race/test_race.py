@@ -234,6 +234,18 @@ def test_a_command_that_was_constant_takes_the_plant_outside_when_it_moves(model
         Monitor(found).step([0.7, 290], np.ones(4), constants=[1, 2])
 
 
+def test_dead_times_that_leave_nothing_to_fit_on_are_dropped(model, monkeypatch):
+    def fit_without_dead_times(*_, delays=None, **__):
+        if delays is None or any(delays.values()):
+            raise LumenError("The runs are too short to fit.")
+        return model
+
+    monkeypatch.setattr("lumen_id.fitting.fit", fit_without_dead_times)
+    assert (
+        fit_diagnoser([station(seed) for seed in range(3)], conditions="inlet", workers=ALONE).model is model
+    )
+
+
 def steady_day(seed, samples=500, offset=0.0, step=0.0, warming=3e-4):
     """A rig at one operating point, whose oil warms up. ``step`` is added to the flow halfway."""
     rng = np.random.default_rng(seed)
