@@ -108,7 +108,7 @@ def test_files_that_hold_a_filter_decide_as_the_release_did():
     np.testing.assert_allclose(opened("policy", policy_commands), stored("results")["policy"], rtol=0.01)
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_a_diagnoser_of_a_later_format_gives_its_stored_results(version):
     folder = FOLDER.with_name(f"format-{version}")
     expected = json.loads((folder / "diagnoser.json").read_text())

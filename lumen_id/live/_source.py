@@ -12,7 +12,7 @@ from typing import IO
 from lumen_id._errors import LumenError
 from lumen_id.datasets.internal import LONGEST_LINE
 
-_POLL_SECONDS = 0.005  # between looks at a file that has not grown
+_POLL_SECONDS = 0.005  # between looks at a file that has not grown, or at a queue that is full
 _WAITING_LINES = 256  # beyond these, the source waits, so that memory stays flat
 
 
@@ -64,7 +64,7 @@ def arriving(
         rows = _lines(io.FileIO(0, closefd=False), encoding)
     elif isinstance(rows, Path):
         rows = _lines(_GrowingFile(rows, stopped) if follow else io.FileIO(rows), encoding)
-    waiting: queue.Queue[str | BaseException] = queue.Queue(_WAITING_LINES)
+    waiting: queue.SimpleQueue[str | BaseException] = queue.SimpleQueue()
 
     def read(lines: Iterable[str]) -> None:
         try:
@@ -72,6 +72,8 @@ def arriving(
                 if not isinstance(line, str):
                     raise LumenError(f"Give each row as a line of text, not as {line!r:.60}.")
                 waiting.put(line)
+                while waiting.qsize() >= _WAITING_LINES and not stopped.wait(_POLL_SECONDS):
+                    pass
                 if stopped.is_set():
                     return
             waiting.put(StopIteration())
@@ -95,5 +97,3 @@ def arriving(
             yield line
     finally:
         stopped.set()
-        while not waiting.empty():  # which frees the thread, if it waits for room
-            waiting.get()

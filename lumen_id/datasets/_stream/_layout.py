@@ -117,7 +117,7 @@ class Layout:
                     [Column(c.name, value, c.unit) for c, value in pairs], self._numbers_only, []
                 )
                 values = np.concatenate([column.values for column in channels])
-            values = np.append(values, np.nan)[self._picks] * self._final_scale + self._final_offset
+            values = np.concatenate((values, (np.nan,)))[self._picks] * self._final_scale + self._final_offset
         values[np.isinf(values)] = np.nan
         return values
 

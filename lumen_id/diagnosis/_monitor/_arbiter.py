@@ -148,7 +148,7 @@ class Arbiter:
             self._readings.fill(np.nan)
             return 0.0
         _gather(row, self._readings, signals, ekf, self._feedback, self._design.filter_leads)
-        if ekf.sample.command_gaps.any():
+        if any(ekf.sample.command_gaps.tolist()):
             row[:p][~pipeline.filter.gate.possible_commands.contains(row[:p])] = np.nan
         score = self.watch.step(row, described=self._recogniser is not None)
         if self.moved:

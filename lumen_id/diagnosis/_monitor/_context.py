@@ -43,10 +43,8 @@ class Contribution(NamedTuple):
             return f"{self.channel} has no reading, expected {self.expected:.4g}{unit}"
         ratio = abs(self.measured) / difference if difference > 0 else 1.0
         form = f".{3 + int(math.log10(min(max(ratio, 1.0), 1e6)))}g"  # enough digits to show the difference
-        measured, expected = (
-            f"{float(format(value, form)):.10g}" for value in (self.measured, self.expected)
-        )
-        return f"{self.channel} reads {measured}{unit}, expected {expected}{unit}"
+        measured, expected = float(format(self.measured, form)), float(format(self.expected, form))
+        return f"{self.channel} reads {measured:.10g}{unit}, expected {expected:.10g}{unit}"
 
 
 class Context(NamedTuple):

@@ -63,6 +63,7 @@ class Monitor:
         usable, either = np.isnan(stuck_at), (healthy + healthy[::-1]) / 2
         for shared in (healthy, either, usable, stuck_at):
             shared.flags.writeable = False
+        self._none_stuck = stuck_at
         self._healthy = (False, HEALTHY, healthy, "", np.nan, np.nan, (), (), usable, stuck_at)
         self._undecided: tuple[Any, ...] = (False, UNDECIDED, either, *self._healthy[3:])
         self._cases: dict[Case, int] = {}  # the last confirmed, with the step that each onset counts from
@@ -186,7 +187,7 @@ class Monitor:
     def _verdict(self, cases: list[Case], measured: np.ndarray, usable: np.ndarray) -> tuple[Any, ...]:
         """A context's fields from ``alarm`` on. It takes the faulty sensors out of ``measured`` and ``usable``."""
         pipeline, ekf, arbiter = self.pipeline, self.pipeline.filter.ekf, self._arbiter
-        own, stuck_at = arbiter.own if arbiter else None, np.full(len(self.diagnoser.valves), np.nan)
+        own, stuck_at = arbiter.own if arbiter else None, self._none_stuck.copy()
         start, why = 0 if own else pipeline.start, self._why(cases)
         for case in cases:
             confirmed = bool(arbiter and arbiter.lasting) if own else case in pipeline.manager.confirmed

@@ -55,7 +55,7 @@ class DiagnosisColumns:
         """That of the monitor's last sample. The run began at the time ``start``."""
         words, flags, numbers = self._cells(context, start)
         known = numbers.tolist()
-        for place in np.flatnonzero(~np.isfinite(numbers)).tolist():
+        for place in (~np.isfinite(numbers)).nonzero()[0].tolist():
             known[place] = None
         return dict(zip(self._columns, self._in_order([*words, *flags, *known]), strict=True))
 
