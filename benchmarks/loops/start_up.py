@@ -18,7 +18,6 @@ from benchmarks._table import Table
 from benchmarks.loops import _hindsight, _pid, _td3
 from benchmarks.loops.policies import policy_folder
 from lumen_id.control import Controller, Mpc, Policy, Reward, load_policy, run_episode, train_policy
-from lumen_id.control._briefing import mpc, pi
 from lumen_id.engine import START_FAULTS, make_start_up_env, start_up_task
 from lumen_id.engine._gas_generator._sequence import HAND_OVER
 from lumen_id.engine._gas_generator._signals import DT
@@ -89,15 +88,15 @@ def run(data: Path) -> list[Table]:
     td3 = _kept("td3", partial(_td3.train, _REWARD))
     arms = {
         _PID: ("any number", _tuned_pid()),
-        "`pi`": ("any number", pi(told)),
+        "`pi`": (steps, told.controller("pi")),
         "TD3": (f"{_td3.STEPS:,}", td3.controller()),
-        "`mpc`": (steps, mpc(told)),
+        "`mpc`": (steps, told.controller("mpc")),
         "`Mpc` with default settings": (steps, Mpc(told.model, _TASK)),
         **{
             f"our policy, seed {seed}": (steps, own.controller())
             for seed, own in zip(SEEDS, ours, strict=True)
         },
-        "`oracle-mpc`": ("", OracleMpc(env, _TASK, settings=told.settings)),
+        "`oracle-mpc`": ("", OracleMpc(env, _TASK, settings=told.knowledge.oracle_settings)),
     }
     tables = {
         name: _figures(run_episode(env, arm, seed=seed) for seed in range(EPISODES))
@@ -115,8 +114,8 @@ def run(data: Path) -> list[Table]:
         f"`starts`, run under their supervisor, and took {minutes:.1f} minutes of CPU each. How our "
         "controllers take over a plant in motion was designed with other start-ups of this engine in "
         "view. The PID has three loops, with a bias that follows the set point. Differential evolution "
-        "chose its pairing and 18 settings on the engine itself, for this error, and `pi` is tuned there "
-        "too. TD3 is stable-baselines3's, with one seed, a gradient step for each engine step, two layers "
+        "chose its pairing and 18 settings on the engine itself, for this error. "
+        "TD3 is stable-baselines3's, with one seed, a gradient step for each engine step, two layers "
         f"of 128 and a reward sharpness of {_REWARD.sharpness:g}. It took {td3_minutes:.0f} minutes. It "
         "sees every sensor and moves the valves by rates, since with absolute actions it had not beaten "
         "constant openings after 40,000 steps. `hindsight` optimises each episode's commands on the true "

@@ -28,7 +28,9 @@ def cases(text: str) -> list[int]:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", _evaluate)
     plant = parser.add_mutually_exclusive_group()
-    plant.add_argument("--case", type=cases, metavar="N", help="cases of the engine, as 2,4-7 (default: 2)")
+    parser.add_argument(
+        "--case", type=cases, metavar="N", help="as 2,4-7 (default: 2); with --env, their troubles are added"
+    )
     parser.add_argument(
         "--plant", choices=("lumen", "gas-generator"), default="lumen", help="gas-generator: its start-up"
     )

@@ -1,5 +1,6 @@
 """All that a controller is told about its plant, and the built-in controllers made from that."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +9,8 @@ from lumen_id._arguments import store
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control._design._controller import DesignedController, load_controller
-from lumen_id.control._mpc._mpc import AdaptiveMpc, Mpc, ScenarioMpc
 from lumen_id.control._mpc._settings import MpcSettings
-from lumen_id.control._pi._pi import PI, PIGains
+from lumen_id.control._pi._pi import PIGains
 from lumen_id.control._task._references import RandomReferences
 from lumen_id.control._task._task import Task
 from lumen_id.estimators import Noise
@@ -47,19 +47,23 @@ class Briefing:
         """A diagnoser on that model."""
         return self.knowledge.diagnoser
 
+    def controller(self, kind: str = "adaptive-mpc") -> DesignedController:
+        """A new controller, as `design` makes it from those logs."""
+        return copy(self.knowledge.designed(kind))
+
     @property
     def gains(self) -> PIGains:
-        """Tuned gains for `PI`."""
-        return self.knowledge.gains
+        """Those of the designed PI."""
+        return self.knowledge.designed("pi").blueprint.gains
 
     @property
     def settings(self) -> MpcSettings:
-        """The settings that every MPC shares on this plant."""
-        return self.knowledge.settings
+        """Those of the designed MPC."""
+        return self.knowledge.designed("mpc").blueprint.settings
 
     @property
-    def noise(self) -> Noise | None:
-        """Tuned noise levels for the filter of `Mpc`, or None for its default."""
+    def noise(self) -> Noise:
+        """Tuned noise levels for the filter of `Mpc`."""
         return self.knowledge.noise
 
     def check_suits(self, made: str, task: Task, dt: float, sensors: Channels, *, bounds: bool) -> None:
@@ -85,22 +89,17 @@ def stored_controller(path: PathLike, told: Briefing) -> DesignedController:
     return own
 
 
-def pi(told: Briefing) -> PI:
-    return PI(told.model, told.task, gains=told.gains)
+def pi(told: Briefing) -> DesignedController:
+    return told.controller("pi")
 
 
-def mpc(told: Briefing) -> Mpc:
-    return Mpc(told.model, _predicted(told), settings=told.settings, noise=told.noise)
+def mpc(told: Briefing) -> DesignedController:
+    return told.controller("mpc")
 
 
-def adaptive_mpc(told: Briefing) -> AdaptiveMpc:
-    return AdaptiveMpc(told.diagnoser, _predicted(told), settings=told.settings)
+def adaptive_mpc(told: Briefing) -> DesignedController:
+    return told.controller("adaptive-mpc")
 
 
-def scenario_mpc(told: Briefing) -> ScenarioMpc:
-    return ScenarioMpc(told.diagnoser, _predicted(told), settings=told.settings)
-
-
-def _predicted(told: Briefing) -> Task:
-    """An MPC keeps only the limits that its model predicts. An evaluation still scores them all."""
-    return told.task.watching(told.model.ports.outputs.names)
+def scenario_mpc(told: Briefing) -> DesignedController:
+    return told.controller("scenario-mpc")

@@ -46,7 +46,7 @@ def make_controller(choice: Choice, briefing: Briefing, env: Any) -> Controller:
             raise LumenError(
                 f"{ORACLE} needs the plant's true model, which only a TrackingEnv has. Leave it out."
             )
-        return OracleMpc(env, briefing.task, settings=briefing.settings)
+        return OracleMpc(env, briefing.task, settings=briefing.knowledge.oracle_settings)
     factory = _factory(choice)
     controller = factory(briefing) if inspect.signature(factory).parameters else factory()
     if not callable(getattr(controller, "step", None)):

@@ -15,7 +15,7 @@ from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
 from lumen_id._workers import Workers, as_workers
-from lumen_id.control import AdaptiveMpc, Mpc, run_episode
+from lumen_id.control import DesignedController, run_episode
 from lumen_id.control.internal import MAX_EPISODES
 from lumen_id.engine import make_env, make_start_up_env
 from lumen_id.engine.internal import PLANTS
@@ -61,14 +61,15 @@ def evaluate(
     """Run each controller on the episodes of seeds ``seed, seed + 1, ...`` of each case.
 
     Args:
-        cases: Of the LUMEN-like engine, 1 to 7. The default is 2.
+        cases: Of the LUMEN-like engine, 1 to 7. The default is 2. In case 1, a designed controller is told
+            the set points to come.
         controllers: Each is ``pi``, ``mpc``, ``adaptive-mpc``, ``scenario-mpc``, ``oracle-mpc``, the path of
-            a saved policy, ``module:Class``, or a callable that makes a `Controller` from a `Briefing`. A
-            mapping gives them labels. Every episode has a new controller.
+            a saved controller or policy, ``module:Class``, or a callable that makes a `Controller` from a
+            `Briefing`. A mapping gives them labels. Every episode has a new controller.
         plant: ``lumen``, or ``gas-generator``, whose one case is its start-up.
         envelope, valves: As for `make_env`.
         model: A model or its file. The default is learned from the plant's logs, once, and cached.
-        env: The Gymnasium id of another plant, in place of ``cases``.
+        env: The Gymnasium id of another plant. ``cases`` from 2 on then add their troubles to it.
         observations, dt: That plant's observation names and sample time, unless it states them itself. The
             set point of ``X`` is ``X_ref``.
         fmu, recipe: A co-simulation FMU as the plant, and a recipe as for `simulate`, with a table ``track``.
@@ -105,16 +106,17 @@ def evaluate(
         makers = {case: partial(make_env, case, envelope=envelope, valves=valves) for case in chosen}
         knowledge = EngineKnowledge(envelope, valves, model, workers)
         plant_name = f"the built-in engine, {f'{envelope} envelope' if valves == 2 else f'{valves} valves'}"
-    elif cases is None:
-        foreign, plant_name = ForeignPlant(env, observations, dt), env
-        makers, knowledge = {env: foreign.make}, ForeignKnowledge(foreign, model, workers)
     else:
-        raise LumenError("Give either cases of the built-in engine or another environment, not both.")
+        foreign, plant_name = ForeignPlant(env, observations, dt), env
+        makers = {whole_number("cases", case, 2, 7): partial(foreign.make, case) for case in listed(cases)}
+        makers, knowledge = makers or {env: foreign.make}, ForeignKnowledge(foreign, model, workers)
     envs = {case: make() for case, make in makers.items()}
     first = next(iter(envs.values()))
     # Making each controller once fits whatever it needs here, so that no worker has to.
     made = [make_controller(choice, knowledge.briefing(first), first) for choice in named.values()]
-    if model is not None and any(isinstance(controller, Mpc | AdaptiveMpc) for controller in made):
+    if model is not None and any(
+        isinstance(controller, DesignedController) and controller.kind != "pi" for controller in made
+    ):
         known = knowledge.model.ports.outputs.names
         if unseen := [limit.name for limit in first.task.enforced if limit.name not in known]:
             log.warning(f"The model has no {', '.join(unseen)}, so no MPC on it can keep those limits.")
@@ -133,7 +135,7 @@ def evaluate(
         if job.seeds[0] == seed:
             examples[job.case] = runs
         if job.seeds[-1] == seeds[-1]:
-            log.info(f"Finished {'case ' * (env is None and fmu is None)}{job.case}")
+            log.info(f"Finished {'case ' * isinstance(job.case, int)}{job.case}")
     return Evaluation(plant=plant_name, task=first.task, episodes=pd.DataFrame(rows), examples=examples)
 
 
@@ -148,7 +150,9 @@ def _run_job(
         runs = {}
         for label, choice in controllers.items():
             try:
-                runs[label] = run_episode(env, make_controller(choice, briefing, env), seed=seed)
+                runs[label] = run_episode(
+                    env, make_controller(choice, briefing, env), seed=seed, preview=job.case == 1
+                )
             except LumenError as error:
                 raise LumenError(f"Controller '{label}', case {job.case}, seed {seed}: {error}") from error
         loss = None if oracle is None else first_loss(runs[oracle], env.task)

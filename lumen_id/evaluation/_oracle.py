@@ -1,4 +1,4 @@
-"""The oracle: the same MPC, told everything about the plant except its future set points.
+"""The oracle: the same MPC, told everything about the plant but future set points that others lack too.
 
 It marks what is attainable.
 """
@@ -17,6 +17,8 @@ from lumen_id.models import Kernel, Model
 class OracleMpc(PlanningController):
     """MPC with the true model and state, and the coming disturbances and faults."""
 
+    informed = True
+
     def __init__(self, env: TrackingEnv, task: Task, *, settings: MpcSettings | None = None) -> None:
         self.task, self.sensors, self._settings = instance("The task", task, Task), (), settings
         self._env = instance("The oracle's plant", getattr(env, "unwrapped", env), TrackingEnv)
@@ -29,6 +31,18 @@ class OracleMpc(PlanningController):
         self._conditions = np.pad(episode.conditions, ((0, planner.steps), (0, 0)), "edge")
         self._stuck, self._stuck_at = episode.stuck.copy(), np.full(len(episode.stuck), np.nan)
         super().reset(commands)
+
+    def step(
+        self,
+        measurements: ArrayLike,
+        setpoint: ArrayLike,
+        context: Context | None = None,
+        *,
+        flag: bool = False,
+        future: np.ndarray | None = None,
+    ) -> np.ndarray:
+        self.planner.set_future(() if future is None else future)
+        return super().step(measurements, setpoint)
 
     def estimate(self, commands: np.ndarray, context: Context | None) -> bool:
         planner, now = self.planner, self._env.sample

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lumen_id import control, diagnosis, engine, estimators, evaluation, fitting, models
+from lumen_id import control, diagnosis, engine, estimators, fitting, models
 from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.datasets import Runs, make_run
@@ -58,7 +58,7 @@ def run_chain(workers: Workers) -> Chain:
     verdicts = diagnosis.diagnose(diagnoser, leaking)
     log.info("5/5 Controlling the engine through a fault")
     env = engine.make_env(7, envelope=ENVELOPE, references=_THROTTLE, faults=[TURBINE_LOSS])
-    settings = evaluation.engine_briefing(envelope=ENVELOPE).settings
+    settings = control.MpcSettings(horizon=0.8, move_weight=0.14, rate=2.5, weights={"r_of": 0.4})
     controllers = {
         "fixed MPC": control.Mpc(model, env.task, settings=settings),
         "adaptive MPC": control.AdaptiveMpc(diagnoser, env.task, settings=settings),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lumen_id._arguments import opened
+from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control import DesignedController, load_controller
 from lumen_id.control.internal import REACHED, example
@@ -21,6 +22,10 @@ _MARKS = {
 def design_report(controller: DesignedController | PathLike, path: PathLike) -> None:
     """Write what a design predicts as one HTML page: tracking, faults, margins, reach, and the next test."""
     controller = opened(controller, DesignedController, load_controller, "controller")
+    if not controller.summary:
+        raise LumenError(
+            "This controller was designed without predictions. Design it again with predict=True."
+        )
     summary, page = (
         controller.summary,
         Page(f"Design of the {controller.kind} for {', '.join(controller.tracked)}"),

@@ -25,7 +25,8 @@ SMALL = {"envelope": "public", "episodes": 2, "workers": Workers(1)}
 def _little_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lumen_id.control._pi._tuning._TRIALS", 30)
-        patch.setattr("lumen_id.evaluation._engine_knowledge._SERVICE_EPISODES", 6)
+        patch.setattr("lumen_id.evaluation._engine_knowledge.MINUTES", 2)
+        patch.setattr("lumen_id.control._design._tuning._EPISODES", 2)
         patch.setattr("lumen_id.evaluation._foreign._EXCITATION", 1000)
         yield
 
@@ -87,7 +88,9 @@ def test_no_controller_but_the_oracle_can_reach_the_plant(model):
 
     def leaks(controller):
         given, step, reset = [], controller.step, controller.reset
-        controller.step = lambda *arguments: given.append(arguments) or step(*arguments)
+        controller.step = lambda *arguments, **told: (
+            given.append((arguments, told)) or step(*arguments, **told)
+        )
         controller.reset = lambda commands: given.append(commands) or reset(commands)
         run_episode(env, controller)
         secrets = [
@@ -114,6 +117,20 @@ def test_commands_do_not_depend_on_future_set_points(model):
             env = make_env(2, envelope="public", duration=2, references=references)
             commands.append(run_episode(env, make_controller(name, briefing, None))["u_tfv"].values)
         assert np.flatnonzero(commands[0] != commands[1])[0] == 20
+
+
+def test_the_profile_is_told_in_case_1_only(model):
+    told = []
+
+    class Listening(Hold):
+        informed = True
+
+        def step(self, measurements, setpoint, context, *, flag, future):
+            told.append(future is not None)
+            return self.commands
+
+    evaluate([1, 2], Listening, **SMALL | {"episodes": 1})
+    assert told == [True] * 600 + [False] * 600
 
 
 def test_a_new_controller_takes_one_file_and_one_row(tmp_path, monkeypatch, capsys):
@@ -180,6 +197,19 @@ def test_another_gymnasium_plant_is_identified_and_controlled(monkeypatch):
     options = {"env": "Tank-v0", "dt": 1.0, "episodes": 2, "workers": Workers(1)}
     for entry in evaluate(None, ["pi", "mpc"], observations=["level", "level_ref"], **options).summary():
         assert entry["settled_mape"]["level"] < 0.5
+    troubled = evaluate(
+        [2, 4, 5, 6], [Hold, "mpc"], observations=["level", "level_ref"], **options | {"episodes": 6}
+    )
+    rows = troubled.episodes.set_index(["controller", "case", "seed"])
+    assert {name.split("_")[0] for name in rows.loc["mpc", 6]["fault"]} == {
+        "effectiveness",
+        "stuck",
+        "sensor",
+    }
+    assert troubled.examples[6]["mpc"]["fault_flag"].values[[0, -1]].tolist() == [0, 1]
+    for case in (4, 5):  # they move a plant that is left alone, and feedback rejects them
+        assert (rows.loc["Hold", case]["mape_level"] != rows.loc["Hold", 2]["mape_level"]).all()
+        assert rows.loc["mpc", case]["settled_mape_level"].max() < 1
     with pytest.raises(LumenError, match="X_ref"):
         evaluate(None, "mpc", **options)
     with pytest.raises(LumenError, match="true model"):

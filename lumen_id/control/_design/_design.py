@@ -28,6 +28,7 @@ def design(
     *,
     controller: str = "adaptive-mpc",
     model: Model | PathLike | None = None,
+    predict: bool = True,
     effort: str = "normal",
     seed: int = 0,
     workers: Workers | int | None = None,
@@ -45,6 +46,7 @@ def design(
         task: A TOML file, a dictionary of its tables, or a `Task`. docs/design.md lists the tables.
         controller: ``pi``, ``mpc``, ``adaptive-mpc`` or ``scenario-mpc``.
         model: A model or its file, in place of a fit. It is checked on ``data``.
+        predict: Without this it skips the predictions, and so there is no report.
         effort, workers: Of the fit.
     """
     check_choice("controller", controller, KINDS)
@@ -58,11 +60,14 @@ def design(
         asked, advice = asked.spelled(partial(_in_model, given)), []
         fitted = given_model(given, runs, asked)
     with threadpool_limits(1):
-        blueprint = Blueprint(kind="pi", asked=asked, model=fitted)
+        blueprint = Blueprint(kind=controller, asked=asked, model=fitted)
         trials = Trials(blueprint, seed)
-        baseline = replace(blueprint, gains=tuned_gains(blueprint, trials))
-        tune = tune_pi_design if controller == "pi" else tune_mpc_design
-        blueprint = tune(replace(baseline, kind=controller), trials)
+        if predict or controller == "pi":
+            blueprint = replace(blueprint, gains=tuned_gains(blueprint, trials))
+        baseline = replace(blueprint, kind="pi")
+        blueprint = (tune_pi_design if controller == "pi" else tune_mpc_design)(blueprint, trials)
+        if not predict:
+            return DesignedController(blueprint)
         log.info("Trying it with faults, and finding its margins")
         return DesignedController(blueprint, assess(blueprint, baseline, trials, advice) | {"seed": seed})
 

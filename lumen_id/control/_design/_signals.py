@@ -60,10 +60,11 @@ def choose_signals(runs: Runs, asked: Specification) -> tuple[list[str], list[st
     if not (others and measured):
         return outputs, health
     noisy = {name for name, values in signals.items() if noise_of(values) > _NOISE_FREE}
-    if asked.health is None and noisy & set(measured):
+    exact = set(others) - noisy if noisy & set(measured) else set(truths)  # these are no measurements
+    if asked.health is None:
         left = dict(zip(others, unexplained(others, inputs), strict=True))
-        targets = [name for name in (*measured, *others) if name in noisy]
-        candidates = [name for name in others if name not in noisy and left[name] > _FREE]
+        targets = [name for name in (*measured, *others) if name not in exact]
+        candidates = [name for name in others if name in exact and left[name] > _FREE]
         while candidates and len(health) < _MOST_FACTORS:  # forward selection
             before = unexplained(targets, [*inputs, *health])
             gains = [
@@ -72,9 +73,7 @@ def choose_signals(runs: Runs, asked: Specification) -> tuple[list[str], list[st
             if max(gains) < _INFLUENCE:
                 break
             health.append(candidates.pop(int(np.argmax(gains))))
-    others = [
-        n for n in others if n in sensors and n not in health and (n in noisy or not noisy & set(measured))
-    ]
+    others = [name for name in others if name in sensors and name not in exact]
     if asked.sensors is None and others:
         left = dict(zip(others, unexplained(others, [*inputs, *health]), strict=True))
         best = sorted(others, key=left.__getitem__)[: max(_MOST_OUTPUTS - len(outputs), 0)]

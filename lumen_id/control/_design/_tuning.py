@@ -18,8 +18,8 @@ _EPISODES = 6
 _HORIZON, _HORIZONS = 2.5, (12, 100)  # paces at first, and the least and most samples
 # A model flatters bold settings, since its own errors are not in it. So the search goes no further than these.
 _FIRST = {"move_weight": 0.1, "margin": 0.005, "speed": 1.0}
-_RANGES = {"move_weight": (0.03, 1e4), "margin": (0.005, 0.04), "speed": (0.5, 2.0)}
-_FACTORS = {"move_weight": 3.0, "horizon": 1.6, "speed": 2.0, "margin": 2.0}  # of one step of the search
+_RANGES = {"move_weight": (0.03, 1e4), "margin": (0.005, 0.04), "speed": (0.7, 2.0)}
+_FACTORS = {"move_weight": 3.0, "horizon": 1.6, "speed": 1.4, "margin": 2.0}  # of one step of the search
 _WORTH = 0.02  # the share of the cost that a step must gain
 _CALMER = 7  # the most steps to a loop that keeps its margins
 _RESERVE = 1.5  # on the further gain and dead time that the task asks for
