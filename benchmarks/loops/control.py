@@ -1,4 +1,4 @@
-"""Closed-loop control of the built-in engine's public envelope, by controllers that `design` makes from noisy logs."""
+"""Control of the built-in engine's public envelope, by controllers that `design` makes from noisy logs."""
 
 import time
 from dataclasses import replace
@@ -56,9 +56,9 @@ def errors(result: Evaluation, envelope: str) -> Table:
         ratios = means[OURS] / means["pi"], means[OURS] / means[ORACLE]
         rows.append([case, len(_ordinary(result, case, OURS)), *map(pair, [*means.values(), *ratios])])
     method = (
-        f"`lumen-id evaluate`, whose controllers are designed with defaults from {MINUTES} minutes of noisy open-loop "
-        f"logs. {SETUP} In case 1 the MPCs and the oracle know the profile. Episodes with a stuck valve or a set "
-        "point out of reach are left out."
+        f"`lumen-id evaluate`, whose controllers are designed with defaults from {MINUTES} minutes of noisy "
+        f"open-loop logs. {SETUP} In case 1 the MPCs and the oracle know the profile. Episodes with a stuck valve "
+        "or a set point out of reach are left out."
     )
     header = ["Case", "Episodes", *arms, f"{OURS} over pi", "Over the oracle"]
     return Table(f"Tracking error on the {envelope} envelope", method, header, rows)
@@ -177,9 +177,10 @@ def _minutes(result: Evaluation) -> Table:
         [m, *map(pair, own), f"{(own / means[MINUTES]).max():.2f}", *found[m][1:]] for m, own in means.items()
     ]
     method = (
-        f"`lumen-id design` with defaults on one set of noisy logs, cut to each length, and then `{OURS}` on the same "
-        "episodes. Times are CPU times. Steps include the monitor, and are those of 20 episodes of case 7 with "
-        f"their first samples. The dotted lines are the PI's.\n\n![Error against minutes of logs](images/{FIGURE.name})"
+        f"`lumen-id design` with defaults on one set of noisy logs, cut to each length, and then `{OURS}` on "
+        "the same episodes. Times are CPU times. Steps include the monitor, and are those of 20 episodes of "
+        "case 7 with their first samples. The dotted lines are the PI's.\n\n"
+        f"![Error against minutes of logs](images/{FIGURE.name})"
     )
     header = [
         "Minutes",

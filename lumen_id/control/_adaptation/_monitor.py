@@ -33,6 +33,10 @@ _RIVALS = {Event.SENSOR: 5.0, Event.VALVE: 1.5}  # the evidence by which a rival
 _GAIN_ERROR, _MOVE_PACES = 0.5, 3
 # A mean of innovations over so many paces, or samples, shows a drift beyond so many of its standard deviations.
 _DRIFT_PACES, _DRIFT_SAMPLES, _DRIFT = 3, 25, 1.5
+_TREND, _TREND_MEMORY = (
+    0.5,
+    20,
+)  # the gain with which it learns that drift, and for how many such spans it holds
 _EXPLAINED = 0.5  # of the innovations' excess: the share for which a faulty sensor must account
 # A smaller error of a sensor is not told from the model's. It is a share of its value, within these of its spread.
 _LEAST_ERROR, _LEAST_SPREADS = 0.025, (0.1, 0.5)
@@ -123,6 +127,7 @@ class ControlMonitor:
         self._faults: dict[str, _Fault] = {}
         self._errors: dict[int, float] = {}  # of the sensors that were dropped
         self._stuck_at = np.full(len(self._valves), np.nan)
+        self._trends = np.zeros(len(self._readings))  # of the offsets, per sample
         self._drifts = dict.fromkeys(self._watched, 0.0)
         self._caution, self._flagged = 1.0, False
         self._take_stock()
@@ -164,7 +169,7 @@ class ControlMonitor:
             self._decide()
 
     def _follow_drift(self) -> None:
-        """Loosen the offset of a watched output whose innovations keep to one side (an EWMA chart).
+        """Give the offset of a watched output room and a trend, if its innovations keep to one side (an EWMA chart).
 
         Ageing may break the relations between sensors, and then an output's own must have the last word.
         """
@@ -174,9 +179,13 @@ class ControlMonitor:
                 deviation = state.innovation_std.item(j)
                 self._drifts[j] = mean = mean + rate * (state.innovations.item(j) / deviation - mean)
                 if (excess := mean**2 - _DRIFT**2 * rate / 2) > 0:
-                    errors = np.zeros(len(self._readings))
-                    errors[j] = deviation * (rate * min(excess, 1.0)) ** 0.5
+                    errors, size = np.zeros(len(self._readings)), deviation * min(excess, 1.0) ** 0.5
+                    errors[j] = rate**0.5 * size
                     self._filter.inflate_offsets(errors)
+                    self._trends[j] += _TREND * rate**2 * size * np.sign(mean)
+        if self._trends.any():
+            self._filter.shift_offsets(self._trends * state.used)
+            self._trends *= 1 - rate / _TREND_MEMORY
 
     def _follow_dropped_sensors(self) -> None:
         for j, error in list(self._errors.items()):

@@ -66,6 +66,10 @@ class ReconfigurableFilter(Filter):
         rows = np.arange(self.ekf.offsets, self.ekf.rates)
         self.ekf.covariance[rows, rows] += np.minimum(np.abs(errors), self.ekf.output_scale) ** 2
 
+    def shift_offsets(self, changes: np.ndarray) -> None:
+        """Add these to the offsets."""
+        self.ekf.state.mean[self.ekf.offsets : self.ekf.rates] += changes
+
     def inflate_factors(self, variances: np.ndarray) -> None:
         """Widen the covariance by these variances of the factors."""
         rows = np.arange(self.ekf.n_factors)
