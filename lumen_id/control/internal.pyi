@@ -1,6 +1,7 @@
 from ._briefing import stored_controller as stored_controller
 from ._design._assessment import REACHED as REACHED
 from ._design._assessment import example as example
+from ._design._tuning import SHARES as SHARES
 from ._mpc._mpc import PlanningController as PlanningController
 from ._mpc._planner import Planner as Planner
 from ._policy._file import policy_controller as policy_controller

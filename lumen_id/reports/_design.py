@@ -6,7 +6,7 @@ from lumen_id._arguments import opened
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.control import DesignedController, load_controller
-from lumen_id.control.internal import REACHED, example
+from lumen_id.control.internal import REACHED, SHARES, example
 from lumen_id.reports._design_text import design_lines, design_table
 from lumen_id.reports._page import Page
 from lumen_id.reports._plots._panels import BLUE, GREEN, GREY, ORANGE, RED
@@ -40,7 +40,9 @@ def design_report(controller: DesignedController | PathLike, path: PathLike) -> 
     )
     page.verdict(
         f"The predicted error is {ours} %, where a tuned PI has {theirs} %. {reach}",
-        good=False if not reached else controller.model.summary.get("verdict") == "good" or None,
+        good=False
+        if not reached or summary["margins"]["share_of_setpoints"] < SHARES[0]
+        else controller.model.summary.get("verdict") == "good" or None,
     )
     page.text(
         "Every figure here comes from simulations of the model, with its sensors' noise and the uncertainty of its "

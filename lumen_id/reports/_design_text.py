@@ -31,7 +31,8 @@ def design_lines(controller: DesignedController) -> list[str]:
         f"{count / len(points):.0%} are {status}" for status, count in counts.items() if status != REACHED
     ]
     return [
-        f"On the model, the loop settles with {both['gain']:g} times the gain and {both['dead_time_s']:.3g} s more "
+        f"On the model, in the middle {margins['share_of_setpoints']:.0%} of the set points' range, "
+        f"the loop settles with {both['gain']:g} times the gain and {both['dead_time_s']:.3g} s more "
         f"dead time together. Its gain margin is at least {margins['gain']:.2g}, and its delay margin at least "
         f"{margins['dead_time_s']:.3g} s.",
         f"Of the set points, {' and '.join(others)}."

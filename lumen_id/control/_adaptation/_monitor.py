@@ -33,10 +33,7 @@ _RIVALS = {Event.SENSOR: 5.0, Event.VALVE: 1.5}  # the evidence by which a rival
 _GAIN_ERROR, _MOVE_PACES = 0.5, 3
 # A mean of innovations over so many paces, or samples, shows a drift beyond so many of its standard deviations.
 _DRIFT_PACES, _DRIFT_SAMPLES, _DRIFT = 3, 25, 1.5
-_TREND, _TREND_MEMORY = (
-    0.5,
-    20,
-)  # the gain with which it learns that drift, and for how many such spans it holds
+_TREND, _TREND_MEMORY = 0.5, 20  # the gain with which a drift is learned, and the spans that it holds
 _EXPLAINED = 0.5  # of the innovations' excess: the share for which a faulty sensor must account
 # A smaller error of a sensor is not told from the model's. It is a share of its value, within these of its spread.
 _LEAST_ERROR, _LEAST_SPREADS = 0.025, (0.1, 0.5)

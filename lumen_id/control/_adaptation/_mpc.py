@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lumen_id._compiled import jit
+from lumen_id._compiled import finite, jit
 from lumen_id._errors import LumenError
 from lumen_id.control._adaptation._adaptable import Adaptable
 from lumen_id.control._adaptation._monitor import ControlMonitor
@@ -39,7 +39,9 @@ def _widen(
     """A command that has lost effectiveness may go as much further, since its effect is then still as logged."""
     for i, origin in enumerate(origins):
         for side in range(2):
-            end = origin + (logged[side, i] - origin) / (health[i] if health[i] > _WEAKEST else _WEAKEST)
+            end = origin + (logged[side, i] - origin) / (
+                max(health[i], _WEAKEST) if finite(health[i]) else 1.0
+            )
             end = max(end, logged[1, i]) if side else min(end, logged[0, i])
             bounds[side, i] = min(max(end, allowed[0, i]), allowed[1, i])
 

@@ -89,6 +89,7 @@ def _margins(controller: DesignedController, trials: Trials) -> dict[str, Any]:
     gain = max(takewhile(lambda gain: trials.stability(controller, gain, 0)[1], gains), default=1.0)
     delay = max(takewhile(lambda delay: trials.stability(controller, 1.0, delay)[1], delays), default=0)
     return {
+        "share_of_setpoints": trials.share,
         "gain": gain,
         "dead_time_s": delay * controller.dt,
         "together": {"gain": asked.gain, "dead_time_s": trials.extra_delay * controller.dt},

@@ -14,12 +14,16 @@ from lumen_id.control._design._assessment import assess
 from lumen_id.control._design._controller import KINDS, Blueprint, DesignedController
 from lumen_id.control._design._model import check_logs, fit_model, given_model
 from lumen_id.control._design._specification import Specification, TaskOption
-from lumen_id.control._design._trials import Trials
-from lumen_id.control._design._tuning import tune_mpc_design, tune_pi_design, tuned_gains
+from lumen_id.control._design._tuning import SHARES, tune, tuned_gains
 from lumen_id.datasets import Data, channel_name, read
 from lumen_id.datasets.internal import matching
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
+
+_ONLY_MIDDLE = (
+    "On the model the loop keeps its margins only in the middle {:.0%} of the set points' range. Record more near "
+    "the ends of that range before using it there."
+)
 
 
 def design(
@@ -61,11 +65,12 @@ def design(
         fitted = given_model(given, runs, asked)
     with threadpool_limits(1):
         blueprint = Blueprint(kind=controller, asked=asked, model=fitted)
-        trials = Trials(blueprint, seed)
         if predict or controller == "pi":
-            blueprint = replace(blueprint, gains=tuned_gains(blueprint, trials))
-        baseline = replace(blueprint, kind="pi")
-        blueprint = (tune_pi_design if controller == "pi" else tune_mpc_design)(blueprint, trials)
+            blueprint = replace(blueprint, gains=tuned_gains(blueprint, seed))
+        baseline, (blueprint, trials) = replace(blueprint, kind="pi"), tune(blueprint, seed)
+        if trials.share < SHARES[0]:
+            advice.insert(0, _ONLY_MIDDLE.format(trials.share))
+            log.warning(advice[0])
         if not predict:
             return DesignedController(blueprint)
         log.info("Trying it with faults, and finding its margins")

@@ -23,10 +23,7 @@ from lumen_id.models import Channels
 _DURATION, _HOLD, _RAMP, _SETTLING = 40, (4, 9), (1.5, 7), 16
 _SHORTEST, _LONGEST = 8, 80  # samples of that time scale
 _SCATTER, _AGEING = 0.07, (-0.12, -0.06)  # of effectiveness: from plant to plant, and over an episode
-_KICK = (
-    0.02  # of an output's spread: a step in its readings, which stirs a loop even if set points are constant
-)
-_INSIDE = 0.8  # stability is tried at corners of this share of the set points' range
+_KICK = 0.02  # of an output's spread: a step in its readings, which stirs a loop at a constant set point
 _QUIET = 1e-3  # of the sensors' noise in those trials: readings still change, but hide no oscillation
 _STILL, _DECAY = 0.004, 0.6  # a swing has died below this share of a command's range, or dies by this factor
 _PER_SEED = 1000  # episodes
@@ -49,14 +46,15 @@ class Outcome:
 class Trials:
     """The episodes on which the controllers of one model and task are tuned and judged.
 
-    It is the `Scenario` of the tuning, too.
+    It is the `Scenario` of the tuning, too. Stability is tried at corners of this ``share`` of the set points' range.
     """
 
     flag = False
     ports = property(lambda self: self._plant.ports)
     sensors = property(lambda self: self._plant.ports.outputs)
 
-    def __init__(self, blueprint: Blueprint, seed: int) -> None:
+    def __init__(self, blueprint: Blueprint, seed: int, share: float = 1.0) -> None:
+        self.share = share
         self._seed, self._asked, self._plant = seed, blueprint.asked, blueprint.plant
         plant, task, dt = blueprint.plant, blueprint.asked.task, blueprint.model.ports.dt
         self._middle, ports = middle_point(plant, blueprint.supported_task), plant.ports
@@ -142,7 +140,9 @@ class Trials:
         """Steps from the middle of the set points to corners, each held for long enough to settle."""
         low, high = np.array([self.task.references.low, self.task.references.high])
         signs = np.array(list(product((-1, 1), repeat=min(len(low), 2))))
-        points = (low + high) / 2 + _INSIDE * np.resize(signs.T, (len(low), len(signs))).T * (high - low) / 2
+        points = (low + high) / 2 + self.share * np.resize(signs.T, (len(low), len(signs))).T * (
+            high - low
+        ) / 2
         times = self._scale * (1 + _SETTLING * np.arange(len(points) + 1))
         values = np.repeat([(low + high) / 2, *points], 2, axis=0)[1:-1]
         profile = Profile(np.repeat(times[:-1], 2).tolist(), values.tolist())

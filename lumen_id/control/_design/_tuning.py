@@ -14,6 +14,7 @@ from lumen_id.control._pi._pi import PIGains
 from lumen_id.control._pi._tuning import TRAVEL, VIOLATION, tune_pi
 from lumen_id.control._task._response import middle_point, rise_samples
 
+SHARES = (0.8, 0.3)  # of the set points' range, at whose corners the loop must settle
 _EPISODES = 6
 _HORIZON, _HORIZONS = 2.5, (12, 100)  # paces at first, and the least and most samples
 # A model flatters bold settings, since its own errors are not in it. So the search goes no further than these.
@@ -33,21 +34,26 @@ def _keeps_margins(blueprint: Blueprint, trials: Trials) -> bool:
     return all(trials.stability(controller, *more)[0] for more in demands)
 
 
-def _unstable(blueprint: Blueprint) -> LumenError:
+def tune(blueprint: Blueprint, seed: int) -> tuple[Blueprint, Trials]:
+    """A model may be wild at the edge of its logs. If no tuning settles there, the middle has to do."""
+    for share in SHARES:
+        trials = Trials(blueprint, seed, share)
+        if tuned := (_tuned_pi if blueprint.kind == "pi" else _tuned_mpc)(blueprint, trials):
+            return tuned, trials
     asked = blueprint.asked
-    return LumenError(
+    raise LumenError(
         f"No tuning of the {blueprint.kind} settles on this model with {asked.gain:g} times the gain and "
         f"{asked.dead_time:g} s more dead time. Check the model with `lumen-id validate`, narrow the set points, "
         "or ask for less with 'gain' and 'dead_time' under [options]."
     )
 
 
-def tuned_gains(blueprint: Blueprint, trials: Trials) -> PIGains:
+def tuned_gains(blueprint: Blueprint, seed: int) -> PIGains:
     """The PI's best gains on the episodes on which an MPC is tuned."""
-    return tune_pi(blueprint.plant, trials, episodes=_EPISODES, seed=0)
+    return tune_pi(blueprint.plant, Trials(blueprint, seed), episodes=_EPISODES, seed=0)
 
 
-def tune_pi_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
+def _tuned_pi(blueprint: Blueprint, trials: Trials) -> Blueprint | None:
     """With its gains lowered until it keeps the margins."""
     for _ in range(2 * _CALMER):
         if _keeps_margins(blueprint, trials):
@@ -58,10 +64,10 @@ def tune_pi_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
             tuple(_PI_STEP * k for k in own) for own in (gains.proportional, gains.integral)
         )
         blueprint = replace(blueprint, gains=replace(gains, proportional=proportional, integral=integral))
-    raise _unstable(blueprint)
+    return None
 
 
-def tune_mpc_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
+def _tuned_mpc(blueprint: Blueprint, trials: Trials) -> Blueprint | None:
     """A coordinate search, from the first of some ever calmer tunings that keeps the margins."""
     log.info(f"Tuning the {blueprint.kind} on {_EPISODES} episodes")
     dt, task, episodes = (
@@ -84,7 +90,7 @@ def tune_mpc_design(blueprint: Blueprint, trials: Trials) -> Blueprint:
 
     best = next(filter(robust, _ever_calmer(blueprint, trials)), None)
     if best is None:
-        raise _unstable(blueprint)
+        return None
     for name, factor in _FACTORS.items():
         for step in (factor, 1 / factor) * (name != "margin" or bool(task.enforced)):
             start, end = best, ranges[name][step > 1]
