@@ -19,10 +19,11 @@ from lumen_id._files import (
 )
 from lumen_id.control._adaptation._adaptable import Adaptable
 from lumen_id.control._adaptation._mpc import MonitoredMpc, supported_bounds
+from lumen_id.control._design._pi import DesignedPI
 from lumen_id.control._design._specification import Specification
 from lumen_id.control._interface._controller import Controller, take_vector
 from lumen_id.control._mpc._settings import MpcSettings
-from lumen_id.control._pi._pi import PI, PIGains
+from lumen_id.control._pi._pi import PIGains
 from lumen_id.control._task._task import Command, Task
 from lumen_id.diagnosis import Context
 from lumen_id.models import Channels, Model
@@ -87,9 +88,9 @@ class Blueprint:
             priority=self.asked.priority,
         )
 
-    def law(self) -> PI | MonitoredMpc:
+    def law(self) -> DesignedPI | MonitoredMpc:
         if self.kind == "pi":
-            return PI(self.plant, self.supported_task, gains=self.gains)
+            return DesignedPI(self.plant, self.supported_task, self.gains, self.asked.rates)
         assert self.tuning is not None
         return MonitoredMpc(
             self.plant,
@@ -123,8 +124,6 @@ class DesignedController(Controller):
         self.commands, self.tracked = self.task.command_names, list(self.task.tracked)
         self.dt, self._measured = self.model.ports.dt, np.empty(len(self.channels))
         self._outputs, self._disturbances = np.split(self._measured, [len(self.model.ports.outputs)])
-        rates = [blueprint.asked.rates.get(name, np.inf) for name in self.commands]
-        self._reach = self.dt * np.array(rates) if blueprint.asked.rates and self.kind == "pi" else None
         # A trial step loads all compiled code, so that the first real one does not have to wait for it.
         self.reset(idle := self._law.screen.ranges.idle_commands)
         self.step(self.channels.array("nominal"), self.task.references.low)
@@ -136,8 +135,7 @@ class DesignedController(Controller):
 
     def reset(self, commands: ArrayLike) -> None:
         """Begin an episode, in which ``commands`` are being applied."""
-        self._last = self._law.screen.commands(commands)
-        self._law.reset(self._last)
+        self._law.reset(commands)
         self.degraded = False
 
     def step(
@@ -161,9 +159,6 @@ class DesignedController(Controller):
         if isinstance(law, MonitoredMpc):
             law.inform(self._disturbances, bool(flag), future)
         commands = law.step(self._outputs, setpoint)
-        if self._reach is not None and isinstance(law, PI):
-            self._last = np.clip(commands, self._last - self._reach, self._last + self._reach)
-            law.follow(commands := self._last.copy())
         self.degraded = law.degraded
         return commands
 
