@@ -37,11 +37,14 @@ def _companion(model: Regression, coefficients: np.ndarray) -> Weights:
 def _realised(search: Search, model: Regression) -> Candidate | None:
     """None unless it is stable."""
     training, full = model.training, _companion(model, model.coefficients[-1])
-    p, first = len(full.h), training.segments[0]
+    p = len(full.h)
     if model.own and spectral_radius(full.f[: model.own * p, : model.own * p]) >= 1:
         return None
-    start = np.r_[np.tile(np.nan_to_num(first.outputs[0]), model.own), np.tile(first.inputs[0], model.lags)]
-    if (projection := reduction(full, training, start, model.score.free_run, _MAX_ORDER)) is None:
+    starts = [
+        np.r_[np.tile(np.nan_to_num(s.outputs[s.first]), model.own), np.tile(s.inputs[0], model.lags)]
+        for s in training.segments
+    ]
+    if (projection := reduction(full, training, np.array(starts), model.score.free_run, _MAX_ORDER)) is None:
         return None
     reduced = projection.of(full)
     noise = np.sqrt(mean_squares(model.errors.one_step[(training.folds >= 0) & (training.folds != TEST)]))

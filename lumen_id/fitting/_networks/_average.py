@@ -16,12 +16,12 @@ from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._networks._initial_states import with_initial_states
 from lumen_id.fitting._networks._reduction import Projection, reduction
 from lumen_id.fitting._networks._structure import Form, NetworkStructure
-from lumen_id.fitting._optimiser._estimate import assess, rest_state
+from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate, ranked
 from lumen_id.fitting._search._cross_validation import DEVIATIONS
 from lumen_id.fitting._search._score import CrossValidation, HeldOutErrors, Score
 from lumen_id.models import Network
-from lumen_id.models.internal import Weights, network_kernel
+from lumen_id.models.internal import Weights
 
 MAX_ORDER = 32  # of the mean
 _MOST_MEMBERS, _MOST_DELAY = 8, 40  # the latter in samples of all channels, by which two members may differ
@@ -161,8 +161,7 @@ def mean_of(members: Sequence[Candidate], shares: np.ndarray, known: CrossValida
     pairs = zip(members, further, strict=True)
     states = np.hstack([np.pad(m.estimate.initial_states, ((0, 0), (0, more.sum()))) for m, more in pairs])
     whole, own = joined(parts, shares), known.score.free_run * np.sqrt(known.score.own_share)
-    start = rest_state(network_kernel(whole), training.segments[0].inputs[0], states[0])
-    n, projection = len(whole.f), reduction(whole, training, start, own, MAX_ORDER)
+    n, projection = len(whole.f), reduction(whole, training, states, own, MAX_ORDER)
     if projection is None or _placed(projection, whole, states, training).unsettled is not None:
         if n > MAX_ORDER:
             return None

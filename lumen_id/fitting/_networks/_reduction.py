@@ -9,6 +9,7 @@ import numpy as np
 
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._data._windows import delayed_inputs
+from lumen_id.fitting._optimiser._estimate import rest_state
 from lumen_id.models.internal import Weights, linearised, network_kernel, rollout, spectral_radius
 
 _SAMPLES = 2500  # of the inputs on which a reduction is judged, which then also run backwards
@@ -66,14 +67,31 @@ def _observability(weights: Weights, points: np.ndarray, errors: np.ndarray, hor
     return total
 
 
+def _courses(weights: Weights, training: Training, states: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The inputs and first states on which a reduction is judged.
+
+    One course starts at rest. The others start from the fitted ``states`` of runs in motion, once the warm-up has
+    let the fast modes decay. Only those show a slow mode that the inputs hardly excite.
+    """
+    inputs = delayed_inputs(training.subset(_SAMPLES)).astype(np.float64)
+    rest = rest_state(network_kernel(weights), training.segments[0].inputs[0], states[0])
+    courses = [(np.vstack([inputs, inputs[::-1]]), rest)]
+    moving = [pair for pair in zip(training.segments, states, strict=True) if not pair[0].at_rest]
+    for segment, state in (some := moving[:: 1 + len(moving) // _POINTS]):
+        head = segment.piece(slice(0, segment.lead_in + _SAMPLES // len(some)))
+        inputs = delayed_inputs(training.with_segments([head]))[segment.first :].astype(np.float64)
+        courses.append((inputs[segment.warm_up :], states_along(weights, inputs, state)[segment.warm_up]))
+    return courses
+
+
 @np.errstate(all="ignore")
 def reduction(
-    weights: Weights, training: Training, start: np.ndarray, errors: np.ndarray, most: int
+    weights: Weights, training: Training, initial_states: np.ndarray, errors: np.ndarray, most: int
 ) -> Projection | None:
     """The fewest states, up to ``most``, with which the outputs change by little beside their RMS ``errors``."""
-    inputs = delayed_inputs(training.subset(_SAMPLES)).astype(np.float64)
-    inputs, errors = np.vstack([inputs, inputs[::-1]]), errors.clip(1e-4)
-    states = states_along(weights, inputs, start)
+    courses, errors = _courses(weights, training, initial_states), errors.clip(1e-4)
+    inputs = np.vstack([inputs for inputs, _ in courses])
+    states = np.vstack([states_along(weights, *course) for course in courses])
     points, origin = np.column_stack([states, inputs, np.ones(len(inputs))]), states.mean(axis=0)
     sums = points @ weights.vh.T
     outputs = points @ weights.h.T + sums / np.sqrt(1 + sums**2) @ weights.wh.T
@@ -91,7 +109,9 @@ def reduction(
 
     @cache
     def lost(order: int) -> float:
-        misses = free_run(truncated(order).of(weights), inputs, truncated(order).states(start)) - outputs
+        reduced = (projection := truncated(order)).of(weights)
+        runs = [free_run(reduced, inputs, projection.states(state)) for inputs, state in courses]
+        misses = np.vstack(runs) - outputs
         return float(np.nan_to_num(np.mean((misses / errors) ** 2), nan=np.inf))
 
     orders = range(1, min(most, np.sum(hankel > 1e-12 * hankel[0])) + 1)
