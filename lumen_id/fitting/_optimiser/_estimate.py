@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -112,6 +112,10 @@ class Estimate:
     @cached_property
     def kernel(self) -> Kernel:
         return self.structure.kernel(self.parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the kernel, which is valid in this process only."""
+        return {name: value for name, value in vars(self).items() if name != "kernel"}
 
     @cached_property
     def violations(self) -> tuple[np.ndarray, np.ndarray]:
