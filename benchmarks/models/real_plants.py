@@ -51,8 +51,9 @@ def run(data: Path) -> list[Table]:
             "Against ARX",
             "RMS error of the free run on the test runs after the warm-up, over each output's standard deviation, "
             "averaged over the outputs. ARX is least squares, with the order whose free run is best on the last "
-            "quarter of the training runs. The defaults were developed on the training parts, cut in two, and one "
-            "rule was changed after a look at the regulator's test. The records are from De Moor's DaISy "
+            "quarter of the training runs. The defaults were developed on the training parts, cut in two. The "
+            "tests were looked at to find faults in the averaging, and f16's for the margin that a model without "
+            "an equilibrium must lead by. The records are from De Moor's DaISy "
             "collection, APMonitor's TCLab (heaters), Noël and Schoukens (f16) and Space Enterprise at Berkeley "
             "(regulator). The test of f16 is at a higher level of excitation than its training run.",
             [

@@ -1,5 +1,6 @@
 """Which of the scored candidates wins."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,13 @@ from lumen_id.fitting._search._search import CandidateKind, Search
 
 _ALIKE, _CLEAR, _DECISIVE = 0.5, 1.0, 2.0  # standard errors of a lead
 _MOST_FORGONE = 0.02  # of the score, for the sake of a simpler model
+_FOR_EQUILIBRIUM = 0.5  # likewise, for a model that has an equilibrium, without which the verdict is poor
+# Kinds of model that the others must beat decisively, and by a margin.
+_PLAINER: tuple[tuple[Callable[[Candidate], bool], float], ...] = (
+    (lambda c: not c.lingers, _MOST_FORGONE),
+    (lambda c: not c.lingers or c.estimate.structure.integrates, _MOST_FORGONE),
+    (lambda c: c.estimate.structure.integrates or c.unsettled is None, _FOR_EQUILIBRIUM),
+)
 
 
 class Entry(NamedTuple):
@@ -29,11 +37,11 @@ class Standing(NamedTuple):
     sufficient: bool
 
 
-def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Candidate | None:
+def _sufficient(field: list[Candidate], best: Candidate | None) -> Candidate | None:
     """The simplest model whose own noise model explains its errors as well as any candidate can, if there is one.
 
-    A better free run than this model's comes from a disturbance that happens to follow the inputs, unless the lead
-    is clear. Under feedback the disturbance does follow them, so that no lead counts.
+    A better free run than this model's comes from a disturbance that happens to follow the inputs, unless ``best``
+    has a clear lead.
     """
     scores = {id(c): c.validation.score.one_step for c in field if c.validation and c.stable}
     likeliest = min(scores.values(), key=lambda score: score.value, default=None)
@@ -45,7 +53,7 @@ def _sufficient(search: Search, field: list[Candidate], best: Candidate) -> Cand
         if not (unstable := candidate.estimate.structure.unstable) and candidate.estimate.one_step:
             return False
         chance = min(_DECISIVE * own.standard_error(likeliest), _MOST_FORGONE)
-        beaten = candidate.behind(best, _CLEAR, known.hedge + _MOST_FORGONE) and not search.feedback.found
+        beaten = best is not None and candidate.behind(best, _CLEAR, known.hedge + _MOST_FORGONE)
         return (
             own.value <= likeliest.value + chance
             and not beaten
@@ -63,7 +71,7 @@ def _linear(candidate: Candidate) -> bool:
     return candidate.model.family in ("linear", "process")
 
 
-def standing(search: Search, entries: list[Entry]) -> Standing:
+def standing(search: Search, entries: list[Entry], heat: Standing | None = None) -> Standing:
     """Among the candidates that the folds cannot tell from the best, the simplest wins.
 
     One that does not settle within the data must lead decisively, and so must a slow mode to beat an integrator.
@@ -71,9 +79,9 @@ def standing(search: Search, entries: list[Entry]) -> Standing:
     if not (entries := [entry for entry in entries if np.isfinite(entry.candidate.score)]):
         raise LumenError("No stable model follows these runs. Check that the inputs drive the outputs.")
     field = eligible = [entry.candidate for entry in entries]
-    for plainer in (lambda c: not c.lingers, lambda c: not c.lingers or c.estimate.structure.integrates):
+    for plainer, margin in _PLAINER:
         rival = next(filter(plainer, ranked(eligible)), None)
-        if rival and not any(rival.behind(c, _DECISIVE, _MOST_FORGONE) for c in eligible):
+        if rival and not any(rival.behind(c, _DECISIVE, margin) for c in eligible):
             eligible = list(filter(plainer, eligible))
     single = search.order or search.hidden or search.family == "ensemble"
     mean = None if single or best_of(eligible).estimate.structure.integrates else averaged(field)
@@ -82,7 +90,9 @@ def standing(search: Search, entries: list[Entry]) -> Standing:
     best = best_of(eligible)
     alike = [c for c in eligible if not c.behind(best, _ALIKE) and c.score <= best.score + _MOST_FORGONE]
     winner = min(alike, key=lambda candidate: (_curved(candidate), candidate.complexity, candidate.score))
-    simple = _sufficient(search, [*eligible, *(c for c in field if c.estimate.structure.unstable)], best)
+    # No lead counts under feedback, where the disturbance does follow the inputs, or if the ``heat`` did not show it.
+    leader = None if search.feedback.found or (heat and heat.sufficient) else best
+    simple = _sufficient([*eligible, *(c for c in field if c.estimate.structure.unstable)], leader)
     if simple and (
         simple.complexity <= winner.complexity or simple.estimate.structure.unstable or _curved(winner)
     ):

@@ -45,7 +45,7 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
         trained = kind.refit(search, finalists) if finalists or kind.always else []
         search.entered.extend(trained)
         entries += [Entry(kind, candidate) for candidate in trained]
-    return standing(search, entries)
+    return standing(search, entries, heat)
 
 
 def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from lumen_id.datasets import Runs, make_run
 from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._networks._average import mean_of
-from lumen_id.fitting._networks._structure import Form, NetworkStructure
+from lumen_id.fitting._networks._structure import Form, NetworkStructure, linear_weights
 from lumen_id.fitting._optimiser._estimate import assess
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._cross_validation import cross_validate, fitted_disturbance, fold_errors
@@ -59,7 +59,7 @@ def test_a_fold_that_diverges_is_lost_and_not_missing(training):
 def test_a_few_missing_readings_do_not_spoil_arx():
     y = lfilter([0, 0.02], [1, -1.9, 0.96], INPUTS[:, 0]) + 1e-4 * np.random.default_rng(0).normal(size=800)
     gappy = np.where(np.arange(800) % 150 // 4 == 20, np.nan, y)
-    whole, holed = (plain_arx(folded(y=values)).score.free_run[0] for values in (y, gappy))
+    whole, holed = (np.nanstd(plain_arx(folded(y=values)).free_run) for values in (y, gappy))
     assert holed < 1.5 * whole
 
 
@@ -78,3 +78,11 @@ def test_a_mean_gives_each_output_its_shares_whatever_the_dead_times(training, u
 def test_a_mean_of_like_models_needs_the_states_of_one(training):
     member = network(training, 1, 3)
     assert mean_of([member] * 3, np.full((3, 2), 1 / 3), precise(member)).model.order == 2
+
+
+def test_a_mean_keeps_a_slow_mode_that_only_the_initial_state_shows(training):
+    f, h = np.array([[0.7, 0, 0.3, 0, 0], [0, 0.999, 0, 0, 0]]), np.array([[1.0, 1, 0, 0, 0]] * 2)
+    structure = NetworkStructure(weights := linear_weights(f, h), Form("linear", 800), np.ones(2))
+    member = Candidate.start(structure, weights.flatten(), training.released(), initial_states=np.eye(2)[1:])
+    mean = mean_of([member] * 2, np.full((2, 2), 0.5), precise(network(training, 1, 0)))
+    assert np.sort(np.linalg.eigvals(mean.model.linearize().a)) == pytest.approx([0.7, 0.999])

@@ -151,18 +151,22 @@ class Regressions:
         information[np.ix_(used, used)] = total[:count, :count] + prior
         return coefficients, information, self.p * size, np.log(np.abs(squares) + 1e-12).sum()
 
-    def scored(
-        self, own: int, lags: int, coefficients: np.ndarray, information: np.ndarray, size: float
-    ) -> Regression:
+    def errors(self, own: int, lags: int, coefficients: np.ndarray, folds: list[np.ndarray]) -> HeldOutErrors:
+        """With the coefficients of each sample's fold, and a free run through each block of them."""
         assert TEST == RACE_FOLDS  # so that the last coefficients serve the test
         weights, parts = np.ascontiguousarray(coefficients.transpose(0, 2, 1)), []
-        for segment, (u, y, missing) in zip(self.training.segments, self.signals, strict=True):
-            predicted = _simulate(weights, own, lags, u, y, missing, segment.fold)
+        for segment, fold, (u, y, missing) in zip(self.training.segments, folds, self.signals, strict=True):
+            predicted = _simulate(weights, own, lags, u, y, missing, fold)
             errors = np.full(predicted.shape, np.nan)
             for j, delay in enumerate(self.training.ports.outputs.delays):
                 errors[:, delay:, j] = segment.outputs[delay:, j] - predicted[:, : max(len(y) - delay, 0), j]
             parts.append(errors)
-        found = HeldOutErrors(*np.concatenate(parts, axis=1))
+        return HeldOutErrors(*np.concatenate(parts, axis=1))
+
+    def scored(
+        self, own: int, lags: int, coefficients: np.ndarray, information: np.ndarray, size: float
+    ) -> Regression:
+        found = self.errors(own, lags, coefficients, [segment.fold for segment in self.training.segments])
         score = Score.of(found, self.training.folds, self.weight)
         return Regression(self.training, own, lags, coefficients, information, size, found, score)
 
@@ -183,10 +187,14 @@ def without_dead_times(training: Training) -> Training:
     return training.with_delays(0 * training.ports.delays)
 
 
-def plain_arx(training: Training) -> Regression | None:
-    """The baseline: ARX without dead times, of the order whose free run is best on the folds."""
-    return min(
-        arx_models(without_dead_times(training), (), 0.0), key=lambda model: model.score.value, default=None
+def plain_arx(training: Training) -> HeldOutErrors | None:
+    """The baseline's errors over whole runs: ARX without dead times, of the order that is best on the folds."""
+    plain = without_dead_times(training)
+    if not (best := min(arx_models(plain, (), 0.0), key=lambda model: model.score.value, default=None)):
+        return None
+    runs = [np.where(np.arange(len(s)) < s.lead_in, UNSCORED, TEST).astype(np.int8) for s in plain.segments]
+    return Regressions(plain, (), best.own, best.lags, 0.0).errors(
+        best.own, best.lags, best.coefficients, runs
     )
 
 

@@ -10,7 +10,7 @@ from lumen_id.datasets.internal import GAP
 from lumen_id.fitting._data._training import RACE_FOLDS, TEST
 from lumen_id.fitting._data._windows import shifted_rows
 from lumen_id.fitting._optimiser._disturbance import fit_disturbance
-from lumen_id.fitting._optimiser._estimate import assess
+from lumen_id.fitting._optimiser._estimate import FREE_RUN, assess
 from lumen_id.fitting._search._candidates import Candidate
 from lumen_id.fitting._search._cross_validation import fitted_disturbance, fold_errors
 from lumen_id.fitting._search._regressions import plain_arx
@@ -33,18 +33,14 @@ def finished_model(final: Candidate, tested: Candidate, sufficient: bool = False
     """``final`` as a model, with its findings and ``notes``. ``tested`` never saw its held-out samples."""
     ports, unstable = final.training.ports, final.estimate.structure.unstable
     sample = tested.training if tested.validation else tested.training.with_folds()
-    if tested.validation:
-        kinds = np.array(tested.validation.errors)[:, sample.folds == TEST]
-    else:
-        kinds = fold_errors(tested.estimate, sample, TEST, fitted_disturbance(tested.estimate, sample)[0])
-    # An unstable model has no free run, so all its errors are those one step ahead.
-    errors, (residuals, points, diverged) = (
-        kinds[int(unstable)],
-        (_predictor_run if unstable else _free_run)(final),
-    )
+    # A user's run is longer than a held-out block, so the figure is that of a free run from the start of each run.
+    # An unstable model has no free run, and its errors are those one step ahead.
+    own = tested.estimate if unstable else tested.estimate.with_criterion(FREE_RUN)
+    errors = fold_errors(own, sample, TEST, fitted_disturbance(own, sample)[0])[-1]
+    residuals, points, diverged = (_predictor_run if unstable else _free_run)(final)
     simple = np.full(len(ports.outputs), np.nan)
     if len(errors) and (baseline := plain_arx(sample)):
-        simple = mean_squares(baseline.errors[int(unstable)][sample.folds == TEST])
+        simple = mean_squares(baseline[int(unstable)][sample.folds == TEST])
     model = _with_noise_model(final.model, residuals, mean_squares(errors))
     scale = np.r_[model.state_scale, ports.inputs.array("scale")]
     visited = points * scale + np.r_[model.state_nominal, ports.inputs.array("nominal")]

@@ -66,8 +66,12 @@ def refit_all(search: Search, finalists: list[Candidate]) -> list[Candidate]:
     starts = [finalist.on_all(search.sample) for finalist in finalists]
     trainer = search.trainer
     trained = trainer.train(starts, trainer.effort.iterations, share=FINAL_SHARE)
-    # Where more training tips a model into instability, it is scored as it was.
-    tipped = [start for start, end in zip(starts, trained, strict=True) if start.stable and not end.stable]
+    # Where more training tips a model into instability, or it no longer settles, it is also scored as it was.
+    tipped = [
+        start
+        for start, end in zip(starts, trained, strict=True)
+        if start.stable and (not end.stable or (end.lingers and not start.lingers))
+    ]
     return trained + trainer.train(tipped, 0)
 
 
