@@ -75,6 +75,15 @@ def test_an_unstable_plant_gets_its_unstable_model_and_says_so(tmp_path):
     assert model.summary["unstable"] and "unstable" in repr(model)
 
 
+def test_a_pole_that_only_chance_makes_unstable_gives_no_unstable_model():
+    random = np.random.default_rng(0)
+    u, names = steps(random, 240, 40), [f"y_{j}" for j in range(8)]
+    drifts = np.cumsum(random.normal(size=(8, 240)).cumsum(axis=1), axis=1) / 500
+    readings = lag(u) + drifts + 0.01 * random.normal(size=(8, 240))
+    model = quick(as_run(u=u, **dict(zip(names, readings, strict=True))), outputs=names, feedback=True)
+    assert not model.summary["unstable"]
+
+
 def test_a_direct_path_against_the_response_is_no_controller():
     random = np.random.default_rng(0)
     u = random.choice([-1.0, 1.0], 1500) * (1 + 0.02 * random.normal(size=1500))

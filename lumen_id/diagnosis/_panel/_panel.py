@@ -100,4 +100,6 @@ class Panel:
             and panel.signatures.shape == (len(panel.causes), sum(sizes))
         ):
             raise ValueError("its charts do not match its detectors")
+        if np.isnan(panel.limits.limits).any():
+            raise ValueError("its limits are not numbers, so it would never alarm")
         return panel

@@ -21,6 +21,7 @@ from lumen_id.estimators.internal import Series
 _LEVEL_RATE = 1e-3  # each statistic is first scaled by its level, the value that it exceeds this often
 _LEAST_LEVEL = 4.0  # about that value for white Gaussian innovations
 _LEAST_RATIO = 1e-3  # of a statistic to its level. A threshold stays above 0
+_DIVERGED = 1e9  # what a statistic counts at the most, and if the filter has made it NaN
 _INSIDE = 0.5  # of the held-out samples: with fewer inside, they all count
 _PARTS = 4  # of the held-out data, each scaled by the levels of the others
 _LIFT = 1.0  # takes the distance, whose healthy mean is 0, away from where its root is steep
@@ -56,7 +57,7 @@ def healthy_statistics(
     """`Trial.statistics`, `Trial.residuals` and `Trial.free`. Only a model of the commands alone runs freely."""
     statistics, residuals = [], []
     for *tables, own in trace_runs(diagnoser, _statistics, series, workers):
-        statistics.append(np.hstack(tables, dtype=np.float32))
+        statistics.append(np.fmin(np.hstack(tables), _DIVERGED).astype(np.float32))
         residuals.append(own)
     ports = diagnoser.model.ports
     if ports.health or not ports.commands:

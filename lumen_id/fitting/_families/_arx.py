@@ -20,6 +20,7 @@ from lumen_id.models.internal import Weights, spectral_radius
 _REALISED, _TRIED = 3, 8  # of the best regressions
 _MAX_ORDER = 64
 _UNSTABLE_ORDER = 4  # the highest of a model for an unstable plant
+_UNSTABLE_ERRORS = 3.0  # standard errors by which its pole must lie outside the unit circle
 _CATCH_UP = 0.2  # of the score: a regression that is further behind is realised only if it is the best
 
 
@@ -34,11 +35,24 @@ def _companion(model: Regression, coefficients: np.ndarray) -> Weights:
     return linear_weights(f, h)
 
 
+def _radius(model: Regression, coefficients: np.ndarray) -> float:
+    """That of the largest pole."""
+    n = model.own * coefficients.shape[1]
+    return spectral_radius(_companion(model, coefficients).f[:n, :n]) if n else 0.0
+
+
+def _plainly_unstable(model: Regression) -> bool:
+    """Whether a pole grows within a run, beyond what the fits without each fold leave in doubt."""
+    *others, radius = (_radius(model, coefficients) for coefficients in model.coefficients)
+    doubt = _UNSTABLE_ERRORS * np.linalg.norm(jackknife(np.array(others)))
+    return bool(radius - doubt > 1 + 1 / model.training.typical_length)
+
+
 def _realised(search: Search, model: Regression) -> Candidate | None:
     """None unless it is stable."""
     training, full = model.training, _companion(model, model.coefficients[-1])
     p = len(full.h)
-    if model.own and spectral_radius(full.f[: model.own * p, : model.own * p]) >= 1:
+    if _radius(model, model.coefficients[-1]) >= 1:
         return None
     starts = [
         np.r_[np.tile(np.nan_to_num(s.outputs[s.first]), model.own), np.tile(s.inputs[0], model.lags)]
@@ -86,19 +100,15 @@ def _unstable(search: Search) -> list[Candidate]:
     starts, p = [], len(search.sample.ports.outputs)
     for model in search.once(ladder) if search.feedback.found and not search.hidden else ():
         own, n = model.coefficients[-1, : model.own * p], model.own * p
-        if model.own > _UNSTABLE_ORDER or search.order not in (None, n):
+        if model.own > _UNSTABLE_ORDER or search.order not in (None, n) or not _plainly_unstable(model):
             continue
         gain = own.reshape(model.own, p, p).transpose(0, 2, 1).reshape(n, p)
         forced = model.coefficients[-1, n:-1].reshape(model.own + 1, -1, p).transpose(0, 2, 1)
         h = np.column_stack([np.eye(p, n), forced[0], model.coefficients[-1, -1]])
         f = gain @ h + np.column_stack([np.eye(n, k=p), forced[1:].reshape(n, -1), np.zeros(n)])
-        if spectral_radius(f[:, :n]) > 1 + 1 / search.sample.typical_length:
-            weights, form = linear_weights(f, h), replace(linear_form(search), unstable=True)
-            training = search.sample.released()
-            start = Candidate.start(
-                NetworkStructure(weights, form, np.ones(n)), weights.flatten(), training, gain=gain
-            )
-            starts.append(with_initial_states(start))
+        weights, form = linear_weights(f, h), replace(linear_form(search), unstable=True)
+        structure, training = NetworkStructure(weights, form, np.ones(n)), search.sample.released()
+        starts.append(with_initial_states(Candidate.start(structure, weights.flatten(), training, gain=gain)))
     return starts
 
 

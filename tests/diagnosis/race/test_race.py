@@ -25,6 +25,7 @@ from lumen_id.diagnosis import (
 from lumen_id.diagnosis._detectors._regression import Regression
 from lumen_id.diagnosis._detectors._table import DETECTORS
 from lumen_id.diagnosis._panel._panel import Panel
+from lumen_id.diagnosis._training import _calibration
 
 ALONE, SENSORS = Workers(1), ["flow", "head", "power", "casing"]
 
@@ -309,3 +310,16 @@ def test_the_time_step_and_the_delay_do_not_depend_on_the_sample_rate():
     np.testing.assert_allclose(online, result["score"][part])
     with pytest.raises(LumenError, match="rate"):
         diagnose(found, tank(9, 100))
+
+
+def test_a_filter_that_diverges_in_training_does_not_blind_the_detectors(model, monkeypatch):
+    plain = _calibration._statistics
+
+    def diverging(monitor, context):
+        tests, evidence, residuals = plain(monitor, context)
+        return tests, evidence * (np.nan if monitor.pipeline.filter.now > 300 else 1.0), residuals
+
+    monkeypatch.setattr(_calibration, "_statistics", diverging)
+    runs = [station(seed) for seed in range(5)]
+    diagnoser = fit_diagnoser(runs, model=model, conditions="inlet", workers=ALONE)
+    assert diagnose(diagnoser, station(20, "head", 0.1))["alarm"][220:].mean() > 0.95
