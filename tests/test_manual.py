@@ -1,5 +1,6 @@
 """The manual's code and the worked examples run as written, and its links and reference are whole."""
 
+import doctest
 import importlib
 import re
 import runpy
@@ -33,6 +34,15 @@ def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [str(example)])
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in lumen_id.__all__ if ">>>" in (getattr(lumen_id, name).__doc__ or "")]
+)
+def test_a_docstring_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(getattr(lumen_id, name).__doc__, {}, name, None, 0)
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,6 +15,8 @@ from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+from lumen_id._progress import is_watched, log
+
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from (lumen_id[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _EXPORT = re.compile(rb"^from (\.[\w.]+) import \(?\s*(\w+)", re.MULTILINE)
@@ -99,3 +101,13 @@ class ContentCache(FunctionCache):
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp(), source_key(function.__module__)
         self._cache_file = _Entries(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (code := super().load_overload(sig, target_context)) is None and is_watched():
+            _announce()
+        return code
+
+
+@cache
+def _announce() -> None:
+    log.warning("Compiling for this computer. That happens once for each feature, and takes up to a minute.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from lumen_id import datasets
 from lumen_id._errors import LumenError
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 
 
 def write_each(
@@ -25,7 +25,7 @@ def write_each(
 
     def results() -> Iterator[Any]:
         nonlocal failures
-        for outcome in mapper(partial(_attempt, work), runs):
+        for outcome in with_progress("Runs", mapper(partial(_attempt, work), runs), len(runs)):
             if not isinstance(outcome, LumenError):
                 note(outcome)
                 yield outcome

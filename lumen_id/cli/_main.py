@@ -11,9 +11,10 @@ from pathlib import Path
 
 from lumen_id._errors import LumenError
 from lumen_id._files import check_writable, discard_unfinished
-from lumen_id._progress import log
+from lumen_id._progress import above_bars, log
 from lumen_id.cli import (
     _analyse,
+    _completion,
     _control,
     _data,
     _demo,
@@ -46,6 +47,12 @@ _OUTPUTS = ("out", "report", "plot", "history", "draft_map")
 _INTERRUPTED = "lumen-id: interrupted. No file was left half written."
 
 
+class _Notices(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with above_bars():
+            super().emit(record)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lumen-id",
@@ -69,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         _export,
     ):
         module.register(commands)
+    _completion.register(commands, parser)
     return parser
 
 
@@ -76,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status. Without ``argv`` it also handles signals."""
     if argv is None:
         _handle_signals()
-    handler, level = logging.StreamHandler(sys.stderr), log.level
+    handler, level = _Notices(sys.stderr), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

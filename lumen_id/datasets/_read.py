@@ -55,6 +55,14 @@ def read(
         merge: Join all the logs into one run, as the files of several loggers.
         skip_bad: Go on without logs that cannot be read, and list them in the result's ``skipped``.
             By default every such log is named in one error.
+
+    Example:
+        >>> import lumen_id
+        >>> from pathlib import Path
+        >>> _ = Path("firing.csv").write_text("time [ms],p_cc [bar]\\n0,1.0\\n100,20.5\\n200,40.1\\n")
+        >>> [run] = lumen_id.read("firing.csv")
+        >>> run["time"].values, run["p_cc"].attrs["units"]
+        (array([0. , 0.1, 0.2]), 'bar')
     """
     settings = load_settings(
         channel_map, rate=rate, time=time, time_unit=time_unit, causal=causal, burn=burn, merge=merge

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._arguments import whole_number
+from lumen_id._display import Displayed
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id.datasets._recording import unused
@@ -17,7 +18,7 @@ from lumen_id.datasets._storage._open import StoredRun
 from lumen_id.datasets._storage._write import each_run, save_parts, save_runs
 
 
-class Runs(Sequence[xr.Dataset]):
+class Runs(Sequence[xr.Dataset], Displayed):
     """Runs in order. Index by position, slice, name or a list. A stored run is built only when it is asked for.
 
     Attributes:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lumen_id._display import Displayed
 from lumen_id._errors import check_choice
 from lumen_id.control import Task
 
@@ -29,7 +30,7 @@ _PLAIN = (
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Displayed):
     """Controllers on the same episodes.
 
     Attributes:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._arguments import name_list
+from lumen_id._display import Displayed
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._families import learned_families
 from lumen_id._progress import log
@@ -23,7 +24,7 @@ from lumen_id.models import Model
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Displayed):
     """What `compare` found.
 
     Attributes:

@@ -66,6 +66,15 @@ def fit(
         keep_idle: Learn from all of any long idling, which is otherwise thinned.
         seed: The same seed gives the same model, with any ``workers``.
         device: Where torch trains an ensemble, such as "cuda".
+
+    Example:
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> logs = simulate("excitation", runs=4, duration=20, envelope="public")
+        >>> model = lumen_id.fit(logs, inputs=["u_tfv", "u_tov"], outputs=["p_cc"], effort="quick", auxiliary=[])
+        >>> model.summary["held_out"]["p_cc"] < 1.5  # bar
+        True
+        >>> model.save("model.nc")
     """
     if family is not None:
         check_choice("model family", family, learned_families())
@@ -83,9 +92,9 @@ def fit(
         found = find_delays(sample, feedback=loop.found, declared=delays)
         sample, stated = sample.with_delays(found).split().with_folds(), declared_delays(sample, delays)
         targets = auxiliary_targets(runs, sample, others)
-        return race(
-            kinds, Search(sample, loop, stated, trainer, family, order, hidden, device, targets), training
-        )
+        search = Search(sample, loop, stated, trainer, family, order, hidden, device, targets)
+        with trainer.progress_bar():
+            return race(kinds, search, training)
 
     with threadpool_limits(1):
         runs, training = prepared(runs, inputs, outputs, health, keep_idle=keep_idle)

@@ -11,7 +11,7 @@ import xarray as xr
 from lumen_id._arguments import as_seed, whole_number
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control.internal import MAX_EPISODES, stream
 from lumen_id.datasets import Runs, channel_matrix, save_parts, save_runs
@@ -80,7 +80,8 @@ def campaign_runs(
     size = max(1, min(-(-runs // (_JOBS_PER_WORKER * workers.count)), _JOB_SAMPLES // len(recipe.time)))
     jobs = [range(start, min(start + size, runs)) for start in range(0, runs, size)]
     # The work is in the simulators' own processes, so threads are enough to attend to them.
-    for results in workers.map(partial(_run_job, recipe, seed), jobs, compiled=True):
+    made = workers.map(partial(_run_job, recipe, seed), jobs, compiled=True)
+    for results in with_progress("Simulating", made, len(jobs)):
         for result in results:
             if isinstance(result, str):
                 skipped.append(result)

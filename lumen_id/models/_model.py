@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._display import Displayed
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike, save_arrays
 from lumen_id.models._kernel import Kernel, advance, differentiate, rollout, settle
@@ -59,7 +60,7 @@ def spectral_radius(matrix: np.ndarray) -> float:
     return np.abs(np.linalg.eigvals(matrix)).max(initial=0.0)
 
 
-class Model(ABC):
+class Model(Displayed, ABC):
     """A discrete-time state-space system with named signals and a dead time per channel::
 
         x[k+1]      = f(x[k], u[k - input delay])

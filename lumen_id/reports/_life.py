@@ -37,9 +37,7 @@ def life_report(life: Life, path: PathLike) -> None:
     )
     page.heading("Health history")
     names = _factors(life.history, life.limits)
-    with page.figure("Estimated health and its forecast, with 90 % bands.", len(names)) as axes:
-        _draw_history(axes[:, 0], life.history, names, life.limits, remaining)
-        axes[-1, 0].set_xlabel(f"age ({unit})")
+    add_history(page, life)
     if _reach(remaining) > 0 and np.isfinite(remaining.samples).any():
         page.heading("Risk")
         with page.figure("The probability that life has ended, against further use.", row_height=2.6) as axes:
@@ -65,6 +63,13 @@ def life_report(life: Life, path: PathLike) -> None:
         page.heading("Firings not tracked")
         page.table(["Reason"], [[message] for message in life.skipped + life.unread])
     page.save(path)
+
+
+def add_history(page: Page, life: Life) -> None:
+    names = _factors(life.history, life.limits)
+    with page.figure("Estimated health and its forecast, with 90 % bands.", len(names)) as axes:
+        _draw_history(axes[:, 0], life.history, names, life.limits, life.remaining)
+        axes[-1, 0].set_xlabel(f"age ({UNITS[life.clock]})")
 
 
 def plot_history(

@@ -8,7 +8,7 @@ from lumen_id.datasets import Data, RunSummary, Summary, summarize
 from lumen_id.reports._page import RED, Page, finish_grid, plot
 
 _MAX_CHANNELS = 60
-_MAX_RUNS = 10
+MAX_RUNS = 10
 _ROW_HEIGHT = 1.15
 
 
@@ -30,7 +30,7 @@ def overview_report(summary: Summary | Data, path: PathLike) -> None:
         page.table(*run.table())
         if run.notes:
             page.table(["Found or done while reading"], [[note] for note in run.notes])
-        if index < _MAX_RUNS and (names := list(run.channels)[:_MAX_CHANNELS]):
+        if index < MAX_RUNS and (names := list(run.channels)[:_MAX_CHANNELS]):
             caption = (
                 f"{len(names)} of {len(run.channels)} channels. Burns are shaded, and suspect channels red."
             )
@@ -43,13 +43,25 @@ def overview_plot(summary: Summary | Data, path: PathLike) -> None:
     """Write a picture of every channel, with the first ten runs over each other."""
     if as_path(path).suffix.lower() != ".png":
         raise LumenError(f"The plot is a PNG picture, so end the name {path} in .png.")
-    runs = _as_summary(summary).runs[:_MAX_RUNS]
-    names = list(dict.fromkeys(name for run in runs for name in run.channels))[:_MAX_CHANNELS]
-    with atomic(path) as scratch, plot(scratch, *_shape(names), row_height=_ROW_HEIGHT) as axes:
-        _draw(axes, runs, names)
-        if len(runs) > 1:
-            lines = {line.get_gid(): line for axis in axes.flat for line in axis.lines}
-            axes[0, 0].figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=5)
+    runs = _as_summary(summary).runs[:MAX_RUNS]
+    with atomic(path) as scratch, plot(scratch, *grid(runs), row_height=_ROW_HEIGHT) as axes:
+        draw_overlaid(axes, runs)
+
+
+def grid(runs: list[RunSummary]) -> tuple[int, int]:
+    """The rows and columns that `draw_overlaid` needs."""
+    return _shape(_channels(runs))
+
+
+def draw_overlaid(axes: np.ndarray, runs: list[RunSummary]) -> None:
+    _draw(axes, runs, _channels(runs))
+    if len(runs) > 1:
+        lines = {line.get_gid(): line for axis in axes.flat for line in axis.lines}
+        axes[0, 0].figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=5)
+
+
+def _channels(runs: list[RunSummary]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.channels))[:_MAX_CHANNELS]
 
 
 def _as_summary(given: Summary | Data) -> Summary:

@@ -129,6 +129,10 @@ class Page:
         )
         self._parts.append(f'<ol class="jumps" start="{first}">{items}</ol>')
 
+    def fragment(self) -> str:
+        """What was added, without the title or a style, to be placed in another page."""
+        return f"<div>{''.join(self._parts[1:])}</div>"
+
     def save(self, path: PathLike) -> None:
         head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self._title}</title>'
         ending = [scripts(self._plots)] if self._plots else []
@@ -139,17 +143,25 @@ class Page:
 
 
 @contextmanager
+def axes_grid(rows: int, columns: int, row_height: float, share_x: bool) -> Iterator[np.ndarray]:
+    """Yield the axes of a new figure, to be drawn on in the house style."""
+    import matplotlib as mpl  # a page with only interactive plots saves the time that this takes
+
+    from lumen_id.reports._plots._figure import ShownFigure
+
+    with mpl.rc_context(_PLOTS):
+        figure = ShownFigure(figsize=(10, rows * row_height + 0.4), dpi=100, layout="constrained")
+        yield figure.subplots(rows, columns, sharex=share_x, squeeze=False)
+
+
+@contextmanager
 def plot(
     target: Any, rows: int = 1, columns: int = 1, *, row_height: float = 2.0, share_x: bool = True
 ) -> Iterator[np.ndarray]:
-    """Yield a grid of axes in the house style, then write the picture to ``target`` as PNG."""
-    import matplotlib as mpl  # a page with only interactive plots saves the time that this takes
-    from matplotlib.figure import Figure
-
-    with mpl.rc_context(_PLOTS):
-        figure = Figure(figsize=(10, rows * row_height + 0.4), dpi=100, layout="constrained")
-        yield figure.subplots(rows, columns, sharex=share_x, squeeze=False)
-        figure.savefig(target, format="png")
+    """Yield a grid of axes, then write the picture to ``target`` as PNG."""
+    with axes_grid(rows, columns, row_height, share_x) as axes:
+        yield axes
+        axes[0, 0].figure.savefig(target, format="png")
 
 
 def as_results(results: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]:

@@ -20,7 +20,7 @@ def score_report(scores: Scores, path: PathLike) -> None:
     for header, rows in score_tables(scores):
         page.table(header, rows)
     page.heading("Confusion matrix")
-    _confusion(page, scores)
+    add_confusion(page, scores)
     if scores.events:
         page.heading("Delay")
         _delays(page, scores)
@@ -37,7 +37,7 @@ def score_report(scores: Scores, path: PathLike) -> None:
     page.save(path)
 
 
-def _confusion(page: Page, scores: Scores) -> None:
+def add_confusion(page: Page, scores: Scores) -> None:
     counts = scores.confusion
     shares = 100 * (counts / counts.sum("diagnosed")).values
     caption = "Percent of each true label's samples, by diagnosis. A 0 is a share under half a percent."

@@ -63,7 +63,7 @@ def _add_validation(page: Page, validation: Validation) -> None:
     page.table(*validation.table())
     for name, found in validation.outliers.items():
         page.text(describe_outliers(name, found))
-    _free_run(page, validation)
+    add_free_run(page, validation)
     _runs(page, validation)
     page.heading("Error against horizon")
     _horizon(page, validation)
@@ -78,7 +78,7 @@ def _label(channel: Channel) -> str:
     return f"{channel.name} [{channel.unit}]" if channel.unit else channel.name
 
 
-def _free_run(page: Page, validation: Validation) -> None:
+def add_free_run(page: Page, validation: Validation) -> None:
     worst, panels = validation.worst, []
     time = worst["time"].values
     outside = spans_where(time, worst["outside"].values)

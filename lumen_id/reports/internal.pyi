@@ -9,6 +9,8 @@ from ._dynamics._verdict import verdict_line as verdict_line
 from ._life_text import life_summary as life_summary
 from ._life_text import life_table as life_table
 from ._life_text import order_words as order_words
+from ._notebook._figures import main_figure as main_figure
+from ._notebook._summaries import summary_html as summary_html
 from ._review._text import headline as headline
 from ._review._text import hold_table as hold_table
 from ._review._text import phase_table as phase_table

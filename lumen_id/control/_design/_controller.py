@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lumen_id._display import Displayed
 from lumen_id._files import (
     NewerPartError,
     Packed,
@@ -103,7 +104,7 @@ class Blueprint:
         )
 
 
-class DesignedController(Controller):
+class DesignedController(Controller, Displayed):
     """A tuned controller with its monitor. `design` makes one, and `load_controller` opens its file.
 
     Attributes:

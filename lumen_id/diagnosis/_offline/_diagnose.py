@@ -11,6 +11,7 @@ import xarray as xr
 
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
+from lumen_id._progress import with_progress
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, channel_matrix, check_sample_time, describe, read, sample_time
 from lumen_id.diagnosis._averaging import averaged, block_means
@@ -41,6 +42,17 @@ def diagnose(diagnoser: Diagnoser | PathLike, data: Data, *, flag: str | None = 
         ``mode``, ``faults`` and ``why`` as in `Context`, with lists joined by ``|``; then ``FACTOR``,
         ``FACTOR_std``, and each sensor's ``residual_CHANNEL`` from the healthy model. The attribute
         ``findings`` lists the confirmed faults as JSON, and ``problems`` and ``vouches`` are the diagnoser's.
+
+    Example:
+        >>> import lumen_id
+        >>> import numpy as np
+        >>> from lumen_id.datasets import make_run
+        >>> noise = np.random.default_rng(0).normal(size=(3, 2000))
+        >>> run = make_run(np.arange(2000), {"flow": 50 + noise[0], "power": 20 + noise[0] + 0.1 * noise[1]})
+        >>> diagnoser, today = lumen_id.fit_diagnoser(run.sel(time=slice(1500))), run.sel(time=slice(1501, None))
+        >>> today["power"][250:] += 3
+        >>> lumen_id.diagnose(diagnoser, today)["alarm"].values[[100, 400]].tolist()
+        [0, 1]
     """
     return diagnosing(diagnoser, flag=flag)(data)
 
@@ -121,7 +133,9 @@ def diagnose_runs(
 ) -> list[xr.Dataset]:
     """`diagnose` each run, in parallel."""
     task, runs = diagnosing(diagnoser, flag=flag), read(data)
-    return list(workers_for(workers, sum(runs.lengths)).map(task, runs))
+    return list(
+        with_progress("Diagnosing", workers_for(workers, sum(runs.lengths)).map(task, runs), len(runs))
+    )
 
 
 def trace_runs(
@@ -129,7 +143,8 @@ def trace_runs(
 ) -> Iterator[list[np.ndarray]]:
     """For each run, in parallel, what ``probe`` reads after each step of a monitor: tables with a row per sample."""
     chosen = workers_for(workers, sum(len(readings) for _, readings in series))
-    return chosen.map(partial(_trace, _monitors(diagnoser), probe), series)
+    traces = chosen.map(partial(_trace, _monitors(diagnoser), probe), series)
+    return with_progress("Calibrating", traces, len(series))
 
 
 def _trace(fresh: Callable[[], Monitor], probe: Probe, series: Series) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 import xarray as xr
 
 from lumen_id._arguments import opened
+from lumen_id._display import Displayed
 from lumen_id._files import PathLike
 from lumen_id.datasets import Data
 from lumen_id.diagnosis._averaging import averaged
@@ -12,7 +13,7 @@ from lumen_id.diagnosis._monitor._residuals import feature_names
 from lumen_id.estimators.internal import logged_signals, one_run
 
 
-class Diagnoser(MonitorDesign):
+class Diagnoser(MonitorDesign, Displayed):
     """A model of the healthy plant with calibrated alarm limits. `fit_diagnoser` makes one."""
 
     def features(self, data: Data) -> xr.DataArray:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import xarray as xr
 
+from lumen_id._display import Displayed
 from lumen_id.datasets import Phase
 
 Verdict = Literal["normal", "abnormal", "undecided"]
@@ -140,7 +141,7 @@ class Trend:
 
 
 @dataclass(frozen=True)
-class Review:
+class Review(Displayed):
     """The review of each of the ``runs``, and the ``trends`` over them and their baseline.
 
     Attributes:

@@ -50,8 +50,11 @@ def review(
             and then ``data`` are oldest first already.
 
     Example:
-        >>> result = review("firing_12.csv", baseline="earlier/")
-        >>> result.runs[0].verdict, [finding.text for finding in result.runs[0].findings]
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> *earlier, latest = simulate("firings", plant="gas-generator", runs=9)
+        >>> lumen_id.review(latest, baseline=earlier).runs[0].verdict
+        'normal'
     """
     check_choice("order", order, ORDERS)
     rules, runs = Limits.load(limits), list(read(data))

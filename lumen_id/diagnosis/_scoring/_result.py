@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._display import Displayed
 from lumen_id.datasets.internal import HEALTHY
 
 _DETECTABLE = 0.9  # the share of a size's events that must be detected
@@ -60,7 +61,7 @@ class FaultFigures:
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scores(Displayed):
     """How a diagnoser did on labelled runs. Rates are shares of samples, and NaN where there are none.
 
     Attributes:

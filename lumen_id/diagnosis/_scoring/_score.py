@@ -13,7 +13,7 @@ import xarray as xr
 from lumen_id._arguments import listed, name_list, number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_matrix, channel_name, describe, read, sample_time
 from lumen_id.datasets.internal import HEALTHY, encode_labels
@@ -59,7 +59,7 @@ def score(
     task = partial(_diagnose_and_tally, diagnosing(diagnoser), _Rules(label, size, _groups(same)))
     runs, within = read(data), _seconds(within)
     chosen = workers_for(workers, sum(runs.lengths))
-    return _join(chosen.map(task, runs), label, within)
+    return _join(with_progress("Scoring", chosen.map(task, runs), len(runs)), label, within)
 
 
 def score_diagnoses(

@@ -79,6 +79,16 @@ def fit_diagnoser(
         time_step: The seconds over which samples are averaged. The default is the model's sample time, or
             follows from the plant's time scale.
         classifier: A scikit-learn classifier for the labelled faults.
+
+    Example:
+        >>> import lumen_id
+        >>> import numpy as np
+        >>> from lumen_id.datasets import make_run
+        >>> noise = np.random.default_rng(0).normal(size=(3, 2000))
+        >>> run = make_run(np.arange(2000), {"flow": 50 + noise[0], "power": 20 + noise[0] + 0.1 * noise[1]})
+        >>> diagnoser = lumen_id.fit_diagnoser(run)
+        >>> diagnoser.labels
+        ['healthy', 'sensor_flow', 'sensor_power', 'unknown']
     """
     check_false_alarm_rate(false_alarm_rate)
     given, seed, workers = None if model is None else as_model(model), as_seed(seed), as_workers(workers)

@@ -10,6 +10,7 @@ import xarray as xr
 
 from lumen_id._arguments import as_seed, listed, number, store, whole_number
 from lumen_id._errors import LumenError, check_choice
+from lumen_id._progress import with_progress
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Episode, Fault, FaultRange
 from lumen_id.control.internal import Narrowed, Simulator, stream
@@ -222,7 +223,8 @@ def share_out(
     """What ``make`` gives for these runs of a campaign, a few runs to a task."""
     size = max(1, _SAMPLES_PER_TASK // campaign.samples_per_run)
     tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
-    for runs in as_workers(workers).map(make, tasks, compiled=campaign.is_small):
+    made = as_workers(workers).map(make, tasks, compiled=campaign.is_small)
+    for runs in with_progress("Simulating", made, len(tasks)):
         yield from runs
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from lumen_id._arguments import instance
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, atomic
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Fault, FaultRange
 from lumen_id.datasets import save_runs
@@ -50,7 +50,7 @@ def write_campaign(path: PathLike, campaign: Campaign, *, workers: Workers | int
     write = partial(_write_part, campaign, workers)
     # Local workers write whole parts. A cluster may not see this disk, so it sends its runs back.
     written = map(write, missing) if workers.scheduler else workers.map(write, missing)
-    for done, _ in enumerate(written, len(parts) - len(missing) + 1):
+    for done, _ in enumerate(with_progress("Writing", written, len(missing)), len(parts) - len(missing) + 1):
         log.info("Wrote part %d of %d.", done, len(parts))
     (target / UNFINISHED).unlink()
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._arguments import as_seed, opened
+from lumen_id._display import Displayed
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
@@ -39,7 +40,7 @@ RISK = 0.05  # a chance that is worth a warning
 
 
 @dataclass(frozen=True)
-class Life:
+class Life(Displayed):
     """A unit's health ``history``, as `health_history` gives it, and its ``remaining`` life on that clock."""
 
     history: xr.Dataset

@@ -49,6 +49,15 @@ def track(
         where a channel was missing, frozen or implausible; ``outliers``, counted by sensor; ``extrapolated``,
         whether the commands were mostly outside the training range; and ``not_assessed``, why the run cannot
         show that the plant is healthy, or an empty text.
+
+    Example:
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> logs = simulate("excitation", runs=4, duration=20, envelope="public")
+        >>> model = lumen_id.fit(logs[:3], inputs=["u_tfv", "u_tov"], outputs=["p_cc"], family="process")
+        >>> health = lumen_id.track(model, logs[3], factors="effectiveness")
+        >>> "effectiveness_u_tfv" in health and "effectiveness_u_tfv_std" in health
+        True
     """
     return Tracker(model, smooth=smooth, factors=factors, noise=noise)(data, initial)
 

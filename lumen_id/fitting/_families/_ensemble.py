@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 from lumen_id.datasets.internal import TRAIN, interleaved_folds
 from lumen_id.fitting._data._training import Segment, Training
 from lumen_id.fitting._data._windows import delayed_inputs
@@ -111,8 +111,9 @@ def _maximise_likelihood(
     model = Ensemble(ports, list(map(weights_of, members)), _start_noise(members, random))
     trainer = LikelihoodTrainer(model, list(map(_rates, members)), training, members[0].one_step, device)
     limits, states = [_REFINED * m.variances() for m in members], _filtered(model, members, training)
-    for stretch in np.array_split(np.arange(steps), _REFRESHES):
-        log.info("Ensemble: step %d of %d.", stretch[0], steps)
+    for stretch in with_progress(
+        "Training the ensemble", np.array_split(np.arange(steps), _REFRESHES), _REFRESHES
+    ):
         for step in stretch:
             first = random.integers(training.samples, size=(_MEMBERS, _BATCH))
             rate = min(1.0, (step + 1) / _WARM_UP) * (1 + np.cos(np.pi * step / steps)) / 2  # cosine decay

@@ -5,13 +5,14 @@ Effort is counted in estimated operations, never by the clock, so a seed gives t
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lumen_id._arguments import as_seed
 from lumen_id._errors import check_choice
-from lumen_id._progress import log
+from lumen_id._progress import advance, log, progress_bar
 from lumen_id._workers import Workers, as_workers
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._optimiser._estimate import assess
@@ -23,6 +24,7 @@ from lumen_id.fitting._search._score import OPEN_LOOP_WEIGHT
 ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
 OVERFIT = 0.4  # the optimism from which a model's own cross-validation says little
 _CHANCE = 0.2  # standard errors of the score that growth must bring
+_RACE_WORK = 2.0  # budgets that the stages of a race take together
 _FEWEST_ITERATIONS = 4
 _FULL_BUDGET = 30_000  # measurements
 
@@ -79,6 +81,10 @@ class Trainer:
         work = max(self.effort.work * min(measurements / _FULL_BUDGET, 1.0), self.effort.least_work)
         self.effort = replace(self.effort, work=work)
 
+    def progress_bar(self) -> AbstractContextManager[None]:
+        """For a whole race. It ends early where the networks do not pay."""
+        return progress_bar("Fitting", _RACE_WORK * self.effort.work)
+
     def share(self, share: float) -> "Trainer":
         """A trainer with this share of the budget, all of it unspent."""
         other = copy.copy(self)
@@ -89,7 +95,8 @@ class Trainer:
         return int(self.random.integers(2**30))
 
     def charge(self, candidates: Sequence[Candidate], iterations: int) -> None:
-        self.spent += iterations * sum(candidate.step_work for candidate in candidates)
+        self.spent += (work := iterations * sum(candidate.step_work for candidate in candidates))
+        advance(work)
 
     def affordable(self, candidates: Sequence[Candidate], iterations: int, share: float = ROUND_SHARE) -> int:
         """``iterations``, cut to what ``share`` of the budget buys."""

@@ -68,6 +68,15 @@ def dynamics(
         ``pole_frequency`` of the unstable ones. ``NAME_low`` and ``NAME_high`` bound a 95 % interval.
         NaN stands for what does not apply or is not known. The attribute ``warnings`` has a line for each
         reason for doubt, and ``fit`` has the fit's verdict as JSON.
+
+    Example:
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> logs = simulate("excitation", runs=4, duration=20, envelope="public")
+        >>> model = lumen_id.fit(logs[:3], inputs=["u_tfv", "u_tov"], outputs=["p_cc"], family="process")
+        >>> pair = lumen_id.dynamics(model).sel(input="u_tov", output="p_cc")
+        >>> pair["static_gain"].item() > 0
+        True
     """
     model = as_model(model)
     ports, held = model.ports, _operating_point(model, at)

@@ -144,6 +144,14 @@ def predict(
 
     Raises:
         DivergenceError: The message names the run, time and channel.
+
+    Example:
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> logs = simulate("excitation", runs=4, duration=20, envelope="public")
+        >>> model = lumen_id.fit(logs[:3], inputs=["u_tfv", "u_tov"], outputs=["p_cc"], family="process")
+        >>> list(lumen_id.predict(model, logs[3], warmup=20, interval=0.95))
+        ['p_cc', 'p_cc_low', 'p_cc_high', 'outside']
     """
     model = as_model(model)
     results = [predict_run(model, run, warmup=warmup, interval=interval) for run in read(data)]

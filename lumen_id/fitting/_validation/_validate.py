@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lumen_id._arguments import whole_number
+from lumen_id._display import Displayed
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
@@ -34,7 +35,7 @@ WHITE = "The one-step errors are white, and unrelated to the inputs."  # said in
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(Displayed):
     """What `validate` found. Errors are measurement minus model, in each output's unit.
 
     Attributes:
@@ -206,6 +207,16 @@ def validate(
 
     Raises:
         DivergenceError: If the model diverges in every run.
+
+    Example:
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> logs = simulate("excitation", runs=4, duration=20, envelope="public")
+        >>> model = lumen_id.fit(logs[:3], inputs=["u_tfv", "u_tov"], outputs=["p_cc"], family="process")
+        >>> validation = lumen_id.validate(model, logs[3])
+        >>> validation.errors["nrmse"].item() < 0.5
+        True
+        >>> validation.plot().savefig("free_run.png")
     """
     horizon, model = whole_number("horizon", horizon, 1, MAX_HORIZON), as_model(model)
     ports = model.ports

@@ -86,6 +86,14 @@ def export(
     Returns:
         The file that gives the sample time and the channels: the C header, the FMU or the MATLAB function
         itself, or else ``path`` plus .json.
+
+    Example:
+        >>> import lumen_id
+        >>> from lumen_id.engine import simulate
+        >>> logs = simulate("excitation", runs=4, duration=20, envelope="public")
+        >>> model = lumen_id.fit(logs[:3], inputs=["u_tfv", "u_tov"], outputs=["p_cc"], family="process")
+        >>> lumen_id.export(model, "plant.c", to="c").name
+        'plant.h'
     """
     check_choice("export target", to, _TARGETS)
     options: dict[str, bool] = {}

@@ -84,9 +84,15 @@ def _band(low: np.ndarray, high: np.ndarray) -> list[Band]:
     return [Band("95 % band", low, high, BLUE)] if np.isfinite(low).any() else []
 
 
+def settling_part(result: xr.Dataset) -> xr.Dataset:
+    """``result`` with its step responses cut soon after the last has settled."""
+    if result["settling_time"].isnull().all() or result["form"].isin(["unstable", "double integrator"]).any():
+        return result
+    return result.sel(time=slice(_SHOWN * result["settling_time"].max().item() + _TAIL * result.attrs["dt"]))
+
+
 def _add_steps(page: Page, own: xr.Dataset, finite: xr.DataArray | None) -> None:
-    if own["settling_time"].notnull().any() and not own["form"].isin(["unstable", "double integrator"]).any():
-        own = own.sel(time=slice(_SHOWN * own["settling_time"].max().item() + _TAIL * own.attrs["dt"]))
+    own = settling_part(own)
     time, panels, differs = own["time"].values, [], False
     for name, unit, pair in _pairs(own):
         step = pair["step"].values

@@ -31,7 +31,7 @@ def review_report(review: Review, path: PathLike) -> None:
             ", ".join(f"{count} {verdict}" for verdict, count in counts.items() if count) + ".", good=good
         )
         page.table(["Firing", "Verdict", "Why"], [(run.name, run.verdict, run.reason) for run in runs])
-        runs = sorted(runs, key=lambda run: (run.verdict != "abnormal", not run.findings))
+        runs = abnormal_first(runs)
     if len(runs) > _MOST_PLOTTED:
         page.text(f"{_MOST_PLOTTED} firings follow, the abnormal first. Review another alone for its plots.")
     for number, run in enumerate(runs[:_MOST_PLOTTED]):
@@ -42,6 +42,10 @@ def review_report(review: Review, path: PathLike) -> None:
             _add_firing(page, run, f"firing {number}")
     _add_trends(page, review)
     page.save(path)
+
+
+def abnormal_first(runs: list[RunReview]) -> list[RunReview]:
+    return sorted(runs, key=lambda run: (run.verdict != "abnormal", not run.findings))
 
 
 def _add_jumps(page: Page, jumps: list[Jump], axis: str) -> None:
@@ -65,13 +69,17 @@ def _add_firing(page: Page, run: RunReview, axis: str) -> None:
             Jump(f.text, f.start_s, f.end_s, f.channel, c) for f, c in zip(run.findings, colours, strict=True)
         ]
         _add_jumps(page, jumps, axis)
+    add_channels(page, run, axis)
+
+
+def add_channels(page: Page, run: RunReview, axis: str, opening: str = "") -> None:
     with_findings = list(dict.fromkeys(finding.channel for finding in run.findings))
     names = dict.fromkeys([*with_findings, *run.sensors, *numeric_channels(run.run, "command")])
     panels = [_panel(run, name, name in with_findings[:_DETAILED]) for name in names]
     caption = "Channels with findings come first. A bar marks each finding, and shading the transient phases."
     if any(envelope.source == "family" for envelope in run.envelopes):
         caption += " The family's band holds every baseline firing, aligned to this one's events."
-    page.plots(caption, run.run["time"].values, panels, axis=axis)
+    page.plots(opening + caption, run.run["time"].values, panels, axis=axis)
 
 
 def _add_metrics(page: Page, run: RunReview) -> None:

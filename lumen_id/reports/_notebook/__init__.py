@@ -1,0 +1,1 @@
+"""The summaries and main pictures that results give of themselves."""
