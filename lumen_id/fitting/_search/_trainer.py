@@ -24,7 +24,7 @@ from lumen_id.fitting._search._score import OPEN_LOOP_WEIGHT
 ROUND_SHARE, FINAL_SHARE = 0.2, 0.3  # of the budget: for a round of the search, and for the fit on all data
 OVERFIT = 0.4  # the optimism from which a model's own cross-validation says little
 _CHANCE = 0.2  # standard errors of the score that growth must bring
-_RACE_WORK = 2.0  # budgets that the stages of a race take together
+_RACE_WORK = 1.2  # about as many budgets as the stages of a race take together
 _FEWEST_ITERATIONS = 4
 _FULL_BUDGET = 30_000  # measurements
 
