@@ -10,7 +10,8 @@ import pandas as pd
 
 from benchmarks._table import Table
 from benchmarks.loops._designing import designed
-from lumen_id.control import DesignedController, run_episode
+from lumen_id.control import DesignedController, Task, run_episode
+from lumen_id.datasets import Runs
 from lumen_id.engine import engine_task, make_env, simulate
 from lumen_id.evaluation import Evaluation, evaluate
 from lumen_id.evaluation._engine_knowledge import MINUTES
@@ -137,24 +138,31 @@ def _worth(result: Evaluation) -> Table:
     )
 
 
+def engine_logs(minutes: int) -> Runs:
+    return as_logged(simulate("excitation", runs=minutes, envelope="public", seed=TRAINING_SEED))
+
+
+def task_tables(task: Task) -> dict[str, dict[str, list[float]]]:
+    """What a user would write in the task's file."""
+    ranges = np.transpose([task.references.low, task.references.high]).tolist()
+    return {
+        "commands": {command.name: [command.low, command.high] for command in task.commands},
+        "track": dict(zip(task.tracked, ranges, strict=True)),
+        "limits": {limit.name: [limit.low, limit.high] for limit in task.enforced},
+    }
+
+
 def _minutes(result: Evaluation) -> Table:
     """It also draws the figure."""
     task, found = engine_task(envelope="public"), {MINUTES: (result, "", "")}
-    tables = {
-        "commands": {command.name: [command.low, command.high] for command in task.commands},
-        "track": dict(
-            zip(task.tracked, np.transpose([task.references.low, task.references.high]).tolist(), strict=True)
-        ),
-        "limits": {limit.name: [limit.low, limit.high] for limit in task.enforced},
-    }
     for minutes in LOG_MINUTES:
-        logs = as_logged(simulate("excitation", runs=minutes, envelope="public", seed=TRAINING_SEED))
+        logs, tables = engine_logs(minutes), task_tables(task)
         start, controller = time.process_time(), designed(logs, tables)
         seconds = time.process_time() - start
         with TemporaryDirectory() as folder:
             controller.save(path := Path(folder, "controller.nc"))
             own = evaluate(LOG_CASES, {OURS: path}, episodes=EPISODES, envelope="public")
-        found[minutes] = own, f"{seconds:.0f}", _step_times(controller)
+        found[minutes] = own, f"{seconds:.0f}", step_times(controller)
     means = {
         m: np.array([_ordinary(found[m][0], case, OURS)[ERRORS].mean() for case in LOG_CASES])
         for m in sorted(found)
@@ -193,7 +201,7 @@ def _minutes(result: Evaluation) -> Table:
     )
 
 
-def _step_times(controller: DesignedController) -> str:
+def step_times(controller: DesignedController) -> str:
     times, env = timed(controller, "step"), make_env(7, envelope="public")
     for seed in range(20):
         run_episode(env, controller, seed=seed)

@@ -130,7 +130,7 @@ def run(data: Path) -> list[Table]:
         for (kind, seed), own in policies.items()
     ]
     return [
-        Table("Model-based against model-free RL", method, [*header, "Valve travel", "Shutdowns"], rows),
+        Table("With more information than the SAC", method, [*header, "Valve travel", "Shutdowns"], rows),
         Table(
             "Training",
             "Our time includes the tuning of the PI and the capability monitor, but not the fit. On the "

@@ -48,7 +48,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("--episodes", type=int, default=20, metavar="K", help="per case (default: 20)")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the first episode (default: 0)")
     parser.add_argument("--envelope", choices=("public", "full"), default="full")
-    parser.add_argument("--valves", type=int, choices=(2, 5, 6), default=2, help="5 is DLR's MPC task")
+    parser.add_argument(
+        "--valves",
+        type=int,
+        choices=(2, 4, 5, 6),
+        default=2,
+        help="4 is DLR's hot-fire task, and 5 its MPC task",
+    )
     parser.add_argument(
         "--model", metavar="MODEL", help="the controllers' model (default: fitted once, and cached)"
     )

@@ -29,7 +29,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--runs", type=int, metavar="K", help="how many (default: 1)")
     parser.add_argument("--seed", type=int, metavar="S", help="default: 0")
     parser.add_argument("--envelope", choices=("public", "full"), help="default: full")
-    parser.add_argument("--valves", type=int, choices=(2, 5, 6), help="how many are commanded (default: 2)")
+    parser.add_argument(
+        "--valves", type=int, choices=(2, 4, 5, 6), help="how many are commanded (default: 2)"
+    )
     parser.add_argument(
         "--duration",
         type=float,

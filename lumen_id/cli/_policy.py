@@ -2,18 +2,28 @@
 
 import argparse
 import math
+from pathlib import Path
+from typing import Any
 
 from lumen_id import control, diagnosis, models
 from lumen_id._errors import LumenError
-from lumen_id._files import check_writable
-from lumen_id.cli._options import Commands, add_command, add_repeated, keywords, print_table
+from lumen_id._files import check_writable, kind_of
+from lumen_id.cli._options import (
+    Commands,
+    add_command,
+    add_effort,
+    add_repeated,
+    add_workers,
+    keywords,
+    print_table,
+)
+from lumen_id.cli._reading import add_data, read_data
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "train-policy", _train_policy)
-    parser.add_argument(
-        "model", metavar="MODEL", help="a model, or a diagnoser to learn with its fault flags"
-    )
+    add_data(parser)
+    parser.add_argument("--task", metavar="FILE.toml", help="as for `design`")
     parser.add_argument("--algorithm", choices=("ppo", "sac", "td3"), default="ppo")
     parser.add_argument("--steps", type=int, metavar="N", help="default: 500,000 for ppo, otherwise 300,000")
     parser.add_argument(
@@ -46,7 +56,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--no-curriculum", action="store_true", help="train at full difficulty from the start"
     )
-    parser.add_argument("--seed", type=int, default=0)
+    add_effort(parser)
+    add_workers(parser, cluster=False)
     parser.add_argument("--device", default="cpu", help="where the networks train, such as cuda")
     parser.add_argument("--out", required=True, metavar="FILE")
 
@@ -59,16 +70,29 @@ def span(text: str) -> tuple[str, tuple[float, float]]:
 
 
 def _train_policy(arguments: argparse.Namespace) -> None:
-    """Train a policy inside a surrogate, with stable-baselines3."""
+    """Train a policy inside a surrogate, with stable-baselines3.
+
+    DATA is logs, with --task. Or it is a model, or a diagnoser to learn with its fault flags.
+    """
     from lumen_id.control.internal import as_surrogate
 
-    source = as_surrogate(arguments.model)
-    task = _task(arguments, source.model if isinstance(source, diagnosis.Diagnoser) else source)
     check_writable(arguments.out)
+    (first, *others), task = arguments.data, arguments.task
+    stored = not others and kind_of(first) in ("model", "diagnoser")
+    if task and (arguments.track or arguments.limit or arguments.command or arguments.envelope):
+        raise LumenError(
+            "The task's file says what to control. Leave out --track, --limit, --command and --envelope."
+        )
+    if not task and (others or Path(first).is_dir() or kind_of(first) == "runs"):
+        raise LumenError("To train from logs, say what to control with --task FILE.toml.")
+    source: Any = as_surrogate(first) if stored or not task else read_data(arguments)
+    task = task or _task(arguments, source.model if isinstance(source, diagnosis.Diagnoser) else source)
     design = control.PolicyDesign(
         context=not arguments.no_context, **keywords(arguments, "action", "bound", "stack")
     )
-    options = keywords(arguments, "starts", "algorithm", "steps", "discount", "seed", "device")
+    options = keywords(
+        arguments, "starts", "algorithm", "steps", "discount", "seed", "device", "effort", "workers"
+    )
     policy = control.train_policy(
         source, task, design=design, curriculum=not arguments.no_curriculum, **options
     )
@@ -90,7 +114,7 @@ def _task(arguments: argparse.Namespace, model: "models.Model") -> "control.Task
         if arguments.starts is None:
             raise LumenError("A start-up does not begin at rest. Give logs of start-ups with --starts.")
         return start_up_task()
-    if own_task and len(names) in (2, 5, 6):
+    if own_task and len(names) in (2, 4, 5, 6):
         task = engine_task(envelope=arguments.envelope or "full", valves=len(names))
         if task.command_names == names:
             return task

@@ -42,7 +42,7 @@ class EngineKnowledge(Learned):
 
     def logs(self) -> Runs:
         """With spare valves, episodes are added. They have many steps, since a model knows least about those."""
-        if self._engine["valves"] == 2:
+        if self._engine["valves"] <= 4:
             return self.open_loop_logs()
         usual = case_scenario(2, **self._engine).task.references
         assert isinstance(usual, RandomReferences)

@@ -118,7 +118,13 @@ def test_the_commands_lead_from_an_fmu_to_health_and_to_a_closed_loop(fmu, tmp_p
     model = fit(runs[:8], **channels, family="linear", effort="quick", workers=1)
     assert abs(track(model, runs[8])["efficiency"] - runs[8]["efficiency"])[50:].mean() < 0.01
     model.save("model.nc")
-    assert main(["evaluate", *plant, "--model", "model.nc", "--controller", "mpc", "--episodes", "2"]) == 0
+    (tmp_path / "task.toml").write_text(tomli_w.dumps({"commands": RECIPE["inputs"]} | TRACK))
+    monkeypatch.setattr("lumen_id.control._pi._tuning._TRIALS", 20)
+    assert main(["design", "runs.nc", "--task", "task.toml", "--model", "model.nc", "--out", "own.nc"]) == 0
+    assert (
+        main(["evaluate", *plant, "--model", "model.nc", "--controller", "mpc,own.nc", "--episodes", "2"])
+        == 0
+    )
     assert "plant.fmu" in capsys.readouterr().out
     assert main(["simulate", *plant, "--valves", "5", "--out", "other.nc"]) == 1
 

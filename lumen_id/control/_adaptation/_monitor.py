@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from lumen_id._compiled import entry_point
 from lumen_id.control._adaptation._adaptable import Adaptable
@@ -38,6 +39,7 @@ _EXPLAINED = 0.5  # of the innovations' excess: the share for which a faulty sen
 # A smaller error of a sensor is not told from the model's. It is a share of its value, within these of its spread.
 _LEAST_ERROR, _LEAST_SPREADS = 0.025, (0.1, 0.5)
 _LEAST_NOISE = 1.8  # deviations of its noise, within which a jump is not told from a drift
+_TOGETHER_PACES = 2  # between the onsets of two jumps that have one cause
 _AGREEMENT, _AGREEMENT_SAMPLES = 0.5, 20  # a sensor is used again within this share of that, averaged so long
 # A wrong gain or dead time looks like one change after another, and following each would make the loop swing.
 # So a change multiplies the evidence that the next one needs. That factor halves in so many paces.
@@ -62,22 +64,22 @@ class ControlMonitor:
     """Gives a context at every sample, from the previous commands and the present readings.
 
     Args:
-        speed: A factor on the standard deviations of the process noise.
+        speed, rejection: Of the filter, as `service_noise` explains.
         adapts: Without this it estimates only the state and the offsets, and looks for no fault.
 
     Attributes:
         disturbances: The measured disturbances that act just now. Its owner keeps them up to date.
     """
 
-    def __init__(self, model: Adaptable, task: Task, speed: float = 1.0, *, adapts: bool = True) -> None:
+    def __init__(self, model: Adaptable, task: Task, speed: float, rejection: float, *, adapts: bool) -> None:
         ports, point = model.ports, middle_point(model, task)
         self.model, self.pace, self._adapts = model, pace(model, task, point), adapts
         watched = list(dict.fromkeys([*task.tracked, *(limit.name for limit in task.enforced)]))
         # A valve whose effect weakens still moves as commanded, so the filter does without its position.
-        self._positions = position_sensors(model, point, watched)
+        self._positions = position_sensors(model, point, watched, self.pace)
         self._ignored = self._positions.sensors[self._positions.sensors >= 0]
         self._watched = [ports.outputs.names.index(name) for name in watched]
-        noise = service_noise(model, self.pace, speed, adapts=adapts)
+        noise = service_noise(model, self.pace, speed, rejection, adapts=adapts)
         self._filter = ReconfigurableFilter(model, factors="health", noise=noise, jumps=False, feedback=True)
         unmeasured = np.full(len(ports.commands), -1), np.zeros((len(ports.commands), 2))
         memory = max(_MEMORY * self.pace, _LEAST_MEMORY)
@@ -117,6 +119,18 @@ class ControlMonitor:
             )
             found += [stuck, replace(stuck, mean=0.0, std=_GAIN_ERROR, holds=False), late]
         return found
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of the estimates of the factors, the model's state and the offsets, in that order."""
+        ekf = self._filter.ekf
+        return ekf.state.covariance[: ekf.rates, : ekf.rates]
+
+    @property
+    def walk(self) -> np.ndarray:
+        """The covariance by which those move in one sample."""
+        noise = self._filter.noise
+        return block_diag(np.diag(noise.health_walk), noise.process)
 
     def reset(self) -> None:
         self._filter.reset()
@@ -189,9 +203,20 @@ class ControlMonitor:
             if np.isfinite(now := self._readings[j] - self._filter.ekf.report.outputs[j]):
                 self._errors[j] = error = error + (now - error) / _AGREEMENT_SAMPLES
             if abs(error) < _AGREEMENT * self._least[j]:
-                self._filter.restore_sensor(j)
-                del self._errors[j], self._faults[self._sensors[j]]
-                self._take_stock()
+                self._restore(j)
+
+    def _restore(self, sensor: int) -> None:
+        self._filter.restore_sensor(sensor)
+        del self._errors[sensor], self._faults[self._sensors[sensor]]
+        self._take_stock()
+
+    def _takes_back_sensors(self, onset: float) -> bool:
+        """Two sensors do not fail together. If another jumps just after one was dropped, the plant has changed."""
+        since = onset - _TOGETHER_PACES * self.pace * self.model.ports.dt
+        for j in (recent := [j for j in self._errors if self._faults[self._sensors[j]].onset > since]):
+            self._filter.inflate_offsets(self._errors[j] * (np.arange(len(self._readings)) == j))
+            self._restore(j)
+        return bool(recent)
 
     def _decide(self) -> None:
         """Act on the leading hypothesis, once it has stood for long enough."""
@@ -207,6 +232,8 @@ class ControlMonitor:
         is_fault = leader == fault and tests.statistic[column] > _EXPLAINED * tests.excess[column]
         if event is Event.SENSOR:
             large = abs(size) > max(self._least[index], _GAIN_ERROR * self._latest_move(index, age))
+            if ripe and is_fault and large and self._takes_back_sensors(onset):
+                is_fault = False
             if not (is_fault and large):
                 self._follow_change()
                 self._be_wary()

@@ -7,8 +7,9 @@ from lumen_id._compiled import finite, jit
 from lumen_id._errors import LumenError
 from lumen_id.control._adaptation._adaptable import Adaptable
 from lumen_id.control._adaptation._monitor import ControlMonitor
+from lumen_id.control._adaptation._scenarios import ChanceConstraints
 from lumen_id.control._interface._controller import is_blind
-from lumen_id.control._mpc._mpc import HealthSamples, PlanningController
+from lumen_id.control._mpc._mpc import PlanningController
 from lumen_id.control._mpc._planner import Planner
 from lumen_id.control._mpc._settings import MpcSettings
 from lumen_id.control._task._task import Task
@@ -47,10 +48,10 @@ def _widen(
 
 
 class MonitoredMpc(PlanningController):
-    """MPC on the contexts of a `ControlMonitor`, which explains ``speed`` and ``adapts``.
+    """MPC on the contexts of a `ControlMonitor`, which explains ``speed``, ``rejection`` and ``adapts``.
 
     Args:
-        samples: Of the health estimate, as for `ScenarioMpc`, or 1 for its mean.
+        probability: With which each limit is to hold, by `ChanceConstraints`. None plans for the estimate alone.
         extrapolate: Whether the commands may go where the logs did not.
     """
 
@@ -61,16 +62,17 @@ class MonitoredMpc(PlanningController):
         settings: MpcSettings,
         *,
         speed: float,
+        rejection: float,
         adapts: bool,
-        samples: int,
+        probability: float | None,
         extrapolate: bool,
     ) -> None:
-        super().__init__(
-            Planner(model, task, settings, scenarios=samples, preview=bool(model.disturbances)), task
-        )
-        self._model, self.monitor = model, ControlMonitor(model, task, speed, adapts=adapts)
+        super().__init__(Planner(model, task, settings, preview=bool(model.disturbances)), task)
+        self._model, self.monitor = model, ControlMonitor(model, task, speed, rejection, adapts=adapts)
         self._loop = LoopMonitor(self.monitor)  # type: ignore[arg-type]
-        self._samples = HealthSamples(model.ports.health, samples, 0) if samples > 1 else None
+        self._chances = None
+        if probability is not None and task.enforced:
+            self._chances = ChanceConstraints(model, self.monitor, self.planner, probability)
         self._allowed = np.array([task.low, task.high])
         self._logged = self._allowed if extrapolate else _logged(model.ports.commands, _TRUSTED)
         self._bounds, self._plausible = self._allowed.copy(), _logged(model.disturbances, 1.0)
@@ -83,6 +85,8 @@ class MonitoredMpc(PlanningController):
         self.planner.set_bounds(*self._allowed)
         super().reset(commands)
         self._loop.reset()
+        if self._chances:
+            self._chances.reset()
         self._past[:], self._flag, self._probed, self.context = np.nan, False, 0, None
 
     def inform(self, disturbances: np.ndarray, flag: bool, future: ArrayLike | None) -> None:
@@ -119,11 +123,13 @@ class MonitoredMpc(PlanningController):
             commands, screen.readings, flag=self._flag, restart=screen.misled
         )
         planner.set_estimate(context.state, context.offsets)
-        planner.set_faults(self._samples.of(context) if self._samples else context.health, context.stuck_at)
+        planner.set_faults(context.health, context.stuck_at)
         if self._past.size:
             planner.state.health[:, :, model.estimated :] = coming
         _widen(self._bounds, self._logged, self._allowed, model.origins, context.health)
         planner.set_bounds(*self._bounds)
+        if self._chances:
+            self._chances.tighten()
         if context.alarm and not context.usable_valves.all():
             self._probe(context.stuck_at)
         return is_blind(context)

@@ -28,8 +28,12 @@ _PER_MOVE = (
 _TIMING = 3.0  # squared samples by which a reading may come sooner or later than in the logs
 
 
-def service_noise(model: Adaptable, pace: int, speed: float, *, adapts: bool) -> Noise:
-    """``speed`` multiplies every walk. Without ``adapts``, the factors stay as they are."""
+def service_noise(model: Adaptable, pace: int, speed: float, rejection: float, *, adapts: bool) -> Noise:
+    """``speed`` multiplies every walk. Without ``adapts``, the factors stay as they are.
+
+    At a ``rejection`` of 1 the fit's slow error is the model's own, which is not worth chasing, and counts mostly
+    as noise. At a high one it is a disturbance of the plant, and is followed as fast as it moved in the logs.
+    """
     n, ports, fitted, usual = model.order, model.ports, model.noise_model, default_noise(model)
     scale, logged = ports.outputs.array("scale"), model.region.outputs
     shape = own = np.diag(scale**2)
@@ -37,7 +41,7 @@ def service_noise(model: Adaptable, pace: int, speed: float, *, adapts: bool) ->
         values, vectors = np.linalg.eigh(np.atleast_2d(np.cov((logged / scale).T)))
         shape = vectors * np.maximum(values, 0) ** _POWER @ vectors.T * np.outer(scale, scale)
     error = (1 - _OWN_ERROR) * fitted.slow_covariance + _OWN_ERROR * np.diag(fitted.slow**2)
-    fresh = np.sqrt(2 / np.maximum(-1 / np.log(fitted.decay), _LASTING * pace))
+    fresh = np.sqrt(2 / np.maximum(-1 / np.log(fitted.decay), _LASTING * pace / rejection))
     process = _FIT_STATE * usual.process
     process[n:, n:] = error * np.outer(fresh, fresh) + _OFFSET_WALK**2 / pace * (shape + _OWN_WALK * own)
     process *= speed**2
@@ -45,7 +49,7 @@ def service_noise(model: Adaptable, pace: int, speed: float, *, adapts: bool) ->
     squares = moving * (speed * ports.health.array("scale")) ** 2
     return replace(
         usual,
-        sensor=usual.sensor + error,
+        sensor=usual.sensor + error / rejection**2,
         sensor_motion=np.full(len(scale), _TIMING),
         process=process,
         stirred=np.tile(_PER_MOVE * process, (len(ports.commands), 1, 1)),

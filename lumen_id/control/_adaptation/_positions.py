@@ -5,24 +5,26 @@ from collections.abc import Collection
 import numpy as np
 
 from lumen_id._compiled import Record, array, finite, jit
-from lumen_id.control._adaptation._adaptable import Adaptable
+from lumen_id.control._adaptation._adaptable import Adaptable, held
 from lumen_id.control._task._response import step_responses
 
 FOLLOWS, UNSEEN, STANDS = range(3)
 
 _LINEAR = 0.05  # of its spread: the most by which a position at rest departs from a line in its command
-_POINTS = 40  # of the training region, at which that is checked
+_POINTS, _HELD_PACES = 40, 2  # the fewest of the training region at which that is checked, and after how long
 _NOISE, _LEAST_BAND = 5.0, 0.01  # a valve stands still within so many deviations, or this share of its range
 _LATENESS = 4  # samples by which a sound valve may be later than in the logs
 _COVERED = 0.5  # of a step: a sound valve has long left its band by the time that it covers this much
 
 
-def position_sensors(model: Adaptable, point: np.ndarray, watched: Collection[str]) -> "Positions":
-    """The outputs that settle on a line in one command, and do so before any ``watched`` output does."""
+def position_sensors(model: Adaptable, point: np.ndarray, watched: Collection[str], pace: int) -> "Positions":
+    """The outputs that settle on a line in one command, and do so before any ``watched`` output does.
+
+    The commands are held only briefly, from logged states, since a model's equilibria may lie far from its data.
+    """
     outputs, count = model.ports.outputs, len(model.ports.commands)
-    inputs = model.region.inputs[:: max(1, len(model.region.inputs) // _POINTS)]
+    inputs, rests = held(model, _HELD_PACES * pace)
     sensors, lines, waits = np.full(count, -1), np.zeros((count, 2)), np.zeros(count, np.int64)
-    rests = np.array([model.simulate(row[None])[0] for row in inputs]).reshape(-1, len(outputs))
     steps, rows = np.abs(step_responses(model, point)), [outputs.names.index(name) for name in watched]
     times = (steps >= _COVERED * steps.max(axis=0)).argmax(axis=0)
     for i in range(count if len(inputs) >= _POINTS and np.isfinite(rests).all() else 0):

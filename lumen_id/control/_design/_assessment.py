@@ -23,6 +23,10 @@ _GAINS = (1.0, 1.15, 1.35, 1.6, 2.0, 2.5, 3.2)  # times the gain that the task d
 _DELAYS = (0.0, 0.15, 0.3, 0.6, 1.0, 1.5)  # paces beyond the dead time that it demands
 _GRID, _MOST_POINTS = 7, 64  # set points along each output's range, and in all
 _TOLERANCE = 0.01  # of that range, or of the output's spread if that is more
+_PI_IS_BETTER = (
+    "On the model the tuned PI tracks better, though it need not keep the margins or the limits. Compare with "
+    "--controller pi, or record more."
+)
 
 
 def assess(blueprint: Blueprint, baseline: Blueprint, trials: Trials, advice: list[str]) -> dict[str, Any]:
@@ -56,6 +60,8 @@ def assess(blueprint: Blueprint, baseline: Blueprint, trials: Trials, advice: li
         *(row(name, _FAULT_EPISODES, faults=[fault]) for name, fault in faults.items()),
     ]
     points = _reach(blueprint)
+    if own.kind != "pi" and sum(rows[0]["error"].values()) > sum(rows[0]["pi_error"].values()):
+        advice = [_PI_IS_BETTER, *advice]
     return {
         "situations": rows,
         "margins": _margins(own, trials),

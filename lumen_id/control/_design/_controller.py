@@ -32,18 +32,18 @@ from lumen_id.models.internal import MODEL_FORMAT, unpack_model
 
 CONTROLLER_FORMAT = 1
 KINDS = ("pi", "mpc", "adaptive-mpc", "scenario-mpc")
-_SCENARIOS = 4
 _PREFERENCE = 10.0  # the most by which relative errors may outweigh those in the set points' ranges, squared
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """What `design` searches for. `MpcSettings` explains the first three, and `ControlMonitor` the ``speed``."""
+    """What `design` searches for. `MpcSettings` explains the first three, and `ControlMonitor` the others."""
 
     horizon: float
     move_weight: float
     margin: float
     speed: float
+    rejection: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -72,6 +72,11 @@ class Blueprint:
         )
 
     @property
+    def probability(self) -> float | None:
+        """With which the limits are kept, where that takes the place of a margin."""
+        return self.asked.probability if self.kind == "scenario-mpc" else None
+
+    @property
     def settings(self) -> MpcSettings:
         """Errors are weighed in percent of the set point, as they are scored."""
         assert self.tuning is not None
@@ -83,7 +88,7 @@ class Blueprint:
         return MpcSettings(
             horizon=tuning.horizon,
             move_weight=tuning.move_weight,
-            margin=tuning.margin,
+            margin=0.0 if self.probability else tuning.margin,
             weights=dict(zip(task.tracked, weights.tolist(), strict=True)),
             rate=self.asked.rates or None,
             priority=self.asked.priority,
@@ -98,8 +103,9 @@ class Blueprint:
             self.asked.task,
             self.settings,
             speed=self.tuning.speed,
+            rejection=self.tuning.rejection,
             adapts=self.kind != "mpc",
-            samples=_SCENARIOS if self.kind == "scenario-mpc" else 1,
+            probability=self.probability,
             extrapolate=self.asked.extrapolate,
         )
 

@@ -1,7 +1,6 @@
 """`design`: from logs and a task to a tuned controller."""
 
 from dataclasses import replace
-from functools import partial
 
 from threadpoolctl import threadpool_limits
 
@@ -12,11 +11,10 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.control._design._assessment import assess
 from lumen_id.control._design._controller import KINDS, Blueprint, DesignedController
-from lumen_id.control._design._model import check_logs, fit_model, given_model
+from lumen_id.control._design._model import fit_model, given_model, spelled_as_in
 from lumen_id.control._design._specification import Specification, TaskOption
 from lumen_id.control._design._tuning import SHARES, tune, tuned_gains
-from lumen_id.datasets import Data, channel_name, read
-from lumen_id.datasets.internal import matching
+from lumen_id.datasets import Data, read
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
 
@@ -57,11 +55,9 @@ def design(
     asked, seed, given = Specification.load(task), as_seed(seed), None if model is None else as_model(model)
     runs = read(data)
     if given is None:
-        asked = asked.spelled(partial(channel_name, runs[0]))
-        advice = check_logs(runs, asked)
-        fitted = fit_model(runs, asked, effort, seed, workers)
+        asked, fitted, advice = fit_model(runs, asked, effort, seed, workers)
     else:
-        asked, advice = asked.spelled(partial(_in_model, given)), []
+        asked, advice = spelled_as_in(given, asked), []
         fitted = given_model(given, runs, asked)
     with threadpool_limits(1):
         blueprint = Blueprint(kind=controller, asked=asked, model=fitted)
@@ -75,8 +71,3 @@ def design(
             return DesignedController(blueprint)
         log.info("Trying it with faults, and finding its margins")
         return DesignedController(blueprint, assess(blueprint, baseline, trials, advice) | {"seed": seed})
-
-
-def _in_model(model: Model, name: str) -> str:
-    """The model's own spelling of a name, if it has that channel."""
-    return next(iter(matching(name, [*model.ports.inputs.names, *model.ports.outputs.names])), name)

@@ -1,6 +1,7 @@
 """The model that a design rests on: fitted or given, and refused if it is too poor to control with."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,16 +11,19 @@ from lumen_id._progress import log
 from lumen_id._workers import Workers
 from lumen_id.control._design._signals import choose_signals
 from lumen_id.control._design._specification import Specification
-from lumen_id.datasets import Runs, channel_matrix
+from lumen_id.datasets import Runs, channel_matrix, channel_name
+from lumen_id.datasets.internal import matching
 from lumen_id.models import Channel, Channels, Model
 
 # Errors are shares of an output's spread, beyond its sensor's noise.
 _POOR = 0.5  # from which the model misses more than feedback can be tuned for
+# An error that lasts for so many samples beyond the dead time is within the reach of feedback, up to this share.
+_SLOW, _POOR_IF_SLOW = 50, 0.75
 _SAMPLES = 20_000  # the most on which a given model is checked
 _NOISE = 0.9  # the share of an output's spread from which its logs are only noise
 
 
-def check_logs(runs: Runs, asked: Specification) -> list[str]:
+def _check_logs(runs: Runs, asked: Specification) -> list[str]:
     """Refuse logs that cannot show what each command does. Returns the lesser advice on them."""
     inputs = [*asked.task.command_names, *asked.disturbances]
     findings = fitting.advise(runs, inputs=inputs, outputs=asked.task.tracked).findings
@@ -31,7 +35,10 @@ def check_logs(runs: Runs, asked: Specification) -> list[str]:
 
 def fit_model(
     runs: Runs, asked: Specification, effort: str, seed: int, workers: Workers | int | None
-) -> Model:
+) -> tuple[Specification, Model, list[str]]:
+    """The task in the logs' spelling, a model for it, and advice on the logs."""
+    asked = asked.spelled(partial(channel_name, runs[0]))
+    advice = _check_logs(runs, asked)
     outputs, health = choose_signals(runs, asked)
     log.info(
         f"Fitting a model of {', '.join(outputs)}"
@@ -41,7 +48,12 @@ def fit_model(
     options = {"health": health, "auxiliary": [], "effort": effort, "seed": seed, "workers": workers}
     model = fitting.fit(runs, inputs=inputs, outputs=outputs, **options)  # type: ignore[arg-type]
     _check(model, asked, model.summary["held_out"], disturbed=model.summary["verdict"] != "poor")
-    return model
+    return asked, model, advice
+
+
+def spelled_as_in(model: Model, asked: Specification) -> Specification:
+    names = [*model.ports.inputs.names, *model.ports.outputs.names]
+    return asked.spelled(lambda name: next(iter(matching(name, names)), name))
 
 
 def given_model(model: Model, runs: Runs, asked: Specification) -> Model:
@@ -89,9 +101,10 @@ def _check(model: Model, asked: Specification, errors: dict[str, float], *, dist
         if (low > logged.high or high < logged.low) and not asked.extrapolate:
             raise LumenError(_apart(f"The set points of '{name}'", low, high, logged))
         own = np.sqrt(max(errors[name] ** 2 - logged.noise**2, 0.0)) / logged.scale
+        slow = logged.error_time / ports.dt > _SLOW + ports.commands.delays.max() + logged.delay
         if logged.noise > _NOISE * logged.scale:
             reason = f"the logs of '{name}' are nearly all noise. Move the commands further"
-        elif not (own <= _POOR or disturbed):
+        elif not (own <= (_POOR_IF_SLOW if slow else _POOR) or disturbed):
             reason = (
                 f"it misses '{name}' by {own:.0%} of its spread. Record longer and larger steps of each command, and "
                 "name anything else that moves the plant among the disturbances under [signals]"

@@ -19,7 +19,7 @@ TaskOption: TypeAlias = PathLike | Mapping[str, Any] | Task
 
 _TABLES = ("commands", "track", "limits", "rates", "signals", "options")
 _SIGNALS = ("sensors", "disturbances", "health")
-_OPTIONS = ("extrapolate", "minimise", "priority", "dead_time", "gain")
+_OPTIONS = ("extrapolate", "minimise", "priority", "dead_time", "gain", "probability")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class Specification:
     priority: list[str] | None = None
     dead_time: float = 0.1
     gain: float = 1.3
+    probability: float = 0.95
 
     def __post_init__(self) -> None:
         task = self.task
@@ -45,6 +46,7 @@ class Specification:
         instance("'extrapolate'", self.extrapolate, bool)
         number("'dead_time', in seconds,", self.dead_time, 0)
         number("'gain'", self.gain, 1, 10)
+        number("'probability'", self.probability, 0.5, 0.9999)
         roles = [*task.command_names, *self.watched, *self.disturbances, *(self.health or ())]
         if twice := [name for name in roles if roles.count(name) > 1]:
             raise LumenError(f"'{twice[0]}' is named in two roles. Keep one.")

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.signal import lfilter
 
 from lumen_id.control._adaptation._adaptable import Adaptable
 from lumen_id.control._design._controller import Blueprint, DesignedController
@@ -18,6 +19,7 @@ from lumen_id.control._task._references import Profile, RandomReferences
 from lumen_id.control._task._response import middle_point, pace
 from lumen_id.control._task._task import Task
 from lumen_id.models import Channels
+from lumen_id.models.internal import NoiseModel
 
 # Times are in multiples of the loop's time scale: its pace and its dead time.
 _DURATION, _HOLD, _RAMP, _SETTLING = 40, (4, 9), (1.5, 7), 16
@@ -55,7 +57,8 @@ class Trials:
 
     def __init__(self, blueprint: Blueprint, seed: int, share: float = 1.0) -> None:
         self.share = share
-        self._seed, self._asked, self._plant = seed, blueprint.asked, blueprint.plant
+        self._seed, self._asked = seed, blueprint.asked
+        self._plant = Adaptable(blueprint.model, blueprint.asked.task.command_names, disturbed=True)
         plant, task, dt = blueprint.plant, blueprint.asked.task, blueprint.model.ports.dt
         self._middle, ports = middle_point(plant, blueprint.supported_task), plant.ports
         self.pace = pace(plant, task, self._middle)
@@ -70,16 +73,6 @@ class Trials:
         self._whole = replace(self.task, commands=task.commands)
         self._drawn: dict[int, Episode] = {}
 
-    def _varied(self, seed: int, delay: int) -> Adaptable:
-        """The model with parameters from the fit's uncertainty, and with its commands later by ``delay``."""
-        inner = self._plant.inner
-        if inner.deviations is not None and len(inner.deviations):
-            drawn = inner.shifted(
-                stream(seed, "fit").standard_normal(len(inner.deviations)) @ inner.deviations
-            )
-            inner = drawn if drawn.settles() and inner.settles() else inner
-        return _later(Adaptable(inner, self.task.command_names), delay)
-
     def episode(
         self, number: int, *, scatter: bool = False, ages: bool = False, faults: Sequence[Fault] = ()
     ) -> Episode:
@@ -87,13 +80,18 @@ class Trials:
         seed, plant = self._seed * _PER_SEED + number, self._plant
         factors = plant.ports.health.names[: len(plant.origins)]
         scenario = ModelScenario(
-            self._varied(seed, (self.extra_delay + 1) // 2 * (scatter and number % 2 == 0)),
+            _later(
+                plant.drawn(stream(seed, "fit")), (self.extra_delay + 1) // 2 * (scatter and number % 2 == 0)
+            ),
             self.task,
             health=dict.fromkeys(factors * scatter, (1 - _SCATTER, 1 + _SCATTER)),
             ageing=dict.fromkeys(factors * ages, _AGEING),
             faults=[replace(fault, onset=self.onset) for fault in faults],
         )
-        return scenario.draw(seed)
+        episode = scenario.draw(seed)
+        errors = _slow_errors(plant.noise_model, stream(seed, "errors"), len(episode.conditions))
+        episode.conditions[:, -errors.shape[1] :] += errors
+        return episode
 
     def draw(self, seed: int, faults: Any = None) -> Episode:
         """In turn a plant with scatter, one that also ages, and one whose command loses effectiveness at once."""
@@ -164,6 +162,19 @@ class Trials:
             third, last = np.split(outcome.commands[end - hold // 2 : end] / span, 2)
             settles &= bool((_swing(last) < np.maximum(_STILL, _DECAY * _swing(third))).all())
         return settles, settles and not outcome.works_around
+
+
+def _slow_errors(noise: NoiseModel, random: np.random.Generator, samples: int) -> np.ndarray:
+    """What the fit left unexplained in each output beyond its white noise, from zero on.
+
+    A disturbance has passed through the plant, so it is smooth: here white noise through two equal lags.
+    """
+    shocks = random.multivariate_normal(0 * noise.decay, noise.slow_covariance, samples, check_valid="ignore")
+    poles = noise.decay**2
+    shocks *= np.sqrt((1 - poles**2) ** 3 / (1 + poles**2))
+    return np.transpose(
+        [lfilter([0, 1], np.poly([p, p]), own) for p, own in zip(poles, shocks.T, strict=True)]
+    )
 
 
 def _later(plant: Adaptable, samples: int) -> Adaptable:

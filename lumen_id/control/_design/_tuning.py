@@ -19,9 +19,18 @@ _EPISODES = 6
 _HORIZON, _HORIZONS = 2.5, (12, 100)  # paces at first, and the least and most samples
 # A model flatters bold settings, since its own errors are not in it. So the search goes no further than these.
 _FIRST = {"move_weight": 0.1, "margin": 0.005, "speed": 1.0}
-_RANGES = {"move_weight": (0.03, 1e4), "margin": (0.005, 0.04), "speed": (0.7, 2.0)}
-_FACTORS = {"move_weight": 3.0, "horizon": 1.6, "speed": 1.4, "margin": 2.0}  # of one step of the search
-_WORTH = 0.02  # the share of the cost that a step must gain
+_RANGES = {"move_weight": (0.003, 1e4), "margin": (0.005, 0.04), "speed": (0.7, 2.0), "rejection": (1, 256)}
+_FACTORS = {
+    "rejection": 4.0,
+    "move_weight": 3.0,
+    "horizon": 1.6,
+    "speed": 1.4,
+    "margin": 2.0,
+}  # of one step of the search
+# Of the set points, over their size. In a narrower range, such as a furnace's, relative errors are smaller, and so
+# the commands' travel must cost less.
+_USUAL_RANGE = 0.3
+_WORTH = 0.03  # the share of the median error that a step must gain
 _CALMER = 7  # the most steps to a loop that keeps its margins
 _RESERVE = 1.5  # on the further gain and dead time that the task asks for
 _PI_STEP = 0.75  # of a PI's feedback gains, in one such step
@@ -76,14 +85,19 @@ def _tuned_mpc(blueprint: Blueprint, trials: Trials) -> Blueprint | None:
         list(map(trials.draw, range(_EPISODES))),
     )
     ranges = _RANGES | {"horizon": (dt * _HORIZONS[0], dt * _HORIZONS[1])}
+    low, high = np.array([task.references.low, task.references.high])
+    narrowness = min(np.max((high - low) / task.error_units((low + high) / 2)) / _USUAL_RANGE, 1.0) or 1.0
+    has_margin = bool(task.enforced) and blueprint.probability is None
 
     @cache
-    def cost(tuning: Tuning) -> float:
+    def cost(tuning: Tuning) -> tuple[float, float]:
+        """And what a step from there must gain. The median leaves out set points that no tuning can reach."""
         controller, span = DesignedController(replace(blueprint, tuning=tuning)), task.high - task.low
         outcomes = [trials.run(controller, episode) for episode in episodes]
         travel = np.mean([np.abs(np.diff(own.commands, axis=0)) / span for own in outcomes])
-        error, over = np.mean([own.errors for own in outcomes]), np.mean([own.over for own in outcomes])
-        return float(error + TRAVEL * travel + VIOLATION * over)
+        errors, over = np.array([own.errors for own in outcomes]), np.mean([own.over for own in outcomes])
+        total = errors.mean() + narrowness * TRAVEL * travel + VIOLATION * over
+        return float(total), _WORTH * float(np.median(errors))
 
     def robust(tuning: Tuning) -> bool:
         return _keeps_margins(replace(blueprint, tuning=tuning), trials)
@@ -92,11 +106,11 @@ def _tuned_mpc(blueprint: Blueprint, trials: Trials) -> Blueprint | None:
     if best is None:
         return None
     for name, factor in _FACTORS.items():
-        for step in (factor, 1 / factor) * (name != "margin" or bool(task.enforced)):
+        for step in (factor, 1 / factor) * (name != "margin" or has_margin):
             start, end = best, ranges[name][step > 1]
             while (step * getattr(best, name) / end - 1) * (step - 1) <= 0:
                 other = replace(best, **{name: step * getattr(best, name)})
-                if not (cost(other) < (1 - _WORTH) * cost(best) and robust(other)):
+                if not (cost(other)[0] < np.subtract(*cost(best)) and robust(other)):
                     break
                 best = other
             if best != start:

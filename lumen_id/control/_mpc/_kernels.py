@@ -16,6 +16,7 @@ _TARGET_REACH = 0.05  # the most that a target's command moves per sample, as a 
 _TARGET_DAMPING = 0.02  # the cost of such a move
 _TARGET_RANGE = 20.0  # state scales from the estimate, beyond which a target's state starts afresh
 _LINEAR_RANGE = 0.5  # root mean square of the state's move, in scales, after which it takes a new Jacobian
+_SLOPES, _PERSISTENT = 20, 0.5  # over so many slopes, a mean share of this much must have gone on
 _LEAK = 1e-6  # per sample. It gives a model that integrates a finite static gain
 _CAUTION = 5e-5  # the cost per squared standard deviation from the training data's commands
 _LEAST_VARIANCE = 1e-4  # of those commands, in squared shares of their range
@@ -29,11 +30,19 @@ def _clear(values: np.ndarray) -> None:
 
 @jit
 def _extrapolate(mpc: MpcProblem) -> None:
-    """Take the set points that are foreseen. Without any, continue a ramp up to the edge of its range."""
+    """Take the set points that are foreseen. Without any, continue a ramp up to the edge of its range.
+
+    A set point that wanders at random has slopes too, but they do not go on. Those are not continued.
+    """
     state, references = mpc.state, mpc.scratch.references
     for j, now in enumerate(state.setpoint):
         change = now - state.last_setpoint[j] if state.started else 0.0
-        slope = ramp_slope(change, state.last_change[j])
+        if state.slope[j]:
+            state.persistence[j] += (
+                min(max(change / state.slope[j], -1.0), 1.0) - state.persistence[j]
+            ) / _SLOPES
+        state.slope[j] = ramp_slope(change, state.last_change[j])
+        slope = state.slope[j] if state.persistence[j] > _PERSISTENT else 0.0
         state.last_setpoint[j], state.last_change[j] = now, change
         low, high = min(mpc.objective.low[j], now), max(mpc.objective.high[j], now)
         for t in range(len(references)):
@@ -168,6 +177,25 @@ def _has_left(mpc: MpcProblem) -> bool:
     return total > _LINEAR_RANGE**2 * len(mpc.state_scale)
 
 
+@inline
+def _between_knots(mpc: MpcProblem, t: int, i: int) -> tuple[int, float]:
+    """Where in the plan the command is that acts at predicted sample ``t``: a knot, and the share to the next."""
+    sent = min(t - mpc.moves.delays[i], mpc.state.free_for[i] - 1)
+    return mpc.moves.left[sent], mpc.moves.share[sent]
+
+
+@inline
+def planned(mpc: MpcProblem, t: int, i: int) -> float:
+    """The value of command ``i`` that acts at predicted sample ``t``."""
+    state = mpc.state
+    if finite(state.stuck_at[i]):
+        return state.stuck_at[i]
+    if t < mpc.moves.delays[i]:  # it was given already, and waits in its delay line
+        return state.estimate[mpc.moves.delay_lines[i + 1] - 1 - t]
+    k, share = _between_knots(mpc, t, i)
+    return state.plan[k, i] + share * (state.plan[k + 1, i] - state.plan[k, i])
+
+
 @jit
 def _predict(mpc: MpcProblem, scenario: int) -> None:
     """Simulate the plan under one scenario of health, with the watched outputs' forward sensitivities."""
@@ -183,14 +211,9 @@ def _predict(mpc: MpcProblem, scenario: int) -> None:
         for i in range(count):
             for c in range(used):
                 present[n + i, c] = 0.0
-            if finite(state.stuck_at[i]):
-                z[n + i] = state.stuck_at[i]
-            elif t < moves.delays[i]:  # it was given already, and waits in its delay line
-                z[n + i] = state.estimate[moves.delay_lines[i + 1] - 1 - t]
-            else:
-                sent = min(t - moves.delays[i], state.free_for[i] - 1)
-                k, share = moves.left[sent], moves.share[sent]
-                z[n + i] = plan[k, i] + share * (plan[k + 1, i] - plan[k, i])
+            z[n + i] = planned(mpc, t, i)
+            if t >= moves.delays[i] and not finite(state.stuck_at[i]):
+                k, share = _between_knots(mpc, t, i)
                 present[n + i, k * count + i] = (1.0 - share) * moves.span[i]
                 present[n + i, (k + 1) * count + i] = share * moves.span[i]
                 used = max(used, (k + 2) * count)

@@ -18,7 +18,7 @@ from lumen_id.control._mpc._settings import MpcSettings
 from lumen_id.control._task._task import Task
 from lumen_id.diagnosis import Context
 from lumen_id.estimators import Filter, Noise, default_noise
-from lumen_id.models import Channels, Model
+from lumen_id.models import Model
 from lumen_id.models.internal import as_model
 
 MAX_SAMPLES = 256
@@ -209,21 +209,12 @@ class ScenarioMpc(AdaptiveMpc):
         if self._samples % 2:
             raise LumenError(f"Choose an even number of samples from 2 to {MAX_SAMPLES}, not {samples}.")
         super().__init__(diagnoser, task, settings=settings)
-        self._draws = HealthSamples(self.planner.model.ports.health, self._samples, as_seed(seed))
+        scales = self.planner.model.ports.health.array("scale")
+        draws = np.random.default_rng(as_seed(seed)).standard_normal((self._samples // 2, len(scales)))
+        draws /= np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
+        self._draws, self._jitter = np.vstack([draws, -draws]), np.diag(1e-10 * scales**2)
 
     def _health(self, context: Context) -> np.ndarray:
-        return self._draws.of(context)
-
-
-class HealthSamples:
-    """Antithetic samples of a health estimate, from the same standard draws at every step."""
-
-    def __init__(self, factors: Channels, count: int, seed: int) -> None:
-        draws = np.random.default_rng(seed).standard_normal((count // 2, len(factors)))
-        draws /= np.sqrt(np.mean(draws**2, axis=1, keepdims=True))
-        self._draws, self._jitter = np.vstack([draws, -draws]), np.diag(1e-10 * factors.array("scale") ** 2)
-
-    def of(self, context: Context) -> np.ndarray:
         try:
             root = np.linalg.cholesky(context.health_covariance + self._jitter)
         except np.linalg.LinAlgError:

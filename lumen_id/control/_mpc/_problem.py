@@ -28,6 +28,8 @@ class PlannerState(Record):
     foreseen: int = variable(0)  # of which so many are known
     last_setpoint: np.ndarray = array("tracked")
     last_change: np.ndarray = array("tracked")
+    persistence: np.ndarray = array("tracked", initial=1.0)  # the mean share of a slope that has gone on
+    slope: np.ndarray = array("tracked")
     commands: np.ndarray = array("commands")  # the last ones given
     plan: np.ndarray = array("knots", "commands")
     target_state: np.ndarray = array("order")

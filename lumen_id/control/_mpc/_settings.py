@@ -18,6 +18,7 @@ TARGET_WEIGHT = 1e4  # of set points and limits in the target's cost, so that th
 YIELD = 2e-3  # the weight of a set point that has to give way, relative to its own
 _ECONOMY = 2e-3  # the weight of the output to minimise, per share of its reach
 _PULL = 3e-3  # per sample, towards the target's commands, where they are more than the set points need
+_MOST_BACK_OFF = 0.4  # of the room between two bounds on one output
 _CHECKS = 6  # samples of the horizon at which limits are checked
 
 
@@ -188,5 +189,13 @@ class OutputBounds(Record):
         ]
         places, bounds, margins, signs = np.reshape(sides, (-1, 4)).T
         self.places, self.values = places.astype(np.int64), bounds - signs * margins
+        self._own, self._signs = self.values.copy(), signs
+        same = self.places[:, None] == self.places
+        widths = np.abs(self.values[:, None] - self.values).max(axis=1, initial=0.0, where=same)
+        self._furthest = np.where(widths > 0, _MOST_BACK_OFF * widths, np.inf)
         self.scales = signs / reach[self.places]
         self.checks = _spread(int(moves.delays.min()) + 2, moves.steps - 1, _CHECKS)
+
+    def back_off(self, distances: np.ndarray) -> None:
+        """Stay further from each bound, by the distance of its watched output."""
+        self.values[:] = self._own - self._signs * np.minimum(distances[self.places], self._furthest)

@@ -10,9 +10,13 @@ from lumen_id._arguments import ranges
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike, kind_of
 from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.control._design._model import fit_model, spelled_as_in
+from lumen_id.control._design._specification import Specification, TaskOption
 from lumen_id.control._task._references import RandomReferences
 from lumen_id.control._task._response import check_task, middle_point, rise_samples
 from lumen_id.control._task._task import Command, Limit, Task
+from lumen_id.datasets import Data, read
 from lumen_id.diagnosis import Diagnoser, load_diagnoser
 from lumen_id.models import Model
 from lumen_id.models.internal import as_model
@@ -51,19 +55,52 @@ def model_task(
         references=RandomReferences(low, high),
         limits=tuple(Limit(name, *ends) for name, ends in limited.items()),
     )
+    return _paced(model, task)
+
+
+def _paced(model: Model, task: Task) -> Task:
+    """With holds, ramps and episodes whose lengths suit the model."""
+    ports, low, high = model.ports, task.references.low, task.references.high
     rise = rise_samples(model, task, middle_point(model, task))
     scale = ports.dt * max(rise + ports.commands.delays.max(), _LEAST_TIME_SCALE)
     references = RandomReferences(low, high, hold=(3 * scale, 8 * scale), ramp=(scale, 6 * scale))
     return replace(task, references=references, duration=40 * scale)
 
 
-def modelled_part(task: Task, model: Model) -> Task:
+def _modelled_part(task: Task, model: Model) -> Task:
     """The task without the limits on outputs that the model lacks."""
     check_task(model.ports, task)
     names = model.ports.outputs.names
     if unseen := [limit.name for limit in task.enforced if limit.name not in names]:
         log.warning(f"The model has no {', '.join(unseen)}, so the policy cannot learn to keep those limits.")
     return task.watching(names)
+
+
+def surrogate_and_task(
+    source: Model | Diagnoser | Data, task: TaskOption, effort: str, seed: int, workers: Workers | int | None
+) -> tuple[Model | Diagnoser, Task]:
+    """From logs, the model that `design` would fit. A task's file gets set points at that model's pace."""
+    asked = None if isinstance(task, Task) else Specification.load(task)
+    if asked and (asked.rates or asked.disturbances):
+        raise LumenError(
+            "A policy takes neither [rates] nor measured disturbances. Leave them out of the task, and limit its "
+            "moves with the design's bound."
+        )
+    if isinstance(source, str | os.PathLike):  # with a `Task`, a path has always been that of a surrogate
+        fitted = asked is None or kind_of(source) in ("model", "diagnoser")
+    else:
+        fitted = isinstance(source, Model | Diagnoser)
+    if fitted:
+        surrogate = as_surrogate(source)  # type: ignore[arg-type]
+        model = surrogate.model if isinstance(surrogate, Diagnoser) else surrogate
+        spelled = asked and spelled_as_in(model, asked)
+    else:
+        spelled, model, _ = fit_model(read(source), Specification.load(task), effort, seed, workers)
+        surrogate = model
+    if isinstance(task, Task):
+        return surrogate, _modelled_part(task, model)
+    assert spelled is not None
+    return surrogate, _paced(model, _modelled_part(spelled.task, model))
 
 
 def as_surrogate(source: Model | Diagnoser | PathLike) -> Model | Diagnoser:

@@ -7,18 +7,19 @@ from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import number, whole_number
 from lumen_id._errors import LumenError, check_choice, import_extra
-from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._workers import Workers
+from lumen_id.control._design._specification import TaskOption
 from lumen_id.control._pi._pi import PIGains
 from lumen_id.control._pi._tuning import tune_pi
 from lumen_id.control._policy._observation import PolicyDesign
 from lumen_id.control._policy._policy import Actor, Policy
 from lumen_id.control._rl._batch import Snapshot, TrainingBatch
 from lumen_id.control._rl._episodes import Randomisation, SurrogateScenario
-from lumen_id.control._rl._setup import as_surrogate, modelled_part
+from lumen_id.control._rl._setup import surrogate_and_task
 from lumen_id.control._simulation._episode import stream
 from lumen_id.control._simulation._starts import as_starts
-from lumen_id.control._task._task import Reward, Task
+from lumen_id.control._task._task import Reward
 from lumen_id.datasets import Data, make_run
 from lumen_id.diagnosis import Capability, Diagnoser, fit_capability
 from lumen_id.models import Model
@@ -33,8 +34,8 @@ _UNTRAINED = Actor((), "tanh", False)
 
 
 def train_policy(
-    model: Model | Diagnoser | PathLike,
-    task: Task,
+    model: Model | Diagnoser | Data,
+    task: TaskOption,
     *,
     starts: Data | None = None,
     algorithm: str = "ppo",
@@ -48,12 +49,16 @@ def train_policy(
     gains: PIGains | None = None,
     seed: int = 0,
     device: str = "cpu",
+    effort: str = "normal",
+    workers: Workers | int | None = None,
 ) -> Policy:
     """Train a policy inside a surrogate, with stable-baselines3. The plant itself is never run.
 
     Args:
         model: The surrogate. With a diagnoser, its model is the surrogate and its monitor gives the context,
-            so the policy also learns to live with wrong sensors and stuck valves.
+            so the policy also learns to live with wrong sensors and stuck valves. From logs, it is the model
+            that `design` would fit.
+        task: A `Task`, or the file or tables that `design` takes.
         starts: Logged runs, such as start-ups. Episodes begin where these began, and not at rest.
         algorithm: ``ppo``, which suits a fast surrogate best, ``sac`` or ``td3``.
         steps: Of the surrogate. The default is 500,000 for PPO and 300,000 otherwise.
@@ -62,6 +67,7 @@ def train_policy(
         discount: Per sample. 0.95 looks about 20 samples ahead.
         gains: Of the PI that takes over, or that the policy corrects. The default is tuned in the surrogate.
         device: Where the networks train, such as ``cuda``.
+        effort, workers: Of the fit to logs.
     """
     check_choice("algorithm", algorithm, ALGORITHMS)
     usual_steps, most_places = ALGORITHMS[algorithm]
@@ -69,13 +75,12 @@ def train_policy(
     seed, smoothness = whole_number("seed", seed, 0, 2**32 - 1), number("The smoothness", smoothness, 0)
     if not 0 < number("The discount", discount) < 1:
         raise LumenError(f"The discount must lie between 0 and 1, not {discount}.")
-    source = as_surrogate(model)
-    diagnoser, model = (source, source.model) if isinstance(source, Diagnoser) else (None, source)
-    task = modelled_part(task, model)
     import_extra("stable_baselines3", "rl")
     from lumen_id.control._rl._agents import check_device, learn
 
     check_device(device)
+    source, task = surrogate_and_task(model, task, effort, seed, workers)
+    diagnoser, model = (source, source.model) if isinstance(source, Diagnoser) else (None, source)
     outputs, dt = model.ports.outputs, model.ports.dt
     policy = Policy(
         actor=_UNTRAINED, design=design, task=task, sensors=outputs, dt=dt, model=model, diagnoser=diagnoser

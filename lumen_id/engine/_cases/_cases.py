@@ -9,7 +9,7 @@ from lumen_id.control.internal import References, RewardOption
 from lumen_id.engine._cases._scenario import EngineScenario
 from lumen_id.engine._cases._tasks import engine_task
 from lumen_id.engine._plant._conditions import FAULT_KINDS
-from lumen_id.engine._plant._signals import VALVES, sensor_names
+from lumen_id.engine._plant._signals import commanded, sensor_names
 
 CASES = range(1, 8)
 
@@ -21,11 +21,11 @@ def fault_ranges(valves: int = 2, *, every_kind: bool = False) -> tuple[FaultRan
     in_cases = (
         *(FaultRange(kind.names, *kind.sizes) for kind in FAULT_KINDS if kind.in_cases),
         FaultRange(sensors, 0.05, 0.20, signed=True),
-        FaultRange([f"stuck_{valve}" for valve in VALVES[:valves]]),
+        FaultRange([f"stuck_{valve}" for valve in commanded(valves)]),
     )
     others = (
         *(FaultRange(kind.names, *kind.sizes) for kind in FAULT_KINDS if not kind.in_cases),
-        FaultRange([f"slow_{valve}" for valve in VALVES[:valves]], 0.85, 0.95),
+        FaultRange([f"slow_{valve}" for valve in commanded(valves)], 0.85, 0.95),
         FaultRange(sensors, 0.05, 0.20, "bias", signed=True),
         FaultRange(sensors, 0.03, 0.15, "drift", signed=True),
         FaultRange(sensors, mode="frozen"),

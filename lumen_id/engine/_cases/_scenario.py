@@ -15,7 +15,7 @@ from lumen_id.engine._plant._conditions import CONDITIONS, FAULT_KINDS, HEALTH
 from lumen_id.engine._plant._engine import Engine
 from lumen_id.engine._plant._operating_map import output_names, setpoint_grid
 from lumen_id.engine._plant._parameters import PARAMETERS
-from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES, sensor_names
+from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES, commanded, sensor_names
 from lumen_id.models import Channels, Ports
 
 # DLR's randomisation, as the least and greatest relative change. An area moves half as much as its loss.
@@ -108,7 +108,8 @@ class EngineScenario:
     @cached_property
     def nominal(self) -> Engine:
         """The engine without scatter, with every input and output that an episode uses."""
-        health = [name for name in CONDITIONS if name.removeprefix("slow_") not in VALVES[self.valves :]]
+        fixed = set(VALVES) - set(commanded(self.valves))
+        health = [name for name in CONDITIONS if name.removeprefix("slow_") not in fixed]
         outputs = output_names(self.valves)
         return Engine(
             self.parameters, envelope=self.envelope, valves=self.valves, health=health, outputs=outputs

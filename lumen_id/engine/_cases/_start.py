@@ -27,13 +27,15 @@ def start_at_rest(
     """The undelayed state and the commands.
 
     An engine off the nominal may break a limit where the nominal one does not. With ``search`` its further
-    valves, or with only two its set point, then move in small steps until the limits hold.
+    valves, or without any its set point, then move in small steps until the limits hold.
     """
     valves, names = len(task.commands), engine.ports.outputs.names
+    spare = valves - len(setpoint)
 
     def rest(target: np.ndarray, state: np.ndarray, openings: np.ndarray) -> _Rest:
         guess = engine.with_openings(state, openings)
-        return _Rest(target, *trim(engine, task, target, np.concatenate([openings, conditions]), guess, 2))
+        inputs = np.concatenate([openings, conditions])
+        return _Rest(target, *trim(engine, task, target, inputs, guess, len(target)))
 
     def shortfall(point: _Rest) -> float:
         outputs = np.empty((1, len(names)))
@@ -52,10 +54,10 @@ def start_at_rest(
         """The points at which ``together`` of the things that may move have moved a step."""
         moves = [
             np.array(move)
-            for move in product((-1, 0, 1), repeat=max(valves - 2, 2))
+            for move in product((-1, 0, 1), repeat=spare or valves)
             if np.count_nonzero(move) == together
         ]
-        if valves == 2:
+        if not spare:
             targets = (point.setpoint * (1 + _SETPOINT_STEP * move) for move in moves)
             return [rest(target, point.state, point.commands) for target in targets]
         openings = (point.commands * np.r_[1, 1, 1 + _OPENING_STEP * move] for move in moves)

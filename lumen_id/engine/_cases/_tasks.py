@@ -1,5 +1,7 @@
 """The engine's tracking tasks and their set points."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from lumen_id._arguments import number
@@ -7,7 +9,7 @@ from lumen_id._errors import check_choice
 from lumen_id.control import Profile, RandomReferences, Task
 from lumen_id.control.internal import References
 from lumen_id.engine._plant._envelopes import MIXTURE_RATIOS, SHUTDOWN, find_envelope, task_limits
-from lumen_id.engine._plant._operating_map import TRACKED, engine_commands, setpoint_region
+from lumen_id.engine._plant._operating_map import engine_commands, scheduled, setpoint_region, tracked_names
 
 # Times, pressures and mixture ratios for 40 s and 35 to 50 bar. Other tasks stretch them.
 _PROFILES = {
@@ -26,6 +28,19 @@ _PROFILES = {
 }
 
 
+@dataclass(frozen=True)
+class _HotFire:
+    """Set points of ``p_cc`` alone, with the others that go with them."""
+
+    pressures: References
+
+    low = property(lambda self: scheduled(np.array(self.pressures.low)).tolist())
+    high = property(lambda self: scheduled(np.array(self.pressures.high)).tolist())
+
+    def draw(self, rng: np.random.Generator, time: np.ndarray) -> np.ndarray:
+        return scheduled(self.pressures.draw(rng, time))
+
+
 def engine_task(
     *,
     envelope: str = "full",
@@ -35,13 +50,17 @@ def engine_task(
 ) -> Task:
     """Track ``p_cc`` and ``r_of`` within DLR's limits. With five or six valves, also vent little.
 
+    Four valves have the task of DLR's hot fires, which also tracks ``t_lng`` and ``m_rc``, from 40 to 60 bar.
+
     Args:
-        envelope: ``full`` (40 to 70 bar) or ``public`` (35 to 50 bar). More valves cover 35 to 80 bar.
+        envelope: ``full`` (40 to 70 bar) or ``public`` (35 to 50 bar). Five or six valves cover 35 to 80 bar.
         references: ``random``, ``known``, ``landing``, or your own, such as a `Profile`.
     """
     low, high = find_envelope(envelope, valves).pressures
     valves, duration = int(valves), number("The duration", duration)
-    if references == "random":
+    if references == "random" and valves == 4:
+        references = _HotFire(RandomReferences([low], [high], keep_share=0))
+    elif references == "random":
         references = RandomReferences(
             (low, MIXTURE_RATIOS[0]), (high, MIXTURE_RATIOS[1]), setpoint_region(envelope, valves)
         )
@@ -49,13 +68,14 @@ def engine_task(
         check_choice("references", references, ("random", *_PROFILES))
         times, pressures, ratios = np.array(_PROFILES[references])
         values = np.column_stack([np.interp(pressures, (35, 50), (low, high)), ratios])
+        values = scheduled(values[:, :1]) if valves == 4 else values
         references = Profile((times * abs(duration) / 40).tolist(), values.tolist())
     return Task(
         commands=engine_commands(envelope, valves),
-        tracked=TRACKED,
+        tracked=tracked_names(valves),
         references=references,
         limits=task_limits(valves),
         shutdown=SHUTDOWN,
-        minimise="m_vent" if valves > 2 else None,
+        minimise="m_vent" if valves > 4 else None,
         duration=duration,
     )

@@ -12,7 +12,7 @@ from lumen_id.engine._plant import _physics
 from lumen_id.engine._plant._conditions import CONDITIONS, HEALTH
 from lumen_id.engine._plant._envelopes import Envelope, find_envelope
 from lumen_id.engine._plant._parameters import PARAMETERS, check_parameters
-from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES, sensor_names
+from lumen_id.engine._plant._signals import DT, SIGNALS, VALVES, commanded, sensor_names
 from lumen_id.models import Channel, Channels, Kernel, Model, Ports
 
 _LEAST_SUBSTEPS = 3
@@ -27,7 +27,7 @@ class Engine(Model):
     Args:
         parameters: Values to use in place of those in `PARAMETERS`.
         envelope: ``full`` or ``public``: where the valves that are not commanded stand.
-        valves: 2 commands TFV and TOV, 5 adds FCV, XCV and OCV, and 6 adds BPV.
+        valves: 2 commands TFV and TOV, 4 adds FCV and BPV, 5 adds FCV, XCV and OCV, and 6 has all.
         health: The health inputs. Those left out stay nominal.
         outputs: The default is the sensors. They are noise-free here, and delayed by whole samples.
         substeps: Runge-Kutta steps per sample. The default is 3, and 4 with more than two valves.
@@ -71,7 +71,7 @@ class Engine(Model):
             pressure_window=round(self._parameters["pressure_window"] / 2 / DT),
             flow_delay=round(self._parameters["flow_delay"] / DT),
         )
-        openings = self._envelope.openings[:valves]
+        openings = ports.commands.array("nominal")
         state = (*_STATE, *openings, *[0.0] * valves, *openings)
         super().__init__(ports, state, (*_SCALE, *[0.15] * valves, *[1.0] * valves, *[0.15] * valves))
 
@@ -92,10 +92,12 @@ class Engine(Model):
     def make_kernel(self) -> Kernel:
         ports = self.ports
         counts = (self._settings["substeps"], len(ports.commands), len(ports.health), len(ports.outputs))
+        moved = commanded(len(ports.commands))
+        numbers = map(VALVES.index, dict.fromkeys((*moved, *VALVES)))
         return Kernel(
             _physics.step.address,
             np.array([*self._parameters.values(), *_DEFAULTS, *self._envelope.openings], np.float64),
-            np.array([*counts, *self._places], np.int64),
+            np.array([*counts, *numbers, *self._places], np.int64),
             self.order,
             len(ports.inputs),
             len(ports.outputs),
@@ -135,11 +137,12 @@ def _ports(
         check_choice("engine output", name, SIGNALS)
     if len(set(outputs)) < len(outputs) or len(set(health)) < len(health):
         raise LumenError("An engine output or health input is listed twice. List each once.")
+    openings = dict(zip(VALVES, envelope.openings, strict=True))
     commands = Channels(
         Channel(
-            name=f"u_{valve}", delay=dead_time, nominal=opening, scale=(high - low) / 4, low=low, high=high
+            name=f"u_{v}", delay=dead_time, nominal=openings[v], scale=(high - low) / 4, low=low, high=high
         )
-        for valve, opening, (low, high) in zip(VALVES, envelope.openings, envelope.ranges, strict=False)
+        for v, (low, high) in zip(commanded(len(envelope.ranges)), envelope.ranges, strict=True)
     )
     sensors = Channels(
         Channel(

@@ -11,6 +11,7 @@ from lumen_id.control import Command, RandomReferences, Task
 from lumen_id.control.internal import trim
 from lumen_id.engine._plant._engine import Engine
 from lumen_id.engine._plant._envelopes import (
+    HOT_FIRE,
     MIXTURE_RATIOS,
     SCHEDULE_PRESSURES,
     SCHEDULE_RATIOS,
@@ -55,34 +56,52 @@ def engine_commands(envelope: str, valves: int) -> tuple[Command, ...]:
     )
 
 
+def tracked_names(valves: int) -> tuple[str, ...]:
+    return tuple(HOT_FIRE) if valves == 4 else TRACKED
+
+
+def scheduled(setpoints: np.ndarray) -> np.ndarray:
+    """Set points that begin with ``p_cc``, with the others that a hot fire has at that pressure added."""
+    low, high = np.transpose(list(HOT_FIRE.values()))
+    whole = low + (setpoints[..., :1] - low[0]) / (high[0] - low[0]) * (high - low)
+    whole[..., : setpoints.shape[-1]] = setpoints
+    return whole
+
+
 def output_names(valves: int) -> tuple[str, ...]:
     """The sensors, and the limited outputs that are only reported."""
     return tuple(dict.fromkeys((*sensor_names(valves), *COMPUTED)))
 
 
 def _solve_grid(envelope: str, valves: int, pressures: np.ndarray, ratios: np.ndarray) -> Grid:
-    """TFV and TOV meet each set point. Other commanded valves follow the calibration's schedule."""
-    names = output_names(valves)
+    """As many valves as there are set points meet those. Any others follow the calibration's schedule."""
+    names, tracked = output_names(valves), tracked_names(valves)
     engine = Engine(envelope=envelope, valves=valves, health=(), outputs=names)
-    references = RandomReferences((pressures[0], ratios[0]), (pressures[-1], ratios[-1]))
-    task = Task(commands=engine_commands(envelope, valves), tracked=TRACKED, references=references)
-    setpoints = np.stack(np.meshgrid(pressures, ratios, indexing="ij"), axis=-1)
+    setpoints = scheduled(np.stack(np.meshgrid(pressures, ratios, indexing="ij"), axis=-1))[
+        ..., : len(tracked)
+    ]
+    references = RandomReferences(setpoints[0, 0].tolist(), setpoints[-1, -1].tolist())
+    task = Task(commands=engine_commands(envelope, valves), tracked=tracked, references=references)
     commands = np.tile(engine.ports.commands.array("nominal"), (*setpoints.shape[:2], 1))
-    if valves > 2:
+    if spare := valves > len(tracked):
         schedule = np.array(CALIBRATION["schedules"][str(valves)])
         commands = _bilinear(np.array(SCHEDULE_PRESSURES), np.array(SCHEDULE_RATIOS), schedule, setpoints)
     states, outputs = (np.empty((*setpoints.shape[:2], width)) for width in (engine.order, len(names)))
     for i, j in np.ndindex(setpoints.shape[:2]):
         near = (i - 1, j) if i else (0, j - 1)
-        if valves == 2 and (i or j):
+        if not spare and (i or j):
             commands[i, j] = commands[near]
         guess = engine.with_openings(states[near], commands[i, j]) if i or j else None
-        states[i, j], commands[i, j] = trim(engine, task, setpoints[i, j], commands[i, j], guess, free=2)
+        states[i, j], commands[i, j] = trim(
+            engine, task, setpoints[i, j], commands[i, j], guess, len(tracked)
+        )
         outputs[i, j] = engine.step(engine.augment(states[i, j], commands[i, j]), commands[i, j])[1]
     margins = np.stack(
         [limit.margin(outputs[..., names.index(limit.name)]) for limit in task_limits(valves)], -1
     )
-    margins[np.abs(outputs[..., :2] / setpoints - 1).max(axis=-1) > 1e-4] = np.nan
+    margins[np.abs(outputs[..., task.tracked_among(list(names))] / setpoints - 1).max(axis=-1) > 1e-4] = (
+        np.nan
+    )
     return Grid(pressures, ratios, states, commands, outputs, margins)
 
 

@@ -49,8 +49,10 @@ CONDITION, OPENING, SLOW, SPEED = C[0], Y.x_tfv, C.slow_tfv, Y[-1] + 1
 DEFAULTS, N_CONDITIONS, N_VALVES = len(P), len(C), len(VALVES)
 MOVED = SPEED + N_VALVES
 WORK_SIZE = MOVED + N + 3 * N_VALVES + len(Y)
-# The layout holds these four counts, then the place in ``work`` of each health input and each output.
-SUBSTEPS, COMMANDED, HEALTH_COUNT, OUTPUT_COUNT, PLACES = range(5)
+# The layout holds these four counts, the numbers of the valves with the commanded ones first, and then the place
+# in ``work`` of each health input and each output.
+SUBSTEPS, COMMANDED, HEALTH_COUNT, OUTPUT_COUNT, NUMBERS = range(5)
+PLACES = NUMBERS + N_VALVES
 
 _TABLE = np.load(_methane.TABLE_FILE).astype(np.float64).ravel()
 _H_STEP, _H_COUNT = _methane.ENTHALPY_STEP, _methane.ENTHALPY_COUNT
@@ -205,13 +207,15 @@ def _storage(param: Any, work: Any) -> None:
 
 
 @jit
-def _move_valves(param: Any, z: Any, work: Any, count: int, before: float, time: float) -> None:
+def _move_valves(param: Any, layout: Any, z: Any, work: Any, before: float, time: float) -> None:
     """Move the commanded valves for ``time``. The last command still holds for the first ``before`` of it."""
-    for v in range(count):
+    count = layout[COMMANDED]
+    for i in range(count):
+        v = layout[NUMBERS + i]
         ease = max(1.0 - work[SLOW + v], 1e-6)
         for part in range(2):
             span = time - before if part else before
-            target = min(max(z[N + (2 + part) * count + v], 0.0), 1.0)
+            target = min(max(z[N + (2 + part) * count + i], 0.0), 1.0)
             if span > 0.0 and (target != work[OPENING + v] or work[SPEED + v] != 0.0):
                 top, push = ease * param[P.valve_speed], ease * param[P.valve_acceleration]
                 position, work[SPEED + v] = valve_travel(
@@ -231,9 +235,10 @@ def _sample(param: Any, layout: Any, z: Any, out: Any, first: Any, work: Any) ->
         work[CONDITION + i] = param[DEFAULTS + i]
     for i in range(n_health):
         work[layout[PLACES + i]] = z[n + count + i]
-    for v in range(N_VALVES):
-        work[OPENING + v] = z[N + v] if v < count else param[DEFAULTS + N_CONDITIONS + v]
-        work[SPEED + v] = z[N + count + v] if v < count else 0.0
+    for i in range(N_VALVES):
+        v = layout[NUMBERS + i]
+        work[OPENING + v] = z[N + i] if i < count else param[DEFAULTS + N_CONDITIONS + v]
+        work[SPEED + v] = z[N + count + i] if i < count else 0.0
     _balances(param, work, np.bool_(True))
     _storage(param, work)
     for j in range(layout[OUTPUT_COUNT]):
@@ -245,7 +250,7 @@ def _sample(param: Any, layout: Any, z: Any, out: Any, first: Any, work: Any) ->
         if stage % 2:
             before = min(waiting, 0.5 * h)
             waiting -= before
-            _move_valves(param, z, work, count, before, 0.5 * h)
+            _move_valves(param, layout, z, work, before, 0.5 * h)
         if index:
             _balances(param, work, np.bool_(False))
         if stage == 0:
@@ -258,9 +263,10 @@ def _sample(param: Any, layout: Any, z: Any, out: Any, first: Any, work: Any) ->
             work[i] = work[TOTAL + i] if stage == 3 else work[START + i] + reach * rate
     for i in range(N):
         out[first + i] = work[i]
-    for v in range(count):
-        out[first + N + v], out[first + N + count + v] = work[OPENING + v], work[SPEED + v]
-        out[first + N + 2 * count + v] = z[n + v]
+    for i in range(count):
+        v = layout[NUMBERS + i]
+        out[first + N + i], out[first + N + count + i] = work[OPENING + v], work[SPEED + v]
+        out[first + N + 2 * count + i] = z[n + i]
 
 
 @StepFunction

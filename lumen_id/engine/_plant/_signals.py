@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 DT = 0.05
 
-# A task with N valves commands the first N.
 VALVES = ("tfv", "tov", "fcv", "xcv", "ocv", "bpv")
+
+
+def commanded(valves: int) -> tuple[str, ...]:
+    """The valves of a task that has so many: DLR's choice of four for its hot fires, or else the first."""
+    return (*VALVES[:3], "bpv") if valves == 4 else VALVES[:valves]
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ COMPUTED = ("m_vent", "momentum_ratio", "coolant_margin")
 
 
 def sensor_names(valves: int) -> tuple[str, ...]:
-    """What is measured when the first ``valves`` valves are commanded."""
+    """What is measured when so many valves are commanded."""
     names = tuple(SIGNALS)
-    return names[: names.index("x_tfv") + valves] + (COMPUTED if valves > 2 else ())
+    positions = (f"x_{valve}" for valve in commanded(valves))
+    return (*names[: names.index("x_tfv")], *positions, *COMPUTED * (valves > 4))

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 from collections import deque
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import lumen_id
 from lumen_id import LumenError, design, load_controller
 from lumen_id.cli import main
+from lumen_id.control import DesignedController
 from lumen_id.control._design._signals import choose_signals
 from lumen_id.control._design._specification import Specification
 from lumen_id.datasets import Runs, make_run
@@ -181,6 +183,43 @@ def test_a_measured_disturbance_is_fed_forward(controller):
     assert np.abs(fed[:, 1]).mean() < 0.3 * np.abs(unfed[:, 1]).mean()
 
 
+def test_scenarios_keep_a_limit_with_the_stated_probability(controller):
+    capped, beyond = TASK | {"limits": {"heat": (-np.inf, 51)}}, np.tile([9.0, 53.0], (1500, 1))
+    plan = design(logs(), capped, controller="scenario-mpc", model=controller.model, predict=False).blueprint
+    shares, distances = [], []
+    for probability in (0.5, 0.8, 0.99):
+        own = DesignedController(replace(plan, asked=replace(plan.asked, probability=probability)))
+        heat = 53 * (1 + episode(own, setpoints=beyond)[0][100:, 1] / 100)
+        shares.append(np.mean(heat > 51))
+        distances.append(51 - heat.mean())
+    assert shares[0] > 0.2 > shares[1] and shares[2] < 0.01
+    assert distances == sorted(distances) and distances[-1] < 0.5
+
+
+def test_two_sensors_that_jump_in_turn_are_a_change_of_the_plant(controller):
+    def misread(k, _, readings):
+        readings["left"] *= 1.1 if k > 170 else 1.0
+        readings["flow"] *= 1.1 if k > 180 else 1.0
+        dropped.append(controller.context and int((~controller.context.usable_sensors).sum()))
+
+    dropped = []
+    episode(controller, trouble=misread)
+    assert max(dropped[1:]) == 1 and dropped[-1] == 0
+
+
+def test_a_hidden_disturbance_in_the_logs_makes_the_filter_quicker(controller):
+    unseen = [run[["hot", "cold", "flow", "heat"]] for run in logs(supplied=True)]
+    assert design(unseen, TASK, predict=False, **QUICK).blueprint.tuning.rejection > 1
+    assert controller.blueprint.tuning.rejection == 1
+
+
+def test_a_set_point_that_wanders_is_not_taken_for_ramps(controller):
+    wandering = SETPOINTS[0] + np.cumsum(np.random.default_rng(0).normal(0, [0.02, 0.1], (300, 2)), axis=0)
+    errors, commands = episode(controller, setpoints=wandering)
+    assert np.abs(errors[50:]).mean() < 0.45
+    assert np.abs(np.diff(commands[50:], axis=0)).sum() < 4  # following every slope takes over 6
+
+
 def test_commands_stay_where_the_logs_were_unless_the_task_says_otherwise(controller):
     wide, beyond = TASK | {"track": {"flow": (8, 13), "heat": 50}}, np.tile([12.6, 50.0], (120, 1))
     kept = design(logs(), wide, model=controller.model)
@@ -226,6 +265,7 @@ def test_the_commands_design_report_and_watch(controller, tmp_path, monkeypatch,
         ({"track": {}}, r"needs \[commands\] and \[track\]"),
         ({"limit": {}}, "Unknown table 'limit'"),
         ({"options": {"speed": 2}}, "Unknown key of"),
+        ({"options": {"probability": 95}}, "'probability'"),
         ({"track": {"flow": (10, 8)}}, "low <= high"),
         ({"track": {"flux": (8, 10)}}, "flux"),
         ({"track": {"hot": (0, 1)}}, "two roles"),

@@ -32,7 +32,7 @@ from lumen_id.control._policy._file import policy_controller
 from lumen_id.control._policy._policy import POLICY_FORMAT, Actor
 from lumen_id.control._rl._batch import TrainingBatch
 from lumen_id.control._rl._episodes import SETPOINTS, SurrogateScenario
-from lumen_id.datasets import channel_matrix
+from lumen_id.datasets import Runs, channel_matrix
 from lumen_id.diagnosis import fit_diagnoser
 from lumen_id.models import Channel, Channels, Network, Ports
 from lumen_id.models._families._network import Weights
@@ -307,6 +307,7 @@ def test_damaged_and_foreign_files_are_refused(model, policy, tmp_path):
     ("options", "message"),
     [
         ([], "--track"),
+        (["--track", "level=4:6", "--task", "task.toml"], "Leave out --track"),
         (["--track", "depth=4:6"], "Unknown model output"),
         (["--track", "level=4:"], "finite range"),
         (["--track", "level=4:6", "--steps", "0"], "steps"),
@@ -319,3 +320,32 @@ def test_bad_options_fail_before_training(options, message, model, tmp_path, cap
     model.save(tmp_path / "model.nc")
     assert main(["train-policy", str(tmp_path / "model.nc"), "--out", str(tmp_path / "p.nc"), *options]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_it_trains_from_the_logs_and_task_file_of_a_design(model, task, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lumen_id.control._pi._tuning._TRIALS", 20)
+    steps = iter(np.random.default_rng(0).uniform(0.1, 0.9, 100).repeat(12))
+    env = TrackingEnv(ModelScenario(model, replace(task, limits=())))
+    runs = record(env, lambda _: [next(steps)], episodes=3)
+    Runs(run[["u_pump", "flow", "level"]] for run in runs).save("logs.nc")
+    (tmp_path / "task.toml").write_text("[commands]\nu_pump = [0, 1]\n[track]\nlevel = [4, 6]\n")
+    training = [
+        "train-policy",
+        "logs.nc",
+        "--steps",
+        "1000",
+        "--effort",
+        "quick",
+        "--workers",
+        "1",
+        "--out",
+        "p.nc",
+    ]
+    assert main(training) == 1 and "--task" in capsys.readouterr().err
+    assert main([*training, "--task", "task.toml"]) == 0
+    policy = load_policy("p.nc")
+    assert policy.sensors.names == ["level", "flow"] and policy.task.commands == (Command("u_pump", 0, 1),)
+    assert run_episode(env, policy.controller())["u_pump"].notnull().all()
+    with pytest.raises(LumenError, match=r"neither \[rates\]"):
+        train_policy(model, {"commands": {"u_pump": (0, 1)}, "track": {"level": 5}, "rates": {"u_pump": 1}})

@@ -198,3 +198,16 @@ def test_starving_the_fuel_pump_is_a_reported_shutdown():
         observation, reward, terminated, truncated, info = env.step([0.1, 0.8])
         assert np.isfinite(observation).all() and not truncated
     assert info["shutdown"] and reward < -200 and env.to_run().attrs["shutdown"]
+
+
+@pytest.mark.parametrize("case", [1, 3, 7])
+def test_the_hot_fire_task_starts_on_four_set_points_that_follow_the_pressure(case):
+    env = make_env(case, valves=4)
+    for seed in range(5):
+        info = env.reset(seed=seed)[1]
+        assert {name: info["truth"][name] for name in env.task.tracked} == pytest.approx(
+            info["setpoint"], rel=1e-5
+        )
+        p_cc, r_of, t_lng, m_rc = env.episode.references.T
+        assert 40 <= p_cc.min() < p_cc.max() <= 60 and set(r_of) == {3.0} and set(t_lng) == {270.0}
+        np.testing.assert_allclose(m_rc, np.interp(p_cc, (40, 60), (1.6, 2.35)))

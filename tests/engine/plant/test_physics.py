@@ -167,7 +167,7 @@ def test_a_changed_engine_survives_a_file_and_a_worker(tmp_path):
     [
         ({"parameters": {"ftp_driv": 1.0}}, "Unknown engine parameter"),
         ({"parameters": {"ftp_drive": np.nan}}, "Keep it from"),
-        ({"valves": 3}, "2, 5, 6"),
+        ({"valves": 3}, "2, 4, 5, 6"),
         ({"envelope": "wide"}, "public, full"),
         ({"outputs": ["p_cc", "p_cc"]}, "twice"),
         ({"substeps": 1}, "substeps"),
@@ -186,3 +186,12 @@ def test_limits_hold_over_each_envelope(envelope, valves, low, high):
     feasible = operating_map(envelope=envelope, valves=valves)["feasible"]
     assert feasible.sel(p_cc=slice(low, high), r_of=slice(2.999, 3.801)).all()
     assert not feasible.all()
+
+
+def test_four_valves_are_those_of_six_with_two_held():
+    four, six = (Engine(valves=valves, outputs=["p_cc", "t_lng", "m_rc", "x_bpv"]) for valves in (4, 6))
+    assert four.ports.commands.names == ["u_tfv", "u_tov", "u_fcv", "u_bpv"]
+    commands = four.ports.commands.array("nominal") + np.outer(np.arange(60) > 5, [0.05, -0.03, 0.1, -0.2])
+    np.testing.assert_allclose(
+        four.simulate(commands), six.simulate(np.insert(commands, [3, 3], [0.35, 0.55], axis=1)), rtol=1e-5
+    )
