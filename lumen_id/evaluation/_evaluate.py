@@ -13,7 +13,7 @@ from lumen_id._arguments import as_seed, listed, whole_number
 from lumen_id._controllers import ORACLE
 from lumen_id._errors import LumenError, check_choice
 from lumen_id._files import PathLike
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import DesignedController, run_episode
 from lumen_id.control.internal import MAX_EPISODES
@@ -130,7 +130,7 @@ def evaluate(
     ]
     rows, examples = [], {}
     results = workers.map(partial(_run_job, named, knowledge, seed), jobs)
-    for job, (own, runs) in zip(jobs, results, strict=True):
+    for job, (own, runs) in zip(jobs, with_progress("Evaluating", results, len(jobs)), strict=True):
         rows += own
         if job.seeds[0] == seed:
             examples[job.case] = runs

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from lumen_id._arguments import name_list
 from lumen_id._errors import LumenError
+from lumen_id._progress import with_progress
 from lumen_id._workers import Workers, as_workers
 from lumen_id.control import Command, RandomReferences, Recorder, Task, TrackingEnv
 from lumen_id.control.internal import Naming
@@ -185,7 +186,8 @@ class ForeignKnowledge(Learned):
         samples, steps = 0, round(env.task.duration / env.dt)
         while samples < _EXCITATION and len(runs) < _MOST_EPISODES:  # an episode may end early
             numbers = range(len(runs), min(len(runs) - (samples - _EXCITATION) // steps, _MOST_EPISODES))
-            runs += as_workers(self._workers).map(partial(_excited, self._plant), numbers)
+            made = as_workers(self._workers).map(partial(_excited, self._plant), numbers)
+            runs += with_progress("Recording", made, len(numbers))
             samples = sum(run.sizes["time"] for run in runs)
         return as_logged(runs)
 

@@ -51,7 +51,7 @@ def design_report(controller: DesignedController | PathLike, path: PathLike) -> 
     )
     page.heading("Tracking, and faults")
     page.table(*design_table(controller))
-    _add_example(page, controller)
+    add_example(page, controller)
     page.heading("Margins")
     page.text(margins)
     page.heading("Set points")
@@ -64,7 +64,7 @@ def design_report(controller: DesignedController | PathLike, path: PathLike) -> 
     page.save(path)
 
 
-def _add_example(page: Page, controller: DesignedController) -> None:
+def add_example(page: Page, controller: DesignedController) -> None:
     outcomes, tracked = example(controller), controller.tracked
     rows, names = controller.task.tracked_among(controller.sensors), [*tracked, *controller.commands]
     with page.figure(

@@ -33,7 +33,7 @@ def evaluation_report(result: Evaluation, path: PathLike) -> None:
     )
     page.heading("All episodes")
     page.table(*result.table())
-    _add_spread(page, result)
+    add_spread(page, result)
     if rows["controller"].nunique() > 1:
         page.heading("Paired differences")
         page.text("In the error summed over the outputs, with 95 % intervals. Below zero is an improvement.")
@@ -91,7 +91,7 @@ def _mark_limits(axis: Any, task: Task, name: str) -> None:
             axis.axhline(bound, color=RED, linewidth=0.8)
 
 
-def _add_spread(page: Page, result: Evaluation) -> None:
+def add_spread(page: Page, result: Evaluation) -> None:
     rows, tracked = result.episodes, result.task.tracked
     cases, controllers = rows["case"].unique().tolist(), rows["controller"].unique().tolist()
     with page.figure("Each episode's error, and a bar at the median.", len(tracked), row_height=2.2) as axes:

@@ -51,6 +51,7 @@ def test_the_arms_rank_as_their_knowledge_does(model):
     errors = [sum(entry["mape"].values()) for entry in result.summary()]
     assert errors == sorted(errors, reverse=True)
     assert errors[2] < 2
+    assert "oracle-mpc" in result._repr_html_() and result.plot().axes[0].has_data()
 
 
 def test_results_do_not_depend_on_the_workers_or_the_company(model):

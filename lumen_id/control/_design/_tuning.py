@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from lumen_id._errors import LumenError
-from lumen_id._progress import log
+from lumen_id._progress import log, with_progress
 from lumen_id.control._design._controller import Blueprint, DesignedController, Tuning
 from lumen_id.control._design._trials import Trials
 from lumen_id.control._pi._pi import PIGains
@@ -20,13 +20,8 @@ _HORIZON, _HORIZONS = 2.5, (12, 100)  # paces at first, and the least and most s
 # A model flatters bold settings, since its own errors are not in it. So the search goes no further than these.
 _FIRST = {"move_weight": 0.1, "margin": 0.005, "speed": 1.0}
 _RANGES = {"move_weight": (0.003, 1e4), "margin": (0.005, 0.04), "speed": (0.7, 2.0), "rejection": (1, 256)}
-_FACTORS = {
-    "rejection": 4.0,
-    "move_weight": 3.0,
-    "horizon": 1.6,
-    "speed": 1.4,
-    "margin": 2.0,
-}  # of one step of the search
+# Of one step of the search.
+_FACTORS = {"rejection": 4.0, "move_weight": 3.0, "horizon": 1.6, "speed": 1.4, "margin": 2.0}
 # Of the set points, over their size. In a narrower range, such as a furnace's, relative errors are smaller, and so
 # the commands' travel must cost less.
 _USUAL_RANGE = 0.3
@@ -105,7 +100,7 @@ def _tuned_mpc(blueprint: Blueprint, trials: Trials) -> Blueprint | None:
     best = next(filter(robust, _ever_calmer(blueprint, trials)), None)
     if best is None:
         return None
-    for name, factor in _FACTORS.items():
+    for name, factor in with_progress("Tuning", _FACTORS.items(), len(_FACTORS)):
         for step in (factor, 1 / factor) * (name != "margin" or has_margin):
             start, end = best, ranges[name][step > 1]
             while (step * getattr(best, name) / end - 1) * (step - 1) <= 0:

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import number, whole_number
 from lumen_id._errors import LumenError, check_choice, import_extra
-from lumen_id._progress import log
+from lumen_id._progress import advance, log, progress_bar
 from lumen_id._workers import Workers
 from lumen_id.control._design._specification import TaskOption
 from lumen_id.control._pi._pi import PIGains
@@ -98,7 +98,8 @@ def train_policy(
         size = int(np.clip(steps // _STEPS_PER_PLACE, 4, most_places))
         stages = _Curriculum(scenario, steps, curriculum)
         batch = TrainingBatch(scenario, size, lean, reward=reward, smoothness=smoothness, seed=seed)
-        actor = learn(batch, algorithm, steps, stages.report, discount=discount, seed=seed, device=device)
+        with progress_bar("Training", 1.0):
+            actor = learn(batch, algorithm, steps, stages.report, discount=discount, seed=seed, device=device)
         if not all(np.isfinite(layer).all() for layer in actor.layers):
             raise LumenError("Training diverged. Check that the model is stable over the commands' ranges.")
         summary = {"algorithm": algorithm, "steps": batch.steps, "seed": seed, "curriculum": curriculum}
@@ -117,12 +118,14 @@ class _Curriculum:
 
     def __init__(self, scenario: SurrogateScenario, steps: int, curriculum: bool) -> None:
         self._scenario, self._steps, self._curriculum = scenario, steps, curriculum
-        self.mean_rewards, self._recent = list[float](), list[float]()
+        self.mean_rewards, self._recent, self._done = list[float](), list[float](), 0.0
         scenario.advance_to(0.0 if curriculum else 1.0)
 
     def report(self, progress: float, reward: float) -> None:
         self._scenario.advance_to(progress if self._curriculum else 1.0)
         self._recent.append(reward)
+        advance(progress - self._done)
+        self._done = progress
         if progress * _REPORTS >= len(self.mean_rewards) + 1:
             self.mean_rewards.append(float(np.mean(self._recent)))
             log.info(f"{progress:4.0%} of {self._steps:,} steps: mean reward {self.mean_rewards[-1]:.3f}")

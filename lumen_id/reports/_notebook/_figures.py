@@ -97,7 +97,7 @@ def _(diagnoser: Diagnoser, page: Page) -> None:
 
 @_draw.register
 def _(controller: DesignedController, page: Page) -> None:
-    _design._add_example(page, controller)
+    _design.add_example(page, controller)
 
 
 @_draw.register
@@ -127,4 +127,4 @@ def _(life: Life, page: Page) -> None:
 
 @_draw.register
 def _(result: Evaluation, page: Page) -> None:
-    _evaluation._add_spread(page, result)
+    _evaluation.add_spread(page, result)

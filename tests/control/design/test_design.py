@@ -89,6 +89,10 @@ def controller():
     return design(logs(), TASK, **QUICK)
 
 
+def test_a_controller_shows_itself_in_a_notebook(controller):
+    assert "as logged" in controller._repr_html_() and controller.plot().axes[0].has_data()
+
+
 SETPOINTS = np.repeat([[9, 50], [9.8, 47], [8.3, 52], [9.2, 53]], 120, axis=0)
 
 
