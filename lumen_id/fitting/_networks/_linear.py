@@ -25,6 +25,7 @@ _STATES_PER_OUTPUT, _MOST_ASSUMED = 0.6, 8  # the least order of a nonlinear mod
 _SURE_ORDER = 6  # up to which the orders rise in any case
 _PROGRESS = 0.02  # of the score: the least gain for which higher orders are tried
 _SHARE = 0.15  # of the budget
+_DEARER = 2.5  # the cost of two orders over that of the two before
 _DECAY = 0.1  # see `Form`
 _STIFFNESS = 0.05  # per root of the number of measurements
 _LEAST_RADIUS = 0.5
@@ -75,14 +76,15 @@ def shortened(search: Search, training: Training) -> Training | None:
 
 
 def _rising_orders(search: Search, training: Training, orders: Sequence[int]) -> list[Candidate]:
-    """Two orders at a time, until that no longer pays."""
-    trainer, iterations, spent = search.trainer, search.trainer.effort.iterations // 2, search.trainer.spent
+    """Two orders at a time, until that no longer pays, or the next two would overrun the budget."""
+    trainer, iterations = search.trainer, search.trainer.effort.iterations // 2
+    limit = trainer.spent + _SHARE * trainer.effort.work
     subspaces, models = [Subspace(training, horizon) for horizon in _HORIZONS], list[Candidate]()
     highest = max(subspace.rank for subspace in subspaces)
     orders = sorted({min(order, highest) for order in orders})
     sure = max(_SURE_ORDER, least_order(search) + 2)
     for pair in (orders[i : i + 2] for i in range(0, len(orders), 2)):
-        free, predictors = [], []
+        free, predictors, spent = [], [], trainer.spent
         for order in pair:
             options = [linear_start(search, training, subspace, order) for subspace in subspaces]
             predictors.append(_nearest(options))
@@ -92,8 +94,11 @@ def _rising_orders(search: Search, training: Training, orders: Sequence[int]) ->
         starts = [replace(base, estimate=base.estimate.with_criterion(BOX_JENKINS)) for base in bases]
         trained += trainer.train(starts, iterations, LOOSE, share=_SHARE)
         before, models = min((model.score for model in models), default=np.inf), models + trained
-        idle = best_of(trained).score > before - _PROGRESS and pair[-1] >= sure
-        if idle or (trainer.spent - spent > _SHARE * trainer.effort.work and pair[-1] >= least_order(search)):
+        idle = best_of(trained).score > before - _PROGRESS
+        costly = trainer.spent + _DEARER * (trainer.spent - spent) > limit
+        if ((idle or costly) and pair[-1] >= sure) or (
+            trainer.spent > limit and pair[-1] >= least_order(search)
+        ):
             break
     return models
 
