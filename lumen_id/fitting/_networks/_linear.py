@@ -76,7 +76,7 @@ def shortened(search: Search, training: Training) -> Training | None:
 
 
 def _rising_orders(search: Search, training: Training, orders: Sequence[int]) -> list[Candidate]:
-    """Two orders at a time, until that no longer pays, or the next two would overrun the budget."""
+    """Two orders at a time, until that no longer pays, or the budget is spent."""
     trainer, iterations = search.trainer, search.trainer.effort.iterations // 2
     limit = trainer.spent + _SHARE * trainer.effort.work
     subspaces, models = [Subspace(training, horizon) for horizon in _HORIZONS], list[Candidate]()
@@ -93,12 +93,15 @@ def _rising_orders(search: Search, training: Training, orders: Sequence[int]) ->
         bases = [best_of(trained[i :: len(pair)]) for i in range(len(pair))]
         starts = [replace(base, estimate=base.estimate.with_criterion(BOX_JENKINS)) for base in bases]
         trained += trainer.train(starts, iterations, LOOSE, share=_SHARE)
-        before, models = min((model.score for model in models), default=np.inf), models + trained
-        idle = best_of(trained).score > before - _PROGRESS
+        # An innovation form also gains from states that only model the noise, and those are not worth much time.
         costly = trainer.spent + _DEARER * (trainer.spent - spent) > limit
-        if ((idle or costly) and pair[-1] >= sure) or (
-            trainer.spent > limit and pair[-1] >= least_order(search)
-        ):
+        new, old = (
+            min((m.score for m in group if not (costly and m.estimate.one_step)), default=np.inf)
+            for group in (trained, models)
+        )
+        models += trained
+        idle = new > old - _PROGRESS
+        if (idle and pair[-1] >= sure) or (trainer.spent > limit and pair[-1] >= least_order(search)):
             break
     return models
 
