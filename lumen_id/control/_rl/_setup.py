@@ -86,8 +86,10 @@ def surrogate_and_task(
             "A policy takes neither [rates] nor measured disturbances. Leave them out of the task, and limit its "
             "moves with the design's bound."
         )
-    if isinstance(source, str | os.PathLike):  # with a `Task`, a path has always been that of a surrogate
-        fitted = asked is None or kind_of(source) in ("model", "diagnoser")
+    if isinstance(source, str | os.PathLike):
+        # With a `Task`, a file that is not plainly logs is taken for a surrogate, whose loader says what is wrong.
+        logs = os.path.isdir(source) or kind_of(source) == "runs"
+        fitted = kind_of(source) in ("model", "diagnoser") or (asked is None and not logs)
     else:
         fitted = isinstance(source, Model | Diagnoser)
     if fitted:
