@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 # What lumen_id needs to design a controller, beyond what target-gym brings. torch is not among it.
 _NEEDS = (
     "target-gym==0.6.1 daqp h5netcdf[h5py] lazy-loader loky numba pint pyarrow sysidentpy threadpoolctl tomli-w "
-    "xarray"
+    "tqdm xarray"
 )
 REPORTED, RECORDED, TUNING, SAMPLES = range(30), range(10), range(1000, 1008), 9000
 KINDS = ("adaptive-mpc", "scenario-mpc")

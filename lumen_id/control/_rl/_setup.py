@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def surrogate_and_task(
         )
     if isinstance(source, str | os.PathLike):
         # With a `Task`, a file that is not plainly logs is taken for a surrogate, whose loader says what is wrong.
-        logs = os.path.isdir(source) or kind_of(source) == "runs"
+        logs = Path(source).is_dir() or kind_of(source) == "runs"
         fitted = kind_of(source) in ("model", "diagnoser") or (asked is None and not logs)
     else:
         fitted = isinstance(source, Model | Diagnoser)
