@@ -1,5 +1,6 @@
 """The tasks that DLR has shown: four valves on its test stand, and two valves from 40 to 80 bar."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.optimize import minimize
 
 from benchmarks._table import Table
 from benchmarks.loops.control import EPISODES, ORACLE, OURS, breaches, pair
+from lumen_id import LumenError
 from lumen_id.engine._calibration._published import at_rest, bench_engine
 from lumen_id.engine._plant._envelopes import LIMITS
 from lumen_id.evaluation import evaluate
@@ -14,6 +16,8 @@ from lumen_id.evaluation._engine_knowledge import MINUTES
 
 LOW, TOPS, RATIO = 40.0, (70.0, 75.0, 80.0), 3.4
 _GUESSES = ((0.52, 0.27, 1, 0.56), (0.4, 0.3, 0.9, 0.2), (0.8, 0.15, 1, 0.5))  # of FCV, XCV, OCV and BPV
+_SEARCH = {"eps": 1e-4, "maxiter": 100, "ftol": 1e-7}
+_PACE = 0.1  # scales the objective, and so keeps the first steps short
 
 
 def run(data: Path) -> list[Table]:
@@ -54,12 +58,11 @@ def _reach() -> Table:
             {"type": "eq", "fun": misses},
             {"type": "ineq", "fun": lambda x: margins(x).ravel() - x[8]},
         ]
-        options = {
-            "bounds": [(0.02, 1)] * 8 + [(-1, 1)],
-            "constraints": demands,
-            "options": {"eps": 1e-4, "maxiter": 60},
-        }
-        found = [minimize(lambda x: -x[8], [*own, 0.25, 0.2, 0.7, 0.5, 0], **options).x for own in _GUESSES]
+        options = {"bounds": [(0.02, 1)] * 8 + [(-1, 1)], "constraints": demands, "options": _SEARCH}
+        found = []
+        for own in _GUESSES:
+            with suppress(LumenError):  # the search has strayed to openings at which the engine does not run
+                found.append(minimize(lambda x: -_PACE * x[8], [*own, 0.25, 0.2, 0.7, 0.5, 0], **options).x)
         return max((x for x in found if np.abs(misses(x)).max() < 1e-3), key=lambda x: margins(x).min())
 
     rows = []
