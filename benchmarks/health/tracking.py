@@ -1,17 +1,22 @@
-"""Health tracking: accuracy on the outside engine, and the filter's speed beside filterpy's."""
+"""Health tracking: accuracy on the outside engine, and the filter's speed beside JAX's and filterpy's."""
 
+import json
+import subprocess
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from filterpy.kalman import ExtendedKalmanFilter
 
 import lumen_id
+from benchmarks._environment import interpreter
 from benchmarks._table import Table, best_time
 from lumen_id.datasets import Runs
 from lumen_id.estimators import Filter, track
 from lumen_id.estimators.internal import logged_signals
 from lumen_id.models import Model
+from lumen_id.models._export._equations import equations
 from lumen_id.models._kernel import differentiate
 
 INPUTS = ["u_tfv", "u_tov"]
@@ -114,6 +119,17 @@ class Peer(ExtendedKalmanFilter):
         self.x = self.following
 
 
+def _jitted(model: Model, peer: Peer, delayed: np.ndarray, readings: np.ndarray) -> dict[str, dict]:
+    """The time and the last state of each JAX filter, from where ``peer`` starts."""
+    names = ["x", "P", "Q", "R", "constant", "selection", "prompt", "targets", "sources", "p", "n"]
+    arrays = {name: getattr(peer, name) for name in names} | equations(model).constants
+    with TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "filter.npz"), commands=delayed, readings=readings, **arrays)
+        script = Path(__file__).with_name("_jax_filters.py")
+        command = [interpreter("dynamax", "dynamax==1.0.3"), "-P", script, path]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+
+
 def speed(model: Model, test: Runs) -> Table:
     commands, readings = logged_signals(model, test[0])
     count, rows = len(readings), []
@@ -137,8 +153,10 @@ def speed(model: Model, test: Runs) -> Table:
         for u, y in zip(commands, readings, strict=True):
             tracker.step(u, y)
 
-    reference = best_time(through_peer, len(peers))
-    rows.append(("filterpy", 1e6 * reference / count, 1.0))
+    others = _jitted(model, peers[0], delayed, readings)
+    others["filterpy"] = {"seconds": best_time(through_peer, len(peers)), "state": peers[0].x}
+    reference = min(own["seconds"] for own in others.values())
+    rows += [(name, 1e6 * own["seconds"] / count, reference / own["seconds"]) for name, own in others.items()]
     for name, call in {
         "`Filter.step`, `jumps=False`": lambda: stepped(plain),
         "`Filter.run`, `jumps=False`": lambda: plain.run(commands, readings),
@@ -147,13 +165,14 @@ def speed(model: Model, test: Runs) -> Table:
     }.items():
         seconds = best_time(call, 25)
         rows.append((name, 1e6 * seconds / count, reference / seconds))
-    gap = np.abs(peers[0].x[: len(FACTORS)] - plain.health).max()
+    gap = max(np.abs(own["state"][: len(FACTORS)] - plain.health).max() for own in others.values())
     return Table(
         "Filter speed",
         f"The health model above, with {len(plain.ekf.scale)} filter states, over one run of {count} "
-        "samples, start included. filterpy's extended filter gets the same state and our compiled model. "
-        "It has no test for jumps and constant noise levels, and its last health estimate is within "
+        "samples, start included. The peers are extended filters on the same state, in double precision. filterpy "
+        "calls our compiled model. The JAX filters have the same network, and their compilation is left out. None "
+        "has a test for jumps or adapts its noise levels. Their last health estimates are within "
         f"{100 * gap:.2f} points of ours.",
-        ["Filter", "µs per sample", "Times faster than filterpy"],
+        ["Filter", "µs per sample", "Times faster than the best peer"],
         rows,
     )

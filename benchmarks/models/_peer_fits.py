@@ -69,20 +69,30 @@ def jax_sysid(state_units: int, output_units: int, inputs: np.ndarray, outputs: 
 
 
 def main() -> None:
-    stored, results = np.load(sys.argv[1]), {}
+    stored, results, compiling = np.load(sys.argv[1]), {}, []
     peers = {
         "SIPPY N4SID, order 6": sippy,
         "jax-sysid Wiener, 6 states, 10 units": partial(jax_sysid, 0, 10),
         "jax-sysid neural, 6 states, 8 + 6 units": partial(jax_sysid, 8, 6),
     }
+
+    def note(event: str, seconds: float, **_: object) -> None:
+        """Keep the outermost spans of tracing, lowering and compiling. An inner one ends first."""
+        if event.startswith("/jax/core/compile/"):
+            start = time.perf_counter() - seconds
+            compiling[:] = [*(span for span in compiling if span[0] < start), (start, seconds)]
+
     with contextlib.redirect_stdout(sys.stderr):
+        import jax.monitoring
         import jax_sysid as _  # noqa: F401 (imports are not timed)
         import sippy_unipi  # noqa: F401
 
+        jax.monitoring.register_event_duration_secs_listener(note)
         for name, peer in peers.items():
+            compiling.clear()
             start = time.perf_counter()
             simulate = peer(stored["inputs"], stored["outputs"])
-            seconds = time.perf_counter() - start
+            seconds = time.perf_counter() - start - sum(span[1] for span in compiling)
             runs = [simulate(np.pad(u, ((LEAD, 0), (0, 0)), "edge"))[LEAD:].tolist() for u in stored["tests"]]
             results[name] = {"seconds": seconds, "outputs": runs}
     print(json.dumps(results))

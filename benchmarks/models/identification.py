@@ -163,7 +163,7 @@ def run(data: Path) -> list[Table]:
     method = (
         "Eight training runs of 60 s. Mean absolute error of the free run from rest on four test runs, against "
         "the readings without noise. A command's time is the whole process; the other times are the fit alone, "
-        "with jax's compilation, which it repeats for each model. SIPPY and jax-sysid (1,000 Adam and 2,000 L-BFGS "
+        "without jax's tracing and compilation. SIPPY and jax-sysid (1,000 Adam and 2,000 L-BFGS "
         "steps) are told the dead times, and sysidentpy gets 20 noise-free samples to start from."
     )
     return [
