@@ -14,12 +14,14 @@ from lumen_id.control._design._specification import Specification
 from lumen_id.datasets import Runs, channel_matrix, channel_name
 from lumen_id.datasets.internal import matching
 from lumen_id.models import Channel, Channels, Model
+from lumen_id.models.internal import input_matrix, output_matrix
 
 # Errors are shares of an output's spread, beyond its sensor's noise.
 _POOR = 0.5  # from which the model misses more than feedback can be tuned for
-# An error that lasts for so many samples beyond the dead time is within the reach of feedback, up to this share.
-_SLOW, _POOR_IF_SLOW = 50, 0.75
-_SAMPLES = 20_000  # the most on which a given model is checked
+# Feedback removes an error that lasts for so many samples beyond the dead time. What counts then is the share of
+# the output's changes over that time that the model misses.
+_SLOW, _POOR_IN_CHANGES = 50, 0.7
+_SAMPLES = 20_000  # the most on which a model is checked
 _NOISE = 0.9  # the share of an output's spread from which its logs are only noise
 
 
@@ -47,7 +49,7 @@ def fit_model(
     inputs = [*asked.task.command_names, *asked.disturbances]
     options = {"health": health, "auxiliary": [], "effort": effort, "seed": seed, "workers": workers}
     model = fitting.fit(runs, inputs=inputs, outputs=outputs, **options)  # type: ignore[arg-type]
-    _check(model, asked, model.summary["held_out"], disturbed=model.summary["verdict"] != "poor")
+    _check(model, runs, asked, model.summary["held_out"], disturbed=model.summary["verdict"] != "poor")
     return asked, model, advice
 
 
@@ -68,7 +70,7 @@ def given_model(model: Model, runs: Runs, asked: Specification) -> Model:
         raise LumenError(
             f"The model does not predict '{absent[0]}'. Fit it with that output, or leave out --model."
         )
-    sample = runs[:: 1 + sum(runs.lengths) // _SAMPLES]
+    sample = _sample(runs)
     commands, outputs = (Channels(_ranged(c, sample) for c in own) for own in (ports.commands, ports.outputs))
     found = fitting.validate(model, sample)
     model = model.replace(ports=replace(ports, commands=commands, outputs=outputs))
@@ -77,8 +79,24 @@ def given_model(model: Model, runs: Runs, asked: Specification) -> Model:
     errors = found.errors["rmse"].to_series().to_dict()
     fitted = model.summary.get("held_out", {})
     usual = all(errors[name] <= 2 * fitted.get(name, 0) for name in asked.task.tracked)
-    _check(model, asked, errors, disturbed=usual and model.summary.get("verdict") != "poor")
+    _check(model, runs, asked, errors, disturbed=usual and model.summary.get("verdict") != "poor")
     return model
+
+
+def _sample(runs: Runs) -> Runs:
+    return runs[:: 1 + sum(runs.lengths) // _SAMPLES]
+
+
+def _missed_changes(model: Model, runs: Runs, name: str, span: int) -> float:
+    """The RMS error of an output's simulated changes over ``span`` samples, as a share of the logged ones."""
+    j, squares = model.ports.outputs.names.index(name), np.zeros(2)
+    with np.errstate(all="ignore"):  # the model may diverge, and the runs may be too short
+        for run in _sample(runs):
+            measured = output_matrix(model.ports, run)[:, j]
+            both = np.c_[measured - model.simulate(input_matrix(model.ports, run))[:, j], measured]
+            changes = (both[span:] - both[:-span])[np.isfinite(measured[span:] - measured[:-span])]
+            squares += (changes**2 - 2 * model.ports.outputs[j].noise ** 2).sum(axis=0)
+        return float(np.sqrt(np.maximum(squares[0], 0.0) / squares[1]))
 
 
 def _ranged(channel: Channel, runs: Runs) -> Channel:
@@ -89,7 +107,9 @@ def _ranged(channel: Channel, runs: Runs) -> Channel:
     return replace(channel, **{name: float(figure(values)) for name, figure in figures.items()})  # type: ignore[arg-type,operator]
 
 
-def _check(model: Model, asked: Specification, errors: dict[str, float], *, disturbed: bool) -> None:
+def _check(
+    model: Model, runs: Runs, asked: Specification, errors: dict[str, float], *, disturbed: bool
+) -> None:
     """With ``disturbed``, the fit has put large errors down to disturbances, which feedback is there to reject."""
     task, ports = asked.task, model.ports
     for command in task.commands:
@@ -101,10 +121,17 @@ def _check(model: Model, asked: Specification, errors: dict[str, float], *, dist
         if (low > logged.high or high < logged.low) and not asked.extrapolate:
             raise LumenError(_apart(f"The set points of '{name}'", low, high, logged))
         own = np.sqrt(max(errors[name] ** 2 - logged.noise**2, 0.0)) / logged.scale
-        slow = logged.error_time / ports.dt > _SLOW + ports.commands.delays.max() + logged.delay
+        span = int(_SLOW + ports.commands.delays.max() + logged.delay)
         if logged.noise > _NOISE * logged.scale:
             reason = f"the logs of '{name}' are nearly all noise. Move the commands further"
-        elif not (own <= (_POOR_IF_SLOW if slow else _POOR) or disturbed):
+        elif not (
+            own <= _POOR
+            or disturbed
+            or (
+                logged.error_time > span * ports.dt
+                and _missed_changes(model, runs, name, span) <= _POOR_IN_CHANGES
+            )
+        ):
             reason = (
                 f"it misses '{name}' by {own:.0%} of its spread. Record longer and larger steps of each command, and "
                 "name anything else that moves the plant among the disturbances under [signals]"

@@ -24,7 +24,8 @@ def choose_signals(runs: Runs, asked: Specification) -> tuple[list[str], list[st
     """The model's outputs and health inputs. What the task names is taken, and the rest goes by evidence.
 
     A sensor answers the inputs, and is noisy if a tracked one is. So a set point or a counter is none. A health
-    factor is free of noise, does not answer the inputs, and explains a sensor.
+    factor is free of noise, moves less than the inputs, does not answer them, and explains a sensor. Were a channel
+    that answers a command taken for one, it would get that command's gain.
     """
     sample = [runs[k] for k in np.unique(np.linspace(0, len(runs) - 1, _RUNS).round().astype(int))]
     sample = [run.isel(time=slice(_SAMPLES // len(sample))) for run in sample]
@@ -64,7 +65,12 @@ def choose_signals(runs: Runs, asked: Specification) -> tuple[list[str], list[st
     if asked.health is None:
         left = dict(zip(others, unexplained(others, inputs), strict=True))
         targets = [name for name in (*measured, *others) if name not in exact]
-        candidates = [name for name in others if name in exact and left[name] > _FREE]
+        causes = [signals[name] for name in inputs if name in signals]
+        candidates = [
+            name
+            for name in others
+            if name in exact and left[name] > _FREE and _moves_alone(signals[name], causes, ends)
+        ]
         while candidates and len(health) < _MOST_FACTORS:  # forward selection
             before = unexplained(targets, [*inputs, *health])
             gains = [
@@ -79,6 +85,21 @@ def choose_signals(runs: Runs, asked: Specification) -> tuple[list[str], list[st
         best = sorted(others, key=left.__getitem__)[: max(_MOST_OUTPUTS - len(outputs), 0)]
         outputs += [name for name in others if name in best and left[name] < 1 - _EXPLAINED]
     return outputs, health
+
+
+def _moves_alone(values: np.ndarray, causes: list[np.ndarray], ends: np.ndarray) -> bool:
+    """Whether it travels less within the runs than the busiest cause does, and its changes do not follow theirs."""
+
+    def changes(signal: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [np.gradient(run) if len(run) > 1 else 0 * run for run in np.split(signal, ends)]
+        )
+
+    if np.abs(changes(values)).sum() > max((np.abs(changes(cause)).sum() for cause in causes), default=0):
+        return False
+    # A ramp through a whole run is taken out, since among few runs a regression would explain it by chance.
+    own = _standard(np.concatenate([run - run.mean() for run in np.split(changes(values), ends)]))
+    return own is None or bool(_unexplained(own[:, None], causes, ends)[0] > 1 - _EXPLAINED)
 
 
 def _standard(values: np.ndarray) -> np.ndarray | None:

@@ -43,6 +43,7 @@ def tune(blueprint: Blueprint, seed: int) -> tuple[Blueprint, Trials]:
     for share in SHARES:
         trials = Trials(blueprint, seed, share)
         if tuned := (_tuned_pi if blueprint.kind == "pi" else _tuned_mpc)(blueprint, trials):
+            _check_tracking(tuned, trials)
             return tuned, trials
     asked = blueprint.asked
     raise LumenError(
@@ -50,6 +51,25 @@ def tune(blueprint: Blueprint, seed: int) -> tuple[Blueprint, Trials]:
         f"{asked.dead_time:g} s more dead time. Check the model with `lumen-id validate`, narrow the set points, "
         "or ask for less with 'gain' and 'dead_time' under [options]."
     )
+
+
+def _check_tracking(blueprint: Blueprint, trials: Trials) -> None:
+    """Refuse a loop that settles, but far from its set points. So does one whose commands rest on their bounds."""
+    controller, task, outputs = (
+        DesignedController(blueprint),
+        blueprint.asked.task,
+        blueprint.plant.ports.outputs,
+    )
+    outcomes = [trials.run(controller, trials.draw(number)) for number in range(_EPISODES)]
+    misses = np.median(np.vstack([own.errors * task.error_units(own.references) for own in outcomes]), axis=0)
+    spreads = outputs.array("scale")[task.tracked_among(outputs.names)]
+    allowed = np.maximum(np.subtract(task.references.high, task.references.low), spreads)
+    if not misses[worst := int(np.argmax(misses / allowed))] <= allowed[worst]:
+        raise LumenError(
+            f"On its own model the {blueprint.kind} leaves '{task.tracked[worst]}' further from its set points than "
+            "they range, so the model cannot reach them. Check the set points and the commands' bounds, and the "
+            "model's gains with `lumen-id dynamics`. List under [signals] which sensors and health factors to use."
+        )
 
 
 def tuned_gains(blueprint: Blueprint, seed: int) -> PIGains:

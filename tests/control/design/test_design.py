@@ -9,14 +9,17 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import lumen_id
 from lumen_id import LumenError, design, load_controller
 from lumen_id.cli import main
 from lumen_id.control import DesignedController
+from lumen_id.control._design._model import given_model
 from lumen_id.control._design._signals import choose_signals
 from lumen_id.control._design._specification import Specification
 from lumen_id.datasets import Runs, make_run
+from lumen_id.models import Channels
 
 DT = 0.05
 TASK = {"commands": {"hot": (0.0, 1.0), "cold": (0.0, 1.0)}, "track": {"flow": (8, 10), "heat": (46, 54)}}
@@ -121,6 +124,43 @@ def test_it_uses_the_sensors_that_answer_the_commands(controller):
 
 def test_a_logged_health_factor_is_found():
     assert choose_signals(logs(worn=True), Specification.load(TASK)) == (list(NOISE), ["wear"])
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_clean_reading_that_answers_a_command_is_no_health_factor(smooth):
+    """The inputs explain neither: one drops out regularly, and the other differs from run to run."""
+
+    def reading(k, hot):
+        return (
+            lfilter([0.05], [1, -0.95], hot - hot[0]) + 0.1 * (k % 2)
+            if smooth
+            else hot * (np.arange(500) % 25 > 1)
+        )
+
+    runs = Runs(run.assign(meter=("time", reading(k, run["hot"].values))) for k, run in enumerate(logs()))
+    # It tells of the flow what the commands do not.
+    runs = Runs(run.assign(flow=run["flow"] + 5 * run["meter"]) for run in runs)
+    assert choose_signals(runs, Specification.load(TASK))[1] == []
+
+
+def test_a_large_slow_drift_is_left_to_feedback(controller):
+    drifting = [
+        run.assign(heat=run["heat"] + 12 * np.sin(np.arange(500) / 400 + 2 * k))
+        for k, run in enumerate(logs())
+    ]
+    outputs = Channels(replace(channel, error_time=20.0) for channel in controller.model.ports.outputs)
+    model = controller.model.replace(ports=replace(controller.model.ports, outputs=outputs))
+    assert given_model(model, Runs(drifting), Specification.load(TASK)).order == model.order
+    with pytest.raises(LumenError, match="it misses 'heat'"):
+        given_model(
+            model, Runs(run.rename(hot="cold", cold="hot") for run in drifting), Specification.load(TASK)
+        )
+
+
+def test_set_points_that_the_model_cannot_reach_are_refused(controller):
+    task = TASK | {"commands": {"hot": (0.0, 0.33), "cold": (0.0, 0.33)}}
+    with pytest.raises(LumenError, match="leaves 'flow' further from its set points"):
+        design(logs(), task, model=controller.model, predict=False)
 
 
 def test_it_beats_its_pi_and_raises_no_alarm(controller):
