@@ -91,15 +91,14 @@ def _moves_alone(values: np.ndarray, causes: list[np.ndarray], ends: np.ndarray)
     """Whether it travels less within the runs than the busiest cause does, and its changes do not follow theirs."""
 
     def changes(signal: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [np.gradient(run) if len(run) > 1 else 0 * run for run in np.split(signal, ends)]
-        )
+        return np.concatenate([np.diff(run, prepend=run[0]) for run in np.split(signal, ends)])
 
-    if np.abs(changes(values)).sum() > max((np.abs(changes(cause)).sum() for cause in causes), default=0):
+    own, moves = changes(values), [changes(cause) for cause in causes]
+    if np.abs(own).sum() > max((np.abs(move).sum() for move in moves), default=0):
         return False
     # A ramp through a whole run is taken out, since among few runs a regression would explain it by chance.
-    own = _standard(np.concatenate([run - run.mean() for run in np.split(changes(values), ends)]))
-    return own is None or bool(_unexplained(own[:, None], causes, ends)[0] > 1 - _EXPLAINED)
+    own = np.concatenate([run - run.mean() for run in np.split(own, ends)])
+    return not own.any() or bool(_unexplained(own[:, None], moves, ends)[0] > (1 - _EXPLAINED) * own.var())
 
 
 def _standard(values: np.ndarray) -> np.ndarray | None:

@@ -9,7 +9,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter
 
 import lumen_id
 from lumen_id import LumenError, design, load_controller
@@ -126,21 +125,16 @@ def test_a_logged_health_factor_is_found():
     assert choose_signals(logs(worn=True), Specification.load(TASK)) == (list(NOISE), ["wear"])
 
 
-@pytest.mark.parametrize("smooth", [False, True])
-def test_a_clean_reading_that_answers_a_command_is_no_health_factor(smooth):
-    """The inputs explain neither: one drops out regularly, and the other differs from run to run."""
+@pytest.mark.parametrize("drops_out", [False, True])
+def test_a_clean_reading_that_answers_a_command_is_no_health_factor(drops_out):
+    """The commands leave much of it unexplained, and that part tells of the flow."""
 
-    def reading(k, hot):
-        return (
-            lfilter([0.05], [1, -0.95], hot - hot[0]) + 0.1 * (k % 2)
-            if smooth
-            else hot * (np.arange(500) % 25 > 1)
-        )
+    def metered(run):
+        other = np.arange(500) % 25 < 2 if drops_out else np.arange(500) > 100 * int(run.attrs["name"][1])
+        meter = run["echo"].copy(data=run["hot"].values - 0.4 * other)
+        return run.assign(echo=meter, flow=run["flow"].copy(data=run["flow"] + 5 * meter))
 
-    runs = Runs(run.assign(meter=("time", reading(k, run["hot"].values))) for k, run in enumerate(logs()))
-    # It tells of the flow what the commands do not.
-    runs = Runs(run.assign(flow=run["flow"] + 5 * run["meter"]) for run in runs)
-    assert choose_signals(runs, Specification.load(TASK))[1] == []
+    assert choose_signals(Runs(map(metered, logs())), Specification.load(TASK))[1] == []
 
 
 def test_a_large_slow_drift_is_left_to_feedback(controller):
