@@ -19,11 +19,11 @@ COMPILER = "gcc -O3 -march=native -ffast-math -fPIC"
 def _stage(planner: Planner) -> casadi.Function:
     """One predicted sample. It carries the state, its sensitivity, and the cost's Hessian and gradient."""
     model, objective, (knots, count) = planner.model, planner.problem.objective, planner.state.plan.shape
-    inputs, outputs = (
+    prompt, outputs = (
         Channels(replace(channel, delay=0) for channel in own)
-        for own in (model.ports.inputs, model.ports.outputs)
+        for own in (model.ports.commands, model.ports.outputs)
     )
-    step = to_casadi(Network(replace(model.ports, inputs=inputs, outputs=outputs), model.weights))
+    step = to_casadi(Network(replace(model.ports, commands=prompt, outputs=outputs), model.weights))
     n, size, tracked, symbol = model.order, knots * count, len(objective.weights), casadi.SX.sym
     state, sensitivity = symbol("x", n), symbol("S", n, size)
     hessian, gradient = symbol("H", casadi.Sparsity.lower(size)), symbol("g", size)
