@@ -1,11 +1,13 @@
 """Fitting a diagnoser."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import as_seed, number
 from lumen_id._errors import LumenError
@@ -42,6 +44,14 @@ _RACE_VALUES, _RACE_RUNS = (
 )  # the detectors learn from at most so many values, in at least so many runs
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The matrices are small, and the idle threads of numpy's BLAS and of scipy's take each other's cores."""
+    with threadpool_limits(1):
+        yield
+
+
+@_one_thread()
 def fit_diagnoser(
     data: Data,
     *,
