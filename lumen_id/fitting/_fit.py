@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from threadpoolctl import threadpool_limits
-
 from lumen_id._arguments import name_list, whole_number
 from lumen_id._errors import check_choice
 from lumen_id._families import FAMILIES, learned_families
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, channel_name, read
 from lumen_id.fitting._checks._delays import declared_delays, find_delays
@@ -96,7 +95,7 @@ def fit(
         with trainer.progress_bar():
             return race(kinds, search, training)
 
-    with threadpool_limits(1):
+    with one_thread():
         runs, training = prepared(runs, inputs, outputs, health, keep_idle=keep_idle)
         named = [*training.ports.inputs.names, *training.ports.outputs.names]
         others = (

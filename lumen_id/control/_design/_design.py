@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
 from lumen_id._arguments import as_seed
 from lumen_id._errors import check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers
 from lumen_id.control._design._assessment import assess
 from lumen_id.control._design._controller import KINDS, Blueprint, DesignedController
@@ -59,7 +58,7 @@ def design(
     else:
         asked, advice = spelled_as_in(given, asked), []
         fitted = given_model(given, runs, asked)
-    with threadpool_limits(1):
+    with one_thread():
         blueprint = Blueprint(kind=controller, asked=asked, model=fitted)
         if predict or controller == "pi":
             blueprint = replace(blueprint, gains=tuned_gains(blueprint, seed))

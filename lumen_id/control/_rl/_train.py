@@ -3,11 +3,11 @@
 from dataclasses import asdict, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import number, whole_number
 from lumen_id._errors import LumenError, check_choice, import_extra
 from lumen_id._progress import advance, log, progress_bar
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers
 from lumen_id.control._design._specification import TaskOption
 from lumen_id.control._pi._pi import PIGains
@@ -88,7 +88,7 @@ def train_policy(
     diagnosed = bool(diagnoser and design.context)
     beginnings = None if starts is None else as_starts(model, starts)
     scenario = SurrogateScenario(policy.tracked_model or model, task, randomisation, diagnosed, beginnings)
-    with threadpool_limits(1):  # the networks are too small to gain from threads
+    with one_thread():
         # Tune the PI, on episodes without faults.
         gains = gains or tune_pi(model, replace(scenario, randomisation=replace(randomisation, faults=0.0)))
         policy = replace(policy, gains=gains)

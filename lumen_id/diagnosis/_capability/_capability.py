@@ -13,6 +13,7 @@ from lumen_id._arguments import as_seed, name_list, opened
 from lumen_id._compiled import entry_point
 from lumen_id._errors import LumenError
 from lumen_id._files import Packed, PathLike, load_arrays, reading, save_arrays
+from lumen_id._threads import one_thread
 from lumen_id.datasets import (
     Data,
     Runs,
@@ -164,6 +165,7 @@ def load_capability(path: PathLike) -> Capability:
         return Capability.unpack(*load_arrays(path, "capability", CAPABILITY_FORMAT))
 
 
+@one_thread()
 def fit_capability(
     data: Data,
     *,

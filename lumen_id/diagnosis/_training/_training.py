@@ -1,18 +1,17 @@
 """Fitting a diagnoser."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import as_seed, number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, Runs, channel_matrix, read, sample_time
 from lumen_id.diagnosis._capability._capability import learn_capability
@@ -44,14 +43,7 @@ _RACE_VALUES, _RACE_RUNS = (
 )  # the detectors learn from at most so many values, in at least so many runs
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The matrices are small, and the idle threads of numpy's BLAS and of scipy's take each other's cores."""
-    with threadpool_limits(1):
-        yield
-
-
-@_one_thread()
+@one_thread()
 def fit_diagnoser(
     data: Data,
     *,

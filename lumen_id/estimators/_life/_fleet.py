@@ -10,6 +10,7 @@ from lumen_id._arguments import as_seed, name_list
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike, load_arrays, reading, save_arrays
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id.datasets import Data, channel_matrix, channel_name, channels_with_role, describe, read
 from lumen_id.estimators._life._remaining import DRAWS, Limits, RemainingLife, as_limits, margin, one_history
 from lumen_id.estimators._life._shape import Evidence, Reduction, Shape, fit_reduction, fit_shape
@@ -71,6 +72,7 @@ def load_fleet(path: PathLike) -> Fleet:
         return Fleet(**header, reduction=reduction, shape=Shape(*(arrays[p.name] for p in fields(Shape))))
 
 
+@one_thread()
 def fit_fleet(
     histories: Data,
     *,

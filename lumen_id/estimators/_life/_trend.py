@@ -14,6 +14,7 @@ import xarray as xr
 
 from lumen_id._arguments import as_seed
 from lumen_id._errors import LumenError
+from lumen_id._threads import one_thread
 from lumen_id.datasets import Data, channel_name, describe
 from lumen_id.datasets.internal import robust_std
 from lumen_id.estimators._life._remaining import (
@@ -51,6 +52,7 @@ class _Draws(NamedTuple):
     turn: np.ndarray
 
 
+@one_thread()
 def remaining_life(history: Data, *, limits: Limits, seed: int = 0) -> RemainingLife:
     """How much longer until the first health factor reaches its limit, judged by this unit's history alone.
 

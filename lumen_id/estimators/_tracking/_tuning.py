@@ -16,6 +16,7 @@ import numpy as np
 from lumen_id._compiled import entry_point
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, cut_idle, drop_outliers, read
 from lumen_id.estimators._filter._ekf import deviance
@@ -46,6 +47,7 @@ class _Moments(NamedTuple):
     start: np.ndarray
 
 
+@one_thread()
 def tune_noise(
     model: Model | PathLike, data: Data, *, factors: str = "auto", workers: Workers | None = None
 ) -> Noise:

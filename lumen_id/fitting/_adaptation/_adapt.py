@@ -7,12 +7,12 @@ fitted first. Only then may every weight move, by as much as held-out data suppo
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lumen_id._errors import LumenError
 from lumen_id._families import FAMILIES
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.datasets.internal import HELD_OUT, TRAIN
@@ -99,7 +99,7 @@ def adapt(
     first, *others = map(model.member, range(model.members)) if isinstance(model, Ensemble) else [model]
     prior_of(first, 1.0)  # refuse before any reading
     runs = read(data)
-    with threadpool_limits(1):
+    with one_thread():
         training = prepare_for(model.ports, runs, keep_idle=keep_idle)
         feedback = find_feedback(training, feedback).found
         first = _adapt(first, training, trainer, feedback, delays=True)

@@ -9,6 +9,7 @@ from lumen_id._arguments import whole_number
 from lumen_id._compiled import padded
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
+from lumen_id._threads import one_thread
 from lumen_id.datasets.internal import THRESHOLD, TRAIN
 from lumen_id.fitting._adaptation._adapt import Factors, prior_of
 from lumen_id.fitting._data._training import Signals
@@ -98,6 +99,7 @@ class RecursiveFit:
             for _ in range(self._block):
                 self._samples.popleft()
 
+    @one_thread()
     def _step(self, state: np.ndarray, window: np.ndarray) -> None:
         ports, structure, (n, columns) = self._start.ports, self._structure, self._sensitivity.shape
         shifts = np.r_[-ports.inputs.delays, ports.outputs.delays]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id._threads import one_thread
 from lumen_id.datasets import Data, Runs, channel_matrix, read
 from lumen_id.fitting._checks import _excitation as excitation
 from lumen_id.fitting._checks._delays import first_responses
@@ -66,6 +67,7 @@ class Advice:
         }
 
 
+@one_thread()
 def advise(
     data: Data, *, inputs: Sequence[str], outputs: Sequence[str], health: Sequence[str] = ()
 ) -> Advice:

@@ -6,12 +6,12 @@ from typing import Any, Protocol, cast
 
 import numba
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lumen_id._arguments import name_list
 from lumen_id._errors import DivergenceError, LumenError, check_choice
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers
 from lumen_id.datasets import Data, read
 from lumen_id.datasets.internal import TRAIN
@@ -161,7 +161,7 @@ def fit_greybox(
             "There is nothing to fit. Give at least one parameter a low bound below its high bound."
         )
     runs = read(data)
-    with threadpool_limits(1):
+    with one_thread():
         training = prepare_for(model.ports, runs)
         sample = training.subset(trainer.effort.samples).split()
         structure = _PhysicalStructure(model, names, training.ports)

@@ -10,6 +10,7 @@ import xarray as xr
 from lumen_id._arguments import name_list, number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
+from lumen_id._threads import one_thread
 from lumen_id.datasets.internal import pick
 from lumen_id.fitting._validation._local_model import FrequencyResponse, LocalModel
 from lumen_id.fitting._validation._pair import Pair, describe_pair
@@ -43,6 +44,7 @@ _SHOWN, _TAIL = 1.5, 10  # settling times that the step responses cover, and sam
 _PROMINENT, _LEAST_PEAK = 2**0.5, 0.1  # a resonance rises by this factor, to this share of the static gain
 
 
+@one_thread()
 def dynamics(
     model: Model | PathLike,
     *,

@@ -12,6 +12,7 @@ from lumen_id._display import Displayed
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id.datasets import Data, channel_matrix, describe, read
 from lumen_id.fitting._data._preparation import screened
 from lumen_id.fitting._validation._horizon import HorizonErrors
@@ -192,6 +193,7 @@ def _gaps(ports: Ports, run: xr.Dataset, measured: np.ndarray) -> list[str]:
     ]
 
 
+@one_thread()
 def validate(
     model: Model | PathLike, data: Data, *, warmup: int | None = None, horizon: int = 100
 ) -> Validation:
