@@ -11,6 +11,7 @@ from lumen_id._arguments import as_seed, number
 from lumen_id._errors import LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
+from lumen_id._threads import one_thread
 from lumen_id._workers import Workers, as_workers
 from lumen_id.datasets import Data, Runs, channel_matrix, read, sample_time
 from lumen_id.diagnosis._capability._capability import learn_capability
@@ -42,6 +43,7 @@ _RACE_VALUES, _RACE_RUNS = (
 )  # the detectors learn from at most so many values, in at least so many runs
 
 
+@one_thread()
 def fit_diagnoser(
     data: Data,
     *,
