@@ -68,17 +68,22 @@ def _sum_segments(estimate: Estimate, seed: int, damping: float, task: tuple[Tra
     derivatives, weight = estimate.structure.derivatives(estimate.parameters), estimate.variances() ** -0.5
     wanted = max(SKETCH_ROWS * count / (1 + (count > _LARGE)), _FEWEST_ROWS)
     per_sample, columns = wanted / estimate.errors.counts[TRAIN].max(), padded(n + count, LANES)
-    groups = int(np.clip(np.ceil(_GROUPS_PER_ROW * per_sample), 1, len(weight)))
+    fewest = int(np.clip(np.ceil(_GROUPS_PER_ROW * per_sample), 1, len(weight)))
+    # Only the first few samples show a free initial state's fast modes. With their outputs summed, the state's block
+    # would lack rank, and its steps would overshoot until the damping stalled the whole fit.
+    groups = [fewest if segment.at_rest else len(weight) for segment in training.segments]
     trained = [segment.part == TRAIN for segment in training.segments]
     lengths = [len(mask) - mask[::-1].argmax() if mask.any() else 0 for mask in trained]  # to the last one
     heights = [
-        min(seen * groups, max(int(np.ceil(per_sample * seen)), 1 if s.at_rest else _STATE_ROWS * n))
-        for seen, s in zip((int(mask.sum()) for mask in trained), training.segments, strict=True)
+        min(seen * own, max(int(np.ceil(per_sample * seen)), 1 if s.at_rest else _STATE_ROWS * n))
+        for seen, own, s in zip((int(mask.sum()) for mask in trained), groups, training.segments, strict=True)
     ]
     sketch, gradient = np.zeros((sum(heights), columns), np.float32), np.zeros(count)
     moving, products, slopes = [], [], []
     shares = np.split(sketch, np.cumsum(heights)[:-1])
-    for index, segment, length, rows in zip(indices, training.segments, lengths, shares, strict=True):
+    for index, segment, length, own, rows in zip(
+        indices, training.segments, lengths, groups, shares, strict=True
+    ):
         if not length:
             continue
         state = estimate.initial_states[index].copy()
@@ -88,7 +93,7 @@ def _sum_segments(estimate: Estimate, seed: int, damping: float, task: tuple[Tra
             trajectory = Trajectory(state, np.zeros(n * columns, np.float32), rest)
         else:
             trajectory = Trajectory(state, np.eye(n, columns, dtype=np.float32).ravel())
-        sums = Sketch(np.zeros(columns), rows.ravel(), weight, groups, seed * _SEED_STRIDE + index)
+        sums = Sketch(np.zeros(columns), rows.ravel(), weight, own, seed * _SEED_STRIDE + index)
         accumulate(predictor, derivatives, segment.signals(length), trajectory, sums)
         gradient += sums.gradient[n : n + count]
         if not segment.at_rest:
