@@ -81,17 +81,6 @@ def _usable_linear(search: Search) -> list[Candidate]:
     return [m for m in linear if np.array_equal(m.training.ports.delays, linear[0].training.ports.delays)]
 
 
-def _as_logged(search: Search, linear: Candidate) -> Candidate:
-    """A linear model with the runs at rest again that it found to begin in motion.
-
-    It takes its own static error for such motion. Free initial states would then keep a network from learning the
-    equilibria, so a network judges by its own errors.
-    """
-    if linear.estimate.structure.integrates:
-        return linear
-    return replace(linear, training=search.sample.with_delays(linear.training.ports.delays).with_known_past())
-
-
 def _integrator_choices(search: Search) -> list[bool]:
     """Whether to build on an integrator: either way that no linear model rules out. A slow mode rules out none."""
     linear = _usable_linear(search)
@@ -113,8 +102,7 @@ def linear_bases(search: Search, criterion: str, integrating: bool) -> list[Cand
         m.estimate.order: m
         for m in sorted(linear, key=lambda m: (m.estimate.criterion == criterion, -m.score))
     }
-    orders = sorted(by_order)
-    return [_as_logged(search, by_order[order]) for order in orders if order >= min(first, orders[-2:][0])]
+    return [by_order[order] for order in sorted(by_order) if order >= min(first, sorted(by_order)[-2:][0])]
 
 
 def first_size(sample: Training) -> float:
@@ -132,7 +120,7 @@ def network_starts(search: Search) -> list[Candidate]:
     trainer, effort, starts = search.trainer, search.trainer.effort, list[Candidate]()
     if not (choices := _integrator_choices(search)):
         return []
-    sample = _as_logged(search, _usable_linear(search)[0]).training
+    sample = _usable_linear(search)[0].training
     subspaces = [Subspace(sample, horizon) for horizon in _REGRESSION_HORIZONS]
     for i, (above, origin, criterion, family, size) in zip(range(effort.starts), cycle(_STARTS)):
         criterion = _other(criterion) if search.feedback.found else criterion
