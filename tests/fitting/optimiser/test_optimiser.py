@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lumen_id.datasets import Runs, make_run
 from lumen_id.fitting._data._preparation import standardise
 from lumen_id.fitting._families._narx import NarxStructure
-from lumen_id.fitting._networks._structure import Form, NetworkStructure
+from lumen_id.fitting._networks._structure import Form, NetworkStructure, linear_weights
 from lumen_id.fitting._optimiser._estimate import Estimate, Structure, assess
 from lumen_id.fitting._optimiser._optimiser import curvature
+from lumen_id.models import Channel, Channels, Ports
 
 
 class ByDifferences(NetworkStructure):
@@ -62,3 +64,19 @@ def test_the_sketch_of_a_long_record_is_close_to_the_exact_matrix(heater, monkey
     exact = curvature(estimate, training, 0).matrix
     assert not np.array_equal(sketched, exact)
     np.testing.assert_allclose(sketched.diagonal(), exact.diagonal(), rtol=0.2)
+
+
+def test_the_sketch_sees_every_fast_mode_of_a_free_initial_state():
+    random, n, samples = np.random.default_rng(0), 6, 8000
+    names = [f"y{j}" for j in range(n)]
+    channels = {name: random.normal(size=samples) for name in ("u", *names)}
+    ports = Ports(
+        dt=1.0, commands=Channels([Channel(name="u")]), outputs=Channels(Channel(name=name) for name in names)
+    )
+    training = standardise(Runs([make_run(np.arange(samples), channels)]), ports).released()
+    # Each output shows its own state, which is all but gone after one sample.
+    weights = linear_weights(0.1 * np.eye(n, n + 2), np.eye(n, n + 2))
+    structure = NetworkStructure(weights, Form("linear", samples), np.ones(n))
+    estimate = assess(Estimate(structure, weights.flatten(), np.empty((0, n)), np.zeros((1, n))), training)
+    [block] = curvature(estimate, training, 0).blocks
+    assert np.linalg.eigvalsh(block) == pytest.approx(1, rel=0.1)
