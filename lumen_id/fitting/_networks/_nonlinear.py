@@ -82,15 +82,20 @@ def _usable_linear(search: Search) -> list[Candidate]:
 
 
 def _integrator_choices(search: Search) -> list[bool]:
-    """Whether to build on an integrator: either way that no linear model rules out. A slow mode rules out none."""
+    """Whether to build on an integrator: either way that no linear model rules out.
+
+    A slow mode rules out an integrator only by far, and any model that settles does so by any lead. Inputs without
+    slow content leave an integrator idle, and a network would make it sum up rectified signals.
+    """
     linear = _usable_linear(search)
     summing = next((model for model in linear if model.estimate.structure.integrates), None)
-    settling = next((model for model in linear if not model.estimate.structure.integrates), None)
-    if summing is None or settling is None:
+    others = [model for model in linear if not model.estimate.structure.integrates]
+    if summing is None or not others:
         return [summing is not None] * bool(linear)
-    if settling.behind(summing, 1.0, _ADEQUATE):
+    if others[0].behind(summing, 1.0, _ADEQUATE):
         return [True]
-    return [True, False] if not summing.behind(settling, 0.0, _RIVALRY * settling.lingers) else [False]
+    ruled_out = any(summing.behind(model, 0.0, _RIVALRY * model.lingers) for model in others)
+    return [False] if ruled_out else [True, False]
 
 
 def linear_bases(search: Search, criterion: str, integrating: bool) -> list[Candidate]:
