@@ -53,7 +53,7 @@ def run(data: Path) -> list[Table]:
             "averaged over the outputs. ARX is least squares, with the order whose free run is best on the last "
             "quarter of the training runs. The defaults were developed on the training parts, cut in two. The "
             "tests were looked at to find faults in the averaging, and f16's for the margin that a model without "
-            "an equilibrium must lead by. The records are from De Moor's DaISy "
+            "an equilibrium must lead by, and for when a network may integrate. The records are from De Moor's DaISy "
             "collection, APMonitor's TCLab (heaters), Noël and Schoukens (f16) and Space Enterprise at Berkeley "
             "(regulator). The test of f16 is at a higher level of excitation than its training run.",
             [
