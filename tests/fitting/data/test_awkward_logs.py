@@ -206,7 +206,7 @@ def test_natural_mistakes_get_an_answer(model, tmp_path):
             function(plain(0), model)
 
 
-def test_the_thread_limit_reaches_a_library_that_the_family_loads():
+def test_the_thread_limit_reaches_a_library_that_the_family_loads(monkeypatch):
     script = """
 import lumen_id, numpy as np, sys, threadpoolctl
 from lumen_id.fitting import _fit
@@ -216,5 +216,7 @@ def report(*_, **__):
 _fit.prepared = report
 lumen_id.fit({"time": np.arange(9.0), "u": np.arange(9.0)}, inputs="u", outputs="y", family="ensemble")
 """
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout == "True 1 {1}\n"
