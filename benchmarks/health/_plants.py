@@ -87,3 +87,22 @@ class Rig:
         channels |= {f"y{j}": column for j, column in enumerate(readings.T)}
         labels = np.where((np.arange(samples) >= samples // 2) & bool(bias), "sensor_y0", "healthy")
         return make_run(np.arange(samples, dtype=float), channels | {"fault": labels}, name=f"run_{number}")
+
+
+def instrumented(sensors: int, number: int, samples: int = 1000, bias: float = 0.0) -> xr.Dataset:
+    """A run of a plant with three commands and six states, seen by any number of sensors, at 20 Hz.
+
+    Each sensor is a slightly curved mix of the states, with noise. ``bias`` is as for a `Rig`.
+    """
+    plant, rng = np.random.default_rng(0), np.random.default_rng([1, number])
+    commands = np.transpose([steps(rng, samples, 15) for _ in range(3)])
+    causes = np.tanh(commands @ plant.normal(size=(3, 6))) + 0.01 * wander(rng, (samples, 6), 40)
+    states = np.transpose([lag(cause, plant.uniform(2, 15)) for cause in causes.T])
+    channels = {f"u_{i}": 2 + column for i, column in enumerate(commands.T)}
+    late = np.arange(samples) >= samples // 2
+    for j in range(sensors):
+        linear = states @ plant.normal(size=6) / 2
+        curved = plant.uniform(10, 100) + linear + plant.uniform(-0.1, 0.1) * linear**2
+        channels[f"y{j}"] = curved + 0.02 * rng.standard_normal(samples) + bias * late * (j == 0)
+    labels = np.where(late & bool(bias), "sensor_y0", "healthy")
+    return make_run(0.05 * np.arange(samples), channels | {"fault": labels}, name=f"run_{number}")

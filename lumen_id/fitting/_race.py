@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from lumen_id._progress import log
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._choice import Entry, Standing, plainest, standing
+from lumen_id.fitting._data._representatives import MOST_RACED, representatives
 from lumen_id.fitting._data._training import Training
 from lumen_id.fitting._networks._average import mean_of
 from lumen_id.fitting._networks._initial_states import with_initial_states
+from lumen_id.fitting._networks._readout import Readout
 from lumen_id.fitting._search._candidates import Candidate, best_of, ranked
 from lumen_id.fitting._search._report import finished_model
 from lumen_id.fitting._search._search import CandidateKind, Search
@@ -50,13 +54,46 @@ def _final(kinds: Sequence[CandidateKind], search: Search, heat: Standing) -> St
 
 def race(kinds: Sequence[CandidateKind], search: Search, training: Training) -> Model:
     """The heats give the error figure, and the final gives the model."""
-    heat = _heats(kinds, search)
-    winner = (last := _final(kinds, search, heat)).winner
-    if training.samples > search.sample.samples:
-        winner = _on_all(search, winner, training)
-    notes = {"winner": last.winner.title(), "runner_up": last.runner_up.title() if last.runner_up else ""}
-    model = finished_model(winner, heat.winner, last.sufficient, feedback=search.feedback.found, **notes)
+    if model := _race_of_representatives(kinds, search, training):
+        return model
+    heat, last, winner = _winners(kinds, search, training)
+    model = finished_model(winner, heat.winner, last.sufficient, **_notes(search, last))
     return last.kind.finish(search, winner, model) if last.kind else model
+
+
+def _winners(
+    kinds: Sequence[CandidateKind], search: Search, training: Training
+) -> tuple[Standing, Standing, Candidate]:
+    """The standings of the heats and of the final, and the latter's winner on all of ``training``."""
+    heat = _heats(kinds, search)
+    last = _final(kinds, search, heat)
+    longer = training.samples > search.sample.samples
+    return heat, last, _on_all(search, last.winner, training) if longer else last.winner
+
+
+def _notes(search: Search, last: Standing) -> dict[str, Any]:
+    runner_up = last.runner_up.title() if last.runner_up else ""
+    return {"feedback": search.feedback.found, "winner": last.winner.title(), "runner_up": runner_up}
+
+
+def _race_of_representatives(
+    kinds: Sequence[CandidateKind], search: Search, training: Training
+) -> Model | None:
+    """Of many outputs a few race, and the others are read from the winner's free run, if it has one."""
+    sample, kinds = search.sample, [kind for kind in kinds if kind.network]
+    if len(sample.ports.outputs) <= MOST_RACED or not kinds:
+        return None
+    raced = representatives(sample)
+    names = [sample.ports.outputs[j].name for j in raced]
+    log.info("Racing on %s. The other outputs are regressed on the winner's states.", ", ".join(names))
+    stated = search.stated[np.r_[: len(sample.ports.inputs), len(sample.ports.inputs) + raced]]
+    few = replace(search, sample=sample.with_outputs(raced), stated=stated, auxiliary=None)
+    heat, last, winner = _winners(kinds, few, training.with_outputs(raced))
+    if winner.estimate.structure.unstable or heat.winner.estimate.structure.unstable:
+        return None
+    readout = Readout(replace(training, ports=sample.ports), raced)
+    final, tested = (readout.completed(search, one) for one in (winner, heat.winner))
+    return finished_model(final, tested, raced=names, **_notes(search, last))
 
 
 def _on_all(search: Search, winner: Candidate, training: Training) -> Candidate:

@@ -17,7 +17,7 @@ from lumen_id.fitting._data._training import FOLDS, Segment, Training
 from lumen_id.models import Channel, Channels, Ports
 from lumen_id.models.internal import hold_gaps, like_training
 
-MIN_SAMPLES, MAX_CHANNELS = 50, 100
+MIN_SAMPLES, MAX_CHANNELS = 50, 200
 _STEP = 0.3  # of an input's standard deviation: the timing of a smaller step hardly matters
 _UNSURE = 20  # samples left out after a step of unknown timing, while that is under a quarter of a run
 _BLOCK = 2**18  # samples that are converted at a time

@@ -129,6 +129,12 @@ class Training:
         left = iter(delays.tolist())
         return self.with_channels(lambda channel: replace(channel, delay=next(left)))
 
+    def with_outputs(self, chosen: np.ndarray) -> Self:
+        """With only the outputs at these places."""
+        ports = replace(self.ports, outputs=Channels(self.ports.outputs[j] for j in chosen))
+        segments = (replace(s, outputs=s.outputs.take(chosen, axis=1)) for s in self.segments)
+        return replace(self, ports=ports).with_segments(segments)
+
     def split(self) -> Self:
         """Mark a quarter as held out.
 

@@ -112,5 +112,5 @@ def _unstable(search: Search) -> list[Candidate]:
     return starts
 
 
-ARX = CandidateKind(_propose, as_given, lambda search, finalists: _propose(search), always=True)
-UNSTABLE = CandidateKind(_unstable)
+ARX = CandidateKind(_propose, as_given, lambda search, finalists: _propose(search), always=True, network=True)
+UNSTABLE = CandidateKind(_unstable, network=True)

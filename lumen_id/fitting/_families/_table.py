@@ -11,9 +11,9 @@ from lumen_id.fitting._search._search import CandidateKind, as_given
 
 LINEAR = [
     PROCESS,
-    CandidateKind(lambda search: search.once(linear_models), as_given, refit_networks),
+    CandidateKind(lambda search: search.once(linear_models), as_given, refit_networks, network=True),
     ARX,
     UNSTABLE,
 ]
-NONLINEAR = [CandidateKind(network_starts, train_networks, with_committee), AUXILIARY]
+NONLINEAR = [CandidateKind(network_starts, train_networks, with_committee, network=True), AUXILIARY]
 EVERY_KIND = [*LINEAR, *NONLINEAR, NARX]

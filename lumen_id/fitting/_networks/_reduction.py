@@ -45,11 +45,14 @@ def free_run(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndar
     return outputs
 
 
-def states_along(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
+def state_readout(weights: Weights) -> Weights:
+    """The same network, with its state for outputs."""
     n, width = weights.f.shape
-    return free_run(
-        replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0]), inputs, state
-    )
+    return replace(weights, h=np.eye(n, width), wh=np.zeros((n, 0)), vh=weights.vh[:0])
+
+
+def states_along(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
+    return free_run(state_readout(weights), inputs, state)
 
 
 def _observability(weights: Weights, points: np.ndarray, errors: np.ndarray, horizon: int) -> np.ndarray:

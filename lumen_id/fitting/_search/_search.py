@@ -85,6 +85,7 @@ class CandidateKind:
         refit: Trains and scores its finalists again, once the test samples have joined ``search.sample``.
         finish: Makes the result from the winner and its model, if the winner is of this kind.
         always: Whether it is in the final however it did before.
+        network: Whether its models are networks with free output weights, so that further outputs can be added.
     """
 
     propose: Callable[[Search], list[Candidate]]
@@ -92,6 +93,7 @@ class CandidateKind:
     refit: Callable[[Search, list[Candidate]], list[Candidate]] = refit_all
     finish: Callable[[Search, Candidate, Model], Model] = lambda search, winner, model: model
     always: bool = False
+    network: bool = False
 
 
 def as_given(search: Search, candidates: list[Candidate]) -> list[Candidate]:
