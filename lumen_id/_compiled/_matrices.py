@@ -20,7 +20,8 @@ from lumen_id._compiled._jit import cached, inline, jit, pasted
 
 VECTOR = 32
 BLOCK = 4  # `transpose` needs both sides to be multiples of this
-_HEIGHTS = (6, 5, 4, 3, 2, 1), (6, 3, 2, 1), (1,)  # of tiles that are two vectors, one, and one number wide
+# The heights of tiles, by their width in vectors. Only AVX-512 has the registers for the widest.
+_HEIGHTS = {4: (6, 4, 2, 1), 2: (6, 5, 4, 3, 2, 1), 1: (6, 3, 2, 1)}
 _INDEX = ir.IntType(64)
 
 
@@ -187,7 +188,8 @@ def _tiles(typing: Any, c: Any, a: Any, b: Any, terms: Any, sign: Any, lower: An
             for row, total in zip(rows, totals, strict=True):
                 result.store(row, first, builder.load(total))
 
-        heights = dict(zip((2 * result.lanes, result.lanes, 1), _HEIGHTS, strict=True))
+        widest = 4 if "+avx512f" in context.codegen().magic_tuple()[2] else 2
+        heights = {width * result.lanes: own for width, own in _HEIGHTS.items() if width <= widest} | {1: (1,)}
         for lanes, first in _cover(builder, result.width, tuple(heights)):
             for height, top in _cover(builder, result.height, heights[lanes]):
                 tile(height, lanes, top, first)

@@ -12,7 +12,7 @@ from lumen_id.models import Channel, Ports
 
 HORIZON = 400  # steps after which an onset without evidence is forgotten
 SLOTS = 7  # onsets followed per hypothesis
-PANEL = 16  # hypotheses that are updated together, so that their columns stay in the processor's cache
+PANEL = 32  # hypotheses that are updated together, so that their columns stay in the processor's cache
 _TIERS = (2, 3, 8, 30, 120)  # the ages at which an onset enters the next tier
 _THRESHOLD = 15.0  # the log Bayes factor that counts as an event, unless it is calibrated
 _JUMP_STD, _LARGEST_JUMP = 2.0, 8.0  # in a factor's scales
