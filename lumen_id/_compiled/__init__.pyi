@@ -1,5 +1,7 @@
 from ._callbacks import address as address
 from ._callbacks import call as call
+from ._flat import add_combination as add_combination
+from ._flat import chain_rule as chain_rule
 from ._jit import OPTIONS as OPTIONS
 from ._jit import Function as Function
 from ._jit import cached as cached
@@ -11,7 +13,6 @@ from ._jit import pasted as pasted
 from ._matrices import BLOCK as BLOCK
 from ._matrices import VECTOR as VECTOR
 from ._matrices import accumulate as accumulate
-from ._matrices import add_combination as add_combination
 from ._matrices import add_moments as add_moments
 from ._matrices import combine as combine
 from ._matrices import multiply as multiply

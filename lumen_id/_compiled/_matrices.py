@@ -6,7 +6,6 @@ registers and read their operands in place. The entries of a row must be adjacen
 factor. Nothing checks shapes. Rows are fastest when padded to whole vectors of `VECTOR` bytes.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,12 +16,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from lumen_id._compiled._jit import cached, inline, jit, pasted
+from lumen_id._compiled._vectors import INDEX, cover, fused, shuffled, spread
 
 VECTOR = 32
 BLOCK = 4  # `transpose` needs both sides to be multiples of this
 # The heights of tiles, by their width in vectors. Only AVX-512 has the registers for the widest.
 _HEIGHTS = {4: (6, 4, 2, 1), 2: (6, 5, 4, 3, 2, 1), 1: (6, 3, 2, 1)}
-_INDEX = ir.IntType(64)
 
 
 @pasted
@@ -94,8 +93,8 @@ class _Operand:
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array = context.make_array(kind)(context, builder, value)
         self.builder, self.data, self.item = builder, array.data, context.get_value_type(kind.dtype)
-        self.height, self.width = [_INDEX(1), *cgutils.unpack_tuple(builder, array.shape)][-2:]
-        self.strides = [_INDEX(0), *cgutils.unpack_tuple(builder, array.strides)][-2:]
+        self.height, self.width = [INDEX(1), *cgutils.unpack_tuple(builder, array.shape)][-2:]
+        self.strides = [INDEX(0), *cgutils.unpack_tuple(builder, array.strides)][-2:]
         self.lanes = VECTOR // context.get_abi_sizeof(self.item)
 
     def at(self, row: Any, column: Any, lanes: int) -> Any:
@@ -113,30 +112,6 @@ class _Operand:
 
     def store(self, row: Any, column: Any, vector: Any) -> None:
         self.builder.store(vector, self.at(row, column, vector.type.count), align=4)
-
-
-def _cover(builder: Any, length: Any, sizes: tuple[int, ...]) -> Iterator[tuple[int, Any]]:
-    """Yield each size and a start, inside loops that together cover ``length``."""
-    done = _INDEX(0)
-    for size in sizes:
-        blocks = builder.udiv(builder.sub(length, done), _INDEX(size))
-        with cgutils.for_range(builder, blocks) as block:
-            yield size, builder.add(done, builder.mul(block.index, _INDEX(size)))
-        done = builder.add(done, builder.mul(blocks, _INDEX(size)))
-
-
-def _shuffled(builder: Any, first: Any, second: Any, places: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(places))(places))
-
-
-def _spread(builder: Any, number: Any, lanes: int) -> Any:
-    if not isinstance(number.type, ir.VectorType):
-        number = builder.bitcast(number, ir.VectorType(number.type, 1))
-    return _shuffled(builder, number, number, [0] * lanes)
-
-
-def _fused(builder: Any, x: Any, y: Any, z: Any) -> Any:
-    return builder.fadd(builder.fmul(x, y, flags=["contract"]), z, flags=["contract"])
 
 
 @intrinsic
@@ -170,28 +145,30 @@ def _tiles(typing: Any, c: Any, a: Any, b: Any, terms: Any, sign: Any, lower: An
 
         def tile(height: int, lanes: int, top: Any, first: Any) -> None:
             rows, zero = (
-                [builder.add(top, _INDEX(r)) for r in range(height)],
+                [builder.add(top, INDEX(r)) for r in range(height)],
                 ir.VectorType(factor.type, lanes)(None),
             )
             totals = [cgutils.alloca_once_value(builder, zero) for _ in rows]
-            depth = builder.select(triangular, builder.add(top, _INDEX(height)), listed.width)
+            depth = builder.select(triangular, builder.add(top, INDEX(height)), listed.width)
             with cgutils.for_range(builder, depth) as term:
                 k = builder.load(builder.gep(listed.data, [term.index]))
                 source = right.load(k, first, lanes)
                 for row, total in zip(rows, totals, strict=True):
-                    weight = _spread(builder, left.load(row, k, 1), lanes)
-                    builder.store(_fused(builder, weight, source, builder.load(total)), total)
+                    weight = spread(builder, left.load(row, k, 1), lanes)
+                    builder.store(fused(builder, weight, source, builder.load(total)), total)
             with builder.if_then(builder.fcmp_ordered("!=", factor, factor.type(0))):
                 for row, total in zip(rows, totals, strict=True):
-                    scaled = _spread(builder, factor, lanes), builder.load(total)
-                    builder.store(_fused(builder, *scaled, result.load(row, first, lanes)), total)
+                    scaled = spread(builder, factor, lanes), builder.load(total)
+                    builder.store(fused(builder, *scaled, result.load(row, first, lanes)), total)
             for row, total in zip(rows, totals, strict=True):
                 result.store(row, first, builder.load(total))
 
         widest = 4 if "+avx512f" in context.codegen().magic_tuple()[2] else 2
-        heights = {width * result.lanes: own for width, own in _HEIGHTS.items() if width <= widest} | {1: (1,)}
-        for lanes, first in _cover(builder, result.width, tuple(heights)):
-            for height, top in _cover(builder, result.height, heights[lanes]):
+        heights = {width * result.lanes: own for width, own in _HEIGHTS.items() if width <= widest} | {
+            1: (1,)
+        }
+        for lanes, first in cover(builder, result.width, tuple(heights)):
+            for height, top in cover(builder, result.height, heights[lanes]):
                 tile(height, lanes, top, first)
         return context.get_dummy_value()
 
@@ -204,10 +181,10 @@ def combine(typing: Any, target: Any, x: Any, a: Any, y: Any, b: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         result, first, second = (_Operand(context, builder, signature.args[i], values[i]) for i in (0, 2, 4))
-        for lanes, start in _cover(builder, result.width, (2 * result.lanes, result.lanes, 1)):
-            x, y = (_spread(builder, values[i], lanes) for i in (1, 3))
-            part = builder.fmul(x, first.load(_INDEX(0), start, lanes))
-            result.store(_INDEX(0), start, _fused(builder, y, second.load(_INDEX(0), start, lanes), part))
+        for lanes, start in cover(builder, result.width, (2 * result.lanes, result.lanes, 1)):
+            x, y = (spread(builder, values[i], lanes) for i in (1, 3))
+            part = builder.fmul(x, first.load(INDEX(0), start, lanes))
+            result.store(INDEX(0), start, fused(builder, y, second.load(INDEX(0), start, lanes), part))
         return context.get_dummy_value()
 
     number = target.dtype
@@ -225,19 +202,19 @@ def add_moments(typing: Any, sums: Any, squares: Any, weights: Any, matrix: Any)
         *results, factors, rows = (
             _Operand(context, builder, *pair) for pair in zip(signature.args, values, strict=True)
         )
-        for lanes, first in _cover(builder, results[0].width, (2 * rows.lanes, factors.lanes, 1)):
+        for lanes, first in cover(builder, results[0].width, (2 * rows.lanes, factors.lanes, 1)):
             totals = [
-                cgutils.alloca_once_value(builder, part.load(_INDEX(0), first, lanes)) for part in results
+                cgutils.alloca_once_value(builder, part.load(INDEX(0), first, lanes)) for part in results
             ]
             with cgutils.for_range(builder, rows.height) as row:
                 entries = builder.fpext(
                     rows.load(row.index, first, lanes), ir.VectorType(factors.item, lanes)
                 )
-                weight = _spread(builder, factors.load(_INDEX(0), row.index, 1), lanes)
+                weight = spread(builder, factors.load(INDEX(0), row.index, 1), lanes)
                 for total, other in zip(totals, (weight, entries), strict=True):
-                    builder.store(_fused(builder, other, entries, builder.load(total)), total)
+                    builder.store(fused(builder, other, entries, builder.load(total)), total)
             for part, total in zip(results, totals, strict=True):
-                part.store(_INDEX(0), first, builder.load(total))
+                part.store(INDEX(0), first, builder.load(total))
         return context.get_dummy_value()
 
     return types.void(sums, squares, weights, matrix), generate
@@ -250,67 +227,14 @@ def _turn(typing: Any, target: Any, source: Any, row: Any, column: Any, both: An
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         result, given = (_Operand(context, builder, signature.args[i], values[i]) for i in range(2))
         corners = [values[2:4], values[3:1:-1]][: 1 + both.literal_value]
-        blocks = [[given.load(builder.add(i, _INDEX(r)), j, BLOCK) for r in range(BLOCK)] for i, j in corners]
+        blocks = [[given.load(builder.add(i, INDEX(r)), j, BLOCK) for r in range(BLOCK)] for i, j in corners]
         for (i, j), rows in zip(corners, blocks, strict=True):
-            upper, under = (_shuffled(builder, rows[r], rows[r + 1], list(range(8))) for r in (0, 2))
+            upper, under = (shuffled(builder, rows[r], rows[r + 1], list(range(8))) for r in (0, 2))
             for r in range(BLOCK):
-                turned = _shuffled(builder, upper, under, list(range(r, BLOCK**2, BLOCK)))
-                result.store(builder.add(j, _INDEX(r)), i, turned)
+                turned = shuffled(builder, upper, under, list(range(r, BLOCK**2, BLOCK)))
+                result.store(builder.add(j, INDEX(r)), i, turned)
         return context.get_dummy_value()
 
     return (
         (types.void(target, source, row, column, both), generate) if isinstance(both, types.Literal) else None
     )
-
-
-@intrinsic(prefer_literal=True)
-def add_combination(
-    typing: Any,
-    lanes: Any,
-    target: Any,
-    at: Any,
-    factors: Any,
-    first: Any,
-    count: Any,
-    source: Any,
-    start: Any,
-    stride: Any,
-) -> Any:
-    """For each ``i < lanes``: ``target[at+i] += Σ_j factors[first+j] * source[start + j*stride + i]``.
-
-    ``j`` runs below ``count``. ``lanes`` is a constant. The arrays are pointers or contiguous, of one
-    floating type, and indexed flat. Nothing checks their bounds, so the caller pads them.
-    """
-    if not isinstance(lanes, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def element(argument: int, index: Any) -> Any:
-            kind, value = signature.args[argument], values[argument]
-            data = (
-                value
-                if isinstance(kind, types.CPointer)
-                else context.make_array(kind)(context, builder, value).data
-            )
-            return builder.gep(data, [index])
-
-        vector = ir.VectorType(context.get_value_type(target.dtype), lanes.literal_value)
-        destination = builder.bitcast(element(1, values[2]), vector.as_pointer())
-        total = cgutils.alloca_once_value(builder, builder.load(destination, align=4))
-        with cgutils.for_range(builder, values[5]) as loop:
-            factor = builder.load(element(3, builder.add(values[4], loop.index)))
-            spread = builder.shuffle_vector(
-                builder.insert_element(vector(ir.Undefined), factor, ir.IntType(32)(0)),
-                vector(ir.Undefined),
-                ir.VectorType(ir.IntType(32), vector.count)(None),
-            )
-            row = element(6, builder.add(values[7], builder.mul(loop.index, values[8])))
-            product = builder.fmul(
-                spread, builder.load(builder.bitcast(row, vector.as_pointer()), align=4), flags=["contract"]
-            )
-            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        builder.store(builder.load(total), destination, align=4)
-        return context.get_dummy_value()
-
-    index = types.int64
-    return types.void(lanes, target, index, factors, index, index, source, index, index), generate

@@ -2,7 +2,15 @@ import numba
 import numpy as np
 import pytest
 
-from lumen_id._compiled import accumulate, add_moments, combine, multiply, multiply_lower, transpose
+from lumen_id._compiled import (
+    accumulate,
+    add_moments,
+    chain_rule,
+    combine,
+    multiply,
+    multiply_lower,
+    transpose,
+)
 
 
 @numba.njit
@@ -40,3 +48,20 @@ def test_transposes_and_moments():
     np.testing.assert_allclose(
         sums - 1, np.array([weights @ matrix, (matrix**2).sum(axis=0)])[:, :23], rtol=1e-6
     )
+
+
+@numba.njit
+def layer_jacobian(target, shape, source, slopes):
+    rows, columns, units = shape
+    starts = 0, rows * columns, rows * (columns + units)
+    chain_rule(target, 1, shape, source, starts, (columns, rows, columns), slopes, 1)
+
+
+def test_the_chain_rule_fills_its_rows_and_nothing_else():
+    random = np.random.default_rng(0)
+    for rows, columns, units in random.integers(0, 20, (200, 3)).tolist():
+        blocks = [random.normal(size=shape) for shape in ((rows, columns), (units, rows), (units, columns))]
+        target, slopes = np.full(rows * columns + 2, 7.0), random.normal(size=units + 1)
+        layer_jacobian(target, (rows, columns, units), np.concatenate(blocks, axis=None), slopes)
+        expected = blocks[0] + blocks[1].T * slopes[1:] @ blocks[2]
+        np.testing.assert_allclose(target, np.r_[7.0, expected.ravel(), 7.0], atol=1e-12)

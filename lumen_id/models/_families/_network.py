@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lumen_id._compiled import add_combination
+from lumen_id._compiled import add_combination, chain_rule
 from lumen_id.models._kernel import Kernel, StepFunction
 from lumen_id.models._model import Join, Model, PortableStep
 from lumen_id.models._ports import Ports
@@ -67,9 +67,8 @@ def _step(
     slanted = linear + rows * padded_m
     values = m + 1
     slopes = values + padded_units
-    factors = slopes + padded_units
-    total = factors + padded_units
-    for i in range(values, total + max(padded_rows, padded_m)):
+    total = slopes + padded_units
+    for i in range(values, total + padded_rows):
         work[i] = 0.0
     for i in range(m):
         work[i] = z[i] - parameters[i]
@@ -86,19 +85,24 @@ def _step(
         out[r] = work[total + r]
     if not differentiate:
         return
-    for r in range(rows):
-        first, count = (0, state_units) if r < n else (state_units, units - state_units)
-        for a in range(first, first + count):
-            work[factors + a] = parameters[readout + (m + 1 + a) * padded_rows + r] * work[slopes + a]
-        for i in range(0, padded_m, _LANES):
-            for lane in range(_LANES):
-                work[total + i + lane] = parameters[linear + r * padded_m + i + lane]
-            start = slanted + first * padded_m + i
-            add_combination(
-                _LANES, work, total + i, work, factors + first, count, parameters, start, padded_m
-            )
-        for i in range(m):
-            jacobian[r * m + i] = work[total + i]
+    for equation in range(2):  # the state's, and then the outputs'
+        top, first = equation * n, equation * state_units
+        shape = (rows - n, m, units - first) if equation else (n, m, state_units)
+        starts = (
+            linear + top * padded_m,
+            readout + (m + 1 + first) * padded_rows + top,
+            slanted + first * padded_m,
+        )
+        chain_rule(
+            jacobian,
+            top * m,
+            shape,
+            parameters,
+            starts,
+            (padded_m, padded_rows, padded_m),
+            work,
+            slopes + first,
+        )
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:
@@ -122,9 +126,9 @@ def network_kernel(weights: Weights, ports: Ports | None = None) -> Kernel:
         readout[n:] *= ports.outputs.array("scale")[:, None]
         readout[n:, m] += ports.outputs.array("nominal")
     blocks = [_padded(block) for block in (hidden.T, readout.T, readout[:, :m], hidden[:, :m])]
-    padded_units, padded_rows, padded_m = (block.shape[1] for block in blocks[:3])
+    padded_units, padded_rows = (block.shape[1] for block in blocks[:2])
     parameters = np.concatenate([centre, *(block.ravel() for block in blocks)])
-    work_size = m + 1 + 3 * padded_units + max(padded_rows, padded_m)
+    work_size = m + 1 + 2 * padded_units + padded_rows
     return Kernel(_step.address, parameters, weights.layout, n, n_inputs, n_outputs, work_size)
 
 
