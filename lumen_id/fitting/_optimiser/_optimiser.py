@@ -4,8 +4,10 @@ Correlated errors carry less information than their number suggests. So the prio
 integrated autocorrelation time.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrs
@@ -14,7 +16,7 @@ from lumen_id._compiled import padded
 from lumen_id._levenberg_marquardt import Attempt, damped_step
 from lumen_id._workers import Workers
 from lumen_id.datasets.internal import TRAIN
-from lumen_id.fitting._data._training import Training
+from lumen_id.fitting._data._training import Segment, Training
 from lumen_id.fitting._optimiser._estimate import (
     BOX_JENKINS,
     FIRST_DAMPING,
@@ -61,6 +63,23 @@ class Curvature:
         return matrix, self.gradient - flat @ own.ravel(), own, shared
 
 
+class _Share(NamedTuple):
+    """A segment's samples up to the last that is trained on, and its `Sketch.groups` and rows of the sketch."""
+
+    length: int
+    groups: int
+    rows: int
+
+
+def _sketch_share(segment: Segment, per_sample: float, order: int) -> _Share:
+    trained, outputs = np.flatnonzero(segment.part == TRAIN), segment.outputs.shape[1]
+    # Only the first few samples show a free initial state's fast modes. With their outputs summed, the state's block
+    # would lack rank, and its steps would overshoot until the damping stalled the whole fit.
+    groups = min(math.ceil(_GROUPS_PER_ROW * per_sample), outputs) if segment.at_rest else outputs
+    rows = max(math.ceil(per_sample * len(trained)), 1 if segment.at_rest else _STATE_ROWS * order)
+    return _Share(int(trained[-1]) + 1 if len(trained) else 0, groups, min(len(trained) * groups, rows))
+
+
 def _sum_segments(estimate: Estimate, seed: int, damping: float, task: tuple[Training, range]) -> Curvature:
     """The Gauss-Newton sums over some segments, whose indices among all segments are given."""
     (training, indices), n, count = task, estimate.order, estimate.unknowns
@@ -68,23 +87,14 @@ def _sum_segments(estimate: Estimate, seed: int, damping: float, task: tuple[Tra
     derivatives, weight = estimate.structure.derivatives(estimate.parameters), estimate.variances() ** -0.5
     wanted = max(SKETCH_ROWS * count / (1 + (count > _LARGE)), _FEWEST_ROWS)
     per_sample, columns = wanted / estimate.errors.counts[TRAIN].max(), padded(n + count, LANES)
-    fewest = int(np.clip(np.ceil(_GROUPS_PER_ROW * per_sample), 1, len(weight)))
-    # Only the first few samples show a free initial state's fast modes. With their outputs summed, the state's block
-    # would lack rank, and its steps would overshoot until the damping stalled the whole fit.
-    groups = [fewest if segment.at_rest else len(weight) for segment in training.segments]
-    trained = [segment.part == TRAIN for segment in training.segments]
-    lengths = [len(mask) - mask[::-1].argmax() if mask.any() else 0 for mask in trained]  # to the last one
-    heights = [
-        min(seen * own, max(int(np.ceil(per_sample * seen)), 1 if s.at_rest else _STATE_ROWS * n))
-        for seen, own, s in zip((int(mask.sum()) for mask in trained), groups, training.segments, strict=True)
-    ]
-    sketch, gradient = np.zeros((sum(heights), columns), np.float32), np.zeros(count)
+    shares = [_sketch_share(segment, per_sample, n) for segment in training.segments]
+    ends = np.cumsum([share.rows for share in shares])
+    sketch, gradient = np.zeros((ends[-1], columns), np.float32), np.zeros(count)
     moving, products, slopes = [], [], []
-    shares = np.split(sketch, np.cumsum(heights)[:-1])
-    for index, segment, length, own, rows in zip(
-        indices, training.segments, lengths, groups, shares, strict=True
+    for index, segment, share, rows in zip(
+        indices, training.segments, shares, np.split(sketch, ends[:-1]), strict=True
     ):
-        if not length:
+        if not share.length:
             continue
         state = estimate.initial_states[index].copy()
         if segment.at_rest:
@@ -93,8 +103,8 @@ def _sum_segments(estimate: Estimate, seed: int, damping: float, task: tuple[Tra
             trajectory = Trajectory(state, np.zeros(n * columns, np.float32), rest)
         else:
             trajectory = Trajectory(state, np.eye(n, columns, dtype=np.float32).ravel())
-        sums = Sketch(np.zeros(columns), rows.ravel(), weight, own, seed * _SEED_STRIDE + index)
-        accumulate(predictor, derivatives, segment.signals(length), trajectory, sums)
+        sums = Sketch(np.zeros(columns), rows.ravel(), weight, share.groups, seed * _SEED_STRIDE + index)
+        accumulate(predictor, derivatives, segment.signals(share.length), trajectory, sums)
         gradient += sums.gradient[n : n + count]
         if not segment.at_rest:
             moving.append(index)
