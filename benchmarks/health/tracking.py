@@ -3,16 +3,18 @@
 import json
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from filterpy.kalman import ExtendedKalmanFilter
+from filterpy.kalman import ExtendedKalmanFilter, KalmanFilter
 
 import lumen_id
+from benchmarks._cost import PROGRAM
 from benchmarks._environment import interpreter
 from benchmarks._table import Table, best_time
-from lumen_id.datasets import Runs
+from lumen_id.datasets import Runs, save_runs
 from lumen_id.estimators import Filter, track
 from lumen_id.estimators.internal import logged_signals
 from lumen_id.models import Model
@@ -22,6 +24,7 @@ from lumen_id.models._kernel import differentiate
 INPUTS = ["u_tfv", "u_tov"]
 SENSORS = ["p_cc", "r_of", "m_lox", "m_lng", "t_rc", "t_lng", "n_otp", "n_ftp", "p_rc", "x_tfv", "x_tov"]
 FACTORS = ["eta_ft", "eta_ot", "wall_heat"]
+COPIES = 100  # of the test runs, for the typed command
 SETTLED = slice(100, None)  # after the first 5 s
 
 
@@ -32,7 +35,7 @@ def run(data: Path) -> list[Table]:
     model = lumen_id.fit(folder / "health/train", inputs=INPUTS, outputs=SENSORS, health=FACTORS)
     seconds = time.perf_counter() - start
     plain = lumen_id.fit(folder / "excitation/train", inputs=INPUTS, outputs=SENSORS)
-    return [accuracy(model, test, seconds), generic(plain, test), speed(model, test)]
+    return [accuracy(model, test, seconds), generic(plain, test), speed(model, test), typed(model, test)]
 
 
 def accuracy(model: Model, test: Runs, seconds: float) -> Table:
@@ -174,5 +177,37 @@ def speed(model: Model, test: Runs) -> Table:
         "has a test for jumps or adapts its noise levels. Their last health estimates are within "
         f"{100 * gap:.2f} points of ours.",
         ["Filter", "µs per sample", "Times faster than the best peer"],
+        rows,
+    )
+
+
+def typed(model: Model, test: Runs) -> Table:
+    commands, readings = logged_signals(model, test[0])
+    peer, samples = Peer(Filter(model, jumps=False), commands, readings), COPIES * sum(test.lengths)
+    peer.step(commands[0], readings[0])
+    bare = KalmanFilter(len(peer.x), len(peer.R))
+    bare.F, bare.H, bare.Q, bare.R, bare.P = peer.F, peer.H, peer.Q, peer.R, peer.P
+
+    def algebra() -> None:
+        for row in readings:
+            bare.predict()
+            bare.update(row)
+
+    reference = best_time(algebra, 7) / len(readings)
+    rows: list[tuple[str, float, float]] = [("filterpy's bare algebra", 1e6 * reference, 1.0)]
+    with TemporaryDirectory() as folder:
+        runs = (run.assign_attrs(name=f"{run.attrs['name']}_{k}") for k in range(COPIES) for run in test)
+        save_runs(runs, Path(folder, "runs.nc"))
+        model.save(Path(folder, "model.nc"))
+        for workers in ("1", "2"):
+            line = [*PROGRAM, "track", "model.nc", "runs.nc", "--workers", workers, "--out", "health.nc"]
+            call = partial(subprocess.run, line, cwd=folder, check=True, capture_output=True)
+            seconds = best_time(call, 2) / samples
+            rows.append((f"`lumen-id track --workers {workers}`", 1e6 * seconds, seconds / reference))
+    return Table(
+        "The command",
+        f"The same model on {samples:,} stored samples in {COPIES * len(test)} runs, from the start of the process "
+        "to the written file. The peer only predicts and updates, with fixed matrices of the same size.",
+        ["Filter", "µs per sample", "Share of the peer's time"],
         rows,
     )
