@@ -75,7 +75,7 @@ def run(data: Path) -> list[Table]:
             "A generated plant with three commands and six states, at 20 Hz. The diagnoser is the default, from "
             f"{HEALTHY_RUNS} runs of {SAMPLES:,} samples, and `track` uses its model. A command's figure is its "
             f"processor time on one core, with files and without the start of Python, for {TEST_RUNS} further runs. "
-            "A step's is the mean wall time. In the last row the monitor averages the samples over each of its steps.",
+            "A step's is the mean wall time. In the last row the monitor averages over each of its steps.",
             ["Job", *(f"{count} sensors" for count in SENSORS), "Factor"],
             [(name, float(few[name]), float(many[name]), float(many[name] / few[name])) for name in few],
         ),
