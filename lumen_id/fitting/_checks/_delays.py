@@ -64,7 +64,7 @@ def _onsets(
     """
     n_commands, own = len(shifts), min(lags - 1, _OWN_LAGS)
     moved = training.with_delays(np.r_[shifts, np.zeros(len(training.ports.delays) - n_commands, int)])
-    inputs, outputs = windows(moved, lags + first, _WINDOWS, shifted=True)
+    inputs, outputs = windows(moved, lags + first, _WINDOWS, shifted=True, recent=own + 1)
     found, sure = np.full((len(chosen), n_commands), np.nan), np.zeros((len(chosen), n_commands), bool)
     variances = np.full(len(chosen), np.nan)
     if len(inputs) < 2 * (lags * n_commands + own):
@@ -73,7 +73,7 @@ def _onsets(
     fixed = columns(commands, inputs[:, -1, n_commands:], np.ones(len(inputs)))
     shared, penalty = gram(fixed), np.log(len(inputs))
     for row, j in enumerate(chosen):
-        past = columns(outputs[:, -own - 1 :, j])
+        past = columns(outputs[..., j])
         cross = fixed.T @ past
         whole = np.block([[shared, cross], [cross.T, gram(past)]])
         for i in range(n_commands):

@@ -67,7 +67,7 @@ def collinearity(training: Training) -> tuple[np.ndarray, np.ndarray]:
     count = len(training.ports.inputs)
     by_data = training.typical_length // _LENGTH_PER_SHIFT, training.samples // (_SAMPLES_PER_SHIFT * count)
     reach = min(_SHIFT, _SHIFTED // count, *by_data)
-    inputs, _ = windows(training, 2 * reach + 1, _ROWS // 2)
+    inputs, _ = windows(training, 2 * reach + 1, _ROWS // 2, recent=1)
     shares, partners = np.zeros(count), np.zeros(count, int)
     if count < 2 or not len(inputs):
         return shares, partners

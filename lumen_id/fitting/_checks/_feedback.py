@@ -66,7 +66,7 @@ def find_feedback(training: Training, declared: bool | None = None) -> Feedback:
     by_data = training.typical_length // _LENGTH_PER_LAG, training.samples // (_SAMPLES_PER_LAG * n_commands)
     lags = max(1, min(_LAGS, _REGRESSORS // n_commands, *by_data))
     output_lags = max(1, min(lags, _OUTPUT_LAGS, _OUTPUT_REGRESSORS // n_outputs))
-    inputs, outputs = windows(training, lags + 1, _WINDOWS)
+    inputs, outputs = windows(training, lags + 1, _WINDOWS, recent=output_lags + 1)
     strength, opposed, extra = np.zeros(n_commands), np.zeros(n_commands, bool), output_lags * n_outputs
     if len(inputs) < _WINDOWS_PER_REGRESSOR * (lags * n_commands + extra):
         return Feedback(strength, opposed)

@@ -1,5 +1,7 @@
 """Windows of the training data, for the regressions that check it and that start a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lumen_id.fitting._data._training import Training
@@ -9,7 +11,13 @@ COMPLETE = 0.4  # of the windows: enough to do without interpolation, which blur
 
 def shifted_rows(values: np.ndarray, rows: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """``values`` at ``rows``, each channel later by its shift. Before the first sample, that sample holds."""
-    return values[np.maximum(rows[..., None] + shifts, 0), np.arange(len(shifts))]
+    if len(shifts) and (shifts == shifts[0]).all():
+        return values.take(np.maximum(rows + shifts[0], 0), axis=0)
+    result = np.empty((*rows.shape, len(shifts)), values.dtype)
+    for shift in np.unique(shifts):
+        channels = np.flatnonzero(shifts == shift)
+        result[..., channels] = values[np.maximum(rows + shift, 0)[..., None], channels]
+    return result
 
 
 def delayed_inputs(training: Training) -> np.ndarray:
@@ -19,13 +27,19 @@ def delayed_inputs(training: Training) -> np.ndarray:
 
 
 def windows(
-    training: Training, length: int, limit: int, *, shifted: bool = False, complete: bool = False
+    training: Training,
+    length: int,
+    limit: int,
+    *,
+    shifted: bool = False,
+    complete: bool = False,
+    recent: int = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to ``limit`` evenly spread windows of inputs and of outputs, as (window, sample, channel).
 
     None crosses the end of a run. Windows with missing outputs are left out. Where that would leave few,
     and unless ``complete`` is set, those outputs are interpolated instead. ``shifted`` takes the dead times out.
-    A run at rest is extended into its past.
+    A run at rest is extended into its past. With ``recent``, only so many last samples of the outputs are given.
     """
     before, after = -training.ports.inputs.delays * shifted, training.ports.outputs.delays * shifted
     share, sources = min(1.0, limit / training.samples), []
@@ -37,12 +51,25 @@ def windows(
             sources.append((segment, starts[:, None] + np.arange(length)))
     if not sources:
         return np.empty((0, length, len(before))), np.empty((0, length, len(after)))
-    inputs = np.concatenate([shifted_rows(segment.inputs, rows, before) for segment, rows in sources])
-    outputs = np.concatenate([shifted_rows(segment.outputs, rows, after) for segment, rows in sources])
-    whole = ~np.isnan(outputs).any(axis=(1, 2))
-    if complete or whole.mean() >= COMPLETE:
-        return inputs[whole], outputs[whole]
-    return inputs, np.concatenate([shifted_rows(interpolated(s.outputs), rows, after) for s, rows in sources])
+    whole = [_without_gaps(segment.outputs, rows, after) for segment, rows in sources]
+    if complete or np.concatenate(whole).mean() >= COMPLETE:
+        sources = [(segment, rows[kept]) for (segment, rows), kept in zip(sources, whole, strict=True)]
+    else:
+        sources = [(replace(s, outputs=interpolated(s.outputs)), rows) for s, rows in sources]
+    return (
+        np.concatenate([shifted_rows(segment.inputs, rows, before) for segment, rows in sources]),
+        np.concatenate(
+            [shifted_rows(segment.outputs, rows[:, -recent:], after) for segment, rows in sources]
+        ),
+    )
+
+
+def _without_gaps(outputs: np.ndarray, rows: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Which windows of ``rows`` have every output."""
+    gaps = np.zeros(len(rows), bool)
+    for j in np.flatnonzero(np.isnan(outputs).any(axis=0)):
+        gaps |= np.isnan(shifted_rows(outputs[:, j, None], rows, shifts[j, None])).any(axis=(1, 2))
+    return ~gaps
 
 
 def interpolated(outputs: np.ndarray) -> np.ndarray:
