@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from lumen_id import fitting
 from lumen_id._arguments import instance
@@ -18,6 +19,7 @@ from lumen_id.reports._page import Page, finish_grid
 from lumen_id.reports._plots._panels import BLUE, GREY, Band, Panel, Trace, spans_where
 
 _LISTED = 30
+_MOST_OUTPUTS, _MOST_COMMANDS = 12, 5  # in a grid of plots
 _PASSED = "No run diverges or strays far from the training region, and the intervals hold."
 
 
@@ -109,14 +111,22 @@ def _runs(page: Page, validation: Validation) -> None:
     )
 
 
+def _largest(sizes: ArrayLike, most: int) -> np.ndarray:
+    """The places of so many largest ``sizes``, in their own order. One that is NaN counts as the largest."""
+    return np.sort(np.argsort(sizes)[-most:])
+
+
 def _horizon(page: Page, validation: Validation) -> None:
     ports = validation.model.ports
-    columns = min(3, len(ports.outputs))
+    errors = validation.errors["rmse"].values / ports.outputs.array("scale")
+    shown = [ports.outputs[j] for j in _largest(errors, _MOST_OUTPUTS)]
+    columns = min(3, len(shown))
     caption = (
         "RMS error of predictions from a filtered state. The free run uses no measurements after its start."
     )
-    with page.figure(caption, -(-len(ports.outputs) // columns), columns, row_height=2.2) as axes:
-        for plot, channel in zip(axes.flat, ports.outputs, strict=False):
+    caption += f" These are the {len(shown)} outputs with the largest errors." * (len(shown) < len(errors))
+    with page.figure(caption, -(-len(shown) // columns), columns, row_height=2.2) as axes:
+        for plot, channel in zip(axes.flat, shown, strict=False):
             curve = validation.horizon.sel(output=channel.name)
             plot.semilogx(ports.dt * curve["horizon"], curve, "o-", markersize=3, label="prediction")
             plot.axhline(
@@ -126,7 +136,7 @@ def _horizon(page: Page, validation: Validation) -> None:
             plot.set(ylabel=_label(channel), ylim=(0, 1.08 * plot.get_ylim()[1]))
             plot.xaxis.set_major_formatter("{x:g}")
             plot.xaxis.set_minor_formatter("")
-        finish_grid(axes, len(ports.outputs), "horizon [s]")
+        finish_grid(axes, len(shown), "horizon [s]")
         axes[0, 0].legend()
 
 
@@ -143,16 +153,26 @@ def _correlation(plot: Any, tests: xr.Dataset, name: str) -> None:
 
 
 def _residuals(page: Page, validation: Validation) -> None:
-    ports = validation.model.ports
+    every = validation.residuals
+    own, crossed = (
+        (abs(every[name]) / every[f"{name}_band"]).fillna(0).max("lag")
+        for name in ("autocorrelation", "input_correlation")
+    )
+    shown = every.isel(
+        output=_largest(np.fmax(own, crossed.max("input")), _MOST_OUTPUTS),
+        input=_largest(crossed.max("output"), _MOST_COMMANDS),
+    )
+    outputs, commands = (shown[axis].values.tolist() for axis in ("output", "input"))
     caption = (
         "Correlation of the one-step errors with their own past and each command's. "
         "By chance, one lag in 20 leaves its band."
     )
-    with page.figure(caption, len(ports.outputs), 1 + len(ports.commands), row_height=1.6) as axes:
-        for row, name in zip(axes, ports.outputs.names, strict=True):
-            tests = validation.residuals.sel(output=name)
+    caption += " These are the channels that leave it furthest." * (shown.sizes != every.sizes)
+    with page.figure(caption, len(outputs), 1 + len(commands), row_height=1.6) as axes:
+        for row, name in zip(axes, outputs, strict=True):
+            tests = shown.sel(output=name)
             _correlation(row[0], tests, "autocorrelation")
             row[0].set_ylabel(name)
-            for plot, source in zip(row[1:], ports.commands.names, strict=True):
+            for plot, source in zip(row[1:], commands, strict=True):
                 _correlation(plot, tests.sel(input=source), "input_correlation")
-        _label_columns(axes, ["own past", *ports.commands.names], "lag [samples]")
+        _label_columns(axes, ["own past", *commands], "lag [samples]")
