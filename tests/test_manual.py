@@ -2,8 +2,10 @@
 
 import doctest
 import importlib
+import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import lumen_id
+from lumen_id.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,15 +22,36 @@ EXAMPLES = [
 ]
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+def blocks_of(page):
+    """Its Python, and in a tutorial its shell commands too. Those of other pages name the reader's own files."""
+    languages = "python|sh" if page.name.startswith("tutorial-") else "python"
+    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
+def run_shell(code):
+    """Plain commands of ours run in this process, which spares each the seconds of a start."""
+    if re.fullmatch(r"(lumen-id [\w ,.=-]+\n)+", code):
+        for line in code.splitlines():
+            assert main(line.split()[1:]) == 0, line
+    else:
+        subprocess.run(["bash", "-eo", "pipefail", "-c", code], check=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path, monkeypatch):
+    if "gcc " in page.read_text("utf-8") and not shutil.which("gcc"):
+        pytest.skip("It needs gcc.")
     monkeypatch.chdir(tmp_path)
-    Path("page.py").write_text(code_of(page), "utf-8")
-    assert runpy.run_path("page.py", run_name="__main__")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    variables = {}
+    for number, (language, code) in enumerate(blocks_of(page)):
+        if language == "sh":
+            run_shell(code)
+        else:
+            Path(f"block_{number}.py").write_text(code, "utf-8")
+            variables = runpy.run_path(f"block_{number}.py", variables, run_name="__main__")
+    if page.name.startswith("tutorial-"):
+        assert Path(page.name.removeprefix("tutorial-")).with_suffix(".png").exists()
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
