@@ -34,7 +34,7 @@ model = lumen_id.fit(log, inputs=["power"], outputs=["temperature"], effort="qui
 task = control.model_task(model, {"temperature": (50, 90)}, commands={"power": (0, 1)})
 design = control.PolicyDesign(action="correction", bound=0.5)  # on top of the PI
 gains = control.PI(model, task).gains
-control.train_policy(model, task, steps=40_000, design=design, discount=0.9, gains=gains).save("policy.nc")
+control.train_policy(model, task, steps=20_000, design=design, discount=0.9, gains=gains).save("policy.nc")
 
 policy = control.load_policy("policy.nc")
 for name, controller in {"policy": policy.controller(), "PI": policy.pi()}.items():
