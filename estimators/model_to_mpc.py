@@ -1,4 +1,4 @@
-"""Fit a Wiener model to engine logs, give it to an MPC, and compare that with a PI on a worn engine."""
+"""Fit a linear model to engine logs, give it to an MPC, and compare that with a PI on a worn engine."""
 
 from lumen_id import fit
 from lumen_id.control import PI, Mpc, MpcSettings, run_episode
@@ -11,7 +11,7 @@ task = env.task
 # The model needs the tracked outputs, and every output whose limit the MPC is to keep.
 outputs = ["p_cc", "r_of", "t_turbine", "p_rc", "n_otp", "n_ftp"]
 logs = simulate("excitation", runs=3, envelope="public")
-model = fit(logs, inputs=task.command_names, outputs=outputs, family="wiener", auxiliary=[], effort="quick")
+model = fit(logs, inputs=task.command_names, outputs=outputs, family="linear", auxiliary=[], effort="quick")
 
 controllers = {
     "PI, rule of thumb": PI(model, task),

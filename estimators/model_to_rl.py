@@ -28,13 +28,13 @@ for power in powers:
     temperatures.append(heater.read())
     heater.apply(power)
 log = make_run(np.arange(len(powers)), {"power": powers, "temperature": temperatures})
-model = lumen_id.fit(log, inputs=["power"], outputs=["temperature"], effort="quick", order=2)
+model = lumen_id.fit(log, inputs=["power"], outputs=["temperature"], family="wiener", effort="quick", order=2)
 
 # This is a short training, with an untuned PI. The defaults take minutes.
 task = control.model_task(model, {"temperature": (50, 90)}, commands={"power": (0, 1)})
 design = control.PolicyDesign(action="correction", bound=0.5)  # on top of the PI
 gains = control.PI(model, task).gains
-control.train_policy(model, task, steps=20_000, design=design, discount=0.9, gains=gains).save("policy.nc")
+control.train_policy(model, task, steps=10_000, design=design, discount=0.9, gains=gains).save("policy.nc")
 
 policy = control.load_policy("policy.nc")
 for name, controller in {"policy": policy.controller(), "PI": policy.pi()}.items():
