@@ -9,11 +9,12 @@ import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.runtime import rtsys
 
 from lumen_id._progress import is_watched, log
 
@@ -103,9 +104,28 @@ class ContentCache(FunctionCache):
         self._cache_file = _Entries(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if (code := super().load_overload(sig, target_context)) is None and is_watched():
+        """Stored code needs numba's runtime, but not the compiler's tables, which take far longer to load."""
+        rtsys.initialize(target_context)
+        if (code := self._load_overload(sig, target_context)) is None and is_watched():
             _announce()
         return code
+
+
+class LazyCache:
+    """A cache that is opened at its first use. A program calls few of the functions that it imports."""
+
+    def __init__(self, function: Callable[..., Any], kind: type[ContentCache] = ContentCache) -> None:
+        self._function, self._kind = function, kind
+        _sources()  # as they are at the import, and not after a later edit
+
+    @cached_property
+    def _opened(self) -> Any:
+        with suppress(RuntimeError):  # no folder is writable
+            return self._kind(self._function)
+        return NullCache()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened, name)
 
 
 @cache

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.ccallback import CFunc
 from numba.core.sigutils import normalize_signature
 
-from lumen_id._compiled._cache import ContentCache
+from lumen_id._compiled._cache import LazyCache
+from lumen_id._compiled._dispatcher import Dispatcher, compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,21 +17,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
 
 
-def _with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
-    with suppress(RuntimeError):  # no folder is writable
-        compiled._cache = ContentCache(function)
-    return compiled
-
-
 def cached(function: Function, **options: Any) -> Function:
     """Compile ``function`` at its first call, with numba's ``options`` and a cache on disk."""
-    return _with_cache(numba.njit(**OPTIONS, **options)(function), function)
+    return cast(Function, Dispatcher(function, {}, OPTIONS | options))
 
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile ``function`` now as a C function, which has an ``address``."""
-    compiled = _with_cache(CFunc(function, normalize_signature(signature), {}, dict(OPTIONS)), function)
-    compiled.compile()
+    compiled = CFunc(function, normalize_signature(signature), {}, dict(OPTIONS))
+    compiled._cache = LazyCache(function)
+    with compiling():
+        compiled.compile()
     return compiled
 
 
