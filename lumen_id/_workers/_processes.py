@@ -17,9 +17,9 @@ from typing import Any
 
 import cloudpickle
 import loky
-from threadpoolctl import ThreadpoolController
 
 from lumen_id._errors import LumenError
+from lumen_id._threads import one_thread
 from lumen_id._workers._pool import Pool, run_task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -67,7 +67,6 @@ class Processes(Pool):
         # Packed before the caller runs it, which may change what it refers to.
         self._packed = _Packed(Path.cwd(), list(sys.path), cloudpickle.dumps(function))
         self._open: deque[_Ticket] = deque()
-        self._libraries = ThreadpoolController()
         with _reporting_loss():
             ready = [self._send(_unpack, self._packed) for _ in range(count - 1)]
         # No task waits for a process that has yet to import what the function needs.
@@ -103,7 +102,7 @@ class Processes(Pool):
     def _run_here(self, ticket: _Ticket) -> None:
         ticket.future = Future()
         try:
-            with self._libraries.limit(limits=1):
+            with one_thread():
                 ticket.future.set_result(run_task(ticket.function, ticket.task))
         except Exception as error:
             ticket.future.set_exception(error)

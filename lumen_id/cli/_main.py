@@ -1,6 +1,8 @@
 """The entry point. Commands reach the API through its lazy packages, so that ``--help`` is instant."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -44,6 +46,7 @@ _INPUTS = (
     "task",
 )
 _OUTPUTS = ("out", "report", "plot", "history", "draft_map")
+_OBJECTS_PER_COLLECTION = 100_000
 _INTERRUPTED = "lumen-id: interrupted. No file was left half written."
 
 
@@ -81,9 +84,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status. Without ``argv`` it also handles signals."""
+    """Run one command, and return its exit status. Without ``argv`` it takes charge of the process."""
     if argv is None:
         _handle_signals()
+        _collect_less()
     handler, level = _Notices(sys.stderr), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -137,6 +141,12 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
         taken.add(os.path.realpath(path))
         if target.suffix and not target.is_dir():
             check_writable(path)
+
+
+def _collect_less() -> None:
+    """Imports make many objects and no garbage. Searching them takes a third of a short command, with its exit."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def _handle_signals() -> None:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lumen_id import datasets
 from lumen_id._errors import DivergenceError, LumenError
 from lumen_id._files import PathLike
 from lumen_id._progress import log
-from lumen_id.datasets import Data, Runs, describe, drop_outliers, make_run, read
+from lumen_id.datasets import Data, Runs, describe, make_run, read
 from lumen_id.datasets.internal import counted
 from lumen_id.estimators.internal import estimate_state
 from lumen_id.models import Channels, Ensemble, Model
@@ -170,7 +171,8 @@ def predict_run(
         log.warning("%s", warning)
     measured = np.empty((0, len(ports.outputs)))
     if warmup:
-        head, _ = drop_outliers(Runs([run.isel(time=slice(warmup))]), ports.inputs.names, ports.outputs.names)
+        head = Runs([run.isel(time=slice(warmup))])
+        head, _ = datasets.drop_outliers(head, ports.inputs.names, ports.outputs.names)  # this loads scipy
         measured = output_matrix(ports, head[0])
     if warmup and not np.isfinite(measured).any():
         raise LumenError(
