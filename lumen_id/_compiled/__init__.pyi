@@ -2,6 +2,7 @@ from ._callbacks import address as address
 from ._callbacks import call as call
 from ._jit import OPTIONS as OPTIONS
 from ._jit import Function as Function
+from ._jit import apart as apart
 from ._jit import cached as cached
 from ._jit import callback as callback
 from ._jit import finite as finite

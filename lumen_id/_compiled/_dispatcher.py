@@ -33,15 +33,17 @@ def compiling() -> Iterator[None]:
                 gc.enable()
 
 
-class _Unfinished(JITCodeLibrary):
+class _Unloaded(JITCodeLibrary):
     """Code that is only ever linked into other code."""
-
-    def _optimize_final_module(self) -> None:
-        pass
 
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()
         self._finalized = True
+
+
+class _Unoptimised(_Unloaded):
+    def _optimize_final_module(self) -> None:
+        pass
 
 
 class _Part(NamedTuple):
@@ -49,7 +51,7 @@ class _Part(NamedTuple):
 
     signature: Any
     fndesc: Any
-    library: _Unfinished
+    library: _Unloaded
     lifted: tuple[()] = ()
 
     @property
@@ -67,7 +69,7 @@ class _StoredPart(CompileResultCacheImpl):
 
     def rebuild(self, target_context: Any, payload: tuple[Any, Any, bytes]) -> _Part:
         signature, fndesc, bitcode = payload
-        library = _Unfinished(target_context.codegen(), fndesc.qualname)
+        library = _Unloaded(target_context.codegen(), fndesc.qualname)
         library._final_module = llvm.parse_bitcode(bitcode)
         library._finalize_final_module()
         return _Part(signature, fndesc, library)
@@ -79,6 +81,8 @@ class _PartCache(ContentCache):
 
 class Dispatcher(CPUDispatcher):
     """What ``numba.njit`` returns, with a cache on disk, and with parts for its compiled callers."""
+
+    _library: type[_Unloaded] = _Unoptimised
 
     def __init__(
         self, function: Callable[..., Any], local_types: dict[str, Any], options: dict[str, Any]
@@ -108,10 +112,16 @@ class Dispatcher(CPUDispatcher):
     def _translate(self, kinds: tuple[Any, ...]) -> _Part:
         flags = self.targetdescr.options.parse_as_flags(compiler.Flags(), self.targetoptions)
         flags.no_compile = flags.no_cpython_wrapper = True
-        library = _Unfinished(self.targetctx.codegen(), self.__qualname__)
+        library = self._library(self.targetctx.codegen(), self.__qualname__)
         result = compiler.compile_extra(
             self.typingctx, self.targetctx, self.py_func, kinds, None, flags, self.locals, library
         )
         part = _Part(result.signature, result.fndesc, library)
         self._part_cache.save_overload(kinds, part)
         return part
+
+
+class OptimisingDispatcher(Dispatcher):
+    """Its parts are optimised by themselves, and again within their callers."""
+
+    _library = _Unloaded

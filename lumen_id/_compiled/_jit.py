@@ -9,7 +9,7 @@ from numba.core.ccallback import CFunc
 from numba.core.sigutils import normalize_signature
 
 from lumen_id._compiled._cache import LazyCache
-from lumen_id._compiled._dispatcher import Dispatcher, compiling
+from lumen_id._compiled._dispatcher import Dispatcher, OptimisingDispatcher, compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +34,11 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
 def jit(function: Function) -> Function:
     """Compile ``function`` at its first call. It runs without the GIL."""
     return cached(function, nogil=True)
+
+
+def apart(function: Function) -> Function:
+    """Like `jit`, but optimised before its callers are, so that they have less say in how it rounds."""
+    return cast(Function, OptimisingDispatcher(function, {}, OPTIONS | {"nogil": True}))
 
 
 def inline(function: Function) -> Function:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_id._compiled import inline, jit
+from lumen_id._compiled import apart, inline, jit
 from lumen_id.engine._plant import _methane
 from lumen_id.engine._plant._components import (
     differences,
@@ -91,7 +91,7 @@ def _loss(area: float, opening: float) -> float:
     return _ORIFICE / (area * max(opening, _CLOSED)) ** 2
 
 
-@jit
+@apart
 def _balances(param: Any, work: Any, report: Any) -> None:
     """From the state, openings and conditions, write each state's net inflow and, if asked, the signals."""
     n_o, n_f = max(work[X.n_otp], 0.0), max(work[X.n_ftp], 0.0)
