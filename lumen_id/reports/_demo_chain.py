@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from operator import call
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from lumen_id import control, diagnosis, engine, estimators, fitting, models
 from lumen_id._progress import log
 from lumen_id._workers import Workers
-from lumen_id.datasets import Runs, make_run
+from lumen_id.datasets import Runs
 from lumen_id.fitting.internal import predict_run
+from lumen_id.reports._demo_rehearsal import rehearse_control, rehearse_diagnosis
 
 ENVELOPE = "public"
 SENSORS = ("p_cc", "r_of", "m_lox", "m_lng", "t_turbine", "p_rc", "n_otp", "n_ftp")
@@ -44,7 +44,8 @@ def run_chain(workers: Workers) -> Chain:
     log.info(
         "1/5 Simulating test runs, and fitting a surrogate. The first run also compiles, for about a minute."
     )
-    tasks: list[Callable[[], Any]] = [_identify, _compile_monitor] if workers.count > 1 else [_identify]
+    rehearsals = [rehearse_diagnosis, rehearse_control] if workers.count > 1 else []
+    tasks: list[Callable[[], Any]] = [_identify, *rehearsals]
     (training, model), *_ = workers.map(call, tasks)
     log.info("2/5 Predicting a new run")
     unseen = _simulate("excitation", seed=1, duration=30, noise=0)[0]
@@ -93,9 +94,3 @@ def _identify() -> tuple[Runs, "models.Model"]:
         workers=_ALONE,
     )
     return runs, model
-
-
-def _compile_monitor() -> None:
-    """Fit a diagnoser to noise on another core, which leaves its compiled code in the cache on disk."""
-    noise = np.random.default_rng(0).standard_normal((2, 1000))
-    diagnosis.fit_diagnoser(make_run(np.arange(1000), {"a": noise[0], "b": noise[1]}), workers=_ALONE)
