@@ -28,12 +28,14 @@ def _make_printable(record: logging.LogRecord) -> bool:
 log.addFilter(_make_printable)
 
 
+def _in_worker() -> bool:
+    processes = sys.modules.get("multiprocessing")
+    return bool(processes and processes.parent_process())
+
+
 def is_watched() -> bool:
     """Whether a person sees this work: it is that of the main thread, in a terminal or a notebook."""
-    processes = sys.modules.get("multiprocessing")
-    if threading.current_thread() is not threading.main_thread() or (
-        processes and processes.parent_process()
-    ):
+    if threading.current_thread() is not threading.main_thread() or _in_worker():
         return False
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
@@ -46,7 +48,10 @@ def progress_bar(description: str, total: float) -> Iterator[None]:
         return
     from tqdm.auto import tqdm
 
-    with tqdm(desc=description, total=total, bar_format=_BAR, delay=_DELAY, leave=False, smoothing=0) as bar:
+    class Bar(tqdm):
+        monitor_interval = 0  # no thread of its own, which would keep workers from being forked
+
+    with Bar(desc=description, total=total, bar_format=_BAR, delay=_DELAY, leave=False, smoothing=0) as bar:
         _bars.append(bar)
         try:
             yield
@@ -71,4 +76,4 @@ def with_progress(description: str, items: Iterable[Item], total: int) -> Iterat
 
 def above_bars() -> AbstractContextManager[None]:
     """What is printed within this block does not run into a bar."""
-    return _bars[-1].external_write_mode(sys.stderr) if _bars else nullcontext()
+    return _bars[-1].external_write_mode(sys.stderr) if _bars and not _in_worker() else nullcontext()

@@ -76,8 +76,14 @@ class Workers:
     def _local(self, function: Callable[[Any], Any], compiled: bool) -> Pool | None:
         if compiled:
             return Pool(ThreadPoolExecutor(self.count), self.count)
-        from lumen_id._workers._code import LOADED
         from lumen_id._workers._processes import Processes
+
+        processes = self._processes()
+        return Processes(self.count, function, processes) if processes else None
+
+    def _processes(self) -> Any:
+        from lumen_id._workers._code import LOADED
+        from lumen_id._workers._processes import spawned
 
         if edited := LOADED.survey():
             log.warning(
@@ -85,13 +91,33 @@ class Workers:
                 "other code. The work stays in this one until you reload that module or restart Python."
             )
             return None
-        return Processes(self.count, function, LOADED.generation)
+        return spawned(self.count - 1, LOADED.generation)
 
     @cached_property
     def _remote(self) -> Pool:
         from lumen_id._workers._cluster import Cluster
 
         return Cluster(str(self.scheduler))
+
+
+class ForkedWorkers(Workers):
+    """Workers that start as copies of the caller, with its imports and its compiled code, where that is safe.
+
+    It is for commands that run neither a user's code nor torch, whose native threads may not survive a fork.
+    """
+
+    _forks: Any = None
+
+    def close(self) -> None:
+        super().close()
+        if self._forks:
+            self.__dict__.pop("_forks").shutdown(cancel_futures=True)
+
+    def _processes(self) -> Any:
+        from lumen_id._workers._processes import forked
+
+        self._forks = self._forks or forked(self.count - 1)
+        return self._forks or super()._processes()
 
 
 def as_workers(workers: Workers | int | None) -> Workers:

@@ -1,5 +1,7 @@
 """Local processes, with the calling one as one of the workers."""
 
+import logging
+import multiprocessing
 import os
 import pickle
 import signal
@@ -9,7 +11,8 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +22,7 @@ import cloudpickle
 import loky
 
 from lumen_id._errors import LumenError
+from lumen_id._progress import log
 from lumen_id._threads import one_thread
 from lumen_id._workers._pool import Pool, run_task
 
@@ -47,23 +51,35 @@ class _Packed:
         return pickle.loads(self.function)
 
 
+def spawned(count: int, generation: int) -> Any:
+    """New interpreters. They are kept for the next work of the same ``generation`` of code."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Trying to resize an executor")  # it waits for those starting
+        return loky.get_reusable_executor(
+            count,
+            timeout=_IDLE_SECONDS,
+            env=_ONE_THREAD,
+            initializer=_serve,
+            initargs=(os.getpid(), generation),
+        )
+
+
+def forked(count: int) -> ProcessPoolExecutor | None:
+    """Copies of this process, or None where that is unsafe: off Linux, or while a thread may hold a lock."""
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return None
+    return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _serve, (os.getpid(), 0))
+
+
 class Processes(Pool):
-    """``count - 1`` processes for one function. They are kept for the next of the same ``generation`` of code.
+    """The caller and ``count - 1`` ``processes``, for one function.
 
     Whenever the caller would have to wait, it runs a task itself. So work begins at once, and that share of
     it is never copied. A thread stands in for each process, and takes a task only when that one is free.
     """
 
-    def __init__(self, count: int, function: Callable[[Any], Any], generation: int) -> None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Trying to resize an executor")  # it waits for those starting
-            self._processes = loky.get_reusable_executor(
-                count - 1,
-                timeout=_IDLE_SECONDS,
-                env=_ONE_THREAD,
-                initializer=_serve,
-                initargs=(os.getpid(), generation),
-            )
+    def __init__(self, count: int, function: Callable[[Any], Any], processes: Any) -> None:
+        self._processes = processes
         # Packed before the caller runs it, which may change what it refers to.
         self._packed = _Packed(Path.cwd(), list(sys.path), cloudpickle.dumps(function))
         self._open: deque[_Ticket] = deque()
@@ -89,7 +105,8 @@ class Processes(Pool):
         ticket.future.cancel()
 
     def interrupt(self) -> None:
-        self._processes.shutdown(kill_workers=True)
+        if not isinstance(self._processes, ProcessPoolExecutor):
+            self._processes.shutdown(kill_workers=True)
 
     def _send(self, function: Callable[..., Any], *arguments: Any) -> Future:
         with _children_ignore_ctrl_c():
@@ -112,7 +129,9 @@ class Processes(Pool):
 def _reporting_loss() -> Iterator[None]:
     try:
         yield
-    except loky.process_executor.TerminatedWorkerError as error:
+    except BrokenProcessPool as error:
+        if type(error) is loky.process_executor.BrokenProcessPool:  # something could not be unpickled
+            raise
         raise LumenError(
             "A worker process was killed, most often for lack of memory. Try fewer, such as --workers 1."
         ) from error
@@ -123,7 +142,9 @@ def _unpack(packed: _Packed) -> None:
 
 
 def _run_packed(packed: _Packed, task: bytes) -> Any:
-    return run_task(packed.unpack(), pickle.loads(task))
+    function, argument = packed.unpack(), pickle.loads(task)
+    with one_thread():
+        return run_task(function, argument)
 
 
 @contextmanager
@@ -151,4 +172,6 @@ def _serve(parent: int, generation: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork inherits the command's handler, and its notices
+    log.setLevel(logging.WARNING)
     threading.Thread(target=watch, daemon=True).start()

@@ -3,8 +3,7 @@
 import argparse
 
 from lumen_id import reports
-from lumen_id._workers import Workers
-from lumen_id.cli._options import Commands, add_command, add_workers
+from lumen_id.cli._options import Commands, add_command, add_workers, workers
 
 
 def register(commands: Commands) -> None:
@@ -15,4 +14,5 @@ def register(commands: Commands) -> None:
 
 def _demo(arguments: argparse.Namespace) -> None:
     """Run the whole chain on the built-in engine, and write a report."""
-    print(reports.demo(arguments.out, workers=Workers(arguments.workers)))
+    with workers(arguments, fork=True) as pool:
+        print(reports.demo(arguments.out, workers=pool))

@@ -156,7 +156,7 @@ def _diagnose(arguments: argparse.Namespace) -> int:
         if arguments.report:
             results.append(result)
 
-    with workers(arguments) as pool:
+    with workers(arguments, fork=True) as pool:
         mapper = workers_for(pool, sum(runs.lengths)).map
         failures = write_each(runs, work, arguments.out, mapper=mapper, note=note)
     if arguments.report:

@@ -73,7 +73,7 @@ def _simulate(arguments: argparse.Namespace) -> int:
         f.name: value for f in fields(Campaign) if (value := getattr(arguments, f.name, None)) is not None
     }
     campaign = read_recipe(arguments.recipe, given) if arguments.recipe else Campaign(**given)
-    with workers(arguments) as pool:
+    with workers(arguments, fork=True) as pool:
         write_campaign(arguments.out, campaign, workers=pool)
     log.info("Wrote %d run%s to %s.", campaign.runs, "s" * (campaign.runs > 1), arguments.out)
     return 0

@@ -108,7 +108,7 @@ def _score(arguments: argparse.Namespace) -> int:
     """Detection and isolation figures over labelled runs."""
     diagnoser, runs = diagnosis.load_diagnoser(arguments.diagnoser), read_data(arguments, skip_bad=True)
     options = keywords(arguments, "label", "size", "same", "within")
-    with workers(arguments) as pool:
+    with workers(arguments, fork=True) as pool:
         scores = diagnosis.score(diagnoser, runs, workers=pool, **options)
     if arguments.report:
         reports.score_report(scores, arguments.report)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from lumen_id._workers import Workers
+from lumen_id._workers import ForkedWorkers, Workers
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -71,8 +71,10 @@ def add_workers(parser: argparse.ArgumentParser, *, cluster: bool = True) -> Non
         parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
 
 
-def workers(arguments: argparse.Namespace) -> Workers:
-    return Workers(arguments.workers, scheduler=arguments.scheduler)
+def workers(arguments: argparse.Namespace, *, fork: bool = False) -> Workers:
+    """With ``fork`` they start at once. `ForkedWorkers` says which commands may ask for that."""
+    kind = ForkedWorkers if fork else Workers
+    return kind(arguments.workers, scheduler=getattr(arguments, "scheduler", None))
 
 
 def keywords(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
