@@ -289,3 +289,20 @@ def test_help_loads_no_heavy_library():
     loaded = set(python(script, check=True).stdout.split())
     assert "argparse" in loaded
     assert not loaded & {"numpy", "numba", "pandas", "xarray", "scipy", "loky", "torch"}
+
+
+@pytest.mark.parametrize(
+    ("command", "also_unwanted"),
+    [
+        ("info run.csv", {"numba", "scipy"}),
+        ("info run.nc", {"numba", "scipy"}),
+        ("predict model.nc run.csv --out out.csv", {"scipy.linalg", "scipy.ndimage", "numba.np.linalg"}),
+    ],
+)
+def test_a_small_command_loads_only_what_it_needs(folder, command, also_unwanted):
+    write_table(read("run.nc"), "run.csv", units=True)
+    script = "import sys; from lumen_id.cli import main; assert not main(); print(*sys.modules)"
+    main(command.split())  # compiling needs more
+    loaded = set(python(script, *command.split(), check=True).stdout.splitlines()[-1].split())
+    assert "xarray" in loaded
+    assert not loaded & {"torch", "matplotlib", "sklearn", "pint", "chardet", *also_unwanted}

@@ -192,3 +192,35 @@ def test_workers_run_the_callers_code_in_the_callers_folder(tmp_path):
     done = subprocess.run([sys.executable, "-c", SESSION], cwd=folder, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["2 old first", "1 old first", "2 newer first", "2 newer other"]
     assert "mine has changed on disk" in done.stderr
+
+
+FORKING = """
+import os, signal, sys, threading, time
+from lumen_id import LumenError
+from lumen_id._workers import ForkedWorkers
+
+sys.inherited, caller = True, os.getpid()
+if sys.argv[1] == "threaded":
+    threading.Thread(target=time.sleep, args=[100], daemon=True).start()
+
+def work(_):
+    time.sleep(0.01)
+    if os.getpid() != caller:
+        return os.kill(os.getpid(), signal.SIGKILL) if sys.argv[1] == "killed" else [hasattr(sys, "inherited")]
+
+with ForkedWorkers(2) as workers:
+    try:
+        print(*(next(filter(None, workers.map(work, range(6000)))) for _ in range(2)))
+    except LumenError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize(
+    ("case", "printed"),
+    [("plain", "[True] [True]"), ("threaded", "[False] [False]"), ("killed", "A worker process was killed")],
+)
+def test_a_command_forks_its_workers_unless_another_thread_runs(case, printed):
+    done = subprocess.run([sys.executable, "-c", FORKING, case], capture_output=True, text=True, timeout=120)
+    assert done.stdout.startswith(printed) and not done.stderr

@@ -1,5 +1,6 @@
 """The cache of compiled code, and tests for NaN in compiled code."""
 
+import gc
 import importlib
 import inspect
 import os
@@ -77,6 +78,29 @@ def test_a_cache_file_that_is_cut_short_is_made_again(package, suffix):
     for file in package.rglob(f"*.{suffix}"):
         file.write_bytes(b"")
     assert [call(package), call(package)] == [(2, 0), (2, 1)]
+
+
+def test_a_new_caller_takes_its_helper_from_the_cache(package):
+    call(package)
+    for file in package.rglob("_probe_caller.*.nb?"):
+        file.unlink()
+    untranslatable = "from lumen_id._probe_callee import callee\ncallee._translate = None"
+    assert call(package, untranslatable) == (2, 0)
+
+
+@jit
+def _doubled(value):
+    return 2 * value
+
+
+@jit
+def _quadrupled(value):
+    return _doubled(_doubled(value))
+
+
+def test_a_helper_gets_machine_code_of_its_own_only_when_python_calls_it():
+    assert _quadrupled(1.5) == 6 and not _doubled.signatures
+    assert _doubled(1.5) == 3 and gc.isenabled()
 
 
 @jit
