@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from lumen_id._workers._pool import Pool, run_task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _IDLE_SECONDS = 300
+_PIPE_BYTES = 2**20  # the most that Linux grants by default
 
 
 @dataclass
@@ -80,6 +81,7 @@ class Processes(Pool):
 
     def __init__(self, count: int, function: Callable[[Any], Any], processes: Any) -> None:
         self._processes = processes
+        _widen_pipe(processes)
         # Packed before the caller runs it, which may change what it refers to.
         self._packed = _Packed(Path.cwd(), list(sys.path), cloudpickle.dumps(function))
         self._open: deque[_Ticket] = deque()
@@ -123,6 +125,15 @@ class Processes(Pool):
                 ticket.future.set_result(run_task(ticket.function, ticket.task))
         except Exception as error:
             ticket.future.set_exception(error)
+
+
+def _widen_pipe(processes: Any) -> None:
+    """For each pipeful of a result, its worker waits until the busy caller lets go of the GIL."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(processes._result_queue._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 @contextmanager
