@@ -4,6 +4,7 @@ from ._flat import add_combination as add_combination
 from ._flat import chain_rule as chain_rule
 from ._jit import OPTIONS as OPTIONS
 from ._jit import Function as Function
+from ._jit import apart as apart
 from ._jit import cached as cached
 from ._jit import callback as callback
 from ._jit import finite as finite
