@@ -29,6 +29,10 @@ _CORROBORATED = 0.5  # the share of it that suffices under a flag, or if a valve
 _CONFIRM = 2 * GLITCH  # samples for which the evidence must stand. The estimate allows for it meanwhile
 _MEMORY, _LEAST_MEMORY = 6, 60  # paces and samples, after which an onset without evidence is forgotten
 _STUCK_PACES = 1  # for which the evidence for a stuck valve must stand beyond that, since it may only be late
+# Under a constant set point a command creeps to make up for ageing, and the plant stays, as if the valve were stuck.
+# So unless its position is read, a command must have gone this share of its spread from a stuck valve.
+_LEAST_AWAY = 0.35
+_RELEASE = 0.25  # the share of its evidence by which another event must beat a held valve's release
 _RIVALS = {Event.SENSOR: 5.0, Event.VALVE: 1.5}  # the evidence by which a rival must beat the fault
 # A wrong gain or dead time may put an output off by this share of its move in so many paces.
 _GAIN_ERROR, _MOVE_PACES = 0.5, 3
@@ -95,6 +99,7 @@ class ControlMonitor:
         ]
         size, spread = np.abs(ports.outputs.array("nominal")), ports.outputs.array("scale")
         self._past = np.zeros((memory, len(size)))  # a ring of outputs
+        self._asked = np.zeros((memory, len(ports.commands)))  # and one of commands
         self._least = np.clip(_LEAST_ERROR * size, *np.outer(_LEAST_SPREADS, spread))
         self._least = np.maximum(self._least, _LEAST_NOISE * ports.outputs.array("noise"))
         self.disturbances, self._readings = model.disturbances.array("nominal"), np.empty(len(size))
@@ -166,6 +171,7 @@ class ControlMonitor:
     def _review(self, score: float) -> None:
         tracker = self._filter
         self._past[tracker.now % len(self._past)] = tracker.ekf.report.outputs
+        self._asked[tracker.now % len(self._past)] = tracker.ekf.sample.inputs[: len(self._valves)]
         if not tracker.bank.state.belief:
             self._follow_drift()
         if self._errors:
@@ -222,7 +228,9 @@ class ControlMonitor:
         """Act on the leading hypothesis, once it has stood for long enough."""
         tracker, bank, tests = self._filter, self._filter.bank, self._filter.bank.state
         evidence = np.where(np.isfinite(bank.thresholds), tests.evidence, -np.inf)
-        leader = int(evidence.argmax())
+        # A held valve that follows its command again looks like any other change, and is the likeliest one.
+        freed = bank.holds.astype(bool) & np.isin(bank.indices, np.flatnonzero(np.isfinite(self._stuck_at)))
+        leader = int((evidence + freed * (_RELEASE * evidence.clip(0))).argmax())
         event, index = bank.hypotheses[leader].event, bank.hypotheses[leader].index
         fault = int(((bank.events == event.value) & (bank.indices == index)).argmax())
         leader = fault if evidence[leader] - evidence[fault] <= _RIVALS.get(event, 0.0) else leader
@@ -253,6 +261,9 @@ class ControlMonitor:
             self._be_wary()
         elif ripe and tests.standing >= _CONFIRM + _STUCK_PACES * self.pace:
             place = tests.recalled.item(column) if np.isnan(self._stuck_at[index]) else np.nan
+            if self._only_crept(index, place, age):
+                self._follow_change()
+                return
             tracker.adopt_one_of(alone)
             tracker.hold_actuator(index, place)
             self._stuck_at[index] = place
@@ -260,12 +271,20 @@ class ControlMonitor:
                 self._valves[index], _Fault(_STUCK.mode, place, onset) if np.isfinite(place) else None
             )
 
+    def _recent(self, samples: int) -> np.ndarray:
+        """The rings' rows for so many last samples, as far as they reach."""
+        now, size = self._filter.now, len(self._past)
+        return (now - np.arange(min(samples, size, now + 1))) % size
+
     def _latest_move(self, output: int, age: int) -> float:
         """The range of an output's estimate, from somewhat before an onset of this age."""
-        now, size = self._filter.now, len(self._past)
-        return np.ptp(
-            self._past[(now - np.arange(min(age + _MOVE_PACES * self.pace, size, now + 1))) % size, output]
-        )
+        return np.ptp(self._past[self._recent(age + _MOVE_PACES * self.pace), output])
+
+    def _only_crept(self, valve: int, place: float, age: int) -> bool:
+        """Whether nothing but a small drift of its command says that a valve has been at ``place`` for so long."""
+        away = np.abs(self._asked[self._recent(age + 1), valve] - place).max()
+        near = away < _LEAST_AWAY * self.model.ports.commands[valve].scale
+        return bool(near and self._positions.verdicts[valve] != STANDS)
 
     def _follow_change(self) -> None:
         """The plant has changed in a way that no hypothesis explains. Let the filter learn it afresh."""

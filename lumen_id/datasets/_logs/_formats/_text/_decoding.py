@@ -15,7 +15,6 @@ from lumen_id.datasets._settings import Settings
 
 BLOCK = 2**20
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_PLAIN = b"\t\n\r" + bytes(range(ord(" "), ord("~") + 1))
 _ENCODING_SAMPLE = 2**25  # bytes
 _UNPACKED_SAMPLE = 2**23  # bytes from which the size of the whole is estimated
 _BYTES_A_VALUE = 32  # no format that is read spends more on a number
@@ -38,12 +37,17 @@ class Text:
 
 @contextmanager
 def open_text(path: Path, settings: Settings) -> Iterator[Text]:
+    import chardet
+
     opener = opener_of(path)
     size = _unpacked_size(path)
     check_size(size / _BYTES_A_VALUE)
     with opener(path, "rb") as raw:
         sample = raw.read(_ENCODING_SAMPLE).rstrip(b"\0\x1a")  # a memory card's unused space is not content
-    encoding = settings.encoding or _encoding_of(sample)
+    encoding = (
+        settings.encoding
+        or chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)["encoding"]
+    )
     if encoding is None:
         raise LumenError(
             f"It appears to be binary data of an unknown kind, which starts with {sample[:8]!r}. Export it from "
@@ -60,15 +64,6 @@ def open_text(path: Path, settings: Settings) -> Iterator[Text]:
         raise LumenError(
             f"It is not {encoding} text throughout. Name its encoding with --encoding, such as utf-8 or cp1252."
         ) from error
-
-
-def _encoding_of(sample: bytes) -> str | None:
-    """chardet is asked only where there is doubt, since it takes longer to load than a small log to read."""
-    if sample and not sample.translate(None, delete=_PLAIN):
-        return "ascii"
-    import chardet
-
-    return chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)["encoding"]
 
 
 class _Trickle(io.FileIO):
