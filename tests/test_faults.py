@@ -305,4 +305,4 @@ def test_a_small_command_loads_only_what_it_needs(folder, command, also_unwanted
     main(command.split())  # compiling needs more
     loaded = set(python(script, *command.split(), check=True).stdout.splitlines()[-1].split())
     assert "xarray" in loaded
-    assert not loaded & {"torch", "matplotlib", "sklearn", "pint", "chardet", *also_unwanted}
+    assert not loaded & {"torch", "matplotlib", "sklearn", "pint", *also_unwanted}

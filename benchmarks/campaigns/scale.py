@@ -1,7 +1,6 @@
-"""Time and peak memory as the data grows, one axis at a time, and the cost of starting."""
+"""Time and peak memory as the data grows, one axis at a time."""
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import xarray as xr
 from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
-from benchmarks._cost import PROGRAM, Cost, command, cost
+from benchmarks._cost import Cost, command, cost
 from benchmarks._table import Table, best_time
 from lumen_id import Workers, evaluate, fit, load_diagnoser
 from lumen_id.datasets import make_run, save_runs, write_table
@@ -183,22 +182,6 @@ def memory_table() -> Table:
     )
 
 
-def start_table() -> Table:
-    """Wall times of new processes."""
-    size, rows = Size(samples=1000), []
-    cost(partial(write_data, size))
-    jobs = {"`--help`": Job("--help")} | JOBS
-    for name in "`--help`", "`info`", "`predict`", "`fit`, linear":
-        with TemporaryDirectory() as cache:
-            options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True, "capture_output": True}
-            start = partial(subprocess.run, PROGRAM + jobs[name].text(size).split(), **options)
-            rows.append([name, best_time(start, 1), best_time(start, 1)])
-    method = (
-        "Wall seconds of a new process on 1,000 samples: with an empty cache of compiled code, and again."
-    )
-    return Table("Starting", method, ["Command", "First start", "Second start"], rows)
-
-
 def workers_table() -> Table:
     """Wall times. This comes last, since a process that has started workers must not be forked."""
     logs = simulate("excitation", runs=2, envelope="public", workers=Workers(1))
@@ -253,7 +236,7 @@ def run(data: Path) -> list[Table]:
             [Size(samples=RUN_LENGTH, runs=10**power) for power in range(5)],
             {name: job for name, job in JOBS.items() if name != NEURAL},
         )
-        memory, start = memory_table(), start_table()
+        memory = memory_table()
         with TemporaryDirectory() as other, chdir(other):
             channels = channel_table()
-        return [samples, runs, channels, memory, start, workers_table()]
+        return [samples, runs, channels, memory, workers_table()]

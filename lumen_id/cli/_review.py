@@ -77,4 +77,4 @@ def _print_some(lines: list[str]) -> None:
     for line in lines[:_LISTED]:
         print(f"  {line}")
     if len(lines) > _LISTED:
-        print(f"  There are {len(lines) - _LISTED} more, which --json and --report give.")
+        print(f"  ... and {len(lines) - _LISTED} more, which --json and --report give.")

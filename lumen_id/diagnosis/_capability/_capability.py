@@ -26,7 +26,7 @@ from lumen_id.datasets import (
     sample_time,
 )
 from lumen_id.diagnosis._capability import _kernel as kernel
-from lumen_id.diagnosis._capability._kernel import COMMAND_TESTS, Parameters, State, step, sweep
+from lumen_id.diagnosis._capability._kernel import COMMAND_TESTS, Parameters, State, step_through, sweep
 from lumen_id.diagnosis._gaps import usual_gaps
 from lumen_id.diagnosis._threshold import check_false_alarm_rate
 from lumen_id.estimators.internal import one_run
@@ -37,6 +37,11 @@ CAPABILITY_FORMAT = 1
 _FEWEST_SAMPLES, _MOST_SIGNALS = 100, 200
 _FALSE_ALARM_RATE = 1e-3
 _NOTHING = np.empty(0)
+_UNTRACED = (
+    _NOTHING,
+    np.zeros(1, bool),
+    np.empty((0, 0)),
+)  # what `step_through` takes to trace one sample, unused
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,7 @@ class CapabilityMonitor:
         self.capability, self._fit = capability, capability.parameters
         self._shapes = [(len(capability.inputs),), (len(capability.outputs),), (len(capability.references),)]
         self._state = State(self._fit, feedback=feedback)
+        self._score = np.empty(1)
         # Load the compiled code now, so that no step has to wait for it.
         self.update(*map(np.zeros, self._shapes))
         self.reset()
@@ -121,7 +127,8 @@ class CapabilityMonitor:
         u, y, r = groups = self._numbers(commands, measurements, references)
         if [u.shape, y.shape, r.shape] != self._shapes:
             raise self._refusal(f"shapes {u.shape}, {y.shape}, {r.shape}")
-        return self._step(self._fit, self._state, np.concatenate(groups))
+        self._step(self._fit, self._state, np.concatenate(groups)[None], self._score, *_UNTRACED)
+        return self._score.item()
 
     def update_many(
         self, commands: ArrayLike, measurements: ArrayLike, references: ArrayLike | None = None
@@ -139,8 +146,8 @@ class CapabilityMonitor:
         return str(self.capability._reasons(self._state.statistics[None])[0])
 
     @cached_property
-    def _step(self) -> Callable[..., float]:
-        return entry_point(step, self._fit, self._state, _NOTHING)
+    def _step(self) -> Callable[..., None]:
+        return entry_point(step_through, self._fit, self._state, _NOTHING[None], self._score, *_UNTRACED)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_step"}

@@ -294,7 +294,7 @@ def _test_region(fit: Parameters, state: State) -> None:
 
 
 @jit
-def step(fit: Parameters, state: State, signals: np.ndarray) -> float:
+def _step(fit: Parameters, state: State, signals: np.ndarray) -> float:
     """Take one sample as far as the state's ``stage``, and after the last stage return its score.
 
     The memory is brought up to date at the start of the next call, so `State.features` predicted this sample.
@@ -332,21 +332,28 @@ def step(fit: Parameters, state: State, signals: np.ndarray) -> float:
 
 
 def sweep(fit: Parameters, state: State, rows: np.ndarray, traced: np.ndarray) -> tuple[np.ndarray, ...]:
-    """`step` through ``rows`` of signals: the scores, and what the last stage left at those that are ``traced``."""
+    """`_step` through ``rows`` of signals: the scores, and what the last stage left at those that are ``traced``."""
     left = (state.features, state.residuals, state.smoothed, state.statistics)[state.stage]
     trace = np.empty((traced.sum(), left.size))
-    scores = _sweep(fit, state, np.ascontiguousarray(rows), left.ravel(), traced, trace)
+    scores = np.empty(len(rows))
+    step_through(fit, state, np.ascontiguousarray(rows), scores, left.ravel(), traced, trace)
     return scores, trace.reshape(-1, *left.shape)
 
 
 @jit
-def _sweep(
-    fit: Parameters, state: State, rows: np.ndarray, left: np.ndarray, traced: np.ndarray, trace: np.ndarray
-) -> np.ndarray:
-    scores, row = np.empty(len(rows)), 0
+def step_through(
+    fit: Parameters,
+    state: State,
+    rows: np.ndarray,
+    scores: np.ndarray,
+    left: np.ndarray,
+    traced: np.ndarray,
+    trace: np.ndarray,
+) -> None:
+    """`sweep` in place. A single sample also comes this way, since a second entry would take seconds to compile."""
+    row = 0
     for k in range(len(rows)):
-        scores[k] = step(fit, state, rows[k])
+        scores[k] = _step(fit, state, rows[k])
         for i in range(len(left) if traced[k] else 0):
             trace[row, i] = left[i]
         row += traced[k]
-    return scores

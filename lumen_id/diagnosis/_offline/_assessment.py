@@ -62,7 +62,7 @@ def faults_of(diagnosis: xr.Dataset) -> list[dict]:
 
 def plant_alarms(diagnosis: xr.Dataset) -> np.ndarray:
     """Where the alarm is about the plant or a sensor, and not only about a lost command or an empty row."""
-    fault, mode = (diagnosis[name].to_numpy().astype(str) for name in ("fault", "mode"))
+    fault, mode = (diagnosis[name].values.astype(str) for name in ("fault", "mode"))
     no_sensor = (fault == UNKNOWN) | np.char.startswith(fault, LOST_COMMAND.prefix)
     no_data = (mode == MISSING.mode) & (no_sensor | _mostly_unread(diagnosis))
     return (diagnosis["alarm"].to_numpy() > 0) & ~no_data
@@ -143,6 +143,6 @@ def _unread_shares(diagnosis: xr.Dataset) -> dict[str, float]:
     count, shares = diagnosis.sizes["time"], {}
     for name in map(str, diagnosis.data_vars):
         if name.startswith("residual_"):
-            gaps = np.diff(stretches_of(~np.isfinite(diagnosis[name].to_numpy()))).ravel()
+            gaps = np.diff(stretches_of(~np.isfinite(diagnosis[name].values))).ravel()
             shares[name.removeprefix("residual_")] = gaps[gaps > min(SLOWEST, _BRIEF * count)].sum() / count
     return shares

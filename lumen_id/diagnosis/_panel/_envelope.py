@@ -106,7 +106,7 @@ class Envelope:
         position, found = Position(self), [np.empty((len(run), self.n_terms)) for run in runs]
         for run, terms in zip(runs, found, strict=True):
             position.clear()
-            _trace(position, run, terms)
+            _trace(position, np.ascontiguousarray(run), terms)
         return found
 
 

@@ -41,7 +41,8 @@ class Projection(NamedTuple):
 
 
 def free_run(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
-    rollout(network_kernel(weights), state.copy(), inputs, outputs := np.empty((len(inputs), len(weights.h))))
+    outputs = np.empty((len(inputs), len(weights.h)))
+    rollout(network_kernel(weights), state.copy(), np.ascontiguousarray(inputs), outputs)
     return outputs
 
 

@@ -14,10 +14,9 @@ precision, and stored flat. Indices are unsigned where a loop must vectorise.
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import numba
 import numpy as np
 
-from lumen_id._compiled import OPTIONS, add_combination, cached
+from lumen_id._compiled import add_combination, cached
 from lumen_id.datasets.internal import GAP, HELD_OUT, TRAIN
 from lumen_id.fitting._data._training import Signals
 from lumen_id.fitting._optimiser._disturbance import Disturbance, next_variance, stationary_variance
@@ -34,7 +33,7 @@ _TOP_BIT = np.uint64(63)  # which gives a random sign
 
 # Python allocates every array. Counting references to them would take longer than a sample's arithmetic.
 _pass = partial(cached, nogil=True, _nrt=False)
-_part = numba.njit(**OPTIONS, forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_part = partial(cached, forceinline=True, _nrt=False)
 
 Array = np.ndarray
 
@@ -72,7 +71,9 @@ class Predictor(NamedTuple):
     ) -> Self:
         (errors, *filtered), parts = np.zeros((5, kernel.n_outputs)), np.zeros(kernel.n_outputs, np.int64)
         settings = len(gain) > 0, disturbance, blind
-        return cls(kernel, delays, gain, *settings, *buffers(kernel), errors, parts, *filtered)
+        return cls(
+            kernel, delays, np.ascontiguousarray(gain), *settings, *buffers(kernel), errors, parts, *filtered
+        )
 
 
 class ErrorSums(NamedTuple):
