@@ -79,13 +79,13 @@ def _notes(search: Search, last: Standing) -> dict[str, Any]:
 def _race_of_representatives(
     kinds: Sequence[CandidateKind], search: Search, training: Training
 ) -> Model | None:
-    """Of many outputs a few race, and the others are read from the winner's free run, if it has one."""
+    """Of many outputs a few race, and the others are regressed on the winner's free run, if it has one."""
     sample, kinds = search.sample, [kind for kind in kinds if kind.network]
     if len(sample.ports.outputs) <= MOST_RACED or not kinds:
         return None
     raced = representatives(sample)
     names = [sample.ports.outputs[j].name for j in raced]
-    log.info("Racing on %s. The other outputs are regressed on the winner's states.", ", ".join(names))
+    log.info("Racing on %s. The other outputs are regressed on those.", ", ".join(names))
     stated = search.stated[np.r_[: len(sample.ports.inputs), len(sample.ports.inputs) + raced]]
     few = replace(search, sample=sample.with_outputs(raced), stated=stated, auxiliary=None)
     heat, last, winner = _winners(kinds, few, training.with_outputs(raced))

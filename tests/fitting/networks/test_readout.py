@@ -1,4 +1,6 @@
-"""Of many sensors a few race, and the others are regressed on the winner's states."""
+"""Of many sensors a few race, and the others are regressed on the winner's predictions."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,9 @@ from lumen_id import fit, predict
 from lumen_id.datasets import Runs, make_run
 from lumen_id.fitting._data._preparation import prepare
 from lumen_id.fitting._data._representatives import representatives
+from lumen_id.fitting._networks._readout import _regressed
+from lumen_id.fitting._networks._structure import linear_weights
+from lumen_id.fitting._search._trainer import Trainer
 from lumen_id.models.internal import static_gains
 
 NOISE, LATE = 0.03, 4
@@ -65,3 +70,16 @@ def test_a_bent_sensor_gets_hidden_units():
     model = fit([run(seed, bend=0.2) for seed in range(4)], inputs=["a", "b"], outputs=NAMES, effort="quick")
     assert "y3" not in model.summary["raced"]
     assert (errors(model, bend=0.2) < NOISE / 2).all()
+
+
+def test_no_sensor_leans_on_a_state_that_the_raced_ones_do_not_show():
+    random = np.random.default_rng(0)
+    raced = linear_weights(np.zeros((2, 4)), np.array([[1.0, 0.0, 0.0, 0.0]]))
+    points = np.column_stack([random.normal(size=(600, 3)), np.ones(600)])
+    readings = points[:, :1] ** 2 + 0.1 * points[:, 1:2]
+    search = SimpleNamespace(indirect=(), family=None, hidden=None, trainer=Trainer("quick", 0, 1))
+    known = SimpleNamespace(score=SimpleNamespace(free_run=np.array([0.01]), own_share=np.ones(1)))
+    layer, solution = _regressed(search, raced, known, points, readings, np.arange(600) // 100)
+    whole = layer.joined(raced, solution.coefficients[-1], np.arange(2))
+    assert len(whole.vh) and not whole.h[:, 1].any() and not whole.vh[:, 1].any()
+    assert solution.fitted.item() == pytest.approx(0.1**2, rel=0.3)
