@@ -70,7 +70,7 @@ def find_feedback(training: Training, declared: bool | None = None) -> Feedback:
     strength, opposed, extra = np.zeros(n_commands), np.zeros(n_commands, bool), output_lags * n_outputs
     if len(inputs) < _WINDOWS_PER_REGRESSOR * (lags * n_commands + extra):
         return Feedback(strength, opposed)
-    past = columns(inputs[:, :-1, :n_commands], np.ones(len(inputs)), outputs[:, -output_lags - 1 : -1])
+    past = columns(inputs[:, :-1, :n_commands], np.ones(len(inputs)), outputs[:, :-1])
     present = columns(outputs[:, -1])
     effects = least_squares(past, present).T[: lags * n_commands].reshape(lags, n_commands, -1)
     # The direction of a response: its whole sum over the lags, which a drifting disturbance cancels, and its peak.

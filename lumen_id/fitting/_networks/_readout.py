@@ -12,7 +12,7 @@ import numpy as np
 from lumen_id.datasets.internal import TRAIN
 from lumen_id.fitting._data._training import RACE_FOLDS, Training
 from lumen_id.fitting._data._windows import shifted_rows
-from lumen_id.fitting._networks._reduction import state_readout
+from lumen_id.fitting._networks._reduction import activation, outputs_at, state_readout
 from lumen_id.fitting._networks._regression import regress
 from lumen_id.fitting._networks._structure import Form, NetworkStructure
 from lumen_id.fitting._optimiser._estimate import assess
@@ -26,17 +26,9 @@ from lumen_id.models.internal import Weights, network_kernel, rollout
 _ROWS, _UNIT_ROWS = 30_000, 6000  # the most samples of the regression, and of the fit of its hidden units
 _BLOCK = 30_000  # samples that are simulated at a time
 _UNITS, _UNIT_PRIOR = 32, 0.15  # hidden units that these sensors share, and the spread of their weights
-_RIDGES = (
-    1e-6,
-    1e-4,
-    1e-2,
-    1e2,
-)  # per sample, on the units' output weights. The first is also on the inputs'.
+# Per sample, on the units' output weights. The first is also on the inputs'.
+_RIDGES = (1e-6, 1e-4, 1e-2, 1e2)
 _STEP = 1e-6  # of a deviation, for a finite difference
-
-
-def _activation(sums: np.ndarray) -> np.ndarray:
-    return sums / np.sqrt(1 + sums**2)
 
 
 class _Layer(NamedTuple):
@@ -54,9 +46,8 @@ class _Layer(NamedTuple):
         return np.vstack([raced.h + raced.wh * self.slopes @ raced.vh, self.direct])
 
     def basis(self, raced: Weights, points: np.ndarray) -> np.ndarray:
-        outputs = points @ raced.h.T + _activation(points @ raced.vh.T) @ raced.wh.T
-        units = _activation(points @ (self.hidden @ self.unit_inputs(raced)).T)
-        return np.hstack([outputs, points @ self.direct.T, units])
+        units = activation(points @ (self.hidden @ self.unit_inputs(raced)).T)
+        return np.hstack([outputs_at(raced, points), points @ self.direct.T, units])
 
     def joined(self, raced: Weights, coefficients: np.ndarray, order: np.ndarray) -> Weights:
         """The network with a further output for each row of ``coefficients``, and all outputs in this ``order``."""

@@ -46,6 +46,15 @@ def free_run(weights: Weights, inputs: np.ndarray, state: np.ndarray) -> np.ndar
     return outputs
 
 
+def activation(sums: np.ndarray) -> np.ndarray:
+    return sums / np.sqrt(1 + sums**2)
+
+
+def outputs_at(weights: Weights, points: np.ndarray) -> np.ndarray:
+    """The output equation at rows of ``z``."""
+    return points @ weights.h.T + activation(points @ weights.vh.T) @ weights.wh.T
+
+
 def state_readout(weights: Weights) -> Weights:
     """The same network, with its state for outputs."""
     n, width = weights.f.shape
@@ -97,8 +106,7 @@ def reduction(
     inputs = np.vstack([inputs for inputs, _ in courses])
     states = np.vstack([states_along(weights, *course) for course in courses])
     points, origin = np.column_stack([states, inputs, np.ones(len(inputs))]), states.mean(axis=0)
-    sums = points @ weights.vh.T
-    outputs = points @ weights.h.T + sums / np.sqrt(1 + sums**2) @ weights.wh.T
+    outputs = outputs_at(weights, points)
     count = _POINTS if len(weights.vf) + len(weights.vh) else 1
     seen = _observability(weights, points[:: -(-len(points) // count), :-1], errors, training.typical_length)
     if not (np.isfinite(states).all() and np.isfinite(seen).all() and seen.any()):
